@@ -1,0 +1,111 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { StructuredToolInterface } from "@langchain/core/tools";
+import type { AgentContext, AgentRequest } from "./context.ts";
+import type { OfflineRules } from "./offline.ts";
+import type { Tool } from "./tool.ts";
+
+export interface ModelOptions {
+  /** `openai:<name>` (any OpenAI-compatible endpoint), `anthropic:<name>` or `offline`. Default: `TASKFLEET_MODEL`. */
+  name?: string;
+  baseUrl?: string;
+  apiKey?: string;
+  temperature?: number;
+  maxTokens?: number;
+  timeoutMs?: number;
+}
+
+export type ModelChoice = string | ModelOptions | BaseChatModel;
+
+interface AgentBase {
+  /** Lower-case letters, digits, `-` and `_`. It is part of the agent's URL. */
+  name: string;
+  description: string;
+  /** Recorded on each task that the agent runs. Default: "1". */
+  version?: string;
+  /** Requests that the agent is for. They go on its card, and routers choose by them. */
+  examples?: string[];
+  tags?: string[];
+  /** False keeps the agent out of other agents' `"*"`, so that a router never picks it. */
+  routable?: boolean;
+
+  tools?: Tool[];
+  /** The agents that it may give child tasks to; `"*"` is every routable one. */
+  delegates?: string[] | "*";
+  /** The agents that it may hand its task to; `"*"` is every routable one. */
+  handoffs?: string[] | "*";
+
+  model?: ModelChoice;
+  /** Used for a call when `model` is unreachable, overloaded or rate-limited. */
+  fallbackModel?: ModelChoice;
+  offline?: OfflineRules;
+
+  /** The most runs at once in each worker. Default: the worker's own limit. */
+  concurrency?: number;
+  /** The most runs started in each period, over all workers. */
+  rateLimit?: { max: number; perMs: number };
+  /** Time allowed for running and for retry delays. Waiting in a queue, for a person or for a child is free. Default: 15 minutes. */
+  deadlineMs?: number;
+  /** How many times the agent's code may throw or crash before the task fails. Default: 3. */
+  attempts?: number;
+}
+
+/** A model in a loop with the agent's tools. It can also ask, and delegate or hand off to the agents listed. */
+export interface InstructedAgent extends AgentBase {
+  instructions: string | ((request: AgentRequest) => string);
+  /** The most model calls in one task. Default: 12. */
+  maxSteps?: number;
+  graph?: never;
+  run?: never;
+}
+
+/** A plain function. Its result is the answer; if it returns nothing, the answer is what it wrote. */
+export interface FunctionAgent extends AgentBase {
+  run(context: AgentContext): string | void | Promise<string | void>;
+  instructions?: never;
+  graph?: never;
+}
+
+/** What a graph is built from, once in each worker. Each part acts for whichever task is running. */
+export interface GraphKit {
+  model: BaseChatModel;
+  /** The agent's tools, and one to delegate and one to hand off if it lists agents for those. */
+  tools: StructuredToolInterface[];
+  /** Call it inside a node. */
+  context(this: void): AgentContext;
+}
+
+/** A compiled LangGraph graph, or the result of LangChain's `createAgent`. */
+export interface Graph<State = unknown> {
+  invoke(input: never, config?: never): Promise<State>;
+}
+
+export interface GraphAgent<State = unknown> extends AgentBase {
+  graph(kit: GraphKit): Graph<State>;
+  /** The graph's input. Default: `{ messages }`, holding the request and the turns that the graph has not seen. */
+  input?(context: AgentContext): unknown;
+  /** The answer. Default: the text of the last of the state's `messages`. */
+  output?(state: State, context: AgentContext): string;
+  /** `steps` (default) stores every step. `effects` stores less often, and suits nodes that may safely run twice. */
+  checkpoints?: "steps" | "effects";
+  /** The most graph steps in one run. Default: 100. */
+  maxSteps?: number;
+  instructions?: never;
+  run?: never;
+}
+
+export type Agent = InstructedAgent | FunctionAgent | GraphAgent;
+
+/**
+ * Declares an agent, from `instructions`, a `graph` or a `run` function.
+ *
+ * @example
+ * const notes = defineAgent({
+ *   name: "notes",
+ *   description: "Keeps notes",
+ *   tools: [addNote],
+ *   instructions: "Save what the user asks you to remember.",
+ * });
+ */
+export function defineAgent<State>(agent: InstructedAgent | FunctionAgent | GraphAgent<State>): Agent {
+  return agent;
+}

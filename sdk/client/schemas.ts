@@ -1,0 +1,155 @@
+import { z } from "zod";
+
+export const finalStates = ["completed", "failed", "canceled", "rejected"] as const;
+export const TaskState = z.enum(["submitted", "working", "input-required", ...finalStates]);
+export type TaskState = z.infer<typeof TaskState>;
+export type FinalState = (typeof finalStates)[number];
+
+export function isFinal(state: TaskState): state is FinalState {
+  return finalStates.some((final) => final === state);
+}
+
+export const WaitReason = z.enum(["queue", "no-worker", "context", "retry", "children", "question", "approval"]);
+export type WaitReason = z.infer<typeof WaitReason>;
+
+export const Metadata = z.record(z.string(), z.unknown());
+export type Metadata = z.infer<typeof Metadata>;
+
+export const FileContent = z
+  .object({
+    name: z.string().optional(),
+    mediaType: z.string().optional(),
+    bytes: z.base64().optional(),
+    url: z.string().optional(),
+  })
+  .meta({ id: "File", description: "Holds either `bytes` or `url`." });
+export type FileContent = z.infer<typeof FileContent>;
+
+/** What a caller says to a task: its request, or an answer to a question. */
+export const Message = z
+  .object({ text: z.string(), data: z.unknown().optional(), files: z.array(FileContent).optional() })
+  .meta({ id: "Message" });
+export type Message = z.infer<typeof Message>;
+
+export const Artifact = z
+  .object({
+    name: z.string(),
+    description: z.string().optional(),
+    text: z.string().optional(),
+    data: z.unknown().optional(),
+    file: FileContent.optional(),
+  })
+  .meta({ id: "Artifact" });
+export type Artifact = z.infer<typeof Artifact>;
+
+export const Usage = z
+  .object({ modelCalls: z.int(), toolCalls: z.int(), inputTokens: z.int(), outputTokens: z.int() })
+  .meta({ id: "Usage", description: "Counts the task and its descendants." });
+export type Usage = z.infer<typeof Usage>;
+
+export const Failure = z.object({ code: z.string(), message: z.string() }).meta({ id: "Failure" });
+export type Failure = z.infer<typeof Failure>;
+
+export const ErrorReply = z.object({ error: Failure }).meta({ id: "Error" });
+
+export const Task = z
+  .object({
+    id: z.uuid(),
+    contextId: z.string(),
+    parentId: z.uuid().nullable(),
+    agent: z.string(),
+    agentVersion: z.string().nullable().meta({ description: "Of the code that last ran the task." }),
+    state: TaskState,
+    waiting: z.object({ reason: WaitReason, since: z.iso.datetime() }).nullable(),
+    input: Message,
+    metadata: Metadata,
+    text: z.string().nullable().meta({ description: "The answer, or the open question." }),
+    artifacts: z.array(Artifact),
+    error: Failure.nullable().meta({ description: "Why the task failed, or why it is being tried again." }),
+    attempts: z.int(),
+    traceId: z.string(),
+    usage: Usage,
+    createdAt: z.iso.datetime(),
+    updatedAt: z.iso.datetime(),
+  })
+  .meta({ id: "Task" });
+export type Task = z.infer<typeof Task>;
+
+export const ApprovalState = z.enum(["pending", "approved", "rejected", "resolved", "expired", "canceled"]);
+export type ApprovalState = z.infer<typeof ApprovalState>;
+
+export const ApprovalKind = z.enum(["call", "outcome"]).meta({
+  description: "`call`: may this call run? `outcome`: an outside call was cut off; did it take effect?",
+});
+export type ApprovalKind = z.infer<typeof ApprovalKind>;
+
+export const Approval = z
+  .object({
+    id: z.uuid(),
+    taskId: z.uuid().nullable().meta({ description: "Null when an MCP client called the tool directly." }),
+    kind: ApprovalKind,
+    tool: z.string(),
+    arguments: z.unknown().meta({ description: "As the caller gave them." }),
+    editedArguments: z.unknown().optional(),
+    summary: z.string(),
+    state: ApprovalState,
+    comment: z.string().nullable(),
+    createdAt: z.iso.datetime(),
+    expiresAt: z.iso.datetime().nullable(),
+    decidedAt: z.iso.datetime().nullable(),
+    decidedBy: z.string().nullable(),
+    onBehalfOf: z.string().nullable(),
+  })
+  .meta({ id: "Approval" });
+export type Approval = z.infer<typeof Approval>;
+
+export const Decision = z
+  .object({
+    decision: z.enum(["approve", "reject", "resolve"]),
+    arguments: z.record(z.string(), z.unknown()).optional().meta({ description: "With `approve`: run these instead." }),
+    result: z.unknown().optional().meta({ description: "With `resolve`: what the outside call returned." }),
+    comment: z.string().optional(),
+    onBehalfOf: z.string().optional(),
+  })
+  .meta({ id: "Decision" });
+export type Decision = z.infer<typeof Decision>;
+
+/** One entry of a context's transcript. */
+export const Turn = Message.extend({
+  taskId: z.uuid(),
+  role: z.enum(["user", "agent"]),
+  kind: z.enum(["request", "question", "answer", "reply"]),
+  agent: z.string(),
+  state: TaskState.optional().meta({ description: "On a reply: how the task ended." }),
+  createdAt: z.iso.datetime(),
+}).meta({ id: "Turn" });
+export type Turn = z.infer<typeof Turn>;
+
+export const AgentInfo = z
+  .object({
+    name: z.string(),
+    version: z.string(),
+    description: z.string(),
+    examples: z.array(z.string()),
+    tags: z.array(z.string()),
+    tools: z.array(z.string()),
+    routable: z.boolean(),
+  })
+  .meta({ id: "Agent" });
+export type AgentInfo = z.infer<typeof AgentInfo>;
+
+export const ToolKind = z.enum(["read", "write", "external"]);
+export type ToolKind = z.infer<typeof ToolKind>;
+
+const JsonSchema = z.record(z.string(), z.unknown());
+
+export const ToolInfo = z
+  .object({
+    name: z.string(),
+    description: z.string(),
+    kind: ToolKind,
+    inputSchema: JsonSchema,
+    outputSchema: JsonSchema,
+  })
+  .meta({ id: "Tool" });
+export type ToolInfo = z.infer<typeof ToolInfo>;

@@ -1,0 +1,24 @@
+import type { Kysely } from "kysely";
+import type { Agent } from "./agent.ts";
+import type { Database, Tool } from "./tool.ts";
+
+/** A Kysely migration, or the SQL of one. */
+export type Migration = string | { up(db: Kysely<unknown>): Promise<void> };
+
+export interface Config {
+  /** The first is the default. Their tools are served without being listed again. */
+  agents?: Agent[];
+  /** Tools to serve to MCP clients although no agent uses them. */
+  tools?: Tool[];
+  /** Each runs once, in order of name. They are recorded apart from any other migrations in the database. */
+  migrations?: Record<string, Migration>;
+  /** Run by `migrate --sample-data`, and by each `start` on local services, so it must be safe to repeat. */
+  sampleData?(db: Database): Promise<void>;
+  /** Other configs, whose agents follow this one's and whose migrations run before this one's. */
+  include?: Config[];
+}
+
+/** Declares a fleet. Make it the default export of `taskfleet.config.ts`. */
+export function defineConfig(config: Config): Config {
+  return config;
+}

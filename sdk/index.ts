@@ -1,0 +1,10 @@
+export { defineAgent } from "./agent.ts";
+export type { Agent, GraphKit, ModelChoice } from "./agent.ts";
+export type { AgentInfo, Artifact, Message, Metadata, Turn } from "./client/schemas.ts";
+export { defineConfig } from "./config.ts";
+export type { Config, Migration } from "./config.ts";
+export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
+export { TaskError, ToolError } from "./errors.ts";
+export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./offline.ts";
+export { defineTool } from "./tool.ts";
+export type { Database, Tool, ToolCaller, ToolContext } from "./tool.ts";

@@ -1,0 +1,26 @@
+/** The checked settings that the roles run with. `.env.example` describes each. */
+export interface Settings {
+  databaseUrl: string;
+  redisUrl: string;
+  host: string;
+  /** A port of 0 means any free one. */
+  port: number;
+  publicUrl: string | undefined;
+  toolsPort: number;
+  /** Where workers find the tool service. Default: the one in this process, or `toolsPort` on loopback. */
+  toolsUrl: string | undefined;
+  toolsToken: string | undefined;
+  toolTimeoutMs: number;
+  leaseMs: number;
+  timezone: string;
+  model: ModelSettings;
+}
+
+export interface ModelSettings {
+  /** `offline`, `openai:<name>` or `anthropic:<name>`. */
+  name: string;
+  temperature: number | undefined;
+  timeoutMs: number;
+  openai: { apiKey: string | undefined; baseUrl: string | undefined };
+  anthropic: { apiKey: string | undefined; baseUrl: string | undefined };
+}

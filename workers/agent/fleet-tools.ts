@@ -1,0 +1,22 @@
+import { z } from "zod";
+
+/** The fleet's own abilities, as a model sees them. */
+export const fleetTools = {
+  /** Its result is the answer, a `Message`. */
+  ask: {
+    name: "ask_user",
+    description: "Ask the user for a required value that you lack, and wait for the answer. Never guess such a value.",
+    input: z.object({ question: z.string().min(1) }),
+  },
+  /** Its result is a `ChildResult`. */
+  delegate: {
+    name: "delegate",
+    description: "Give a task to another agent and wait for its result. It sees nothing but the text that you send.",
+    input: z.object({ agent: z.string(), text: z.string().min(1) }),
+  },
+  handoff: {
+    name: "handoff",
+    description: "Hand the whole request to another agent, which answers the user in your place.",
+    input: z.object({ agent: z.string(), note: z.string().default("") }),
+  },
+};

@@ -1,0 +1,13 @@
+import type { AgentInfo, AgentRequest } from "../../../sdk/index.ts";
+
+/** What a model needs from the run that is calling it. */
+export interface ModelHost {
+  request: AgentRequest;
+  signal: AbortSignal;
+  agents(): Promise<AgentInfo[]>;
+  think(text: string): void;
+  /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
+  replied(tokens: { inputTokens: number; outputTokens: number }): void;
+  /** Ends the run with an `Outage` or a `TaskError`. It never settles, so the agent's code cannot swallow the cause. */
+  stop(cause: Error): Promise<never>;
+}
