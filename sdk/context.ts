@@ -13,7 +13,7 @@ export interface AgentRequest extends Message {
   /** The context's earlier turns, oldest first. Empty for a delegated task. */
   history: Turn[];
   /** Set when another agent handed this task over, with the questions that were answered before then. */
-  handoff: Handoff | null;
+  handedOver: Handoff | null;
   timezone: string;
   /** The day on which the task was accepted, in its time zone, as YYYY-MM-DD. */
   today: string;
