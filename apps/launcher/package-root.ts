@@ -1,0 +1,5 @@
+import { createRequire } from "node:module";
+import { dirname } from "node:path";
+
+/** The folder that holds Taskfleet's package.json, whether this code runs from source or from dist/. */
+export const packageRoot = dirname(createRequire(import.meta.url).resolve("taskfleet/package.json"));
