@@ -1,0 +1,68 @@
+import { randomUUID } from "node:crypto";
+import { mkdtemp } from "node:fs/promises";
+import { join } from "node:path";
+import pg from "pg";
+import { inject } from "vitest";
+import { startRedis } from "../../apps/launcher/services/redis.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+
+export interface Services {
+  databaseUrl: string;
+  redisUrl: string;
+  stop(): Promise<void>;
+}
+
+/** A fresh database on the run's Postgres, and an empty Redis of its own. */
+export async function createServices(): Promise<Services> {
+  const { postgresUrl, redisProgram } = inject("run");
+  const name = `test_${randomUUID().replaceAll("-", "")}`;
+  const [redis] = await Promise.all([
+    redisProgram
+      ? startRedis({ folder: await scratchFolder(), program: redisProgram })
+      : import("./containers.ts").then(({ startRedisContainer }) => startRedisContainer()),
+    queryOnce(postgresUrl, `create database ${name}`),
+  ]);
+  // The database is left to go with the server, because dropping one forces a checkpoint on every other test.
+  return { databaseUrl: new URL(name, postgresUrl).href, redisUrl: redis.url, stop: () => redis.stop() };
+}
+
+/** Settings for these services: the offline engine, and any free ports. */
+export function testSettings(services: Omit<Services, "stop">, overrides: Partial<Settings> = {}): Settings {
+  return {
+    databaseUrl: services.databaseUrl,
+    redisUrl: services.redisUrl,
+    host: "127.0.0.1",
+    port: 0,
+    publicUrl: undefined,
+    toolsPort: 0,
+    toolsUrl: undefined,
+    toolsToken: "test-tools-token",
+    toolTimeoutMs: 30_000,
+    leaseMs: 10_000,
+    timezone: "UTC",
+    model: {
+      name: "offline",
+      temperature: undefined,
+      timeoutMs: 60_000,
+      openai: { apiKey: undefined, baseUrl: undefined },
+      anthropic: { apiKey: undefined, baseUrl: undefined },
+    },
+    ...overrides,
+  };
+}
+
+/** An empty folder outside the checkout, deleted when the run ends. */
+export function scratchFolder(): Promise<string> {
+  return mkdtemp(join(inject("run").folder, "scratch-"));
+}
+
+/** Runs one statement on a connection of its own, and gives its rows. */
+export async function queryOnce(databaseUrl: string, text: string, values: unknown[] = []) {
+  const client = new pg.Client(databaseUrl);
+  await client.connect();
+  try {
+    return (await client.query(text, values)).rows;
+  } finally {
+    await client.end();
+  }
+}
