@@ -1,0 +1,4 @@
+import { fleet } from "./001-fleet.ts";
+
+/** The fleet's own migrations, by name, in order. */
+export const fleetMigrations: Record<string, string> = { "001-fleet": fleet };

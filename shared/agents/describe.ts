@@ -1,0 +1,25 @@
+import { z } from "zod";
+import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
+import type { Agent, Tool } from "../../sdk/index.ts";
+
+export function describeAgent(agent: Agent): AgentInfo {
+  return {
+    name: agent.name,
+    version: agent.version ?? "1",
+    description: agent.description,
+    examples: agent.examples ?? [],
+    tags: agent.tags ?? [],
+    tools: (agent.tools ?? []).map(({ name }) => name),
+    routable: agent.routable ?? true,
+  };
+}
+
+export function describeTool({ name, description, kind, input, output }: Tool): ToolInfo {
+  return {
+    name,
+    description,
+    kind,
+    inputSchema: z.toJSONSchema(input, { io: "input" }),
+    outputSchema: z.toJSONSchema(output, { io: "output" }),
+  };
+}

@@ -1,0 +1,62 @@
+import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
+import { toJson } from "../db/json.ts";
+import type { Queryable } from "../db/postgres.ts";
+import { describeAgent, describeTool } from "./describe.ts";
+import type { FleetConfig } from "./fleet-config.ts";
+
+const CACHE_MS = 2_000;
+
+export interface Registry {
+  /** Every registered agent, the default first. */
+  agents(): Promise<AgentInfo[]>;
+  agent(name: string): Promise<AgentInfo | undefined>;
+  tools(): Promise<ToolInfo[]>;
+}
+
+/** Records the agents and tools of a config. Its first agent becomes the default if asked, or if there is none. */
+export async function registerConfig(
+  db: Queryable,
+  config: Pick<FleetConfig, "agents" | "tools">,
+  { makeDefault }: { makeDefault: boolean },
+): Promise<void> {
+  // In order of name, so that two processes that register at once cannot deadlock.
+  const upsert = (table: string): string => `
+    insert into taskfleet.${table} (name, info) select info->>'name', info from json_array_elements($1) info order by 1
+    on conflict (name) do update set info = excluded.info where ${table}.info::text <> excluded.info::text`;
+  await db.query(upsert("agents"), [toJson(config.agents.map(describeAgent))]);
+  await db.query(upsert("tools"), [toJson(config.tools.map(describeTool))]);
+  if (!config.agents[0]) return;
+  await db.query(
+    `update taskfleet.agents set is_default = (name = $1)
+     where is_default <> (name = $1) and ($2 or not exists (select from taskfleet.agents where is_default))`,
+    [config.agents[0].name, makeDefault],
+  );
+}
+
+export function createRegistry(db: Queryable): Registry {
+  let cache: { agents: Promise<AgentInfo[]>; until: number } | undefined;
+
+  function reload(): Promise<AgentInfo[]> {
+    const agents = db
+      .query<{ info: AgentInfo }>("select info from taskfleet.agents order by is_default desc, name")
+      .then(({ rows }) => rows.map(({ info }) => info));
+    cache = { agents, until: performance.now() + CACHE_MS };
+    agents.catch(() => (cache = undefined));
+    return agents;
+  }
+
+  const agents = (): Promise<AgentInfo[]> => (cache && performance.now() < cache.until ? cache.agents : reload());
+
+  return {
+    agents,
+    async agent(name) {
+      const named = (agent: AgentInfo): boolean => agent.name === name;
+      // An agent that registered a moment ago must not look unknown.
+      return (await agents()).find(named) ?? (await reload()).find(named);
+    },
+    async tools() {
+      const { rows } = await db.query<{ info: ToolInfo }>("select info from taskfleet.tools order by name");
+      return rows.map(({ info }) => info);
+    },
+  };
+}

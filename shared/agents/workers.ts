@@ -1,0 +1,27 @@
+import { hostname } from "node:os";
+import type { Queryable } from "../db/postgres.ts";
+
+export interface WorkerStatus {
+  id: string;
+  agents: string[];
+  concurrency: number;
+  running: number;
+}
+
+/** Says that a worker is alive, and will be for `forMs` unless it says so again. */
+export async function announceWorker(db: Queryable, worker: WorkerStatus, forMs: number): Promise<void> {
+  await db.query(
+    `insert into taskfleet.workers (id, host, pid, agents, concurrency, running, alive_until)
+     values ($1, $2, $3, $4, $5, $6, now() + $7 * interval '1 ms')
+     on conflict (id) do update set running = excluded.running, alive_until = excluded.alive_until`,
+    [worker.id, hostname(), process.pid, worker.agents, worker.concurrency, worker.running, forMs],
+  );
+}
+
+export async function retireWorker(db: Queryable, id: string): Promise<void> {
+  await db.query("delete from taskfleet.workers where id = $1", [id]);
+}
+
+export async function forgetDeadWorkers(db: Queryable): Promise<void> {
+  await db.query("delete from taskfleet.workers where alive_until < now() - interval '1 hour'");
+}

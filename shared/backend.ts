@@ -1,0 +1,66 @@
+import { once } from "node:events";
+import type { Redis } from "ioredis";
+import { createRegistry, type Registry } from "./agents/registry.ts";
+import { createPool, type Pool } from "./db/postgres.ts";
+import { publishEvents, publishInterrupted } from "./queue/bus.ts";
+import { createDispatcher, type Dispatcher } from "./queue/dispatcher.ts";
+import { connectRedis } from "./queue/redis.ts";
+import type { Settings } from "./settings/settings.ts";
+import { createTaskStore, type TaskStore } from "./tasks/store.ts";
+import type { Log } from "./telemetry/log.ts";
+
+const READ_CONNECTIONS = 4;
+const FIRST_CONNECT_MS = 2_000;
+
+/** One role's way to Postgres and Redis. */
+export interface Backend {
+  /** For reads, and for writes that belong to no tree. */
+  db: Pool;
+  store: TaskStore;
+  registry: Registry;
+  /** Commands fail at once while it is disconnected. */
+  redis: Redis;
+  dispatcher: Dispatcher;
+  close(): Promise<void>;
+}
+
+/** `patienceMs` is how long a change to a task keeps trying while Postgres is away. */
+export async function openBackend(
+  settings: Pick<Settings, "databaseUrl" | "redisUrl" | "leaseMs">,
+  log: Log,
+  { patienceMs }: { patienceMs: number },
+): Promise<Backend> {
+  const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
+  // Its own connection, so that slow reads cannot keep the store waiting.
+  const storePool = createPool(settings.databaseUrl, log, 1);
+  const redis = connectRedis(settings.redisUrl, log, { enableOfflineQueue: false, maxRetriesPerRequest: 0 });
+  const dispatcher = createDispatcher(redis, log);
+  const store = createTaskStore({
+    pool: storePool,
+    log,
+    leaseMs: settings.leaseMs,
+    patienceMs,
+    announce(outboxes) {
+      dispatcher.send(outboxes.flatMap(({ dispatches }) => dispatches));
+      for (const { rootId, events, interrupted } of outboxes) {
+        publishEvents(redis, rootId, events);
+        publishInterrupted(redis, interrupted);
+      }
+    },
+  });
+  // A role works without Redis, but its first tasks would wait for recovery. The connection logs any failure.
+  await once(redis, "ready", { signal: AbortSignal.timeout(FIRST_CONNECT_MS) }).catch(() => {});
+
+  return {
+    db,
+    store,
+    registry: createRegistry(db),
+    redis,
+    dispatcher,
+    async close() {
+      store.close();
+      await Promise.all([db.end(), storePool.end(), dispatcher.close()]);
+      redis.disconnect();
+    },
+  };
+}

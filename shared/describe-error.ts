@@ -1,0 +1,12 @@
+import type { z } from "zod";
+
+export function messageOf(error: unknown): string {
+  // A failed connection to a name with several addresses is an AggregateError with no message of its own.
+  if (error instanceof AggregateError && !error.message) return messageOf(error.errors[0]);
+  return error instanceof Error ? error.message : String(error);
+}
+
+/** A failed parse in one line: `amount: Invalid input: expected number, received string`. */
+export function describeIssues({ issues }: z.ZodError): string {
+  return issues.map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message)).join("; ");
+}

@@ -1,0 +1,57 @@
+import { v5 } from "uuid";
+import type { Message } from "../../sdk/client/schemas.ts";
+import { noUsage, type TaskOrigin, type TaskProgress, type TaskRow } from "./rows.ts";
+import type { Tree } from "./tree.ts";
+
+type NewTask = Pick<TaskOrigin, "id" | "traceId" | "entryAgent" | "metadata"> & Partial<TaskOrigin & TaskProgress>;
+
+/** An id that is the same whenever it is made from the same two parts. */
+export function derivedId(from: string, name: string): string {
+  return v5(Buffer.from(name), from);
+}
+
+/** Adds a task that is ready to run. */
+export function addTask(tree: Tree, fields: NewTask, input: Message): TaskRow {
+  const { tenant, contextId, rootId } = tree.ref;
+  const task: TaskRow = {
+    tenant,
+    contextId,
+    rootId,
+    parentId: null,
+    depth: 0,
+    retryOf: null,
+    requestHash: null,
+    createdAt: tree.now,
+    requestedAt: tree.now,
+    agent: fields.entryAgent,
+    agentVersion: null,
+    scope: fields.id,
+    handedOver: null,
+    historyEnd: null,
+    state: "submitted",
+    phase: "ready",
+    turn: null,
+    waiting: null,
+    waitingSince: null,
+    shownWait: null,
+    jobId: null,
+    dueAt: tree.now,
+    text: null,
+    error: null,
+    usage: noUsage(),
+    lastEvent: 0,
+    lastLease: 0,
+    attempts: 0,
+    failures: 0,
+    crashes: 0,
+    outages: 0,
+    handoffs: 0,
+    children: 0,
+    spentMs: 0,
+    updatedAt: tree.now,
+    ...fields,
+  };
+  tree.add(task, input);
+  tree.emit(task, { type: "status", data: { state: "submitted" } });
+  return task;
+}

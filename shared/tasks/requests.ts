@@ -1,0 +1,108 @@
+import { randomBytes } from "node:crypto";
+import { NIL, v7 } from "uuid";
+import type { Message, Metadata } from "../../sdk/client/schemas.ts";
+import { fingerprint } from "../db/json.ts";
+import { sqlState } from "../db/postgres.ts";
+import { addTask, derivedId } from "./new-task.ts";
+import { Refusal } from "./refusal.ts";
+import { refOf, type TaskRef, type TaskRow } from "./rows.ts";
+import { endTask, resolveWait, waitsForPeople } from "./state-machine.ts";
+import type { TaskStore } from "./store.ts";
+import { releaseFailedChildren } from "./tables.ts";
+import type { Tree } from "./tree.ts";
+
+// What a caller can do to a task.
+
+export interface Submission {
+  tenant: string;
+  agent: string;
+  input: Message;
+  metadata: Metadata;
+  contextId?: string;
+  /** The same key and content give the same task. */
+  idempotencyKey?: string;
+  traceId?: string;
+}
+
+const UNIQUE_VIOLATION = "23505";
+
+/** Where a submission will be stored. It is known beforehand, so that a caller can listen before anything happens. */
+export function submissionRef({ tenant, contextId, idempotencyKey }: Submission): TaskRef {
+  const id = idempotencyKey === undefined ? v7() : derivedId(NIL, JSON.stringify([tenant, idempotencyKey]));
+  return { id, tenant, contextId: contextId ?? derivedId(id, "context"), rootId: id };
+}
+
+/** Resolves once the task is committed. `created` is false for a repeat under an idempotency key. */
+export async function submitTask(
+  store: TaskStore,
+  submission: Submission,
+  ref: TaskRef = submissionRef(submission),
+): Promise<{ task: TaskRow; created: boolean }> {
+  const { agent, input, metadata, contextId, idempotencyKey } = submission;
+  const requestHash = idempotencyKey === undefined ? null : fingerprint({ agent, input, metadata, contextId });
+  const conflict = (): Refusal =>
+    new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
+  try {
+    return await store.change(ref, (tree) => {
+      const existing = tree.tasks.get(ref.id);
+      if (existing && existing.requestHash !== requestHash) throw conflict();
+      const traceId = submission.traceId ?? randomBytes(16).toString("hex");
+      const task = existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash }, input);
+      return { task, created: !existing };
+    });
+  } catch (error) {
+    // One key sent to two contexts at once is not serialized by either context's lock.
+    throw sqlState(error) === UNIQUE_VIOLATION ? conflict() : error;
+  }
+}
+
+/**
+ * Answers the oldest open question of a task or of its descendants, or the one named. Resolves with the number of the
+ * tree's last event before the answer.
+ */
+export function answerQuestion(store: TaskStore, ref: TaskRef, answer: Message, questionId?: string): Promise<number> {
+  return store.change(ref, (tree) => {
+    const waits = waitsForPeople(tree, openTask(tree));
+    const question = waits.find(({ id, kind }) => kind === "question" && id === (questionId ?? id));
+    if (!question) {
+      const hint = waits.some(({ kind }) => kind === "approval")
+        ? "; it waits for an approval, which a reply cannot give"
+        : "";
+      const which = questionId === undefined ? "no open question" : `no open question ${questionId}`;
+      throw new Refusal("no_open_question", `Task ${ref.id} has ${which}${hint}`);
+    }
+    resolveWait(tree, question, "answered", answer);
+    tree.record({ ...answer, kind: "answer", agent: tree.tasks.get(question.taskId)?.agent ?? tree.root.agent });
+    return tree.root.lastEvent;
+  });
+}
+
+export function cancelTask(store: TaskStore, ref: TaskRef): Promise<void> {
+  return store.change(ref, (tree) => endTask(tree, openTask(tree), { state: "canceled" }));
+}
+
+/** Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. */
+export async function retryTask(store: TaskStore, failed: TaskRow, input: Message): Promise<TaskRef> {
+  if (failed.parentId !== null) {
+    throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
+  }
+  if (failed.state !== "failed") {
+    throw new Refusal("not_retryable", `Only a failed task can be retried, and task ${failed.id} is ${failed.state}`);
+  }
+  const id = derivedId(failed.id, "retry");
+  const ref = { ...refOf(failed), id, rootId: id };
+  await store.change(ref, (tree) => {
+    if (tree.tasks.has(id)) return;
+    const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
+    const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
+    addTask(tree, { ...inherited, id, retryOf: failed.id }, input);
+    tree.write(releaseFailedChildren({ rootId: failed.id }));
+  });
+  return ref;
+}
+
+function openTask(tree: Tree): TaskRow {
+  const task = tree.openTask();
+  if (!task) throw new Refusal("task_ended", `Task ${tree.ref.id} has already ended`);
+  return task;
+}

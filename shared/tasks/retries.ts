@@ -1,0 +1,75 @@
+import type { Failure } from "../../sdk/client/schemas.ts";
+import { SUSPECT_CRASHES } from "./claim.ts";
+import type { LeaseRow, TaskRef, TaskRow } from "./rows.ts";
+import { dropLease, endTask, schedule } from "./state-machine.ts";
+import type { TaskStore } from "./store.ts";
+import type { Tree } from "./tree.ts";
+
+// What becomes of a task whose run threw, met an outage, crashed or ran out of time.
+
+const FIRST_DELAY_MS = 500;
+const MAX_DELAY_MS = 30_000;
+const CRASH_JITTER_MS = 100;
+
+export const DEADLINE_EXCEEDED: Failure = { code: "deadline_exceeded", message: "The task ran past its deadline" };
+
+/** Gives up a lease, and charges the task for the time that it ran. */
+export function endLease(tree: Tree, task: TaskRow, lease: LeaseRow, at: string = tree.now): void {
+  dropLease(tree, task);
+  tree.update(task, { spentMs: task.spentMs + Math.max(0, Date.parse(at) - Date.parse(lease.claimedAt)) });
+}
+
+export function afterError(tree: Tree, task: TaskRow, lease: LeaseRow, error: Failure): void {
+  tree.update(task, { failures: task.failures + 1 });
+  if (task.failures >= lease.maxAttempts) endTask(tree, task, { state: "failed", error });
+  else tryAgain(tree, task, lease, error, backoffMs(task.failures));
+}
+
+export function afterOutage(tree: Tree, task: TaskRow, lease: LeaseRow, error: Failure, retryAfterMs = 0): void {
+  tree.update(task, { outages: task.outages + 1 });
+  tryAgain(tree, task, lease, error, Math.max(Math.ceil(retryAfterMs), backoffMs(task.outages)));
+}
+
+/** Takes back a lease that has expired, or ends a task that is past its deadline. Does nothing if neither is so. */
+export function reapLease(store: TaskStore, ref: TaskRef): Promise<void> {
+  return store.change(ref, (tree) => {
+    const task = tree.openTask();
+    const lease = tree.leases.get(ref.id);
+    if (!task || !lease) return;
+    if (tree.until(lease.expiresAt) <= 0) afterCrash(tree, task, lease);
+    else if (tree.until(lease.deadlineAt) <= 0) endTask(tree, task, { state: "failed", error: DEADLINE_EXCEEDED });
+  });
+}
+
+function afterCrash(tree: Tree, task: TaskRow, lease: LeaseRow): void {
+  endLease(tree, task, lease, lease.renewedAt);
+  tree.update(task, { crashes: task.crashes + 1 });
+  // Only a crash while apart from other suspects is held against a task, however few its attempts.
+  if (task.crashes > SUSPECT_CRASHES && task.crashes >= lease.maxAttempts) {
+    const message = `The worker died or froze in each of ${task.crashes} runs of this task`;
+    endTask(tree, task, { state: "failed", error: { code: "worker_crashed", message } });
+    return;
+  }
+  noteRetry(tree, task, { code: "worker_crashed", message: "The worker died or froze; another takes over" });
+  schedule(tree, task, Math.round(Math.random() * CRASH_JITTER_MS));
+}
+
+function tryAgain(tree: Tree, task: TaskRow, lease: LeaseRow, error: Failure, delayMs: number): void {
+  if (delayMs >= tree.until(lease.deadlineAt)) {
+    const message = `The task could not be tried again before its deadline: ${error.message}`;
+    endTask(tree, task, { state: "failed", error: { ...DEADLINE_EXCEEDED, message } });
+    return;
+  }
+  tree.update(task, { spentMs: task.spentMs + delayMs });
+  noteRetry(tree, task, error);
+  schedule(tree, task, delayMs);
+}
+
+function noteRetry(tree: Tree, task: TaskRow, error: Failure): void {
+  tree.update(task, { error });
+  if (task.state === "working") tree.emit(task, { type: "status", data: { state: task.state, error } });
+}
+
+function backoffMs(tries: number): number {
+  return Math.round(Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (tries - 1)) * (0.5 + Math.random() / 2));
+}

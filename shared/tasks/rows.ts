@@ -1,0 +1,136 @@
+import type {
+  ApprovalKind,
+  ApprovalState,
+  Failure,
+  FinalState,
+  Message,
+  Metadata,
+  TaskState,
+  Usage,
+  WaitReason,
+} from "../../sdk/client/schemas.ts";
+import type { Handoff } from "../../sdk/context.ts";
+
+/** The tenant of every row while authentication is off. */
+export const DEFAULT_TENANT = "default";
+
+/** Enough to lock and load a task's tree. */
+export interface TaskRef {
+  id: string;
+  tenant: string;
+  contextId: string;
+  rootId: string;
+}
+
+/** The part of a task that never changes. Times are ISO 8601, by the database's clock. */
+export interface TaskOrigin extends TaskRef {
+  parentId: string | null;
+  depth: number;
+  retryOf: string | null;
+  requestHash: string | null;
+  traceId: string;
+  /** The agent that the task was sent to, before any handoff. */
+  entryAgent: string;
+  metadata: Metadata;
+  createdAt: string;
+  /** When the caller asked, which "today" is reckoned from. A child or a retry inherits it. */
+  requestedAt: string;
+}
+
+/** What the fleet must do with a task. Its public state follows from this and from the tree's open waits. */
+export type Phase = "ready" | "delayed" | "running" | "paused" | "ended";
+
+export interface TaskProgress {
+  agent: string;
+  agentVersion: string | null;
+  /** Names the task's effects, waits and checkpoints. A retry keeps it, and a handoff moves on to a new one. */
+  scope: string;
+  handedOver: Handoff | null;
+  /** How many turns the transcript had when the task first ran. Every run sees those and no more. */
+  historyEnd: number | null;
+  state: TaskState;
+  phase: Phase;
+  /** On a root: whether its tree is the one that may run in its context, or is in line for that. */
+  turn: "holding" | "waiting" | null;
+  waiting: WaitReason | null;
+  waitingSince: string | null;
+  /** The question or approval that `text` shows. */
+  shownWait: string | null;
+  jobId: string | null;
+  dueAt: string | null;
+  text: string | null;
+  error: Failure | null;
+  usage: Usage;
+  lastEvent: number;
+  lastLease: number;
+  attempts: number;
+  failures: number;
+  crashes: number;
+  outages: number;
+  handoffs: number;
+  children: number;
+  /** Time used of the agent's deadline. */
+  spentMs: number;
+  updatedAt: string;
+}
+
+export type TaskRow = TaskOrigin & TaskProgress;
+
+export interface LeaseRow {
+  taskId: string;
+  number: number;
+  workerId: string;
+  maxAttempts: number;
+  claimedAt: string;
+  renewedAt: string;
+  expiresAt: string;
+  deadlineAt: string;
+}
+
+export interface ApprovalRequest {
+  kind: ApprovalKind;
+  tool: string;
+  arguments: unknown;
+  summary: string;
+}
+
+export type WaitRequest =
+  | { kind: "question"; request: Message }
+  | { kind: "approval"; request: ApprovalRequest }
+  | { kind: "child"; request: { agent: string } };
+
+export type WaitState = ApprovalState | FinalState | "answered";
+
+/** An open wait. A child's has the child's own id. */
+export type WaitRow = WaitRequest & {
+  id: string;
+  taskId: string;
+  expiresAt: string | null;
+};
+
+/** A job to send once its transaction has committed. */
+export interface Dispatch {
+  task: TaskRef;
+  agent: string;
+  jobId: string;
+  delayMs: number;
+  /** Work that has begun goes ahead of new tasks. */
+  urgent: boolean;
+}
+
+export function refOf({ id, tenant, contextId, rootId }: TaskRef): TaskRef {
+  return { id, tenant, contextId, rootId };
+}
+
+export function noUsage(): Usage {
+  return { modelCalls: 0, toolCalls: 0, inputTokens: 0, outputTokens: 0 };
+}
+
+export function addUsage(total: Usage, more: Partial<Usage>): Usage {
+  return {
+    modelCalls: total.modelCalls + (more.modelCalls ?? 0),
+    toolCalls: total.toolCalls + (more.toolCalls ?? 0),
+    inputTokens: total.inputTokens + (more.inputTokens ?? 0),
+    outputTokens: total.outputTokens + (more.outputTokens ?? 0),
+  };
+}

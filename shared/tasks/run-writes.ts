@@ -1,0 +1,80 @@
+import type { Failure, Usage } from "../../sdk/client/schemas.ts";
+import type { Handoff } from "../../sdk/context.ts";
+import type { PendingRow } from "../db/row-writer.ts";
+import { handOver, pauseTask, type Pause } from "./pause.ts";
+import { LeaseLost } from "./refusal.ts";
+import { afterError, afterOutage, endLease } from "./retries.ts";
+import { addUsage, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
+import { endTask, schedule, type Ending } from "./state-machine.ts";
+import type { TaskStore } from "./store.ts";
+import { putArtifact } from "./tables.ts";
+import type { NewEvent, Tree } from "./tree.ts";
+
+/** What a run has done since its last write. */
+export interface Progress {
+  events: NewEvent[];
+  usage: Usage | null;
+  /** Checkpoints and steps. */
+  rows: PendingRow[];
+}
+
+/** How a run ends. */
+export type RunOutcome =
+  | ({ type: "end" } & Ending)
+  | ({ type: "pause" } & Pause)
+  | ({ type: "handoff"; to: string } & Omit<Handoff, "from">)
+  | { type: "error"; error: Failure }
+  | { type: "outage"; error: Failure; retryAfterMs?: number }
+  /** The worker is stopping, and another takes over at no cost to the task. */
+  | { type: "release" };
+
+/** The one way in which a run writes. It rejects with `LeaseLost`, having changed nothing, unless the lease stands. */
+export function writeRun(
+  store: TaskStore,
+  ref: TaskRef,
+  leaseNumber: number,
+  progress: Progress,
+  outcome?: RunOutcome,
+): Promise<void> {
+  return store.change(ref, (tree) => {
+    const task = tree.openTask();
+    const lease = tree.leases.get(ref.id);
+    if (!task || lease?.number !== leaseNumber) throw new LeaseLost(ref.id);
+    addProgress(tree, task, progress);
+    if (outcome) endRun(tree, task, lease, outcome);
+  });
+}
+
+function addProgress(tree: Tree, task: TaskRow, { events, usage, rows }: Progress): void {
+  const artifacts = new Map<string, PendingRow>();
+  for (const event of events) {
+    const eventId = tree.emit(task, event);
+    if (event.type !== "artifact") continue;
+    const { artifact } = event.data;
+    const { tenant, rootId } = task;
+    artifacts.set(
+      artifact.name,
+      putArtifact({ taskId: task.id, name: artifact.name, tenant, rootId, eventId, artifact }),
+    );
+  }
+  for (const row of [...artifacts.values(), ...rows]) tree.write(row);
+  if (usage) for (const owner of tree.lineage(task.id)) tree.update(owner, { usage: addUsage(owner.usage, usage) });
+}
+
+function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome): void {
+  endLease(tree, task, lease);
+  switch (outcome.type) {
+    case "end":
+      return endTask(tree, task, outcome);
+    case "pause":
+      return pauseTask(tree, task, outcome);
+    case "handoff":
+      return handOver(tree, task, outcome.to, { note: outcome.note, answers: outcome.answers });
+    case "error":
+      return afterError(tree, task, lease, outcome.error);
+    case "outage":
+      return afterOutage(tree, task, lease, outcome.error, outcome.retryAfterMs);
+    case "release":
+      return schedule(tree, task);
+  }
+}

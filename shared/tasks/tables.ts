@@ -1,0 +1,171 @@
+import type { Artifact, Message, Turn } from "../../sdk/client/schemas.ts";
+import { assignments, rowInserter, rowWriter, type Columns } from "../db/row-writer.ts";
+import type { LeaseRow, TaskOrigin, TaskProgress, TaskRow, WaitRequest, WaitState } from "./rows.ts";
+
+const originColumns: Columns<TaskOrigin> = {
+  id: "uuid",
+  tenant: "text",
+  contextId: "text",
+  rootId: "uuid",
+  parentId: "uuid",
+  depth: "integer",
+  retryOf: "uuid",
+  requestHash: "text",
+  traceId: "text",
+  entryAgent: "text",
+  metadata: "jsonb",
+  createdAt: "timestamptz",
+  requestedAt: "timestamptz",
+};
+
+const progressColumns: Columns<TaskProgress> = {
+  agent: "text",
+  agentVersion: "text",
+  scope: "uuid",
+  handedOver: "json",
+  historyEnd: "integer",
+  state: "text",
+  phase: "text",
+  turn: "text",
+  waiting: "text",
+  waitingSince: "timestamptz",
+  shownWait: "uuid",
+  jobId: "text",
+  dueAt: "timestamptz",
+  text: "text",
+  error: "json",
+  usage: "json",
+  lastEvent: "integer",
+  lastLease: "integer",
+  attempts: "integer",
+  failures: "integer",
+  crashes: "integer",
+  outages: "integer",
+  handoffs: "integer",
+  children: "integer",
+  spentMs: "integer",
+  updatedAt: "timestamptz",
+};
+
+export const taskColumns: Columns<TaskRow> = { ...originColumns, ...progressColumns };
+
+export const insertTask = rowInserter<TaskRow & { input: Message }>("tasks", { ...taskColumns, input: "json" });
+
+export const updateTask = rowWriter<TaskProgress & { id: string }>(
+  "update-tasks",
+  { id: "uuid", ...progressColumns },
+  (rows) => `update taskfleet.tasks t set ${assignments(progressColumns)} from ${rows} where t.id = r.id`,
+);
+
+export const leaseColumns: Columns<LeaseRow> = {
+  taskId: "uuid",
+  number: "integer",
+  workerId: "uuid",
+  maxAttempts: "integer",
+  claimedAt: "timestamptz",
+  renewedAt: "timestamptz",
+  expiresAt: "timestamptz",
+  deadlineAt: "timestamptz",
+};
+
+export const insertLease = rowInserter("leases", leaseColumns);
+
+export const deleteLease = rowWriter<{ taskId: string }>(
+  "delete-leases",
+  { taskId: "uuid" },
+  (rows) => `delete from taskfleet.leases l using ${rows} where l.task_id = r."taskId"`,
+);
+
+interface EventRow {
+  rootId: string;
+  id: number;
+  tenant: string;
+  type: string;
+  data: object;
+  createdAt: string;
+}
+
+export const insertEvent = rowInserter<EventRow>("events", {
+  rootId: "uuid",
+  id: "integer",
+  tenant: "text",
+  type: "text",
+  data: "json",
+  createdAt: "timestamptz",
+});
+
+export const insertTurn = rowInserter<{ contextId: string; tenant: string; position: number; turn: Turn }>("turns", {
+  contextId: "text",
+  tenant: "text",
+  position: "integer",
+  turn: "json",
+});
+
+interface ArtifactRow {
+  taskId: string;
+  name: string;
+  tenant: string;
+  rootId: string;
+  eventId: number;
+  artifact: Artifact;
+}
+
+export const putArtifact = rowInserter<ArtifactRow>(
+  "artifacts",
+  { taskId: "uuid", name: "text", tenant: "text", rootId: "uuid", eventId: "integer", artifact: "json" },
+  "on conflict (task_id, name) do update set artifact = excluded.artifact",
+);
+
+interface NewWait {
+  id: string;
+  tenant: string;
+  rootId: string | null;
+  taskId: string | null;
+  scope: string;
+  key: string;
+  fingerprint: string;
+  kind: WaitRequest["kind"];
+  request: WaitRequest["request"];
+  state: "pending";
+  createdAt: string;
+  expiresAt: string | null;
+}
+
+export const insertWait = rowInserter<NewWait>("waits", {
+  id: "uuid",
+  tenant: "text",
+  rootId: "uuid",
+  taskId: "uuid",
+  scope: "uuid",
+  key: "text",
+  fingerprint: "text",
+  kind: "text",
+  request: "json",
+  state: "text",
+  createdAt: "timestamptz",
+  expiresAt: "timestamptz",
+});
+
+/** With `releaseKey`, the call that asked will ask anew if it is ever made again. */
+export const settleWait = rowWriter<{ id: string; state: WaitState; result: unknown; releaseKey: boolean }>(
+  "settle-waits",
+  { id: "uuid", state: "text", result: "json", releaseKey: "boolean" },
+  (rows) => `
+    update taskfleet.waits w
+    set state = r.state, result = r.result, settled_at = now(), key = case when r."releaseKey" then null else w.key end
+    from ${rows} where w.id = r.id and w.state = 'pending'`,
+);
+
+export const releaseFailedChildren = rowWriter<{ rootId: string }>(
+  "release-failed-children",
+  { rootId: "uuid" },
+  (rows) => `
+    update taskfleet.waits w set key = null
+    from ${rows} where w.root_id = r."rootId" and w.kind = 'child' and w.state <> 'completed'`,
+);
+
+export const insertStep = rowInserter<{ scope: string; key: string; tenant: string; rootId: string; value: object }>(
+  "steps",
+  { scope: "uuid", key: "text", tenant: "text", rootId: "uuid", value: "json" },
+  "on conflict do nothing",
+);

@@ -1,0 +1,145 @@
+import type { EventData, EventType, TaskEvent } from "../../sdk/client/events.ts";
+import type { Message, Turn } from "../../sdk/client/schemas.ts";
+import type { PendingRow } from "../db/row-writer.ts";
+import type { Dispatch, LeaseRow, TaskProgress, TaskRef, TaskRow, WaitRow } from "./rows.ts";
+import { insertEvent, insertTask, insertTurn, updateTask } from "./tables.ts";
+
+/** An event before the tree has given it a number and an origin. */
+export type NewEvent = {
+  [Type in EventType]: { type: Type; data: Omit<EventData<Type>, "taskId" | "agent"> };
+}[EventType];
+
+/** What is read under a context's lock. */
+export interface TreeSnapshot {
+  now: string;
+  /** The length of the context's transcript. */
+  turns: number;
+  /** The root, if it exists, and its open descendants. */
+  tasks: TaskRow[];
+  leases: LeaseRow[];
+  /** The open waits, oldest first. */
+  waits: WaitRow[];
+  /** The open tasks of the other tree that holds the context's turn, or else of the first in line for it. */
+  rival: TaskRow[];
+  /** The input of the task that the change names, if the change asked for it. */
+  input: Message | null;
+}
+
+/** What must be told to Redis once a change has committed. */
+export interface Outbox {
+  rootId: string;
+  events: TaskEvent[];
+  dispatches: Dispatch[];
+  interrupted: string[];
+}
+
+/** A task tree under its context's lock. Changes are made here, in memory, and then written all at once. */
+export class Tree {
+  readonly ref: TaskRef;
+  readonly now: string;
+  readonly tasks: Map<string, TaskRow>;
+  readonly leases: Map<string, LeaseRow>;
+  readonly waits: Map<string, WaitRow>;
+  readonly rival: TaskRow[];
+  readonly input: Message | null;
+  readonly outbox: Outbox;
+  turns: number;
+
+  readonly #added = new Map<TaskRow, Message>();
+  readonly #changed = new Set<TaskRow>();
+  readonly #rows: PendingRow[] = [];
+
+  constructor(ref: TaskRef, snapshot: TreeSnapshot) {
+    this.ref = ref;
+    this.now = snapshot.now;
+    this.turns = snapshot.turns;
+    this.tasks = new Map(snapshot.tasks.map((task) => [task.id, task]));
+    this.leases = new Map(snapshot.leases.map((lease) => [lease.taskId, lease]));
+    this.waits = new Map(snapshot.waits.map((wait) => [wait.id, wait]));
+    this.rival = snapshot.rival;
+    this.input = snapshot.input;
+    this.outbox = { rootId: ref.rootId, events: [], dispatches: [], interrupted: [] };
+  }
+
+  get root(): TaskRow {
+    const root = this.tasks.get(this.ref.rootId);
+    if (!root) throw new Error(`Task ${this.ref.rootId} is not stored`);
+    return root;
+  }
+
+  /** The task that the change names, unless it has ended. */
+  openTask(): TaskRow | undefined {
+    const task = this.tasks.get(this.ref.id);
+    return task?.phase === "ended" ? undefined : task;
+  }
+
+  openTasks(): TaskRow[] {
+    return [...this.tasks.values()].filter((task) => task.phase !== "ended");
+  }
+
+  /** A task, its parent, and so on up to the root. */
+  lineage(taskId: string | null): TaskRow[] {
+    const task = taskId === null ? undefined : this.tasks.get(taskId);
+    return task ? [task, ...this.lineage(task.parentId)] : [];
+  }
+
+  /** The time `ms` from now. */
+  after(ms: number): string {
+    return new Date(Date.parse(this.now) + ms).toISOString();
+  }
+
+  /** How long from now until `time`; negative if it is past. */
+  until(time: string): number {
+    return Date.parse(time) - Date.parse(this.now);
+  }
+
+  add(task: TaskRow, input: Message): void {
+    this.tasks.set(task.id, task);
+    this.#added.set(task, input);
+  }
+
+  update(task: TaskRow, fields: Partial<TaskProgress>): void {
+    Object.assign(task, fields, { updatedAt: this.now });
+    if (!this.#added.has(task)) this.#changed.add(task);
+  }
+
+  /** Appends to the tree's log, and returns the event's number. */
+  emit(task: TaskRow, event: NewEvent): number {
+    const { root } = this;
+    this.update(root, { lastEvent: root.lastEvent + 1 });
+    const numbered = stamp(event, root.lastEvent, { taskId: task.id, agent: task.agent });
+    this.outbox.events.push(numbered);
+    this.write(insertEvent({ ...numbered, rootId: root.id, tenant: root.tenant, createdAt: this.now }));
+    return numbered.id;
+  }
+
+  /** Appends to the context's transcript, in the root's name. */
+  record(turn: Omit<Turn, "taskId" | "role" | "createdAt">): void {
+    const { id, contextId, tenant } = this.root;
+    const role = turn.kind === "request" || turn.kind === "answer" ? "user" : "agent";
+    const createdAt = this.after(0);
+    this.write(
+      insertTurn({ contextId, tenant, position: ++this.turns, turn: { ...turn, taskId: id, role, createdAt } }),
+    );
+  }
+
+  write(row: PendingRow): void {
+    this.#rows.push(row);
+  }
+
+  pendingRows(): PendingRow[] {
+    return [
+      ...Array.from(this.#added, ([task, input]) => insertTask({ ...task, input })),
+      ...Array.from(this.#changed, updateTask),
+      ...this.#rows,
+    ];
+  }
+}
+
+function stamp<Event extends NewEvent>(
+  event: Event,
+  id: number,
+  origin: { taskId: string; agent: string },
+): Event & { id: number; data: { taskId: string; agent: string } } {
+  return { id, ...event, data: Object.assign(origin, event.data) };
+}
