@@ -1,0 +1,52 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { Agent } from "../../../sdk/index.ts";
+import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import { Outage } from "../outage.ts";
+import { chooseProvider } from "./choose-provider.ts";
+import { FleetModel } from "./fleet-model.ts";
+import { modelFailure } from "./model-failure.ts";
+import type { ModelHost } from "./model-host.ts";
+import { offlineReply } from "./offline-engine.ts";
+import { providerReply } from "./provider-reply.ts";
+
+export { FLEET_MODEL_NAME } from "./fleet-model.ts";
+
+/** An agent's model, shared by all its runs. `currentHost` gives the run that is calling. */
+export function createAgentModel(agent: Agent, settings: ModelSettings, currentHost: () => ModelHost): BaseChatModel {
+  const choices = [agent.model ?? settings.name, ...(agent.fallbackModel ? [agent.fallbackModel] : [])];
+  const providers = choices.map((choice) => chooseProvider(agent.name, choice, settings));
+
+  return new FleetModel(async function* (prompt, callerSignal) {
+    const host = currentHost();
+    const signal = callerSignal ? AbortSignal.any([host.signal, callerSignal]) : host.signal;
+    const failures: Error[] = [];
+
+    for (const provider of providers) {
+      signal.throwIfAborted();
+      if (provider === "offline") return yield await offlineReply(agent, prompt, host);
+      let begun = false;
+      try {
+        for await (const chunk of providerReply(provider, prompt, host, signal)) {
+          begun = true;
+          yield chunk;
+        }
+        return;
+      } catch (error) {
+        signal.throwIfAborted();
+        const failure = modelFailure(error, provider);
+        if (!failure) throw error;
+        failures.push(failure);
+        // Text that has gone out cannot be taken back, so only a new run can start that answer again.
+        if (begun || !(failure instanceof Outage)) break;
+        if (provider !== providers.at(-1)) host.think(`${failure.message} Trying the fallback model.`);
+      }
+    }
+    await host.stop(failures.reduce(combine));
+  });
+}
+
+/** The first model will be back, so its outage stands whatever is wrong with the fallback. */
+function combine(first: Error, fallback: Error): Error {
+  if (!(first instanceof Outage)) return first;
+  return new Outage(`${first.message} (fallback: ${fallback.message})`, first);
+}

@@ -1,0 +1,65 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { ModelChoice } from "../../../sdk/index.ts";
+import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { langChainReplies } from "./langchain-provider.ts";
+import type { Endpoint, Provider, Replies } from "./provider.ts";
+
+/** The clients insist on a key, and would otherwise look for one in the environment. */
+const NO_KEY = "none";
+
+/** Each package is loaded by the first call that needs it, since loading one takes longer than the rest of a start. */
+const loaders = {
+  async openai(endpoint: Endpoint) {
+    const { openAiReplies } = await import("./openai-provider.ts");
+    return openAiReplies(endpoint);
+  },
+  async anthropic({ name, baseUrl, ...fields }: Endpoint) {
+    const { ChatAnthropic } = await import("@langchain/anthropic");
+    return langChainReplies(name, new ChatAnthropic({ ...fields, anthropicApiUrl: baseUrl, maxRetries: 0 }));
+  },
+};
+
+/** Checks an agent's choice of model against the settings. */
+export function chooseProvider(agent: string, choice: ModelChoice, settings: ModelSettings): Provider | "offline" {
+  if (typeof choice === "object" && "invoke" in choice) return ownModel(choice, settings);
+  const options = typeof choice === "string" ? { name: choice } : choice;
+  const name = options.name ?? settings.name;
+  if (name === "offline") return name;
+
+  const [, kind, model] = /^(\w+):(.+)$/.exec(name) ?? [];
+  if ((kind !== "openai" && kind !== "anthropic") || !model) {
+    throw new SetupError(
+      `Agent "${agent}" has the unknown model "${name}": use openai:<name>, anthropic:<name> or offline`,
+    );
+  }
+  const baseUrl = options.baseUrl ?? settings[kind].baseUrl;
+  if (baseUrl !== undefined && !(/^https?:\/\//.test(baseUrl) && URL.canParse(baseUrl))) {
+    throw new SetupError(`Agent "${agent}" has a model whose base URL is not an http:// or https:// address`);
+  }
+  // The fleet's key is for the fleet's endpoint, and is never sent to another that an agent names.
+  const apiKey = options.apiKey || (baseUrl === settings[kind].baseUrl ? settings[kind].apiKey : undefined);
+  if (!apiKey && !baseUrl) {
+    const prefix = kind.toUpperCase();
+    throw new SetupError(
+      `Agent "${agent}" uses ${name}, which needs a key: set ${prefix}_API_KEY, or ${prefix}_BASE_URL for a server that needs none`,
+    );
+  }
+
+  const temperature = options.temperature ?? settings.temperature;
+  const endpoint = { name, model, apiKey: apiKey || NO_KEY, baseUrl, temperature, maxTokens: options.maxTokens };
+  let loaded: Promise<Replies> | undefined;
+  return {
+    name,
+    apiKey,
+    timeoutMs: options.timeoutMs ?? settings.timeoutMs,
+    connect: () => (loaded ??= loaders[kind](endpoint)),
+  };
+}
+
+function ownModel(model: BaseChatModel, { timeoutMs }: ModelSettings): Provider {
+  const name = "model" in model && typeof model.model === "string" ? model.model : model.getName();
+  const apiKey = "apiKey" in model && typeof model.apiKey === "string" ? model.apiKey : undefined;
+  const replies = langChainReplies(name, model);
+  return { name, apiKey, timeoutMs, connect: () => Promise.resolve(replies) };
+}

@@ -1,0 +1,45 @@
+import type { ToolDefinition } from "@langchain/core/language_models/base";
+import type { BaseMessage } from "@langchain/core/messages";
+import type { CallFragment } from "./tool-calls.ts";
+
+export interface Prompt {
+  messages: BaseMessage[];
+  tools: ToolDefinition[];
+  /** `auto`, `any`, `none`, or the name of the tool to call. */
+  toolChoice: string | undefined;
+  stop: string[] | undefined;
+}
+
+/** A piece of a reply, in the one shape that every provider's wire format is read into. */
+export interface Delta {
+  text?: string;
+  reasoning?: string;
+  calls?: CallFragment[];
+  /** The counts for the whole reply. */
+  tokens?: { inputTokens: number; outputTokens: number };
+  finishReason?: string;
+  /** What the provider wants to see again with this reply. It is stored as the message's `additional_kwargs`. */
+  keep?: Record<string, unknown>;
+}
+
+export type Replies = (prompt: Prompt, signal: AbortSignal) => AsyncIterable<Delta>;
+
+export interface Provider {
+  /** As in `openai:gpt-4o-mini`. It is the `model_name` of each reply, and names the model in errors. */
+  name: string;
+  /** The longest silence, before the reply or within it. */
+  timeoutMs: number;
+  /** Known so that it can be kept out of error messages. */
+  apiKey: string | undefined;
+  connect(): Promise<Replies>;
+}
+
+/** How to reach a model that is chosen by name. */
+export interface Endpoint {
+  name: string;
+  model: string;
+  apiKey: string;
+  baseUrl: string | undefined;
+  temperature: number | undefined;
+  maxTokens: number | undefined;
+}

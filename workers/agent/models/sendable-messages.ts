@@ -1,0 +1,36 @@
+import { AIMessage, SystemMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
+import type { AgentRequest } from "../../../sdk/index.ts";
+
+const weekdays = new Intl.DateTimeFormat("en", { weekday: "long", timeZone: "UTC" });
+
+/** The messages as a provider gets them: dated, and with nothing in them that it would refuse. */
+export function sendableMessages(messages: BaseMessage[], request: AgentRequest): BaseMessage[] {
+  const answered = new Set(messages.filter((each) => ToolMessage.isInstance(each)).map((each) => each.tool_call_id));
+  const sendable = messages.flatMap((each) => (AIMessage.isInstance(each) ? sendableReply(each, answered) : [each]));
+  return withDate(sendable, request);
+}
+
+/** Providers refuse a result without its call, a call without its result, broken arguments and an empty turn. */
+function sendableReply(reply: AIMessage, answered: Set<string>): AIMessage[] {
+  const { tool_calls: valid = [], invalid_tool_calls: invalid = [] } = reply;
+  const calls = [...valid, ...invalid.map(({ id, name }) => ({ id, name: name ?? "", args: {} }))]
+    .filter(({ id }) => id !== undefined && answered.has(id))
+    .map((call) => ({ ...call, name: call.name.replaceAll(/[^\w-]/g, "_").slice(0, 64) || "unnamed" }));
+  if (calls.length === 0 && reply.text.trim() === "") return [];
+  if (valid.length + invalid.length === 0) return [reply];
+  const { tool_calls: _raw, ...additional_kwargs } = reply.additional_kwargs;
+  const { content, response_metadata } = reply;
+  return [new AIMessage({ content, tool_calls: calls, additional_kwargs, response_metadata })];
+}
+
+/** The date joins the first system message, as many chat templates allow only one. It goes last, to spare prompt caches. */
+function withDate(messages: BaseMessage[], { today, timezone }: AgentRequest): BaseMessage[] {
+  const date = `Today is ${weekdays.format(new Date(today))}, ${today}, in the time zone ${timezone}.`;
+  const [first, ...rest] = messages;
+  if (!SystemMessage.isInstance(first)) return [new SystemMessage(date), ...messages];
+  const content =
+    typeof first.content === "string"
+      ? `${first.content}\n\n${date}`
+      : [...first.content, { type: "text", text: `\n\n${date}` }];
+  return [new SystemMessage({ content }), ...rest];
+}

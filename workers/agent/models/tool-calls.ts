@@ -1,0 +1,88 @@
+import { randomBytes } from "node:crypto";
+import { AIMessage, type BaseMessage, type ToolCallChunk } from "@langchain/core/messages";
+
+export interface CallFragment {
+  index?: number | null;
+  id?: string | null;
+  name?: string | null;
+  args?: string | null;
+}
+
+interface Call {
+  index: number | undefined;
+  id: string;
+  name: string;
+  args: string;
+  /** A fragment came without the name, so this provider sends a name only to begin a call. */
+  continued: boolean;
+}
+
+/**
+ * Joins a reply's fragments into whole calls, each with an id that `history` does not hold. No one field can be
+ * trusted: providers give every call index 0 or none, repeat or omit ids, and repeat the name on each fragment.
+ */
+export function assembleCalls(fragments: CallFragment[], history: BaseMessage[], truncated: boolean): ToolCallChunk[] {
+  if (fragments.length === 0) return [];
+  const calls = join(fragments);
+  const taken = new Set(history.flatMap(callIds));
+  return calls.map((call, place) => {
+    // Nine letters and digits is the one form of id that every provider accepts back.
+    const id = call.id && !taken.has(call.id) ? call.id : randomBytes(5).toString("hex").slice(1);
+    taken.add(id);
+    const cutOff = truncated && place === calls.length - 1;
+    const args = call.args.trim() || (cutOff ? "" : "{}");
+    return {
+      type: "tool_call_chunk",
+      // LangChain's event stream keeps index 0 for the text.
+      index: place + 1,
+      id,
+      name: call.name,
+      // LangChain completes broken JSON, which would turn a cut `{"cents": 1250` into a call. The prefix prevents it.
+      args: isJsonObject(args) ? args : `not a JSON object: ${args}`,
+    };
+  });
+}
+
+function join(fragments: CallFragment[]): Call[] {
+  const calls: Call[] = [];
+  for (const fragment of fragments) {
+    const index = fragment.index ?? undefined;
+    const candidates = calls.filter((call) => index === undefined || call.index === index);
+    let call = candidates.findLast(({ id }) => id === fragment.id) ?? candidates.at(-1);
+    if (!call || beginsAnother(fragment, call)) {
+      call = { index, id: "", name: "", args: "", continued: false };
+      calls.push(call);
+    }
+    call.continued ||= call.name !== "" && !fragment.name;
+    call.id ||= fragment.id ?? "";
+    call.name ||= fragment.name ?? "";
+    call.args += fragment.args ?? "";
+  }
+  // A closing fragment that only repeats its call's heading is not a second call.
+  return calls.filter((call, place) => {
+    const previous = calls[place - 1];
+    const repeats = previous?.name === call.name && previous.index === call.index && previous.id === call.id;
+    return call.args !== "" || (call.name !== "" && !repeats);
+  });
+}
+
+function beginsAnother({ id, name }: CallFragment, call: Call): boolean {
+  const otherId = Boolean(id && call.id && id !== call.id);
+  if (!name || !call.name) return otherId && isJsonObject(call.args);
+  return otherId || name !== call.name || call.continued || isJsonObject(call.args);
+}
+
+function isJsonObject(text: string): boolean {
+  if (!text.trimEnd().endsWith("}")) return false;
+  try {
+    JSON.parse(text);
+    return true;
+  } catch {
+    return false;
+  }
+}
+
+function callIds(message: BaseMessage): (string | undefined)[] {
+  if (!AIMessage.isInstance(message)) return [];
+  return [...(message.tool_calls ?? []), ...(message.invalid_tool_calls ?? [])].map(({ id }) => id);
+}
