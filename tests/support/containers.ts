@@ -33,6 +33,8 @@ export async function startRedisContainer() {
 function server(container: StartedTestContainer, url: (address: string) => string) {
   return {
     url: url(`${container.getHost()}:${container.getFirstMappedPort()}`),
-    stop: async () => void (await container.stop()),
+    async stop() {
+      await container.stop();
+    },
   };
 }
