@@ -4,6 +4,7 @@ import { join } from "node:path";
 import pg from "pg";
 import { inject } from "vitest";
 import { startRedis } from "../../apps/launcher/services/redis.ts";
+import { readSettings } from "../../shared/settings/read-settings.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 
 export interface Services {
@@ -16,9 +17,10 @@ export interface Services {
 export async function createServices(): Promise<Services> {
   const { postgresUrl, redisProgram } = inject("run");
   const name = `test_${randomUUID().replaceAll("-", "")}`;
+  const folder = await scratchFolder();
   const [redis] = await Promise.all([
     redisProgram
-      ? startRedis({ folder: await scratchFolder(), program: redisProgram })
+      ? startRedis({ folder, program: redisProgram })
       : import("./containers.ts").then(({ startRedisContainer }) => startRedisContainer()),
     queryOnce(postgresUrl, `create database ${name}`),
   ]);
@@ -26,29 +28,17 @@ export async function createServices(): Promise<Services> {
   return { databaseUrl: new URL(name, postgresUrl).href, redisUrl: redis.url, stop: () => redis.stop() };
 }
 
+export const testEnvironment = {
+  PORT: "0",
+  TASKFLEET_TOOLS_PORT: "0",
+  TASKFLEET_TOOLS_TOKEN: "test-tools-token",
+  TASKFLEET_TIMEZONE: "UTC",
+};
+
 /** Settings for these services: the offline engine, and any free ports. */
 export function testSettings(services: Omit<Services, "stop">, overrides: Partial<Settings> = {}): Settings {
-  return {
-    databaseUrl: services.databaseUrl,
-    redisUrl: services.redisUrl,
-    host: "127.0.0.1",
-    port: 0,
-    publicUrl: undefined,
-    toolsPort: 0,
-    toolsUrl: undefined,
-    toolsToken: "test-tools-token",
-    toolTimeoutMs: 30_000,
-    leaseMs: 10_000,
-    timezone: "UTC",
-    model: {
-      name: "offline",
-      temperature: undefined,
-      timeoutMs: 60_000,
-      openai: { apiKey: undefined, baseUrl: undefined },
-      anthropic: { apiKey: undefined, baseUrl: undefined },
-    },
-    ...overrides,
-  };
+  const { databaseUrl, redisUrl } = services;
+  return { ...readSettings(testEnvironment), databaseUrl, redisUrl, ...overrides };
 }
 
 /** An empty folder outside the checkout, deleted when the run ends. */

@@ -1,0 +1,102 @@
+import { resolve } from "node:path";
+import { z } from "zod";
+import type { Environment } from "./env-file.ts";
+import * as kinds from "./setting-kinds.ts";
+import type { Settings } from "./settings.ts";
+import { SetupError } from "./setup-error.ts";
+
+const temperature = "a number from 0 to 2, such as 0.7";
+
+/** Every variable that Taskfleet reads. A test keeps `.env.example` in step with it. */
+export const Variables = z.object({
+  DATABASE_URL: kinds.postgresUrl.optional(),
+  REDIS_URL: kinds.redisUrl.optional(),
+  HOST: kinds.loopbackHost.default("127.0.0.1"),
+  PORT: kinds.port.default(8000),
+  TASKFLEET_PUBLIC_URL: kinds.httpUrl("https://agents.example.com").optional(),
+  TASKFLEET_TOOLS_PORT: kinds.port.default(8003),
+  TASKFLEET_TOOLS_URL: kinds.httpUrl("http://127.0.0.1:8003/mcp").optional(),
+  TASKFLEET_TOOLS_TOKEN: z
+    .string()
+    .regex(/^[!-~]+$/, "printable ASCII with no spaces, since it is sent in a header")
+    .optional(),
+  TASKFLEET_TOOL_TIMEOUT_MS: kinds.milliseconds(1).default(30_000),
+  TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
+  TASKFLEET_TIMEZONE: kinds.timezone.optional(),
+  TASKFLEET_DATA_DIR: z.string().default(".taskfleet"),
+  TASKFLEET_CONFIG: z.string().optional(),
+  TASKFLEET_LOG_LEVEL: kinds.oneOf("debug", "info", "warn", "error", "silent").default("info"),
+  TASKFLEET_MODEL: z
+    .string()
+    .transform((name) => name.replace(/^[^:]+:?\s*/, (provider) => provider.trim().toLowerCase()))
+    .pipe(z.string().regex(/^(offline$|(openai|anthropic):.)/, "offline, openai:<name> or anthropic:<name>"))
+    .optional(),
+  TASKFLEET_MODEL_TEMPERATURE: z
+    .string()
+    .regex(/^\d*\.?\d+$/, temperature)
+    .transform(Number)
+    .pipe(z.number().max(2, temperature))
+    .optional(),
+  TASKFLEET_MODEL_TIMEOUT_MS: kinds.milliseconds(1).default(60_000),
+  OPENAI_API_KEY: z.string().optional(),
+  OPENAI_BASE_URL: kinds.httpUrl("http://127.0.0.1:11434/v1").optional(),
+  ANTHROPIC_API_KEY: z.string().optional(),
+  ANTHROPIC_BASE_URL: kinds.httpUrl("https://api.anthropic.com").optional(),
+});
+
+/** The settings as they were given. A URL that is missing is for local services to supply. */
+export interface GivenSettings extends Omit<Settings, "databaseUrl" | "redisUrl"> {
+  databaseUrl: string | undefined;
+  redisUrl: string | undefined;
+  dataDir: string;
+  configFile: string | undefined;
+  logLevel: string;
+}
+
+export function readSettings(environment: Environment): GivenSettings {
+  const env = checkVariables(environment);
+  return {
+    databaseUrl: env.DATABASE_URL,
+    redisUrl: env.REDIS_URL,
+    host: env.HOST,
+    port: env.PORT,
+    publicUrl: env.TASKFLEET_PUBLIC_URL,
+    toolsPort: env.TASKFLEET_TOOLS_PORT,
+    toolsUrl: env.TASKFLEET_TOOLS_URL,
+    toolsToken: env.TASKFLEET_TOOLS_TOKEN,
+    toolTimeoutMs: env.TASKFLEET_TOOL_TIMEOUT_MS,
+    leaseMs: env.TASKFLEET_LEASE_MS,
+    // A TZ that names no zone leaves Intl with a name that it will not take back.
+    timezone:
+      env.TASKFLEET_TIMEZONE ?? kinds.timezone.catch("UTC").parse(Intl.DateTimeFormat().resolvedOptions().timeZone),
+    dataDir: resolve(env.TASKFLEET_DATA_DIR),
+    configFile: env.TASKFLEET_CONFIG,
+    logLevel: env.TASKFLEET_LOG_LEVEL,
+    model: {
+      name: env.TASKFLEET_MODEL ?? (env.OPENAI_API_KEY ? "openai:gpt-4o-mini" : "offline"),
+      temperature: env.TASKFLEET_MODEL_TEMPERATURE,
+      timeoutMs: env.TASKFLEET_MODEL_TIMEOUT_MS,
+      openai: { apiKey: env.OPENAI_API_KEY, baseUrl: env.OPENAI_BASE_URL },
+      anthropic: { apiKey: env.ANTHROPIC_API_KEY, baseUrl: env.ANTHROPIC_BASE_URL },
+    },
+  };
+}
+
+function checkVariables(environment: Environment): z.infer<typeof Variables> {
+  const given = Object.fromEntries(Object.keys(Variables.shape).map((name) => [name, tidy(environment[name])]));
+  const result = Variables.safeParse(given);
+  if (result.success) return result.data;
+
+  const lines = result.error.issues.map(({ path, message }) => {
+    const name = String(path[0]);
+    const isSecret =
+      /(_KEY|_TOKEN|_SECRET)$/.test(name) || /^(DATABASE|REDIS)_URL$/.test(name) || given[name]?.includes("@");
+    return `${name} is ${isSecret ? "not valid" : JSON.stringify(given[name])}. It must be ${message}.`;
+  });
+  throw new SetupError(lines.join("\n"));
+}
+
+/** An empty value counts as unset. `docker run --env-file` passes a value's quotes on, so they are dropped here. */
+function tidy(value: string | undefined): string | undefined {
+  return value?.trim().replace(/^(["'])(.*)\1$/, "$2") || undefined;
+}

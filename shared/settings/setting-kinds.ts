@@ -1,0 +1,74 @@
+import { BlockList, isIP } from "node:net";
+import { z } from "zod";
+
+// Each kind's message finishes the sentence "It must be ...".
+
+/** Node runs a timer of more than this at once. */
+export const longestTimerMs = 2 ** 31 - 1;
+
+export function wholeNumber(min: number, max: number, error: string) {
+  return z.string().regex(/^\d+$/, error).transform(Number).pipe(z.number().min(min, error).max(max, error));
+}
+
+export const port = wholeNumber(0, 65_535, "a port from 1 to 65535, or 0 for any free one");
+
+export function milliseconds(min: number) {
+  return wholeNumber(min, longestTimerMs, `a whole number of milliseconds, from ${min} to ${longestTimerMs}`);
+}
+
+export function oneOf<const Choice extends string>(...choices: Choice[]) {
+  return z
+    .string()
+    .toLowerCase()
+    .pipe(z.enum(choices, `one of ${choices.join(", ")}`));
+}
+
+const percentEncoding = "with any # / ? or % in the password percent-encoded";
+
+export const postgresUrl = z
+  .string()
+  // With a socket folder the host is empty, which `pg` accepts and URL does not.
+  .refine(
+    (value) => isUrl(value.replace("@/", "@localhost/"), /^postgres(ql)?:\/\//i),
+    `a URL such as postgres://user:password@host:5432/database, ${percentEncoding}`,
+  );
+
+export const redisUrl = z
+  .string()
+  .refine(
+    (value) => isUrl(value, /^rediss?:\/\/[^/]/i),
+    `a URL such as redis://:password@host:6379, ${percentEncoding}`,
+  );
+
+export function httpUrl(example: string) {
+  return z
+    .string()
+    .refine((value) => isUrl(value, /^https?:\/\//i), `an http:// or https:// URL, such as ${example}`)
+    .transform((value) => value.replace(/\/+$/, ""));
+}
+
+function isUrl(value: string, scheme: RegExp): boolean {
+  return scheme.test(value) && URL.canParse(value);
+}
+
+export const timezone = z.string().transform((timeZone, context) => {
+  try {
+    return new Intl.DateTimeFormat("en", { timeZone }).resolvedOptions().timeZone;
+  } catch {
+    context.addIssue("an IANA time zone, such as Europe/London or Asia/Shanghai");
+    return z.NEVER;
+  }
+});
+
+export const loopbackHost = z
+  .string()
+  .toLowerCase()
+  .transform((host) => host.replace(/^\[(.*)\]$/, "$1"))
+  .refine(isLoopback, "a loopback address such as 127.0.0.1, because the API asks for no key");
+
+function isLoopback(host: string): boolean {
+  const loopback = new BlockList();
+  loopback.addSubnet("127.0.0.0", 8);
+  loopback.addAddress("::1", "ipv6");
+  return host === "localhost" || loopback.check(host, isIP(host) === 6 ? "ipv6" : "ipv4");
+}
