@@ -1,0 +1,135 @@
+import { z } from "zod";
+import type { Agent, Config, Tool } from "../../../sdk/index.ts";
+import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
+import { fleetTools } from "../../../workers/agent/fleet-tools.ts";
+
+// A config is loaded with no type check, so these catch what the compiler would have, and what it cannot.
+// `satisfies` keeps them in step with the SDK's types. Each message finishes the sentence "It must be ...".
+
+type Fields<Shape> = Record<keyof Shape, z.ZodType>;
+
+const text = z.string("some text").regex(/\S/, "some text");
+const texts = z.array(text, "a list of strings");
+const flag = z.boolean("true or false");
+const list = z.array(z.unknown(), "a list");
+const callback = z.custom((value) => typeof value === "function", "a function");
+const countError = "a whole number above 0";
+const count = z.int(countError).positive(countError);
+const timeout = count.max(longestTimerMs, `at most ${longestTimerMs}`);
+const agentNames = z.union([z.literal("*"), z.array(z.string())], 'a list of agents\' names, or "*"');
+
+function matching(pattern: RegExp, error: string) {
+  return z.string(error).regex(pattern, error);
+}
+
+function fields<Shape extends z.ZodRawShape>(shape: Shape, error: string) {
+  return z.strictObject(shape, {
+    error: (issue) => (issue.code === "unrecognized_keys" ? `The options are ${Object.keys(shape).join(", ")}` : error),
+  });
+}
+
+/** Checks a value as the one shape that it looks like, so that the message is about that shape. */
+function either(pick: (value: unknown) => z.ZodType) {
+  return z.unknown().superRefine((value, context) => {
+    for (const issue of pick(value).safeParse(value).error?.issues ?? []) context.addIssue({ ...issue });
+  });
+}
+
+const hasMethod = (value: unknown, name: string) =>
+  typeof value === "object" && value !== null && typeof Reflect.get(value, name) === "function";
+
+function objectSchema(io: "input" | "output") {
+  return z.instanceof(z.ZodObject, { error: "a z.object(...) of zod 4" }).superRefine((schema, context) => {
+    try {
+      z.toJSONSchema(schema, { io });
+    } catch (error) {
+      const reason = error instanceof Error ? error.message : String(error);
+      context.addIssue(`a schema of JSON values (${reason})`);
+    }
+  });
+}
+
+const reservedNames = Object.values(fleetTools).map(({ name }) => name);
+const approvalRule = fields(
+  { when: callback.optional(), summary: callback.optional(), expiresInMs: count.optional() },
+  "true, false or { when, summary, expiresInMs }",
+);
+
+export const ToolShape = fields(
+  {
+    name: matching(/^[\w-]{1,64}$/, "1 to 64 letters, digits, - or _").refine(
+      (name) => !reservedNames.includes(name),
+      `another name, because ${reservedNames.join(", ")} are the fleet's own tools`,
+    ),
+    description: text,
+    kind: z.enum(["read", "write", "external"], '"read", "write" or "external"'),
+    idempotent: flag.optional(),
+    input: objectSchema("input"),
+    output: objectSchema("output"),
+    approval: either((value) => (typeof value === "boolean" ? flag : approvalRule)).optional(),
+    timeoutMs: timeout.optional(),
+    run: callback,
+  } satisfies Fields<Tool>,
+  "a tool made by defineTool",
+);
+
+const modelOptions = fields(
+  {
+    name: text.optional(),
+    baseUrl: z.string("a URL").optional(),
+    apiKey: z.string("a string").optional(),
+    temperature: z.number("a number").min(0, "0 or more").optional(),
+    maxTokens: count.optional(),
+    timeoutMs: timeout.optional(),
+  },
+  "a model's name, its options, or a LangChain chat model",
+);
+const model = either((value) => (typeof value === "string" || hasMethod(value, "invoke") ? z.unknown() : modelOptions));
+
+export const AgentShape = fields(
+  {
+    name: matching(
+      /^[a-z0-9][a-z0-9_-]{0,63}$/,
+      "1 to 64 lower-case letters, digits, - or _, led by a letter or digit",
+    ),
+    description: text,
+    version: z.string('a string, such as "2"').optional(),
+    examples: texts.optional(),
+    tags: texts.optional(),
+    routable: flag.optional(),
+    tools: list.optional(),
+    delegates: agentNames.optional(),
+    handoffs: agentNames.optional(),
+    model: model.optional(),
+    fallbackModel: model.optional(),
+    offline: callback.optional(),
+    concurrency: count.optional(),
+    rateLimit: fields({ max: count, perMs: count }, "{ max, perMs }").optional(),
+    deadlineMs: timeout.optional(),
+    attempts: count.optional(),
+    instructions: z.union([text, callback], "some text, or a function that gives it").optional(),
+    run: callback.optional(),
+    graph: z.custom((value) => typeof value === "function", "a function: ({ model, tools }) => graph").optional(),
+    input: callback.optional(),
+    output: callback.optional(),
+    checkpoints: z.enum(["steps", "effects"], '"steps" or "effects"').optional(),
+    maxSteps: count.optional(),
+  } satisfies Fields<Extract<Agent, { graph: object }>>,
+  "an agent made by defineAgent",
+);
+
+const migration = z.custom(
+  (value) => typeof value === "string" || hasMethod(value, "up"),
+  "SQL, or an object with an up(db) function",
+);
+
+export const ConfigShape = fields(
+  {
+    agents: list.optional(),
+    tools: list.optional(),
+    migrations: z.record(z.string(), migration, "an object of migrations by name").optional(),
+    sampleData: callback.optional(),
+    include: list.optional(),
+  } satisfies Fields<Config>,
+  "a config made by defineConfig",
+);

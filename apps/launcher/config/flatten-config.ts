@@ -1,0 +1,137 @@
+import { inspect } from "node:util";
+import type { z } from "zod";
+import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
+import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
+import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
+
+/** A part of the config, and its place there, such as `include[0].agents["billing"]`. */
+interface Placed<Part> {
+  part: Part;
+  place: string;
+}
+
+interface Parts {
+  configs: Set<Config>;
+  agents: Map<string, Placed<Agent>>;
+  tools: Map<string, Placed<Tool>>;
+  migrations: Map<string, Placed<Migration>>;
+  sampleData: FleetConfig["sampleData"];
+}
+
+/** Checks a config and flattens its includes. A mistake is a SetupError that names `source` and the place in it. */
+export function flattenConfig(config: unknown, source = "config"): FleetConfig {
+  const parts: Parts = {
+    configs: new Set(),
+    agents: new Map(),
+    tools: new Map(),
+    migrations: new Map(),
+    sampleData: [],
+  };
+  try {
+    addConfig(parts, config, "");
+    if (parts.agents.size + parts.tools.size === 0)
+      throw new SetupError("there are no agents or tools. List one in `agents`.");
+    for (const agent of parts.agents.values()) checkPartners(agent, [...parts.agents.keys()]);
+  } catch (error) {
+    throw error instanceof SetupError ? new SetupError(`${source}: ${error.message}`) : error;
+  }
+  return {
+    agents: [...parts.agents.values()].map(({ part }) => part),
+    tools: [...parts.tools.values()].map(({ part }) => part),
+    migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
+    sampleData: parts.sampleData,
+  };
+}
+
+function addConfig(parts: Parts, config: unknown, place: string): void {
+  assertShape<Config>(config, ConfigShape, place);
+  if (parts.configs.has(config)) return;
+  parts.configs.add(config);
+
+  for (const agent of checkList(config.agents, AgentShape, within(place, "agents"))) {
+    checkForm(agent);
+    addOnce(parts.agents, agent.part.name, agent);
+    addTools(parts, agent.part.tools, within(agent.place, "tools"));
+  }
+  addTools(parts, config.tools, within(place, "tools"));
+  config.include?.forEach((included, index) => addConfig(parts, included, within(place, `include[${index}]`)));
+
+  const migrations = Object.entries(config.migrations ?? {});
+  for (const [name, part] of migrations.toSorted(([a], [b]) => a.localeCompare(b, "en", { numeric: true }))) {
+    addOnce(parts.migrations, name, { part, place: within(place, `migrations[${JSON.stringify(name)}]`) });
+  }
+  if (config.sampleData) parts.sampleData.push(config.sampleData.bind(config));
+}
+
+function addTools(parts: Parts, tools: Tool[] | undefined, place: string): void {
+  for (const tool of checkList(tools, ToolShape, place)) addOnce(parts.tools, tool.part.name, tool);
+}
+
+/** One part may be reached by several ways, as a tool that two agents share is; two parts may not share a name. */
+function addOnce<Part>(known: Map<string, Placed<Part>>, name: string, placed: Placed<Part>): void {
+  const first = known.get(name);
+  if (!first) known.set(name, placed);
+  else if (first.part !== placed.part) throw duplicate(name, first.place, placed.place);
+}
+
+function duplicate(name: string, first: string, second: string): SetupError {
+  return new SetupError(`${first} and ${second} are both named "${name}". Rename or remove one.`);
+}
+
+function checkList<Part extends { name: string }>(list: Part[] = [], shape: z.ZodType, place: string): Placed<Part>[] {
+  return Array.from(list, (part, index) => {
+    // Until its shape is checked, an entry may be anything; a failed import leaves undefined.
+    const name: unknown = part?.name;
+    const named = `${place}[${typeof name === "string" && name ? JSON.stringify(name) : index}]`;
+    assertShape<Part>(part, shape, named);
+    const first = list.findIndex((other) => other.name === name);
+    if (first < index) throw duplicate(part.name, `${place}[${first}]`, `${place}[${index}]`);
+    return { part, place: named };
+  });
+}
+
+function checkForm({ part, place }: Placed<Agent>): void {
+  const forms = (["instructions", "graph", "run"] as const).filter((form) => part[form] !== undefined);
+  if (forms.length === 1) return;
+  const found = forms.length === 0 ? "none" : forms.join(" and ");
+  throw new SetupError(`${place} needs exactly one of instructions, graph and run, but has ${found}.`);
+}
+
+function checkPartners({ part, place }: Placed<Agent>, agents: string[]): void {
+  for (const option of ["delegates", "handoffs"] as const) {
+    const names = part[option];
+    const unknown = Array.isArray(names) ? names.find((name) => !agents.includes(name)) : undefined;
+    if (unknown === undefined) continue;
+    throw new SetupError(
+      `${place}.${option} names the unknown agent "${unknown}". The agents are ${agents.join(", ")}.`,
+    );
+  }
+}
+
+function assertShape<Part>(value: unknown, shape: z.ZodType, place: string): asserts value is Part {
+  const issues = shape.safeParse(value).error?.issues ?? [];
+  // A misspelt option also leaves a required one missing, and is the better clue.
+  const issue = issues.find(({ code }) => code === "unrecognized_keys") ?? issues[0];
+  if (!issue) return;
+
+  const at = issue.path.reduce<string>(
+    (path, key) => (typeof key === "number" ? `${path}[${key}]` : within(path, String(key))),
+    place,
+  );
+  const subject = at || "the default export";
+  if (issue.code === "unrecognized_keys")
+    throw new SetupError(`${subject} has no option "${issue.keys[0]}". ${issue.message}.`);
+  const found = issue.path.reduce<unknown>((parent, key) => Reflect.get(Object(parent), key), value);
+  throw new SetupError(`${subject} ${describe(found)}. It must be ${issue.message}.`);
+}
+
+function describe(value: unknown): string {
+  if (value === undefined) return "is missing";
+  if (typeof value === "string") return `is ${JSON.stringify(value)}`;
+  return Object(value) === value ? "is not valid" : `is ${inspect(value)}`;
+}
+
+function within(place: string, key: string): string {
+  return place ? `${place}.${key}` : key;
+}

@@ -1,0 +1,49 @@
+import { existsSync, statSync } from "node:fs";
+import { register } from "node:module";
+import { extname, relative, resolve } from "node:path";
+import { fileURLToPath, pathToFileURL } from "node:url";
+import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
+import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { flattenConfig } from "./flatten-config.ts";
+
+const defaultNames = ["taskfleet.config.ts", "taskfleet.config.mts", "taskfleet.config.js", "taskfleet.config.mjs"];
+
+/** The file that was named, else the one in this folder. Undefined means the bundled config. */
+export function findConfigFile(named: string | undefined): string | undefined {
+  if (named === undefined) return defaultNames.find((name) => existsSync(name));
+  if (statSync(named, { throwIfNoEntry: false })?.isFile()) return named;
+  throw new SetupError(`There is no config file at ${resolve(named)}. Correct TASKFLEET_CONFIG, or unset it.`);
+}
+
+export async function loadConfig(file: string | undefined): Promise<FleetConfig> {
+  if (file === undefined)
+    return flattenConfig((await import("../../../bundled/index.ts")).bundledConfig, "bundled config");
+
+  const exported = await importTypeScript(file);
+  if (typeof exported === "object" && exported !== null && "default" in exported)
+    return flattenConfig(exported.default, file);
+  throw new SetupError(`${file} has no default export. End it with: export default defineConfig({ agents: [...] });`);
+}
+
+async function importTypeScript(file: string): Promise<unknown> {
+  (await import("tsx/esm/api")).register();
+  register(`./resolve-hook${extname(import.meta.url)}`, import.meta.url);
+  try {
+    return await import(pathToFileURL(file).href);
+  } catch (cause) {
+    throw new SetupError(explain(cause, file), { cause });
+  }
+}
+
+/** Gives `file:line:column: problem`, at the place in the project's own code that is nearest to the failure. */
+function explain(error: unknown, configFile: string): string {
+  if (!(error instanceof Error)) return `${configFile} threw ${String(error)}`;
+  const syntax = /^(.+?)(:\d+:\d+): ERROR: (.+)$/m.exec(error.message);
+  if (syntax) return `${relative(".", syntax[1] ?? "")}${syntax[2]}: ${syntax[3]}`;
+
+  const frames = [...(error.stack ?? "").matchAll(/(?:^|\(|at (?:async )?)((?:file:\/\/)?\/.+?)((?::\d+){1,2})\)?$/gm)];
+  const own = frames.find(([, path = ""]) => !path.includes("/node_modules/") && !path.includes("/dist/"));
+  const [, path = configFile, position = ""] = own ?? [];
+  const hint = error.message.startsWith("Cannot find package") ? ". Install it with npm." : "";
+  return `${relative(".", path.startsWith("file:") ? fileURLToPath(path) : path)}${position}: ${error.message}${hint}`;
+}
