@@ -1,16 +1,18 @@
 // A module hook, which Node runs for every import once a config is loaded.
 import type { ResolveHook } from "node:module";
 
+/** A second copy of one of these, from the project's own node_modules, would have classes that ours does not know. */
+const sharedPackages = /^(taskfleet|langchain|@langchain\/(core|langgraph|langgraph-checkpoint))(\/|$)/;
+
 export const resolve: ResolveHook = async (specifier, context, next) => {
   const asTaskfleet = { ...context, parentURL: import.meta.url };
-  // A second copy, from the project's own node_modules, would have error classes that this one does not know.
-  if (/^taskfleet(\/|$)/.test(specifier)) return next(specifier, asTaskfleet);
+  if (sharedPackages.test(specifier)) return next(specifier, asTaskfleet);
 
   let resolved;
   try {
     resolved = await next(specifier, context);
   } catch (error) {
-    // Every tool needs zod, so a new project can start before its first `npm install`.
+    // Copies of zod 4 work together, so ours is only for a project that has none yet.
     if (specifier === "zod") return next(specifier, asTaskfleet);
     throw error;
   }

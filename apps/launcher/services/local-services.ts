@@ -12,13 +12,22 @@ import { postgresProgram, redisProgram, type Search } from "./programs.ts";
 import { startRedis } from "./redis.ts";
 import { readState, writeState } from "./state-file.ts";
 
-const Published = z.object({ pid: z.int(), databaseUrl: z.string(), redisUrl: z.string(), toolsToken: z.string() });
-export type ServiceAddresses = Omit<z.infer<typeof Published>, "pid">;
+export const ServiceAddresses = z.object({
+  databaseUrl: z.string(),
+  redisUrl: z.string(),
+  toolsToken: z.string(),
+  toolsUrl: z.string().optional(),
+});
+export type ServiceAddresses = z.infer<typeof ServiceAddresses>;
+
+const Published = ServiceAddresses.extend({ pid: z.int() });
 
 export interface LocalServices extends ServiceAddresses {
   /** Undefined where a URL was given instead. */
   postgres: LocalServer | undefined;
   redis: LocalServer | undefined;
+  /** Lets other processes join. Call it once the database is migrated and the tool service is up. */
+  publish(toolsUrl: string | undefined): Promise<void>;
   stop(): Promise<void>;
 }
 
@@ -27,11 +36,13 @@ export interface LocalServicesOptions extends Search {
   /** A server whose URL is given is not started. */
   databaseUrl?: string | undefined;
   redisUrl?: string | undefined;
+  /** Default: generated once, and kept in the data folder. */
+  toolsToken?: string | undefined;
   /** See `ServerOptions`. */
   detached?: boolean;
 }
 
-/** Runs Postgres and Redis on a data folder, and publishes their addresses there for other processes to join. */
+/** Runs Postgres and Redis on a data folder. */
 export async function startLocalServices(options: LocalServicesOptions): Promise<LocalServices> {
   const { dataDir, detached } = options;
   await makeDataDir(dataDir);
@@ -49,6 +60,9 @@ export async function startLocalServices(options: LocalServicesOptions): Promise
     lock.release();
   };
   try {
+    const lastStart = await readState(publishedFile(dataDir), Published);
+    // In a container the last start had this same pid, so its file would pass for ours.
+    if (lastStart) await writeState(publishedFile(dataDir), { ...lastStart, pid: 0 });
     let { databaseUrl, redisUrl } = options;
     // Redis goes first: if it has to be installed, new data gets the Postgres that comes with it, which has pgvector.
     if (redisUrl === undefined) {
@@ -61,17 +75,18 @@ export async function startLocalServices(options: LocalServicesOptions): Promise
       postgres = await startPostgres({ folder, program, detached });
       databaseUrl = postgres.url;
     }
-    const toolsToken =
-      (await readState(publishedFile(dataDir), Published))?.toolsToken ?? randomBytes(24).toString("hex");
-    await writeState(publishedFile(dataDir), { pid: process.pid, databaseUrl, redisUrl, toolsToken });
-    return { databaseUrl, redisUrl, toolsToken, postgres, redis, stop };
+    const toolsToken = options.toolsToken ?? lastStart?.toolsToken ?? randomBytes(24).toString("hex");
+    const addresses = { databaseUrl, redisUrl, toolsToken };
+    const publish = (toolsUrl: string | undefined) =>
+      writeState(publishedFile(dataDir), { ...addresses, toolsUrl, pid: process.pid });
+    return { ...addresses, postgres, redis, publish, stop };
   } catch (error) {
     await stop();
     throw error;
   }
 }
 
-/** The services of the launcher that is running on this folder, once they are up. Undefined if none is running. */
+/** The services of the launcher that is running on this folder, once it has published them. Undefined if none is running. */
 export async function joinLocalServices(dataDir: string): Promise<ServiceAddresses | undefined> {
   for (;;) {
     const holder = await lockHolder(join(dataDir, "lock"));

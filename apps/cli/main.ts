@@ -1,0 +1,67 @@
+#!/usr/bin/env node
+import { Command, InvalidArgumentError } from "commander";
+import { loadEnvFile } from "../launcher/environment.ts";
+import { exitOnFailure } from "./failure.ts";
+
+// Each command imports its code when it runs, so that --help and the client commands load no server.
+
+const shellEnvironment = { ...process.env };
+const program = new Command("taskfleet")
+  .description("Runs fleets of AI agents: no accepted task is lost, and no write is repeated.")
+  .addHelpText("after", "\nSettings are read from the environment and from .env.");
+
+program
+  .command("init")
+  .description("write a small working project: a config, an agent, a tool and a test")
+  .argument("[dir]", "its folder", ".")
+  .action(async (dir: string) => (await import("./init/init.ts")).initCommand(dir));
+
+program
+  .command("start")
+  .description("run every role in one process, on a local Postgres and Redis unless their URLs are set")
+  .option("--watch", "reload when the project's code or .env changes")
+  .action(async ({ watch }: { watch?: boolean }) => {
+    if (watch) await (await import("./watch/supervisor.ts")).watchCommand(shellEnvironment);
+    else await (await import("./server-commands.ts")).startCommand();
+  });
+
+program
+  .command("gateway")
+  .description("serve the task API and A2A")
+  .action(async () => (await import("./server-commands.ts")).gatewayCommand());
+
+program
+  .command("worker")
+  .description("run agents")
+  .option("--agents <a,b>", "run only these agents", nameList)
+  .option("--concurrency <n>", "the most tasks to run at once", positiveInteger)
+  .action(async (options: { agents?: string[]; concurrency?: number }) =>
+    (await import("./server-commands.ts")).workerCommand(options),
+  );
+
+program
+  .command("tools")
+  .description("serve the config's tools over MCP")
+  .action(async () => (await import("./server-commands.ts")).toolsCommand());
+
+program
+  .command("migrate")
+  .description("bring the database up to date, and register the config's agents")
+  .option("--sample-data", "also load the config's sample data")
+  .action(async (options: { sampleData?: boolean }) => (await import("./server-commands.ts")).migrateCommand(options));
+
+function nameList(value: string): string[] {
+  const names = value.split(/[,\s]+/).filter(Boolean);
+  if (names.length === 0) throw new InvalidArgumentError("It must name at least one agent.");
+  return names;
+}
+
+function positiveInteger(value: string): number {
+  if (!/^[1-9]\d{0,5}$/.test(value.trim())) throw new InvalidArgumentError("It must be from 1 to 999999.");
+  return Number(value);
+}
+
+await exitOnFailure(async () => {
+  loadEnvFile(".env", process.env);
+  await program.parseAsync();
+});

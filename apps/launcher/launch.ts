@@ -1,0 +1,80 @@
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { migrate } from "../../shared/db/migrate.ts";
+import type { Environment } from "../../shared/settings/env-file.ts";
+import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import { SetupError } from "../../shared/settings/setup-error.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { readPlan, type Plan } from "./plan.ts";
+import { startRoles } from "./roles.ts";
+import {
+  joinLocalServices,
+  startLocalServices,
+  type LocalServices,
+  type ServiceAddresses,
+} from "./services/local-services.ts";
+
+type Roles = Parameters<typeof startRoles>[0]["roles"];
+export type RunningRoles = Awaited<ReturnType<typeof startRoles>>;
+
+/** A gateway knows the agents from the database alone, and runs none of the project's code. */
+const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleData: [] };
+
+/** Starts the servers whose URLs were not given. Undefined if both were. */
+export async function startMissingServices(given: GivenSettings): Promise<LocalServices | undefined> {
+  return given.databaseUrl && given.redisUrl ? undefined : startLocalServices({ ...given, detached: true });
+}
+
+/** Migrates a local Postgres, and loads the sample data. A database that was given is left to `taskfleet migrate`. */
+export async function prepareLocalDatabase({ given, config }: Plan, local: ServiceAddresses | undefined) {
+  if (local && !given.databaseUrl) await migrate(local.databaseUrl, config, { sampleData: true });
+}
+
+export function startEveryRole({ given, config }: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
+  const roles = { gateway: true, tools: true, worker: {} };
+  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
+}
+
+/** Every role in this process, on local services where a URL is missing. */
+export async function launchFleet(plan: Plan): Promise<RunningRoles> {
+  const local = await startMissingServices(plan.given);
+  try {
+    await prepareLocalDatabase(plan, local);
+    const roles = await startEveryRole(plan, local);
+    await local?.publish(roles.toolsUrl);
+    return { ...roles, stop: () => roles.stop().finally(() => local?.stop()) };
+  } catch (error) {
+    await local?.stop();
+    throw error;
+  }
+}
+
+/** One role. Where a URL is missing, it joins the `start` that is running on the data folder. */
+export async function launchRole(environment: Environment, roles: Roles): Promise<RunningRoles> {
+  const agents = roles.worker ? roles.worker.agents : [];
+  const { given, config } = roles.gateway
+    ? { given: readSettings(environment), config: noConfig }
+    : await readPlan(environment, agents);
+  const local = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
+  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
+}
+
+/** Migrates the given database, else that of the running `start`, else the data folder's. */
+export async function migrateDatabase(environment: Environment, options: { sampleData?: boolean }) {
+  const { given, config } = await readPlan(environment, []);
+  const url = given.databaseUrl ?? (await joinLocalServices(given.dataDir))?.databaseUrl;
+  if (url) return migrate(url, config, options);
+  const local = await startLocalServices(given);
+  return migrate(local.databaseUrl, config, options).finally(() => local.stop());
+}
+
+function withServices(given: GivenSettings, local: ServiceAddresses | undefined): Settings {
+  const databaseUrl = given.databaseUrl ?? local?.databaseUrl;
+  const redisUrl = given.redisUrl ?? local?.redisUrl;
+  if (!databaseUrl || !redisUrl) {
+    const missing = [!databaseUrl && "DATABASE_URL", !redisUrl && "REDIS_URL"].filter(Boolean).join(" and ");
+    throw new SetupError(`Nothing is running on ${given.dataDir} to join. Run "taskfleet start", or set ${missing}.`);
+  }
+  const toolsToken = given.toolsToken ?? local?.toolsToken;
+  return { ...given, databaseUrl, redisUrl, toolsToken, toolsUrl: given.toolsUrl ?? local?.toolsUrl };
+}

@@ -1,0 +1,29 @@
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import type { Environment } from "../../shared/settings/env-file.ts";
+import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
+import { SetupError } from "../../shared/settings/setup-error.ts";
+import { checkModels } from "./config/check-models.ts";
+import { findConfigFile, loadConfig } from "./config/load-config.ts";
+
+export { readSettings };
+
+/** Everything that can be checked before a server is touched. */
+export interface Plan {
+  given: GivenSettings;
+  config: FleetConfig;
+  /** The models of the agents that this process will run. */
+  models: string[];
+}
+
+/** `agents` names those that this process will run, so that it needs no other agent's model key. Default: all. */
+export async function readPlan(environment: Environment, agents?: string[]): Promise<Plan> {
+  const given = readSettings(environment);
+  const config = await loadConfig(findConfigFile(given.configFile));
+  const names = config.agents.map(({ name }) => name);
+  const unknown = agents?.find((name) => !names.includes(name));
+  if (unknown !== undefined) {
+    throw new SetupError(`--agents names the unknown agent "${unknown}". The agents are ${names.join(", ")}.`);
+  }
+  const running = config.agents.filter(({ name }) => agents?.includes(name) ?? true);
+  return { given, config, models: checkModels(running, given.model) };
+}
