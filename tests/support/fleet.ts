@@ -1,0 +1,47 @@
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { startRoles } from "../../apps/launcher/roles.ts";
+import type { Config } from "../../sdk/index.ts";
+import { migrate } from "../../shared/db/migrate.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { createServices, queryOnce, testSettings } from "./services.ts";
+
+export interface TestFleetOptions {
+  settings?: Partial<Settings>;
+  /** The worker's. */
+  concurrency?: number;
+  /** The agents that the worker runs. Default: all. */
+  agents?: string[];
+}
+
+export type TestFleet = Awaited<ReturnType<typeof startTestFleet>>;
+
+/** Every role in this process, on a fresh database with the config's sample data. Set TEST_LOG=debug to see logs. */
+export async function startTestFleet(config: Config, options: TestFleetOptions = {}) {
+  const { concurrency, agents } = options;
+  const flat = flattenConfig(config);
+  const services = await createServices();
+  try {
+    const settings = testSettings(services, options.settings);
+    await migrate(settings.databaseUrl, flat, { sampleData: true });
+    const roles = await startRoles({
+      settings,
+      config: flat,
+      log: createLog(process.env.TEST_LOG ?? "silent"),
+      roles: { gateway: true, tools: true, worker: { concurrency, agents } },
+    });
+    const url = roles.gatewayUrl!;
+    return {
+      url,
+      toolsUrl: roles.toolsUrl!,
+      settings,
+      services,
+      /** Runs one statement on the fleet's database, and gives its rows. */
+      query: (text: string, values?: unknown[]) => queryOnce(settings.databaseUrl, text, values),
+      stop: () => roles.stop().finally(() => services.stop()),
+    };
+  } catch (error) {
+    await services.stop();
+    throw error;
+  }
+}
