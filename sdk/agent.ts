@@ -27,6 +27,8 @@ interface AgentBase {
   tags?: string[];
   /** False keeps the agent out of other agents' `"*"`, so that a router never picks it. */
   routable?: boolean;
+  /** False makes every A2A send count, where one that repeats a `messageId` and its content is normally ignored. */
+  deduplicate?: boolean;
 
   tools?: Tool[];
   /** The agents that it may give child tasks to; `"*"` is every routable one. */

@@ -36,7 +36,15 @@ export const eventData = {
   /** `offset` counts UTF-16 code units, as `String.length` does. Zero starts the answer afresh. */
   token: origin.extend({ offset: z.int(), text: z.string() }),
   artifact: origin.extend({ artifact: Artifact }),
-  done: origin.extend({ state: TaskState, text: z.string().nullable(), usage: Usage, error: Failure.optional() }),
+  done: origin.extend({
+    state: TaskState,
+    text: z.string().nullable(),
+    usage: Usage,
+    error: Failure.optional(),
+    attempts: z.int(),
+    agentVersion: z.string().nullable(),
+    endedAt: z.iso.datetime(),
+  }),
 };
 
 export type EventType = keyof typeof eventData;

@@ -27,7 +27,12 @@ export type FileContent = z.infer<typeof FileContent>;
 
 /** What a caller says to a task: its request, or an answer to a question. */
 export const Message = z
-  .object({ text: z.string(), data: z.unknown().optional(), files: z.array(FileContent).optional() })
+  .object({
+    text: z.string(),
+    data: z.unknown().optional(),
+    files: z.array(FileContent).optional(),
+    messageId: z.string().optional().meta({ description: "The id that an A2A client gave the message." }),
+  })
   .meta({ id: "Message" });
 export type Message = z.infer<typeof Message>;
 
@@ -38,6 +43,10 @@ export const Artifact = z
     text: z.string().optional(),
     data: z.unknown().optional(),
     file: FileContent.optional(),
+    asMessage: z
+      .boolean()
+      .optional()
+      .meta({ description: "A blocking A2A send gets this as a message, not the task." }),
   })
   .meta({ id: "Artifact" });
 export type Artifact = z.infer<typeof Artifact>;
@@ -134,6 +143,7 @@ export const AgentInfo = z
     tags: z.array(z.string()),
     tools: z.array(z.string()),
     routable: z.boolean(),
+    deduplicate: z.boolean().optional(),
   })
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;

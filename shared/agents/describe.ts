@@ -11,6 +11,7 @@ export function describeAgent(agent: Agent): AgentInfo {
     tags: agent.tags ?? [],
     tools: (agent.tools ?? []).map(({ name }) => name),
     routable: agent.routable ?? true,
+    deduplicate: agent.deduplicate,
   };
 }
 

@@ -33,7 +33,9 @@ export function endTask(tree: Tree, task: TaskRow, { state, text, error }: Endin
     jobId: null,
     dueAt: null,
   });
-  tree.emit(task, { type: "done", data: { state, text: task.text, usage: task.usage, error } });
+  const { usage, attempts, agentVersion } = task;
+  const endedAt = tree.after(0);
+  tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
 
   const parentsWait = tree.waits.get(task.id);
   if (parentsWait) resolveWait(tree, parentsWait, state, null);
