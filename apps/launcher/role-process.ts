@@ -20,7 +20,7 @@ export interface RoleProcess extends Ready {
   pid: number;
   exited: Promise<Exit>;
   /** Its stdout and stderr so far. */
-  output(): string;
+  output(this: void): string;
   /** Sends a signal that it should outlive, such as SIGSTOP or SIGCONT. */
   signal(signal: NodeJS.Signals): void;
   /** Sends a signal and waits for the exit. SIGTERM drains. */

@@ -10,6 +10,6 @@ export function loadEnvFile(file: string, environment: Environment): void {
   if (!existsSync(file) || statSync(file).isDirectory()) return;
   // Decoded by its byte-order mark, since PowerShell writes UTF-16.
   for (const [name, value] of Object.entries(parse(legacyHookDecode(readFileSync(file))))) {
-    if (value !== "") environment[name] ??= value;
+    if (value !== "") environment[name] ||= value;
   }
 }
