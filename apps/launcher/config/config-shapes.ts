@@ -97,6 +97,7 @@ export const AgentShape = fields(
     examples: texts.optional(),
     tags: texts.optional(),
     routable: flag.optional(),
+    deduplicate: flag.optional(),
     tools: list.optional(),
     delegates: agentNames.optional(),
     handoffs: agentNames.optional(),
