@@ -1,0 +1,108 @@
+import { createClient, type Client, type NewTask, type Task, type TaskEvent } from "../../sdk/client/index.ts";
+import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
+import { migrate } from "../../shared/db/migrate.ts";
+import { createToolPool } from "../../shared/db/postgres.ts";
+import { queryOn, userDatabase } from "../../shared/db/user-database.ts";
+import { readSettings } from "../../shared/settings/read-settings.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { checkModels } from "./config/check-models.ts";
+import { flattenConfig } from "./config/flatten-config.ts";
+import { startEveryRole } from "./launch.ts";
+import { startThrowAwayServices } from "./services/local-services.ts";
+
+export interface FleetOptions {
+  /** Replaces every agent's model: `"offline"`, a model's name, or a LangChain chat model such as a fake one. */
+  model?: ModelChoice;
+  /** Settings by name, such as `process.env`. Default: none. Those for servers and ports are ignored. */
+  env?: Record<string, string | undefined>;
+}
+
+/** `ask`, `answer`, `approve` and `reject` resolve with the task once it ends, or waits for a person. */
+export interface TestFleet {
+  ask(this: void, text: string, details?: Omit<NewTask, "text" | "wait">): Promise<Task>;
+  /** Answers the task's oldest open question. */
+  answer(this: void, task: Task, text: string, details?: { data?: unknown }): Promise<Task>;
+  /** Approves the task's oldest pending call, with other arguments if they are given. */
+  approve(this: void, task: Task, details?: Parameters<Client["approve"]>[1]): Promise<Task>;
+  reject(this: void, task: Task, details?: Parameters<Client["reject"]>[1]): Promise<Task>;
+  /** Every event of the task and its descendants, once it has ended. */
+  events(this: void, task: Task): Promise<TaskEvent[]>;
+  /** The fleet's database, to arrange rows and to check them. */
+  db: Database;
+  client: Client;
+  url: string;
+  /** Stops the fleet and deletes its data. */
+  stop(this: void): Promise<void>;
+}
+
+/** Whatever `env` says, a test must not reach a real fleet's database, queues or tools. */
+const isolation = {
+  DATABASE_URL: undefined,
+  REDIS_URL: undefined,
+  HOST: undefined,
+  PORT: "0",
+  TASKFLEET_PUBLIC_URL: undefined,
+  TASKFLEET_TOOLS_PORT: "0",
+  TASKFLEET_TOOLS_URL: undefined,
+};
+
+/**
+ * Runs a config on a throw-away Postgres and Redis, with its migrations and sample data. It suits any test runner.
+ *
+ * @example
+ * const fleet = await startFleet(config);
+ * after(fleet.stop);
+ * test("greets", async () => assert.equal((await fleet.ask("Hi")).text, "Hello"));
+ */
+export async function startFleet(definition: Config, { model, env }: FleetOptions = {}): Promise<TestFleet> {
+  const given = readSettings({ TASKFLEET_LOG_LEVEL: "error", ...env, ...isolation });
+  const config = flattenConfig(definition);
+  if (model) config.agents = config.agents.map((agent) => ({ ...agent, model, fallbackModel: undefined }));
+  const plan = { given, config, models: checkModels(config.agents, given.model) };
+
+  const services = await startThrowAwayServices();
+  try {
+    await migrate(services.databaseUrl, config, { sampleData: true });
+    const roles = await startEveryRole(plan, services);
+    const pool = createToolPool(services.databaseUrl, createLog(given.logLevel), 4);
+    const url = String(roles.gatewayUrl);
+    let stopped: Promise<void> | undefined;
+    return {
+      ...conversation(createClient({ url })),
+      db: userDatabase(queryOn(pool), { inTransaction: false }),
+      url,
+      stop: () => (stopped ??= roles.stop().finally(() => pool.end().finally(() => services.stop()))),
+    };
+  } catch (error) {
+    await services.stop();
+    throw error;
+  }
+}
+
+function conversation(client: Client): Omit<TestFleet, "db" | "url" | "stop"> {
+  async function decide(task: Task, decision: (approvalId: string) => Promise<unknown>): Promise<Task> {
+    const oldest = (await client.approvals({ taskId: task.id, state: "pending", limit: 200 })).items.at(-1);
+    if (!oldest) throw new Error(`The task has no pending approval. ${describe(await client.get(task.id))}`);
+    await decision(oldest.id);
+    return client.wait(task.id);
+  }
+
+  return {
+    client,
+    ask: (text, details) => client.submit({ ...details, text, wait: true }),
+    answer: (task, text, details) => client.answer(task.id, { ...details, text, wait: true }),
+    approve: (task, details) => decide(task, (id) => client.approve(id, details)),
+    reject: (task, details) => decide(task, (id) => client.reject(id, details)),
+    async events({ id }) {
+      const task = await client.wait(id);
+      if (task.state === "input-required") throw new Error(`The task has not ended. ${describe(task)}`);
+      const events = [];
+      for await (const event of client.stream(id)) events.push(event);
+      return events;
+    },
+  };
+}
+
+function describe({ state, text, error }: Task): string {
+  return `It is ${state}: ${error?.message ?? text}`;
+}
