@@ -26,8 +26,9 @@ export async function loadConfig(file: string | undefined): Promise<FleetConfig>
 }
 
 async function importTypeScript(file: string): Promise<unknown> {
-  (await import("tsx/esm/api")).register();
+  // Ours goes first, so that tsx takes a file's format from it.
   register(`./resolve-hook${extname(import.meta.url)}`, import.meta.url);
+  (await import("tsx/esm/api")).register();
   try {
     return await import(pathToFileURL(file).href);
   } catch (cause) {
