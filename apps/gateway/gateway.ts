@@ -1,25 +1,44 @@
-import { Hono } from "hono";
 import { openBackend } from "../../shared/backend.ts";
-import { listen } from "../../shared/listen.ts";
+import { listen, type Listener } from "../../shared/listen.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import { createApp } from "./app.ts";
+import { openFeed } from "./feed/feed.ts";
+import { createEventStreams } from "./http/event-streams.ts";
 
+/** How long a request tries to reach Postgres before it is answered with 503. */
+const PATIENCE_MS = 2_000;
+/** On stopping: how long a blocking send may still wait, before it is answered with its task as it is. */
+const LAST_WAIT_MS = 1_500;
 const GRACE_MS = 3_000;
 
-export async function startGateway(settings: Settings, log: Log): Promise<{ url: string; stop(): Promise<void> }> {
-  const backend = await openBackend(settings, log, { patienceMs: 2_000 });
-  const app = new Hono().get("/health", (c) => c.json({ status: "ok" }));
-  const listener = await listen(app.fetch, { host: settings.host, port: settings.port, setting: "PORT" }).catch(
-    async (error: unknown) => {
-      await backend.close();
-      throw error;
-    },
-  );
-  return {
-    url: listener.url,
-    async stop() {
-      await listener.close(GRACE_MS);
-      await backend.close();
-    },
-  };
+export interface Gateway {
+  url: string;
+  stop(): Promise<void>;
+}
+
+export async function startGateway(settings: Settings, log: Log, { heartbeatMs = 15_000 } = {}): Promise<Gateway> {
+  const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS });
+  const feed = openFeed(backend.db, settings.redisUrl, log);
+  const streams = createEventStreams(heartbeatMs, log);
+  const services = { ...backend, feed, streams, settings, log };
+  const listeners: Pick<Listener, "close">[] = [];
+
+  async function stop(): Promise<void> {
+    streams.close();
+    const lastWait = setTimeout(() => feed.close(), LAST_WAIT_MS);
+    await Promise.all(listeners.map((listener) => listener.close(GRACE_MS)));
+    clearTimeout(lastWait);
+    feed.close();
+    await backend.close();
+  }
+
+  try {
+    const http = await listen(createApp(services).fetch, { host: settings.host, port: settings.port, setting: "PORT" });
+    listeners.push(http);
+    return { url: http.url, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
 }

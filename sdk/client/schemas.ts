@@ -9,6 +9,11 @@ export function isFinal(state: TaskState): state is FinalState {
   return finalStates.some((final) => final === state);
 }
 
+/** Whether a task has ended or asks: nothing more will happen to it unless somebody acts. */
+export function isSettled(state: TaskState): boolean {
+  return state === "input-required" || isFinal(state);
+}
+
 export const WaitReason = z.enum(["queue", "no-worker", "context", "retry", "children", "question", "approval"]);
 export type WaitReason = z.infer<typeof WaitReason>;
 
@@ -163,3 +168,16 @@ export const ToolInfo = z
   })
   .meta({ id: "Tool" });
 export type ToolInfo = z.infer<typeof ToolInfo>;
+
+export const WorkerInfo = z
+  .object({
+    id: z.uuid(),
+    host: z.string(),
+    pid: z.int(),
+    agents: z.array(z.string()),
+    concurrency: z.int(),
+    running: z.int(),
+    startedAt: z.iso.datetime(),
+  })
+  .meta({ id: "Worker" });
+export type WorkerInfo = z.infer<typeof WorkerInfo>;

@@ -1,0 +1,63 @@
+import { validate as isUuid } from "uuid";
+import { ApprovalQuery, pageOf } from "../../../sdk/client/requests.ts";
+import { Approval, Decision } from "../../../sdk/client/schemas.ts";
+import { listApprovals, publicApproval } from "../../../shared/approvals/approvals.ts";
+import { decideApproval } from "../../../shared/approvals/decide.ts";
+import { badCursor } from "../../../shared/tasks/list-tasks.ts";
+import { jsonBody } from "../http/body.ts";
+import type { Services } from "../services.ts";
+import { findApproval } from "../tasks/find.ts";
+import { body, errors, idParam, json, type Api } from "./describe-route.ts";
+
+const tags = ["Approvals"];
+
+export function addApprovalRoutes(api: Api, services: Services): void {
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/approvals",
+      tags,
+      summary: "List approvals, newest first",
+      request: { query: ApprovalQuery },
+      responses: { 200: json(pageOf(Approval), "A page of approvals"), ...errors },
+    },
+    async (c) => {
+      const { limit, cursor, ...query } = c.req.valid("query");
+      if (cursor && !isUuid(cursor)) throw badCursor();
+      const filter = { ...query, tenant: c.var.caller.tenant, before: cursor || undefined, limit: limit + 1 };
+      const rows = await listApprovals(services.db, filter);
+      const items = rows.slice(0, limit).map(publicApproval);
+      return c.json({ items, nextCursor: (rows.length > limit && items.at(-1)?.id) || null }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/approvals/{id}",
+      tags,
+      summary: "Get an approval",
+      request: { params: idParam },
+      responses: { 200: json(Approval, "The approval"), ...errors },
+    },
+    async (c) => c.json(publicApproval(await findApproval(services, c.var.caller, c.req.valid("param").id)), 200),
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/approvals/{id}",
+      tags,
+      summary: "Approve, edit, reject or resolve a call",
+      middleware: jsonBody,
+      // Strict, so that an edit under a misspelt name cannot approve the original arguments.
+      request: { params: idParam, body: body(Decision.strict().meta({ example: { decision: "approve" } })) },
+      responses: { 200: json(Approval, "The decided approval"), ...errors },
+    },
+    async (c) => {
+      const { caller } = c.var;
+      const approval = await findApproval(services, caller, c.req.valid("param").id);
+      return c.json(publicApproval(await decideApproval(services, approval, c.req.valid("json"), caller.name)), 200);
+    },
+  );
+}

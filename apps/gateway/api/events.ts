@@ -1,0 +1,47 @@
+import { z } from "zod";
+import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
+import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
+import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";
+import { untilClosed } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { findTask } from "../tasks/find.ts";
+import { checkResumePoint, taskEvents } from "../tasks/task-events.ts";
+import { errors, idParam, type Api } from "./describe-route.ts";
+
+const EventData = z.union(Object.entries(eventData).map(([type, data]) => data.meta({ title: type })));
+
+export function addEventRoute(api: Api, services: Services): void {
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/tasks/{id}/events",
+      tags: ["Tasks"],
+      summary: "Follow a task and its descendants",
+      description: "Server-sent events from the start, or from `Last-Event-ID`. The stream ends after `done`.",
+      request: {
+        params: idParam,
+        query: z.object({ after: EventNumber.optional().meta({ description: "As `Last-Event-ID`, which wins." }) }),
+      },
+      responses: {
+        200: { description: "Each event's `data`", content: { "text/event-stream": { schema: EventData } } },
+        204: { description: "The client already has `done`. This stops an `EventSource` from reconnecting." },
+        ...errors,
+      },
+    },
+    async (c) => {
+      const after = parseLastEventId(c.req.header("last-event-id")) ?? c.req.valid("query").after ?? 0;
+      const task = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const extent = await readLogExtent(services.db, task);
+      if (extent.end !== null && after >= extent.end) return c.body(null, 204);
+      checkResumePoint(after, extent);
+      const follower = services.feed.follow(task.rootId, after, untilClosed(c));
+      follower.learnOf(extent.last);
+      return services.streams.open(c, frames(taskEvents(follower, task.id, extent)));
+    },
+  );
+}
+
+async function* frames(batches: AsyncIterable<TaskEvent[]>): AsyncGenerator<string, void> {
+  for await (const events of batches)
+    yield events.map(({ id, type, data }) => frame(data, { id, event: type })).join("");
+}

@@ -1,0 +1,18 @@
+import { z } from "zod";
+import { AgentInfo, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
+import { listLiveWorkers } from "../../../shared/agents/live-workers.ts";
+import type { Services } from "../services.ts";
+import { errors, json, type Api } from "./describe-route.ts";
+
+export function addFleetRoutes(api: Api, { db, registry }: Services): void {
+  function addList(name: string, summary: string, item: z.ZodObject, read: () => Promise<object[]>): void {
+    const path = `/api/${name}`;
+    const responses = { 200: json(z.object({ items: z.array(item) }), `The ${name}`), ...errors };
+    api.openAPIRegistry.registerPath({ method: "get", path, tags: ["Fleet"], summary, responses });
+    api.get(path, async (c) => c.json({ items: await read() }));
+  }
+
+  addList("agents", "List the agents, the default first", AgentInfo, () => registry.agents());
+  addList("tools", "List the tools, with their schemas", ToolInfo, () => registry.tools());
+  addList("workers", "List the live workers", WorkerInfo, () => listLiveWorkers(db));
+}

@@ -1,0 +1,143 @@
+import type { Context } from "hono";
+import { z } from "zod";
+import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
+import { isSettled, Task } from "../../../sdk/client/schemas.ts";
+import { listTasks } from "../../../shared/tasks/list-tasks.ts";
+import { publicTask } from "../../../shared/tasks/reads.ts";
+import { retryTask } from "../../../shared/tasks/requests.ts";
+import { jsonBody, parse } from "../http/body.ts";
+import { untilClosed } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { cancel } from "../tasks/cancel.ts";
+import { findAgent, findTask } from "../tasks/find.ts";
+import { answer, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
+import { settle } from "../tasks/settle.ts";
+import { body, errors, idParam, json, type Api } from "./describe-route.ts";
+
+const tags = ["Tasks"];
+const sendReplies = {
+  200: json(Task, "With `wait`: the task has ended or asks"),
+  202: json(Task, "The message is stored"),
+  ...errors,
+};
+const IdempotencyHeader = z.object({
+  "idempotency-key": Identifier.optional().meta({ description: "The same key and request give the same task." }),
+});
+
+export function addTaskRoutes(api: Api, services: Services): void {
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/tasks",
+      tags,
+      summary: "Submit a task",
+      middleware: jsonBody,
+      request: { headers: IdempotencyHeader, body: body(NewTask) },
+      responses: sendReplies,
+    },
+    async (c) => {
+      const { agent, contextId, metadata = {}, wait, ...input } = c.req.valid("json");
+      const submission = {
+        tenant: c.var.caller.tenant,
+        agent: (await findAgent(services, agent)).name,
+        input,
+        metadata,
+        contextId,
+        idempotencyKey: c.req.valid("header")["idempotency-key"],
+      };
+      if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
+      const task = await settle(services, await submitAndFollow(services, submission, untilClosed(c)));
+      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/tasks",
+      tags,
+      summary: "List tasks, newest first",
+      description: "Also filters by `metadata.<key>=<value>`.",
+      request: { query: TaskQuery },
+      responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
+    },
+    async (c) => {
+      const { limit, cursor, parentId, ...query } = c.req.valid("query");
+      const { tenant } = c.var.caller;
+      const filter = { ...query, tenant, parentId: parentId === "none" ? null : parentId, metadata: metadataFilter(c) };
+      const { tasks, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
+      return c.json({ items: tasks.map(publicTask), nextCursor }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/tasks/{id}",
+      tags,
+      summary: "Get a task",
+      request: { params: idParam },
+      responses: { 200: json(Task, "The task"), ...errors },
+    },
+    async (c) => c.json(publicTask(await findTask(services, c.var.caller, c.req.valid("param").id)), 200),
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/tasks/{id}/messages",
+      tags,
+      summary: "Answer a question",
+      middleware: jsonBody,
+      request: { params: idParam, body: body(Answer) },
+      responses: sendReplies,
+    },
+    async (c) => {
+      const { questionId, wait, ...message } = c.req.valid("json");
+      const asking = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const after = await answer(services, asking, message, questionId);
+      if (!wait) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
+      const task = await settle(services, await followFrom(services, asking, after, untilClosed(c)));
+      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/tasks/{id}/cancel",
+      tags,
+      summary: "Cancel a task and its descendants",
+      request: { params: idParam },
+      responses: { 200: json(Task, "The canceled task"), ...errors },
+    },
+    async (c) =>
+      c.json(publicTask(await cancel(services, await findTask(services, c.var.caller, c.req.valid("param").id))), 200),
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/tasks/{id}/retry",
+      tags,
+      summary: "Go on from a failed task, repeating none of its effects",
+      request: { params: idParam },
+      responses: { 202: json(Task, "The new task. Asking again gives the same one."), ...errors },
+    },
+    async (c) => {
+      const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const { id } = await retryTask(services.store, failed, failed.input);
+      return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
+    },
+  );
+}
+
+const METADATA_PREFIX = "metadata.";
+
+function metadataFilter(c: Context): Record<string, string> {
+  const entries = Object.entries(c.req.query()).filter(([name]) => name.startsWith(METADATA_PREFIX));
+  const checked = parse(z.record(Identifier, Identifier), Object.fromEntries(entries));
+  return Object.fromEntries(
+    Object.entries(checked).map(([name, value]) => [name.slice(METADATA_PREFIX.length), value]),
+  );
+}

@@ -1,0 +1,45 @@
+import { OpenAPIHono } from "@hono/zod-openapi";
+import { describeIssues } from "../../shared/describe-error.ts";
+import { Refusal } from "../../shared/tasks/refusal.ts";
+import { addApprovalRoutes } from "./api/approvals.ts";
+import { addContextRoutes } from "./api/contexts.ts";
+import type { Api } from "./api/describe-route.ts";
+import { addDocs } from "./api/docs.ts";
+import { addEventRoute } from "./api/events.ts";
+import { addFleetRoutes } from "./api/fleet.ts";
+import { addTaskRoutes } from "./api/tasks.ts";
+import { errorReply, HttpError, publicError } from "./http/errors.ts";
+import { identifyCaller, type Env } from "./http/request.ts";
+import { queueBoard } from "./queue-board.ts";
+import type { Services } from "./services.ts";
+
+export function createApp(services: Services): Api {
+  const app = new OpenAPIHono<Env>({
+    defaultHook(result) {
+      if (!result.success) throw new Refusal("invalid_request", describeIssues(result.error));
+    },
+  });
+  app.onError((error, c) => errorReply(c, publicError(error, services.log)));
+  app.notFound((c) => {
+    const message = `There is no route ${c.req.method} ${c.req.path}. The API is described at /docs`;
+    return errorReply(c, new HttpError(404, "not_found", message));
+  });
+
+  // Probes have no key, and come to whatever address the machine has.
+  app.get("/health", (c) => c.json({ status: "ok" }));
+  app.get("/ready", async (c) => {
+    await services.db.query("select from taskfleet.agents limit 1");
+    // Tasks are accepted without Redis, and run when it is back.
+    return c.json({ status: "ready", redis: services.redis.status === "ready" });
+  });
+
+  app.use(identifyCaller(services.settings));
+  addTaskRoutes(app, services);
+  addEventRoute(app, services);
+  addApprovalRoutes(app, services);
+  addContextRoutes(app, services);
+  addFleetRoutes(app, services);
+  addDocs(app, services);
+  app.route("/queues", queueBoard("/queues", services));
+  return app;
+}

@@ -1,0 +1,136 @@
+import type { TaskEvent } from "../../../sdk/client/events.ts";
+import { isDatabaseOutage, type Queryable } from "../../../shared/db/postgres.ts";
+import { readLastEvents } from "../../../shared/tasks/log-reads.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import { Follower } from "./follower.ts";
+import { openSubscriptions } from "./subscriptions.ts";
+
+/** The live events of every tree that this gateway's callers follow. Redis makes it quick; Postgres makes it whole. */
+export interface Feed {
+  /** Follows a stored tree from the event after `after`, until the follower is closed or `signal` aborts. */
+  follow(rootId: string, after: number, signal: AbortSignal): Follower;
+  /** Follows a tree that `create` is about to store. Having listened first, it normally reads nothing from Postgres. */
+  followNew<Created>(
+    rootId: string,
+    signal: AbortSignal,
+    create: () => Promise<Created>,
+  ): Promise<{ follower: Follower; result: Created }>;
+  /** Closes every follower, present and future. */
+  close(): void;
+}
+
+interface Watch {
+  followers: Set<Follower>;
+  /** False while the tree is being created, when there is nothing to have missed. */
+  stored: boolean;
+  heardAt: number;
+}
+
+/** How often the log is checked while Redis is away. */
+const TICK_MS = 200;
+/** How long a tree may be quiet before the log is checked for a last event that Redis lost. */
+const QUIET_MS = 2_000;
+
+export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
+  const watches = new Map<string, Watch>();
+  const doubted = new Set<string>();
+  let checking = false;
+  let closed = false;
+
+  const subscriptions = openSubscriptions(redisUrl, log, {
+    onMessage(rootId, payload) {
+      const watch = watches.get(rootId);
+      if (!watch) return;
+      watch.heardAt = performance.now();
+      const events: unknown = JSON.parse(payload);
+      if (isEventList(events)) for (const follower of watch.followers) follower.receive(events, payload.length);
+    },
+    onListening: check,
+  });
+
+  const timer = setInterval(() => {
+    const quietSince = subscriptions.connected ? performance.now() - QUIET_MS : Infinity;
+    const quiet: string[] = [];
+    for (const [rootId, { heardAt }] of watches) if (heardAt < quietSince) quiet.push(rootId);
+    check(quiet);
+  }, TICK_MS);
+
+  /** Asks Postgres how far these logs reach. Trees that are doubted meanwhile share the next query. */
+  function check(rootIds: string[]): void {
+    for (const rootId of rootIds) if (watches.get(rootId)?.stored) doubted.add(rootId);
+    if (checking || doubted.size === 0) return;
+    const batch = [...doubted];
+    doubted.clear();
+    checking = true;
+    void readLastEvents(db, batch)
+      .then((lastEvents) => batch.forEach((rootId) => report(rootId, lastEvents.get(rootId))))
+      .catch((error: unknown) => {
+        if (!closed && !isDatabaseOutage(error)) log.error({ err: error }, "could not check the event log");
+      })
+      .finally(() => {
+        checking = false;
+        check([]);
+      });
+  }
+
+  function report(rootId: string, lastEvent: number | undefined): void {
+    const watch = watches.get(rootId);
+    if (!watch) return;
+    watch.heardAt = performance.now();
+    for (const follower of watch.followers) {
+      if (lastEvent === undefined) follower.close();
+      else follower.learnOf(lastEvent);
+    }
+  }
+
+  function join(rootId: string, after: number, signal: AbortSignal): { follower: Follower; watch: Watch } {
+    const watch = watches.get(rootId) ?? { followers: new Set(), stored: false, heardAt: performance.now() };
+    if (watch.followers.size === 0) {
+      watches.set(rootId, watch);
+      subscriptions.add(rootId);
+    }
+    const leave = (): void => follower.close();
+    const follower = new Follower(db, rootId, after, () => {
+      signal.removeEventListener("abort", leave);
+      watch.followers.delete(follower);
+      if (watch.followers.size > 0) return;
+      watches.delete(rootId);
+      subscriptions.remove(rootId);
+    });
+    watch.followers.add(follower);
+    signal.addEventListener("abort", leave);
+    if (closed || signal.aborted) leave();
+    return { follower, watch };
+  }
+
+  return {
+    follow(rootId, after, signal) {
+      const { follower, watch } = join(rootId, after, signal);
+      watch.stored = true;
+      check([rootId]);
+      return follower;
+    },
+    async followNew(rootId, signal, create) {
+      const { follower, watch } = join(rootId, 0, signal);
+      try {
+        const result = await create();
+        watch.stored = true;
+        return { follower, result };
+      } catch (error) {
+        follower.close();
+        throw error;
+      }
+    },
+    close() {
+      closed = true;
+      clearInterval(timer);
+      for (const { followers } of watches.values()) for (const follower of followers) follower.close();
+      subscriptions.close();
+    },
+  };
+}
+
+/** Only the task store publishes on a tree's channel, so the members are not checked one by one. */
+function isEventList(payload: unknown): payload is TaskEvent[] {
+  return Array.isArray(payload);
+}

@@ -1,0 +1,45 @@
+import type { Context, MiddlewareHandler } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import type { z } from "zod";
+import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { HttpError } from "./errors.ts";
+
+export const MAX_BODY_BYTES = 4 * 1024 * 1024;
+const MAX_JSON_DEPTH = 64;
+
+/** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
+export async function readJson(c: Context): Promise<unknown> {
+  if (Number(c.req.header("content-length")) > MAX_BODY_BYTES) refuseSize();
+  // Only for a body of unknown length, because the middleware costs a whole web Request and stream.
+  if (c.req.header("transfer-encoding"))
+    await bodyLimit({ maxSize: MAX_BODY_BYTES, onError: refuseSize })(c, async () => {});
+  const body = await c.req.json<unknown>().catch((error: unknown) => {
+    throw new HttpError(400, "invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
+  });
+  checkDepth(body);
+  return body;
+}
+
+/** Goes before a route's own validator, which then finds the body already read. */
+export const jsonBody: MiddlewareHandler = async (c, next) => {
+  await readJson(c);
+  c.req.raw.headers.set("content-type", "application/json");
+  await next();
+};
+
+export function checkDepth(value: unknown, depth = 1): void {
+  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return;
+  if (depth > MAX_JSON_DEPTH) throw new Refusal("invalid_request", `JSON may be nested ${MAX_JSON_DEPTH} levels deep`);
+  for (const member of Object.values(value)) checkDepth(member, depth + 1);
+}
+
+export function parse<Value>(schema: z.ZodType<Value>, input: unknown): Value {
+  const { data, error } = schema.safeParse(input);
+  if (error) throw new Refusal("invalid_request", describeIssues(error));
+  return data;
+}
+
+function refuseSize(): never {
+  throw new HttpError(413, "too_large", `A request's body may be ${MAX_BODY_BYTES / 1024 / 1024} MiB at most`);
+}

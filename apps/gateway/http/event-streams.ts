@@ -1,0 +1,88 @@
+import type { Context } from "hono";
+import { z } from "zod";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import { parse } from "./body.ts";
+import type { Env } from "./request.ts";
+
+/** The gateway's open server-sent event streams. */
+export interface EventStreams {
+  /** Replies with `frames`, taking each only when the client has room for it. */
+  open(c: Context<Env>, frames: AsyncIterator<string, void>): Response;
+  /** Ends every stream, so that its client resumes on another gateway. */
+  close(): void;
+}
+
+const HEADERS = {
+  "Content-Type": "text/event-stream",
+  "Cache-Control": "no-cache, no-transform",
+  "X-Accel-Buffering": "no",
+};
+const HEARTBEAT = ": keep-alive\n\n";
+/** A client that takes nothing for this many heartbeats is dropped. */
+const STALLED_BEATS = 2;
+
+export function frame(data: unknown, { id, event }: { id?: number; event?: string } = {}): string {
+  return `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: ${JSON.stringify(data)}\n\n`;
+}
+
+export const EventNumber = z
+  .string()
+  .regex(/^\d{1,9}$/, "Expected the id of an event")
+  .transform(Number);
+
+const ResumeHeader = z.object({ "Last-Event-ID": EventNumber.optional() });
+
+export function parseLastEventId(header: string | undefined): number | undefined {
+  return header ? parse(ResumeHeader, { "Last-Event-ID": header })["Last-Event-ID"] : undefined;
+}
+
+export function createEventStreams(heartbeatMs: number, log: Log): EventStreams {
+  const streams = new Set<{ beat(): void; end(): void }>();
+  const timer = setInterval(() => streams.forEach((stream) => stream.beat()), heartbeatMs);
+  let closed = false;
+
+  function open({ env: { outgoing } }: Context<Env>, frames: AsyncIterator<string, void>): Response {
+    let controller: ReadableStreamDefaultController<Uint8Array>;
+    let stalledBeats = 0;
+    const stream = {
+      beat() {
+        if (!outgoing.writableNeedDrain) controller.enqueue(Buffer.from(HEARTBEAT));
+        else if (++stalledBeats >= STALLED_BEATS) outgoing.destroy();
+      },
+      end() {
+        if (streams.delete(stream)) controller.close();
+      },
+    };
+    outgoing.on("drain", () => (stalledBeats = 0));
+
+    const body = new ReadableStream<Uint8Array>({
+      start(given) {
+        controller = given;
+        streams.add(stream);
+        // Some proxies hold back the headers until the body begins.
+        controller.enqueue(Buffer.from(HEARTBEAT));
+      },
+      async pull() {
+        try {
+          const { done, value } = await frames.next();
+          if (!done && streams.has(stream)) controller.enqueue(Buffer.from(value));
+          if (done || closed) stream.end();
+        } catch (error) {
+          log.error({ err: error }, "a stream failed");
+          stream.end();
+        }
+      },
+      cancel: () => void streams.delete(stream),
+    });
+    return new Response(body, { headers: HEADERS });
+  }
+
+  return {
+    open,
+    close() {
+      closed = true;
+      clearInterval(timer);
+      for (const stream of streams) stream.end();
+    },
+  };
+}

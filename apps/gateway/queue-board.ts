@@ -1,0 +1,29 @@
+import { createBullBoard } from "@bull-board/api";
+import { BullMQAdapter } from "@bull-board/api/bullMQAdapter";
+import { HonoAdapter } from "@bull-board/hono";
+import { serveStatic } from "@hono/node-server/serve-static";
+import { Hono } from "hono";
+import { HttpError } from "./http/errors.ts";
+import type { Services } from "./services.ts";
+
+/** Bull Board's page asks another host for its fonts, and does well without them. */
+const OWN_FILES_ONLY = "default-src 'self' 'unsafe-inline' data:";
+
+/** Bull Board, to look at only: Postgres is the record, so a job that was changed here would just be sent again. */
+export function queueBoard(path: string, { registry, dispatcher, redis }: Services): Hono {
+  const serverAdapter = new HonoAdapter(serveStatic).setBasePath(path);
+  const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig: { boardTitle: "Taskfleet" } } });
+
+  return new Hono()
+    .use(async (c, next) => {
+      c.header("Content-Security-Policy", OWN_FILES_ONLY);
+      await next();
+    })
+    .use("/api/*", async (_c, next) => {
+      if (redis.status !== "ready") throw new HttpError(503, "unavailable", "Redis is unavailable: try again soon");
+      const queues = (await registry.agents()).map(({ name }) => dispatcher.queue(name));
+      board.replaceQueues(queues.map((queue) => new BullMQAdapter(queue, { readOnlyMode: true })));
+      await next();
+    })
+    .route("/", serverAdapter.registerPlugin());
+}

@@ -1,0 +1,13 @@
+import type { Backend } from "../../shared/backend.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import type { Feed } from "./feed/feed.ts";
+import type { EventStreams } from "./http/event-streams.ts";
+
+/** What the gateway's routes work with. */
+export interface Services extends Omit<Backend, "close"> {
+  feed: Feed;
+  streams: EventStreams;
+  settings: Settings;
+  log: Log;
+}

@@ -1,0 +1,92 @@
+import { isFinal, type Message, type Metadata } from "../../../sdk/client/schemas.ts";
+import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { answerQuestion, submissionRef, submitTask, type Submission } from "../../../shared/tasks/requests.ts";
+import type { TaskRow } from "../../../shared/tasks/rows.ts";
+import type { Follower } from "../feed/follower.ts";
+import type { Services } from "../services.ts";
+import { findTask } from "./find.ts";
+
+// What every binding does with a caller's message.
+
+const MAX_FILES = 32;
+
+/** A task as it was when a message reached it, and its tree's events from then on. */
+export interface Followed {
+  task: StoredTask;
+  follower: Follower;
+  /** True if this message made the task, so that the follower starts from its first event. */
+  created: boolean;
+}
+
+export async function submit(services: Services, submission: Submission): Promise<StoredTask> {
+  checkSubmission(submission);
+  const { task, created } = await submitTask(services.store, submission);
+  return created ? newTask(task, submission) : findTask(services, task, task.id);
+}
+
+export async function submitAndFollow(
+  services: Services,
+  submission: Submission,
+  signal: AbortSignal,
+): Promise<Followed> {
+  checkSubmission(submission);
+  const { feed, store } = services;
+  const ref = submissionRef(submission);
+  const { follower, result } = await feed.followNew(ref.rootId, signal, () => submitTask(store, submission, ref));
+  if (result.created) return { task: newTask(result.task, submission), follower, created: true };
+  follower.close();
+  const task = await findTask(services, ref, ref.id);
+  return { task, follower: feed.follow(task.rootId, task.lastEvent, signal), created: false };
+}
+
+/** Resolves with the number of the tree's last event before the answer. */
+export function answer({ store }: Services, task: StoredTask, message: Message, questionId?: string): Promise<number> {
+  checkMessage(message);
+  if (isFinal(task.state)) throw new Refusal("task_ended", `Task ${task.id} has already ended: it is ${task.state}`);
+  return answerQuestion(store, task, message, questionId);
+}
+
+/** Follows a task from the event after `after`, which a message of the caller's has just caused. */
+export async function followFrom(
+  services: Services,
+  { id, tenant }: StoredTask,
+  after: number,
+  signal: AbortSignal,
+): Promise<Followed> {
+  const task = await findTask(services, { tenant }, id);
+  return { task, follower: services.feed.follow(task.rootId, after, signal), created: false };
+}
+
+function newTask(row: TaskRow, { input }: Submission): StoredTask {
+  return { ...row, input, artifacts: [], unserved: false };
+}
+
+function checkSubmission({ input, metadata }: Submission): void {
+  checkMessage(input);
+  checkTimezone(metadata);
+}
+
+function checkMessage({ text, data, files = [] }: Message): void {
+  const invalid = (message: string): Refusal => new Refusal("invalid_request", message);
+  if (text.trim() === "" && data == null && files.length === 0) throw invalid("The text is empty");
+  if (files.length > MAX_FILES) throw invalid(`A message may have ${MAX_FILES} files`);
+  if (files.some(({ bytes, url }) => (bytes === undefined) === (url === undefined))) {
+    throw invalid('A file needs either "bytes" or "url"');
+  }
+}
+
+function checkTimezone({ timezone }: Metadata): void {
+  if (timezone == null || (typeof timezone === "string" && isTimezone(timezone))) return;
+  const message = `metadata.timezone: ${JSON.stringify(timezone)} is not a time zone, such as "Europe/Paris"`;
+  throw new Refusal("invalid_request", message);
+}
+
+function isTimezone(timeZone: string): boolean {
+  try {
+    new Intl.DateTimeFormat("en", { timeZone });
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -1,0 +1,54 @@
+import type { TaskEvent } from "../../../sdk/client/events.ts";
+import { isSettled, type Artifact } from "../../../sdk/client/schemas.ts";
+import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import type { Services } from "../services.ts";
+import { findTask } from "./find.ts";
+import type { Followed } from "./send.ts";
+
+/**
+ * Yields the tree's events until the task ends or asks, and returns the task as it is then. It returns a task that is
+ * still running only if the caller has left or the gateway is stopping.
+ */
+export async function* eventsUntilSettled(
+  services: Services,
+  { task, follower }: Followed,
+): AsyncGenerator<TaskEvent[], StoredTask> {
+  try {
+    while (!isSettled(task.state)) {
+      const events = await follower.next();
+      if (events.length === 0) break;
+      yield events;
+      const own = events.filter(({ data }) => data.taskId === task.id);
+      task = own.reduce(applyEvent, task);
+      // Events do not tell all about a task that waits, and somebody may have answered it already.
+      if (task.state === "input-required") task = await findTask(services, task, task.id);
+    }
+    return task;
+  } finally {
+    follower.close();
+  }
+}
+
+export async function settle(services: Services, followed: Followed): Promise<StoredTask> {
+  const events = eventsUntilSettled(services, followed);
+  for (;;) {
+    const step = await events.next();
+    if (step.done) return step.value;
+  }
+}
+
+/** After `done`, the result is what a read would give, so that a blocking send needs none. */
+function applyEvent(task: StoredTask, { type, data }: TaskEvent): StoredTask {
+  if (type === "artifact") return { ...task, artifacts: withArtifact(task.artifacts, data.artifact) };
+  if (type === "status") return { ...task, state: data.state, waiting: null };
+  if (type !== "done") return task;
+  const { agent, state, text, usage, attempts, agentVersion, endedAt: updatedAt, error = null } = data;
+  const ending = { agent, state, text, usage, attempts, agentVersion, updatedAt, error };
+  return { ...task, ...ending, waiting: null, shownWait: null, unserved: false };
+}
+
+/** A later artifact of the same name takes the earlier one's place. */
+export function withArtifact(artifacts: Artifact[], artifact: Artifact): Artifact[] {
+  const index = artifacts.findIndex(({ name }) => name === artifact.name);
+  return index < 0 ? [...artifacts, artifact] : artifacts.with(index, artifact);
+}

@@ -1,0 +1,103 @@
+import { z } from "zod";
+import { send, type Call, type ClientOptions } from "./connection.ts";
+import type { TaskEvent } from "./events.ts";
+import { pageOf } from "./requests.ts";
+import type { Answer, ApprovalQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
+import { AgentInfo, Approval, isSettled, Task, Turn, type Decision } from "./schemas.ts";
+import { streamEvents, type StreamOptions } from "./stream.ts";
+
+export { GatewayError } from "./connection.ts";
+export type { ClientOptions } from "./connection.ts";
+export type { TaskEvent } from "./events.ts";
+export type { Answer, ApprovalQuery, NewTask, Page, TaskQuery } from "./requests.ts";
+export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn } from "./schemas.ts";
+export type { StreamOptions } from "./stream.ts";
+
+type Abortable = Pick<Call, "signal">;
+type Remarks = Pick<Decision, "comment" | "onBehalfOf">;
+
+export interface Client {
+  /** Sending the same `idempotencyKey` and request again gives the same task. */
+  submit(request: string | NewTask, options?: Abortable & { idempotencyKey?: string }): Promise<Task>;
+  get(taskId: string, options?: Abortable): Promise<Task>;
+  /** Newest first. */
+  list(query?: TaskQuery): Promise<Page<Task>>;
+  /** Each event of the task and of its descendants once, in order, up to `done`. It reconnects by itself. */
+  stream(taskId: string, options?: StreamOptions): AsyncGenerator<TaskEvent, void>;
+  /** Resolves once the task ends or asks. */
+  wait(taskId: string, options?: Abortable): Promise<Task>;
+  answer(taskId: string, answer: string | Answer, options?: Abortable): Promise<Task>;
+  cancel(taskId: string): Promise<Task>;
+  /** Resolves with the new task that goes on from a failed one. */
+  retry(taskId: string): Promise<Task>;
+
+  /** Newest first. */
+  approvals(query?: ApprovalQuery): Promise<Page<Approval>>;
+  approval(approvalId: string): Promise<Approval>;
+  approve(approvalId: string, details?: Remarks & Pick<Decision, "arguments">): Promise<Approval>;
+  reject(approvalId: string, details?: Remarks): Promise<Approval>;
+  /** Says that an outside call whose outcome is unknown did take effect, and what it returned. */
+  resolve(approvalId: string, result: unknown, details?: Remarks): Promise<Approval>;
+
+  /** Oldest first. */
+  transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
+  /** The default agent is first. */
+  agents(): Promise<AgentInfo[]>;
+}
+
+/**
+ * A client of the task API, for Node and browsers. A refused or unanswered request throws `GatewayError`.
+ *
+ * @example
+ * const fleet = createClient({ url: "http://127.0.0.1:8000" });
+ * const task = await fleet.submit({ agent: "echo", text: "Hello", wait: true });
+ */
+export function createClient(options: ClientOptions): Client {
+  const taskPath = (id: string): string => `/tasks/${encodeURIComponent(id)}`;
+  const approvalPath = (id: string): string => `/approvals/${encodeURIComponent(id)}`;
+
+  async function request<Reply>(reply: z.ZodType<Reply>, path: string, call?: Call): Promise<Reply> {
+    return reply.parse(await (await send(options, path, call)).json());
+  }
+
+  const get: Client["get"] = (id, call) => request(Task, taskPath(id), call);
+  const decide = (id: string, body: Decision): Promise<Approval> => request(Approval, approvalPath(id), { body });
+
+  // It follows the stream, because one long request would not outlive a gateway's restart or a proxy's idle limit.
+  const wait: Client["wait"] = async (id, call) => {
+    for await (const { type, data } of streamEvents(options, id, call)) {
+      if (type !== "status" || data.state !== "input-required") continue;
+      const task = await get(id, call);
+      if (isSettled(task.state)) return task;
+    }
+    return get(id, call);
+  };
+
+  async function post(path: string, message: string | NewTask | Answer, call: Call): Promise<Task> {
+    const { wait: waits, ...body } = typeof message === "string" ? { text: message, wait: false } : message;
+    const task = await request(Task, path, { ...call, body });
+    return waits && !isSettled(task.state) ? wait(task.id, { signal: call.signal }) : task;
+  }
+
+  return {
+    submit: (task, { idempotencyKey, signal } = {}) =>
+      post("/tasks", task, { signal, headers: idempotencyKey ? { "idempotency-key": idempotencyKey } : {} }),
+    get,
+    list({ metadata = {}, ...filters } = {}) {
+      const matches = Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value] as const);
+      return request(pageOf(Task), "/tasks", { query: { ...filters, ...Object.fromEntries(matches) } });
+    },
+    stream: (id, streamOptions) => streamEvents(options, id, streamOptions),
+    wait,
+    answer: (id, answer, call = {}) => post(`${taskPath(id)}/messages`, answer, call),
+    cancel: (id) => request(Task, `${taskPath(id)}/cancel`, { body: {} }),
+    retry: (id) => request(Task, `${taskPath(id)}/retry`, { body: {} }),
+    approvals: (query) => request(pageOf(Approval), "/approvals", { query }),
+    approval: (id) => request(Approval, approvalPath(id)),
+    approve: (id, details) => decide(id, { ...details, decision: "approve" }),
+    reject: (id, details) => decide(id, { ...details, decision: "reject" }),
+    resolve: (id, result, details) => decide(id, { ...details, decision: "resolve", result }),
+    transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
+    agents: async () => (await request(z.object({ items: z.array(AgentInfo) }), "/agents")).items,
+  };
+}

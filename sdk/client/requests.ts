@@ -1,0 +1,70 @@
+import { z } from "zod";
+import { ApprovalState, FileContent, Metadata, TaskState } from "./schemas.ts";
+
+/** A name that the caller chooses and that Postgres can index. */
+export const Identifier = z
+  .string()
+  .min(1)
+  .max(256)
+  .refine((name) => !/[\p{Cc}\p{Cs}]/u.test(name), "Must not hold control characters or broken Unicode");
+
+const content = {
+  text: z.string().meta({ example: "Hello" }),
+  data: z.unknown().optional(),
+  files: z.array(FileContent).optional(),
+};
+
+const wait = z.boolean().optional().meta({ description: "Reply only once the task ends or asks." });
+
+export const NewTask = z
+  .strictObject({
+    ...content,
+    agent: Identifier.optional().meta({ description: "Default: the fleet's first agent." }),
+    contextId: Identifier.optional().meta({ description: "The conversation. Default: a new one." }),
+    metadata: Metadata.optional().meta({ description: "Reaches agents and tools unchanged." }),
+    wait,
+  })
+  .meta({ id: "NewTask", example: { text: "Hello", wait: true } });
+export type NewTask = z.infer<typeof NewTask>;
+
+export const Answer = z
+  .strictObject({
+    ...content,
+    questionId: z.uuid().optional().meta({ description: "Default: the oldest open question." }),
+    wait,
+  })
+  .meta({ id: "Answer", example: { text: "Paris", wait: true } });
+export type Answer = z.infer<typeof Answer>;
+
+export const PageQuery = z.object({
+  limit: z.coerce.number().int().min(1).max(200).default(50),
+  cursor: z.string().optional().meta({ description: "The `nextCursor` of the page before." }),
+});
+export type PageQuery = Partial<z.infer<typeof PageQuery>>;
+
+export const TaskQuery = PageQuery.extend({
+  agent: Identifier.optional(),
+  state: TaskState.optional(),
+  contextId: Identifier.optional(),
+  parentId: z
+    .union([z.uuid(), z.literal("none")], 'Expected a task id or "none"')
+    .optional()
+    .meta({ description: "`none` leaves out delegated tasks." }),
+});
+export type TaskQuery = Partial<z.infer<typeof TaskQuery>> & { metadata?: Record<string, string | number | boolean> };
+
+export const ApprovalQuery = PageQuery.extend({
+  taskId: z.uuid().optional().meta({ description: "A root's id finds its descendants' approvals too." }),
+  state: ApprovalState.optional(),
+});
+export type ApprovalQuery = Partial<z.infer<typeof ApprovalQuery>>;
+
+export interface Page<Item> {
+  items: Item[];
+  /** Null on the last page. */
+  nextCursor: string | null;
+}
+
+export function pageOf<Item>(item: z.ZodType<Item>): z.ZodType<Page<Item>> {
+  return z.object({ items: z.array(item), nextCursor: z.string().nullable() });
+}
