@@ -41,7 +41,9 @@ test("a database's own customers table and Kysely migrations are untouched", asy
   onTestFinished(() => db.destroy());
   const migrations = {
     "001-customers": {
-      up: async (own) => void (await sql`create table customers as select 1 as id, 'Mine' as title`.execute(own)),
+      async up(own) {
+        await sql`create table customers as select 1 as id, 'Mine' as title`.execute(own);
+      },
     },
   };
   const ownMigrator = new Migrator({ db, provider: { getMigrations: async () => migrations } });

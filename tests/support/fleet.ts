@@ -1,5 +1,6 @@
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
+import { createClient } from "../../sdk/client/index.ts";
 import type { Config } from "../../sdk/index.ts";
 import { migrate } from "../../shared/db/migrate.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
@@ -33,6 +34,7 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
     const url = roles.gatewayUrl!;
     return {
       url,
+      client: createClient({ url }),
       toolsUrl: roles.toolsUrl!,
       settings,
       services,

@@ -35,7 +35,9 @@ export async function startProcess(args: string[], options: CommandOptions = {})
   const role = await spawnProcess(args, options);
   onTestFailed(() => console.error(`Output of taskfleet ${args.join(" ")} (${role.pid}):\n${role.output()}`));
   // A `start` is drained, so that it stops its Postgres and Redis.
-  onTestFinished(async () => void (await role.kill(args[0] === "start" ? "SIGTERM" : "SIGKILL")));
+  onTestFinished(async () => {
+    await role.kill(args[0] === "start" ? "SIGTERM" : "SIGKILL");
+  });
   return role;
 }
 
