@@ -9,9 +9,9 @@ const CONNECT_TIMEOUT_MS = 5_000;
 /** The fleet's own statements are short, so one that takes this long is on a dead connection. */
 const STATEMENT_REPLY_TIMEOUT_MS = 30_000;
 
-/** A pool for the fleet's own statements. Those sent without waiting for each other share one round trip. */
+/** A pool for the fleet's own statements. */
 export function createPool(url: string, log: Log, max: number): Pool {
-  return openPool(log, { connectionString: url, max, pipeline: true, query_timeout: STATEMENT_REPLY_TIMEOUT_MS });
+  return openPool(log, { connectionString: url, max, query_timeout: STATEMENT_REPLY_TIMEOUT_MS });
 }
 
 /** A pool for users' statements, which take as long as their tool is allowed. */
@@ -24,6 +24,8 @@ function openPool(log: Log, config: pg.PoolConfig): Pool {
     application_name: "taskfleet",
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
     keepAlive: true,
+    // Statements sent without waiting for each other share one round trip.
+    pipeline: true,
     ...config,
   });
   // A connection that breaks between queries reports it as an event, which would end the process if unheard.

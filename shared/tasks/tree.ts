@@ -107,7 +107,9 @@ export class Tree {
   emit(task: TaskRow, event: NewEvent): number {
     const { root } = this;
     this.update(root, { lastEvent: root.lastEvent + 1 });
-    const numbered = stamp(event, root.lastEvent, { taskId: task.id, agent: task.agent });
+    const origin = { taskId: task.id, agent: task.agent };
+    const data: typeof origin = { ...origin, ...event.data };
+    const numbered: TaskEvent = Object.assign({}, event, { id: root.lastEvent, data });
     this.outbox.events.push(numbered);
     this.write(insertEvent({ ...numbered, rootId: root.id, tenant: root.tenant, createdAt: this.now }));
     return numbered.id;
@@ -134,12 +136,4 @@ export class Tree {
       ...this.#rows,
     ];
   }
-}
-
-function stamp<Event extends NewEvent>(
-  event: Event,
-  id: number,
-  origin: { taskId: string; agent: string },
-): Event & { id: number; data: { taskId: string; agent: string } } {
-  return { id, ...event, data: Object.assign(origin, event.data) };
 }

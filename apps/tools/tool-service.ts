@@ -1,0 +1,71 @@
+import { createMcpHandler, isLegacyRequest, WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/server";
+import { Hono } from "hono";
+import { bodyLimit } from "hono/body-limit";
+import { timingSafeEqual } from "hono/utils/buffer";
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { listen } from "../../shared/listen.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import { mcpServerFactory } from "./mcp-server.ts";
+import { plainRoutes } from "./plain-routes.ts";
+import { openToolbox, type Toolbox } from "./toolbox.ts";
+
+const MAX_BODY_BYTES = 4 * 1024 * 1024;
+/** For the replies of calls that were aborted at the end of the drain. */
+const REPLY_GRACE_MS = 1_000;
+
+export async function startToolService(
+  settings: Settings,
+  config: FleetConfig,
+  log: Log,
+): Promise<{ url: string; stop(): Promise<void> }> {
+  const toolbox = openToolbox(settings, config, log);
+  const app = new Hono()
+    .get("/health", (c) => c.json({ status: "ok" }))
+    .get("/ready", async (c) => ((await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503)))
+    .use(bodyLimit({ maxSize: MAX_BODY_BYTES }))
+    .route("/mcp", mcpRoute(toolbox, settings.toolsToken, log))
+    .route("/tools", plainRoutes(toolbox));
+
+  const address = { host: settings.host, port: settings.toolsPort, setting: "TASKFLEET_TOOLS_PORT" };
+  const listener = await listen(app.fetch, address).catch(async (error: unknown) => {
+    await toolbox.close(0);
+    throw error;
+  });
+  return {
+    url: `${listener.url}/mcp`,
+    async stop() {
+      await Promise.all([listener.close(settings.drainMs + REPLY_GRACE_MS), toolbox.close(settings.drainMs)]);
+    },
+  };
+}
+
+/** Both revisions, stateless. The SDK's own fallback for the older one would answer in SSE, not plain JSON. */
+function mcpRoute(toolbox: Toolbox, token: string | undefined, log: Log): Hono {
+  const createServer = mcpServerFactory(toolbox);
+  const serverFor = async (request: Request | undefined) => {
+    const sent = request?.headers.get("authorization") ?? "";
+    return createServer({ isWorker: token === undefined || (await timingSafeEqual(sent, `Bearer ${token}`)) });
+  };
+  const current = createMcpHandler(({ requestInfo }) => serverFor(requestInfo), {
+    legacy: "reject",
+    responseMode: "json",
+    logger: { warn: (message) => log.debug(message) },
+  });
+
+  return new Hono()
+    .post("/", async (c) => {
+      const request = c.req.raw;
+      const parsedBody: unknown = await c.req.json().catch(() => undefined);
+      if (parsedBody === undefined) return c.json(rpcError(-32700, "The request body is not valid JSON"), 400);
+      if (!(await isLegacyRequest(request, parsedBody))) return current.fetch(request, { parsedBody });
+      const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: true });
+      await (await serverFor(request)).connect(transport);
+      return transport.handleRequest(request, { parsedBody });
+    })
+    .all("/", (c) => c.json(rpcError(-32000, "This server is stateless: use POST"), 405, { Allow: "POST" }));
+}
+
+function rpcError(code: number, message: string): object {
+  return { jsonrpc: "2.0", id: null, error: { code, message } };
+}

@@ -1,0 +1,76 @@
+import type { ToolInfo } from "../../sdk/client/schemas.ts";
+import { describeTool } from "../../shared/agents/describe.ts";
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { createPool, createToolPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { onInterrupted } from "../../shared/queue/bus.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import type { CallMeta, CallReply } from "../../shared/tools/call-protocol.ts";
+import { failed, type ToolHost } from "./call.ts";
+import { callDirectly } from "./direct-calls.ts";
+import { callForTask } from "./task-calls.ts";
+
+const LEDGER_CONNECTIONS = 4;
+const TOOL_CONNECTIONS = 16;
+
+/** The config's tools, behind whichever transport. */
+export interface Toolbox {
+  tools: (ToolInfo & { idempotent: boolean })[];
+  /** With `meta`, for a task; without, for an MCP client. */
+  call(name: string, given: Record<string, unknown>, meta?: CallMeta): Promise<CallReply>;
+  /** Whether Postgres answers. */
+  ready(): Promise<boolean>;
+  /** Gives the calls in flight `graceMs` to end, whether or not their callers still wait, and aborts the rest. */
+  close(graceMs: number): Promise<void>;
+}
+
+export function openToolbox(settings: Settings, config: FleetConfig, log: Log): Toolbox {
+  const { databaseUrl, leaseMs, timezone } = settings;
+  const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
+  const toolDb = createToolPool(databaseUrl, log, TOOL_CONNECTIONS);
+  const host: ToolHost = { db, toolDb, log, leaseMs, timeoutMs: settings.toolTimeoutMs };
+  const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
+  const inFlight = new Set<{ taskId?: string; controller: AbortController; reply: Promise<CallReply> }>();
+  const stopListening = onInterrupted(settings.redisUrl, log, (ended) => {
+    for (const { taskId, controller } of inFlight) if (taskId === ended) controller.abort();
+  });
+
+  return {
+    tools: config.tools.map((tool) => ({ ...describeTool(tool), idempotent: tool.idempotent ?? false })),
+
+    async call(name, given, meta) {
+      const tool = tools.get(name);
+      const message = `The tool service has no tool named ${JSON.stringify(name)}`;
+      // A worker's code may be deployed before the tool service's.
+      if (!tool) return meta ? { status: "later", message } : failed("unknown_tool", message);
+
+      const controller = new AbortController();
+      const caller = { tenant: DEFAULT_TENANT, metadata: {}, taskId: null, timezone };
+      const reply = meta
+        ? callForTask(host, meta, { tool, given, timezone }, controller)
+        : callDirectly(host, caller, { tool, given }, controller.signal);
+      const entry = { taskId: meta?.taskId, controller, reply };
+      inFlight.add(entry);
+      try {
+        return await reply;
+      } catch (error) {
+        if (isDatabaseOutage(error)) return { status: "later", message: "The database is unavailable" };
+        log.error({ err: error, tool: name, taskId: meta?.taskId }, "a call failed outside its tool");
+        return { status: "later", message: "The tool service met an error, which is in its log" };
+      } finally {
+        inFlight.delete(entry);
+      }
+    },
+
+    ready: () => db.query("select 1").then(() => true, () => false),
+
+    async close(graceMs) {
+      const cut = setTimeout(() => inFlight.forEach(({ controller }) => controller.abort()), graceMs);
+      while (inFlight.size > 0) await Promise.allSettled(Array.from(inFlight, ({ reply }) => reply));
+      clearTimeout(cut);
+      stopListening();
+      await Promise.all([db.end(), toolDb.end()]);
+    },
+  };
+}

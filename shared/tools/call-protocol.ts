@@ -1,0 +1,47 @@
+import { z } from "zod";
+import { ApprovalKind } from "../../sdk/client/schemas.ts";
+
+// What a worker and the tool service add to MCP, in `_meta`.
+
+export const CALL_META = "taskfleet/call";
+export const REPLY_META = "taskfleet/reply";
+
+/** Which run is calling, and the name of the call, which is the same on every replay. */
+export const CallMeta = z.object({ taskId: z.uuid(), lease: z.int(), key: z.string() });
+export type CallMeta = z.infer<typeof CallMeta>;
+
+/** What a person did to a call before it ran. */
+const review = { editedArguments: z.unknown().optional(), comment: z.string().optional() };
+
+const Succeeded = z.object({ status: z.literal("ok"), output: z.unknown().optional(), ...review });
+const Failed = z.object({ status: z.literal("error"), code: z.string(), message: z.string(), ...review });
+
+/** How a call ended. It is the only kind of reply that an agent sees. */
+export const CallOutcome = z.discriminatedUnion("status", [Succeeded, Failed]);
+export type CallOutcome = z.infer<typeof CallOutcome>;
+
+const NeedsApproval = z.object({
+  status: z.literal("approval"),
+  key: z.string(),
+  fingerprint: z.string(),
+  request: z.object({ kind: ApprovalKind, tool: z.string(), arguments: z.unknown(), summary: z.string() }),
+  expiresInMs: z.number().nullable(),
+  /** Set if the approval is already stored. A task's is stored by its worker, together with the pause. */
+  approvalId: z.uuid().optional(),
+});
+export type NeedsApproval = z.infer<typeof NeedsApproval>;
+
+export const CallReply = z.discriminatedUnion("status", [
+  Succeeded,
+  Failed,
+  NeedsApproval,
+  /** There is no outcome yet. Ask again under the same key. */
+  z.object({ status: z.literal("later"), message: z.string() }),
+  /** The run cannot go on. */
+  z.object({
+    status: z.literal("halt"),
+    code: z.enum(["lease_lost", "replay_diverged", "incompatible_checkpoint"]),
+    message: z.string(),
+  }),
+]);
+export type CallReply = z.infer<typeof CallReply>;
