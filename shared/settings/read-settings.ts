@@ -22,6 +22,7 @@ export const Variables = z.object({
     .optional(),
   TASKFLEET_TOOL_TIMEOUT_MS: kinds.milliseconds(1).default(30_000),
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
+  TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
   TASKFLEET_TIMEZONE: kinds.timezone.optional(),
   TASKFLEET_DATA_DIR: z.string().default(".taskfleet"),
   TASKFLEET_CONFIG: z.string().optional(),
@@ -66,6 +67,7 @@ export function readSettings(environment: Environment): GivenSettings {
     toolsToken: env.TASKFLEET_TOOLS_TOKEN,
     toolTimeoutMs: env.TASKFLEET_TOOL_TIMEOUT_MS,
     leaseMs: env.TASKFLEET_LEASE_MS,
+    drainMs: env.TASKFLEET_DRAIN_MS,
     // A TZ that names no zone leaves Intl with a name that it will not take back.
     timezone:
       env.TASKFLEET_TIMEZONE ?? kinds.timezone.catch("UTC").parse(Intl.DateTimeFormat().resolvedOptions().timeZone),

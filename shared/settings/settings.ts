@@ -12,6 +12,8 @@ export interface Settings {
   toolsToken: string | undefined;
   toolTimeoutMs: number;
   leaseMs: number;
+  /** How long a stopping role lets its runs and calls go on. */
+  drainMs: number;
   timezone: string;
   model: ModelSettings;
 }

@@ -1,0 +1,25 @@
+import { asStored } from "../../../shared/db/json.ts";
+import { uniqueKey, type Frame } from "../frame.ts";
+import { never } from "../run.ts";
+
+/** Computes a value once for the task. It reaches Postgres before any effect that follows it. */
+export async function step(frame: Frame, name: string, compute: () => unknown): Promise<unknown> {
+  const { run } = frame;
+  if (run.over) return never();
+  const key = await uniqueKey(frame, `step/${name}`, "give each step its own name");
+  const stored = run.memory.steps.get(key);
+  if (stored) return stored.value;
+
+  const release = run.hold();
+  try {
+    const inside = { ...frame, steps: [...frame.steps, { name, release }] };
+    const value = asStored(await run.runtime.frames.run(inside, compute));
+    if (run.over) return await never();
+    // A copy, because the agent may change its value before the row is written.
+    run.remember(key, structuredClone(value), "replay");
+    run.journal.saveSoon();
+    return value;
+  } finally {
+    release();
+  }
+}

@@ -1,0 +1,51 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { BaseMessage } from "@langchain/core/messages";
+import type { z } from "zod";
+import type { CallOptions } from "../../sdk/context.ts";
+import type { AgentContext, Tool } from "../../sdk/index.ts";
+import { ask } from "./actions/ask.ts";
+import { callTool, outputOf } from "./actions/call-tool.ts";
+import { delegate, handOff, listedAgents } from "./actions/other-agents.ts";
+import { attach, think } from "./actions/report.ts";
+import { step } from "./actions/step.ts";
+import { conversation } from "./conversation.ts";
+import type { Flow, Frame } from "./frame.ts";
+import type { Run } from "./run.ts";
+
+/** The outermost frame of a run, with the `ctx` that its agent is given. */
+export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
+  const frame = (): Frame => {
+    const current = run.runtime.frames.getStore();
+    // A library's callback can arrive outside the run's asynchronous context, or inside another run's.
+    return current?.run === run ? current : root;
+  };
+  let messages: BaseMessage[] | undefined;
+
+  const context: AgentContext = {
+    ...run.request,
+    model,
+    signal: run.signal,
+    get messages() {
+      return (messages ??= conversation(run.request));
+    },
+    write: (text) => run.journal.append(text),
+    think: (text) => think(frame(), text),
+    artifact: (artifact) => attach(frame(), artifact),
+    call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
+      trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, options?.key))),
+    ask: (question, options) => ask(frame(), question, options?.data),
+    delegate: (agent, request, options) => delegate(frame(), agent, request, options?.key),
+    handoff: (agent, note = "") => handOff(frame(), agent, note),
+    step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
+      trusted<Value>(await step(frame(), name, compute)),
+    agents: () => listedAgents(run, "delegates", "handoffs"),
+  };
+  const root: Frame = { run, flow, context, steps: [] };
+  return root;
+}
+
+/** The value was checked, or made by the caller's own code, before it went through JSON and lost its type. */
+function trusted<Value>(value: unknown): Value {
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion
+  return value as Value;
+}

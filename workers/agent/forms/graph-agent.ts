@@ -1,0 +1,74 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import { BaseMessage } from "@langchain/core/messages";
+import { GraphRecursionError } from "@langchain/langgraph";
+import { z } from "zod";
+import type { GraphAgent } from "../../../sdk/agent.ts";
+import { TaskError } from "../../../sdk/index.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import { conversation } from "../conversation.ts";
+import type { Frame } from "../frame.ts";
+import type { Run } from "../run.ts";
+import { GraphCallbacks } from "./graph-callbacks.ts";
+import { noteInterrupts, resumeInput } from "./graph-interrupts.ts";
+import { GraphRun } from "./graph-run.ts";
+import { resumableOn } from "./graph-shape.ts";
+import { langChainTools } from "./langchain-tools.ts";
+import type { Execute } from "./prepare-agent.ts";
+
+const DEFAULT_MAX_STEPS = 100;
+const WithMessages = z.object({ messages: z.array(z.unknown()) });
+
+/** Runs a graph that the user wrote, on the fleet's checkpointer. */
+export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame: () => Frame, log: Log): Execute {
+  const tools = langChainTools(agent, currentFrame);
+  const graph: { invoke(input: unknown, config: object): Promise<unknown> } = agent.graph({
+    model,
+    tools,
+    context: () => currentFrame().context,
+  });
+  const checkResumable = resumableOn(agent.name, graph);
+  const recursionLimit = agent.maxSteps ?? DEFAULT_MAX_STEPS;
+
+  const seenTools = new Set(tools.map(({ name }) => name));
+  const warnOfLocalTool = (tool: string): void => {
+    if (seenTools.has(tool)) return;
+    seenTools.add(tool);
+    log.warn({ agent: agent.name, tool }, "this tool runs inside the graph, so a crash can repeat it and no approval guards it; declare it with defineTool");
+  };
+
+  return async (run) => {
+    const everyStep = agent.checkpoints !== "effects";
+    const graphRun = new GraphRun(run, model, { keepsState: true, everyStep, checkResumable });
+    const { context } = graphRun;
+    const input = (await graphRun.begun()) ? resumeInput(run) : await (agent.input?.(context) ?? unseenMessages(run, graphRun));
+    const callbacks = [new GraphCallbacks(run.journal, warnOfLocalTool)];
+    const state = await graphRun
+      .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
+      .catch((error: unknown) => {
+        if (!(error instanceof GraphRecursionError)) throw error;
+        throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
+      });
+    if (noteInterrupts(run, state)) return "paused";
+    return { answer: agent.output ? agent.output(state, context) : defaultOutput(agent, state, run) };
+  };
+}
+
+/** The request, after the turns that the graph's kept state does not hold: those of other agents, say. */
+async function unseenMessages(run: Run, graphRun: GraphRun): Promise<{ messages: BaseMessage[] }> {
+  const previous = await graphRun.lastCompleted();
+  if (!previous) return { messages: graphRun.context.messages };
+  const { history } = run.request;
+  const skipped = (run.claim.task.historyEnd ?? 0) - history.length;
+  const since = history.slice(Math.max(0, previous.historyEnd - skipped));
+  const unseen = since.filter(({ taskId }) => !previous.taskIds.includes(taskId));
+  return { messages: conversation(run.request, unseen) };
+}
+
+function defaultOutput(agent: GraphAgent, state: unknown, { journal }: Run): string {
+  if (typeof state === "string") return state;
+  const last = WithMessages.safeParse(state).data?.messages.at(-1);
+  if (BaseMessage.isInstance(last)) return last.text;
+  if (journal.answer !== "") return journal.answer;
+  const message = `The graph of ${agent.name} ended with no messages in its state: give the agent an "output" function`;
+  throw new TaskError(message, { code: "no_output" });
+}

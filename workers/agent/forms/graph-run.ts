@@ -1,0 +1,155 @@
+import { setImmediate } from "node:timers/promises";
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
+import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
+import { INTERRUPT, RESUME, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
+import { z } from "zod";
+import { TaskError, type AgentContext } from "../../../sdk/index.ts";
+import { rootFrame } from "../agent-context.ts";
+import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
+import { findLatest, findLastCompleted, type LastCompleted } from "../checkpoints/latest.ts";
+import type { Frame, Place } from "../frame.ts";
+import type { Run } from "../run.ts";
+
+/** Marks the interrupts that the fleet's own waits throw. */
+export const FLEET_WAIT = "taskfleet:";
+
+const CheckpointMap = z.record(z.string(), z.string());
+
+export interface GraphOptions {
+  /** Whether the graph goes on from the state that its last completed task in the context left. */
+  keepsState: boolean;
+  everyStep: boolean;
+  /** Called with each checkpoint of this task that the graph is about to resume from. It throws to refuse one. */
+  checkResumable?(tuple: CheckpointTuple): Promise<void>;
+}
+
+export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal" | "durability">;
+
+/** One run of a LangGraph graph: its checkpoints, and the keys and pauses of the calls that its nodes make. */
+export class GraphRun {
+  readonly #run: Run;
+  readonly #options: GraphOptions;
+  readonly #frame: Frame;
+  readonly #checkpointer: FleetCheckpointer;
+  /** Ids of the checkpoints that are stored or in the journal, and the namespaces that this run has written to. */
+  readonly #known = new Set<string>();
+  readonly #written = new Set<string>();
+  readonly #outside: Place = { prefix: "", uses: new Map() };
+  readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
+  #begun: Promise<string | undefined> | undefined;
+  #lastCompleted: Promise<LastCompleted | undefined> | undefined;
+
+  constructor(run: Run, model: BaseChatModel, options: GraphOptions) {
+    this.#run = run;
+    this.#options = options;
+    const { task } = run.claim;
+    const { journal } = run;
+    const use = options.keepsState && task.parentId === null ? "state" : "replay";
+    this.#checkpointer = new FleetCheckpointer({
+      owner: task,
+      read: (query) => run.read(query(run.runtime.db)),
+      latest: (_thread, namespace) => this.#latest(namespace),
+      loaded: async (tuple) => {
+        this.#known.add(tuple.checkpoint.id);
+        await options.checkResumable?.(tuple).catch((error: unknown) => run.stop(error));
+      },
+      addCheckpoint: async (rows, { id, namespace, isInput }) => {
+        for (const row of rows) journal.add(row, use);
+        this.#known.add(id);
+        this.#written.add(namespace);
+        if (options.everyStep && !isInput) await run.save();
+      },
+      addWrite: (row, channel) => {
+        // Stored apart from the pause, these would make LangGraph give one question's answer to the next.
+        journal.add(row, channel === INTERRUPT || channel === RESUME ? "pause" : use);
+        if (options.everyStep) journal.saveSoon();
+      },
+      flush: async (namespace) => {
+        if (namespace === undefined || this.#written.has(namespace)) await run.save();
+      },
+    });
+    this.#frame = rootFrame(
+      run,
+      {
+        place: () => this.#place(),
+        suspend: (key) => Promise.reject(new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }])),
+        beforeEffect: () => this.#beforeEffect(),
+      },
+      model,
+    );
+  }
+
+  get context(): AgentContext {
+    return this.#frame.context;
+  }
+
+  /** Whether an earlier run stored a checkpoint, from which the graph goes on with no input. */
+  async begun(): Promise<boolean> {
+    this.#begun ??= this.#run.claim.resumed ? this.#find(this.#run.claim.task.scope, "") : Promise.resolve(undefined);
+    return (await this.#begun) !== undefined;
+  }
+
+  /** The task whose state the graph starts from. */
+  lastCompleted(): Promise<LastCompleted | undefined> {
+    const run = this.#run;
+    const { task } = run.claim;
+    const follows = this.#options.keepsState && task.parentId === null && Boolean(task.historyEnd);
+    return (this.#lastCompleted ??= follows ? run.read(findLastCompleted(run.runtime.db, task)) : Promise.resolve(undefined));
+  }
+
+  invoke<Result>(start: (config: GraphConfig) => Result): Result {
+    const { request, runtime, signal } = this.#run;
+    // The internal key wins over a checkpointer that the graph was compiled with. A test pins that.
+    const configurable = { thread_id: request.contextId, __pregel_checkpointer: this.#checkpointer };
+    return runtime.frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
+  }
+
+  async #latest(namespace: string): Promise<string | undefined> {
+    const { claim } = this.#run;
+    if (this.#written.has(namespace)) return this.#find(claim.task.scope, namespace);
+    if (namespace === "" && (await this.begun())) return this.#begun;
+    const own = namespace !== "" && claim.resumed ? await this.#find(claim.task.scope, namespace) : undefined;
+    // A subgraph that keeps its own state has no graph task's id in its namespace.
+    if (own !== undefined || namespace.includes(":")) return own;
+    const previous = await this.lastCompleted();
+    return previous && this.#find(previous.scope, namespace);
+  }
+
+  #find(scope: string, namespace: string): Promise<string | undefined> {
+    return this.#run.read(findLatest(this.#run.runtime.db, scope, namespace));
+  }
+
+  /** A node's namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
+  #place(): Place {
+    const config = nodeConfig();
+    const scratchpad: unknown = config?.configurable?.__pregel_scratchpad;
+    if (typeof scratchpad !== "object" || scratchpad === null) return this.#outside;
+    // A node that its retry policy runs again makes the same calls again.
+    const attempt = config?.executionInfo?.nodeAttempt;
+    let place = this.#places.get(scratchpad);
+    if (!place || place.attempt !== attempt) {
+      place = { prefix: String(config?.configurable?.checkpoint_ns), uses: new Map(), attempt };
+      this.#places.set(scratchpad, place);
+    }
+    return place;
+  }
+
+  async #beforeEffect(): Promise<void> {
+    const leadingHere = Object.values(CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {}));
+    const allKnown = (): boolean => leadingHere.every((id) => this.#known.has(id));
+    // LangGraph does not wait for the checkpoint of a graph's input.
+    if (!allKnown()) await setImmediate();
+    await this.#run.save();
+    if (allKnown()) return;
+    const message =
+      "A tool with an effect was called in a graph that the fleet does not checkpoint, so a crash could repeat it. " +
+      "Compile the subgraph with no checkpointer option, and invoke it with the node's config";
+    await this.#run.stop(new TaskError(message, { code: "unsafe_call" }));
+  }
+}
+
+function nodeConfig(): LangGraphRunnableConfig | undefined {
+  // oxlint-disable-next-line typescript/no-unsafe-return -- LangChain gives it no type
+  return AsyncLocalStorageProviderSingleton.getRunnableConfig();
+}

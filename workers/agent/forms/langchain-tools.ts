@@ -1,0 +1,50 @@
+import { AIMessage, type ToolCall } from "@langchain/core/messages";
+import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableConfig } from "@langchain/core/tools";
+import { z } from "zod";
+import type { Agent } from "../../../sdk/index.ts";
+import { fingerprint } from "../../../shared/db/json.ts";
+import { outputOf } from "../actions/call-tool.ts";
+import type { Frame } from "../frame.ts";
+import { modelTools, resultMessage } from "./model-tools.ts";
+
+const NodeInput = z.object({
+  __pregel_scratchpad: z.object({
+    currentTaskInput: z.union([z.array(z.unknown()), z.object({ messages: z.array(z.unknown()) }).transform(({ messages }) => messages)]),
+  }),
+});
+
+/** The agent's tools as LangChain tools, each of which calls the tool service. */
+export function langChainTools(agent: Agent, currentFrame: () => Frame): StructuredToolInterface[] {
+  return modelTools(agent).map(
+    (tool) =>
+      new DynamicStructuredTool({
+        name: tool.name,
+        description: tool.description,
+        schema: shownButNotChecked(tool.parameters),
+        async func(given: unknown, _callbacks, config?: ToolRunnableConfig) {
+          const frame = currentFrame();
+          const call = config?.toolCall;
+          const outcome = await tool.perform(frame, given, call && placeInMessage(frame, call, config));
+          return call?.id ? resultMessage(call, outcome) : outputOf(outcome);
+        },
+      }),
+  );
+}
+
+/** The tool service checks arguments. Checked here too, approved ones that no longer fit would reach the model. */
+function shownButNotChecked(parameters: Record<string, unknown>): z.ZodType {
+  return z.record(z.string(), z.unknown()).meta({ propertyNames: undefined, additionalProperties: undefined, ...parameters });
+}
+
+/** Found by the call's content, since a provider's ids cannot be relied on. Equal calls take their places in turn. */
+function placeInMessage(frame: Frame, call: ToolCall, config: ToolRunnableConfig): string | undefined {
+  const messages = NodeInput.safeParse(config.configurable).data?.__pregel_scratchpad.currentTaskInput ?? [];
+  const calls = messages.findLast((message) => AIMessage.isInstance(message))?.tool_calls ?? [];
+  const print = fingerprint([call.name, call.args]);
+  const places = calls.flatMap(({ name, args }, place) => (fingerprint([name, args]) === print ? [place] : []));
+  if (places.length === 0) return undefined;
+  const { uses } = frame.flow.place();
+  const earlier = uses.get(print) ?? 0;
+  uses.set(print, earlier + 1);
+  return places[earlier]?.toString();
+}

@@ -1,0 +1,89 @@
+import { ToolMessage } from "@langchain/core/messages";
+import { z } from "zod";
+import { ToolError, type Agent } from "../../../sdk/index.ts";
+import { describeTool } from "../../../shared/agents/describe.ts";
+import { describeIssues } from "../../../shared/describe-error.ts";
+import type { CallOutcome } from "../../../shared/tools/call-protocol.ts";
+import { ask } from "../actions/ask.ts";
+import { callTool } from "../actions/call-tool.ts";
+import { delegate, handOff } from "../actions/other-agents.ts";
+import { fleetTools } from "../fleet-tools.ts";
+import type { Frame } from "../frame.ts";
+
+/** Something that a model can call: one of the agent's tools, or one of the fleet's abilities. */
+export interface ModelTool {
+  name: string;
+  description: string;
+  parameters: Record<string, unknown>;
+  /** `place` is the call's place in the model's message, if it has one. */
+  perform(frame: Frame, given: unknown, place: string | undefined): Promise<CallOutcome>;
+}
+
+/** The agent's tools, and one each to delegate and to hand off if it lists agents for those. */
+export function modelTools(agent: Agent): ModelTool[] {
+  const tools = (agent.tools ?? []).map((tool): ModelTool => {
+    const { name, description, inputSchema } = describeTool(tool);
+    const perform: ModelTool["perform"] = (frame, given, place) => callTool(frame, tool, given, place);
+    return { name, description, parameters: withoutDialect(inputSchema), perform };
+  });
+  if (agent.delegates?.length) {
+    tools.push(ability(fleetTools.delegate, agent.delegates, (frame, to, place) => delegate(frame, to.agent, to.text, place)));
+  }
+  if (agent.handoffs?.length) {
+    tools.push(ability(fleetTools.handoff, agent.handoffs, (frame, to) => handOff(frame, to.agent, to.note)));
+  }
+  return tools;
+}
+
+export function askTool(): ModelTool {
+  return ability(fleetTools.ask, "*", (frame, { question }) => ask(frame, question));
+}
+
+function ability<Input extends z.ZodObject>(
+  { name, description, input }: { name: string; description: string; input: Input },
+  agents: string[] | "*",
+  act: (frame: Frame, input: z.output<Input>, place: string | undefined) => Promise<unknown>,
+): ModelTool {
+  const shown = agents === "*" ? input : input.extend({ agent: z.enum(agents) });
+  return {
+    name,
+    description,
+    parameters: withoutDialect(z.toJSONSchema(shown, { io: "input" })),
+    async perform(frame, given, place) {
+      const { data, error } = input.safeParse(given);
+      if (error) return refused("invalid_arguments", `Invalid arguments for ${name}: ${describeIssues(error)}`);
+      try {
+        return { status: "ok", output: await act(frame, data, place) };
+      } catch (thrown) {
+        if (thrown instanceof ToolError) return refused(thrown.code, thrown.message);
+        throw thrown;
+      }
+    },
+  };
+}
+
+function withoutDialect({ $schema: _dialect, ...schema }: Record<string, unknown>): Record<string, unknown> {
+  return schema;
+}
+
+export function refused(code: string, message: string): CallOutcome {
+  return { status: "error", code, message };
+}
+
+/** An outcome as the model reads it, with whatever a person did to the call. */
+export function resultMessage(call: { id?: string; name?: string }, outcome: CallOutcome): ToolMessage {
+  const { editedArguments, comment } = outcome;
+  const lines = [
+    editedArguments !== undefined &&
+      `A person changed this call's arguments to ${JSON.stringify(editedArguments)}. That decision is final: do not make the original call again.`,
+    outcome.status === "ok" ? JSON.stringify(outcome.output) : `Error: ${outcome.message}`,
+    outcome.status === "error" && outcome.code === "rejected" && "Do not make this call again.",
+    comment && `The person's comment: ${comment}`,
+  ];
+  return new ToolMessage({
+    tool_call_id: call.id ?? "",
+    name: call.name,
+    content: lines.filter(Boolean).join("\n"),
+    ...(outcome.status === "ok" ? { status: "success", artifact: { output: outcome.output } } : { status: "error" }),
+  });
+}

@@ -1,0 +1,41 @@
+import type { Agent } from "../../../sdk/index.ts";
+import { listedAgents } from "../actions/other-agents.ts";
+import type { Frame } from "../frame.ts";
+import { createAgentModel } from "../models/agent-model.ts";
+import type { ModelHost } from "../models/model-host.ts";
+import type { Run } from "../run.ts";
+import type { Runtime } from "../runtime.ts";
+import { functionAgent } from "./function-agent.ts";
+import { graphAgent } from "./graph-agent.ts";
+import { instructedAgent } from "./instructed-agent.ts";
+
+/** Runs an agent's code for one run, to its answer or to a wait. */
+export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
+
+/** Builds an agent's model, tools and graph, once for all its runs. */
+export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
+  const currentFrame = (): Frame => {
+    const frame = runtime.frames.getStore();
+    if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
+    return frame;
+  };
+  const model = createAgentModel(agent, runtime.settings.model, () => modelHost(currentFrame().run));
+  if (agent.run) return functionAgent(agent, model);
+  if (agent.graph) return graphAgent(agent, model, currentFrame, runtime.log);
+  return instructedAgent(agent, model, currentFrame);
+}
+
+function modelHost(run: Run): ModelHost {
+  const { request, signal, journal } = run;
+  return {
+    request,
+    signal,
+    agents: () => listedAgents(run, "delegates", "handoffs"),
+    think: (text) => journal.emit({ type: "thought", data: { text } }),
+    replied(tokens) {
+      journal.count({ modelCalls: 1, ...tokens });
+      journal.saveSoon();
+    },
+    stop: (cause) => run.stop(cause),
+  };
+}

@@ -1,0 +1,158 @@
+import type { Usage } from "../../sdk/client/schemas.ts";
+import type { PendingRow } from "../../shared/db/row-writer.ts";
+import { addUsage, noUsage } from "../../shared/tasks/rows.ts";
+import type { Progress, RunOutcome } from "../../shared/tasks/run-writes.ts";
+import type { NewEvent } from "../../shared/tasks/tree.ts";
+
+const FLUSH_MS = 100;
+const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
+
+/**
+ * When a row is worth storing.
+ * - `state`: a graph's own, which later tasks of the context start from. Always.
+ * - `replay`: only of use to another run of this task, so not when it completes.
+ * - `call`: a call's outcome. Not after an error either, so that the next attempt makes the call again.
+ * - `pause`: only together with a pause.
+ */
+export type RowUse = "state" | "replay" | "call" | "pause";
+
+/** Holds what a run has done and not yet stored. One write is in flight at a time, and takes all that has gathered. */
+export class Journal {
+  readonly #write: (progress: Progress, outcome?: RunOutcome) => Promise<void>;
+  readonly #onFailure: (error: unknown) => void;
+  #events: NewEvent[] = [];
+  #usage: Usage | null = null;
+  #rows: { row: PendingRow; use: RowUse }[] = [];
+  #rowsDue = false;
+  #answer = "";
+  /** How much of the answer is in events. */
+  #sent = 0;
+  #timer: NodeJS.Timeout | undefined;
+  #writing: Promise<void> = Promise.resolve();
+  #closed = false;
+
+  constructor(write: (progress: Progress, outcome?: RunOutcome) => Promise<void>, onFailure: (error: unknown) => void) {
+    this.#write = write;
+    this.#onFailure = onFailure;
+  }
+
+  get answer(): string {
+    return this.#answer;
+  }
+
+  append(text: string): void {
+    if (text === "") return;
+    // A task that ends in this turn of the event loop still needs only one write.
+    if (this.#answer === "") setImmediate(() => this.#flush());
+    else this.#flushSoon();
+    this.#answer += text;
+  }
+
+  restartAnswer(): void {
+    this.#takeTokens();
+    this.#answer = "";
+    this.#sent = 0;
+  }
+
+  /** Makes the streamed answer equal `text`, sending no more than it must. */
+  completeAnswer(text: string): void {
+    if (!text.startsWith(this.#answer)) this.restartAnswer();
+    this.#answer = text;
+  }
+
+  emit(event: NewEvent): void {
+    this.#takeTokens();
+    this.#events.push(event);
+    this.#flushSoon();
+  }
+
+  count(usage: Partial<Usage>): void {
+    this.#usage = addUsage(this.#usage ?? noUsage(), usage);
+  }
+
+  add(row: PendingRow, use: RowUse): void {
+    this.#rows.push({ row, use });
+  }
+
+  /** Resolves once everything so far is committed. */
+  save(): Promise<void> {
+    this.#rowsDue = true;
+    return this.#writeNext();
+  }
+
+  saveSoon(): void {
+    this.#rowsDue = true;
+    this.#flushSoon();
+  }
+
+  /** The run's last write. */
+  async finish(outcome: RunOutcome): Promise<void> {
+    this.close();
+    // After a write that failed, what is left may depend on what was lost.
+    const intact = await this.#writing.then(
+      () => true,
+      () => false,
+    );
+    if (outcome.type === "end") this.#answer = this.#answer.toWellFormed();
+    const progress = this.#take(usesKeptBy(outcome));
+    await this.#write(intact ? progress : { ...progress, rows: [] }, outcome);
+  }
+
+  close(): void {
+    this.#closed = true;
+    clearTimeout(this.#timer);
+  }
+
+  #flushSoon(): void {
+    if (!this.#closed) this.#timer ??= setTimeout(() => this.#flush(), FLUSH_MS);
+  }
+
+  #flush(): void {
+    if (!this.#closed) this.#writeNext().catch(this.#onFailure);
+  }
+
+  #writeNext(): Promise<void> {
+    this.#writing = this.#writing.then(async () => {
+      if (this.#closed) return;
+      clearTimeout(this.#timer);
+      this.#timer = undefined;
+      const progress = this.#take(this.#rowsDue ? ["state", "replay", "call"] : []);
+      if (progress.events.length > 0 || progress.rows.length > 0) await this.#write(progress);
+    });
+    return this.#writing;
+  }
+
+  #take(uses: RowUse[]): Progress {
+    this.#takeTokens();
+    const rows = this.#rows.filter(({ use }) => uses.includes(use)).map(({ row }) => row);
+    const progress = { events: this.#events, usage: this.#usage, rows };
+    this.#rows = this.#rows.filter(({ use }) => !uses.includes(use));
+    this.#events = [];
+    this.#usage = null;
+    this.#rowsDue = false;
+    return progress;
+  }
+
+  #takeTokens(): void {
+    const text = this.#answer.slice(this.#sent).replace(HALF_A_CHARACTER, "");
+    if (text === "") return;
+    this.#events.push({ type: "token", data: { offset: this.#sent, text } });
+    this.#sent += text.length;
+  }
+}
+
+function usesKeptBy(outcome: RunOutcome): RowUse[] {
+  switch (outcome.type) {
+    case "pause":
+      return ["state", "replay", "call", "pause"];
+    case "outage":
+    case "release":
+      return ["state", "replay", "call"];
+    case "error":
+      return ["state", "replay"];
+    case "end":
+      return outcome.state === "failed" ? ["state", "replay"] : ["state"];
+    case "handoff":
+      return [];
+  }
+}

@@ -1,0 +1,81 @@
+import { TaskError, type Agent, type AgentRequest, type Turn } from "../../sdk/index.ts";
+import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import type { Claim } from "../../shared/tasks/claim.ts";
+import { LeaseLost } from "../../shared/tasks/refusal.ts";
+import { DEADLINE_EXCEEDED } from "../../shared/tasks/retries.ts";
+import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
+import { timeZoneOf } from "../../shared/tasks/time-zone.ts";
+import type { Execute } from "./forms/prepare-agent.ts";
+import { databaseOutage, outcomeOfError } from "./run-failure.ts";
+import { loadMemory } from "./run-memory.ts";
+import { Run } from "./run.ts";
+import type { Runtime } from "./runtime.ts";
+import { dayIn } from "./today.ts";
+
+const MAX_TIMER_MS = 2 ** 31 - 1;
+
+export interface Assignment {
+  agent: Agent;
+  execute: Execute;
+  claim: Claim;
+  /** Gives the worker its way to end the run. */
+  started(run: Run): void;
+}
+
+/** Takes a claimed task to the end of one run, and stores how that ended. */
+export async function runTask(runtime: Runtime, assignment: Assignment): Promise<void> {
+  const { task, lease } = assignment.claim;
+  try {
+    await runAndStore(runtime, assignment).catch((error: unknown) => {
+      if (error instanceof LeaseLost || error instanceof DatabaseUnavailable) throw error;
+      const outcome = outcomeOfError(isDatabaseOutage(error) ? databaseOutage(error) : error);
+      runtime.log.warn({ err: error, taskId: task.id }, "a run could not be loaded or stored");
+      return writeRun(runtime.store, task, lease, { events: [], usage: null, rows: [] }, outcome);
+    });
+  } catch (error) {
+    // Either the task is someone else's now, or its lease will expire and recovery will find it.
+    if (!(error instanceof LeaseLost)) runtime.log.warn({ err: error, taskId: task.id }, "a run's end was not stored");
+  }
+}
+
+async function runAndStore(runtime: Runtime, { agent, execute, claim, started }: Assignment): Promise<void> {
+  const memory = await loadMemory(runtime.db, claim);
+  const run = new Run({ runtime, agent, claim, memory, request: requestOf(runtime, claim, memory.history) });
+  const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
+  const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, MAX_TIMER_MS));
+  started(run);
+  if (!run.over) void drive(run, execute);
+  const outcome = await run.outcome;
+  clearTimeout(deadline);
+  if (outcome) await run.journal.finish(outcome);
+}
+
+/** The run may end first, by a cancel, a deadline or a wait, and then leaves this behind. */
+async function drive(run: Run, execute: Execute): Promise<void> {
+  try {
+    const result = await execute(run);
+    if (result === "paused") await run.endWhenQuiet(() => run.pause());
+    else await run.endWhenIdle(() => completed(run, result.answer));
+  } catch (error) {
+    if (run.over) return;
+    const outcome = outcomeOfError(error);
+    if (outcome.type === "error") run.runtime.log.warn({ err: error, taskId: run.request.taskId, agent: run.agent.name }, "an agent threw");
+    await run.endWhenIdle(() => outcome);
+  }
+}
+
+function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
+  if (typeof answer !== "string") {
+    const message = `The answer of ${agent.name} must be a string, and is of type ${typeof answer}. Send data with ctx.artifact()`;
+    return outcomeOfError(new TaskError(message, { code: "invalid_answer" }));
+  }
+  journal.completeAnswer(answer);
+  return { type: "end", state: "completed", text: answer };
+}
+
+function requestOf({ settings }: Runtime, { task, input }: Claim, history: Turn[]): AgentRequest {
+  const { id: taskId, contextId, tenant, metadata, handedOver } = task;
+  const timezone = timeZoneOf(metadata, settings.timezone);
+  const today = dayIn(timezone, task.requestedAt);
+  return { ...input, taskId, contextId, tenant, metadata, history, handedOver, timezone, today };
+}

@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Client } from "@modelcontextprotocol/sdk/client/index.js";
+import { StreamableHTTPClientTransport, StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { CallToolResultSchema, ErrorCode, McpError } from "@modelcontextprotocol/sdk/types.js";
+import { z } from "zod";
+import { messageOf } from "../../shared/describe-error.ts";
+import { CALL_META, CallReply, REPLY_META, type CallMeta } from "../../shared/tools/call-protocol.ts";
+import { VERSION } from "../../shared/version.ts";
+import { Outage } from "./outage.ts";
+
+/** A short fault is ridden out in place. A longer one gives up the worker's slot. */
+const RETRY_DELAYS_MS = [0, 50, 250];
+const CONNECT_TIMEOUT_MS = 5_000;
+const INVALID_PARAMS: number = ErrorCode.InvalidParams;
+
+export interface ToolRequest {
+  name: string;
+  arguments: Record<string, unknown>;
+  meta: CallMeta;
+  /** How long to wait for a reply before asking again. */
+  patienceMs: number;
+  signal: AbortSignal;
+}
+
+export interface ToolClient {
+  /** Asks again under the same key whenever a reply is lost, and rejects with an `Outage` if that does not help. */
+  call(request: ToolRequest): Promise<Exclude<CallReply, { status: "later" }>>;
+  close(): Promise<void>;
+}
+
+export function createToolClient(url: string, token: string | undefined): ToolClient {
+  let connecting: Promise<Client> | undefined;
+
+  async function connect(): Promise<Client> {
+    const client = new Client({ name: "taskfleet-worker", version: VERSION });
+    const headers: Record<string, string> = token === undefined ? {} : { Authorization: `Bearer ${token}` };
+    const transport = new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } });
+    await client.connect(transport, { timeout: CONNECT_TIMEOUT_MS }).catch((error: unknown) => {
+      connecting = undefined;
+      throw error;
+    });
+    return client;
+  }
+
+  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply> {
+    try {
+      // The service is stateless, so one handshake serves for every replica and every restart.
+      const client = await (connecting ??= connect());
+      const params = { name, arguments: given, _meta: { [CALL_META]: meta } };
+      const result = await client.request({ method: "tools/call", params }, CallToolResultSchema, { timeout: patienceMs });
+      const reply = CallReply.parse(result._meta?.[REPLY_META]);
+      return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
+    } catch (error) {
+      if (error instanceof StreamableHTTPError && error.code === 413) {
+        return { status: "error", code: "invalid_arguments", message: `The arguments for ${name} are too large` };
+      }
+      return { status: "later", message: faultOf(error) };
+    }
+  }
+
+  return {
+    async call(request) {
+      let fault = "";
+      for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
+        if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
+        const reply = await send(request);
+        if (reply.status !== "later") return reply;
+        fault = reply.message;
+      }
+      throw new Outage(`No result from ${request.name} yet: ${fault}`, { code: "tool_service_unavailable" });
+    },
+    async close() {
+      await connecting?.then((client) => client.close()).catch(() => {});
+    },
+  };
+}
+
+function faultOf(error: unknown): string {
+  if (error instanceof z.ZodError) return "TASKFLEET_TOOLS_URL is not a Taskfleet tool service";
+  if (error instanceof McpError && error.code === INVALID_PARAMS) return error.message;
+  const cause = error instanceof Error && error.cause ? error.cause : error;
+  return `the tool service did not answer (${messageOf(cause).slice(0, 200)})`;
+}

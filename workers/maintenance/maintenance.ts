@@ -1,0 +1,37 @@
+import { forgetDeadWorkers } from "../../shared/agents/workers.ts";
+import { listOverdueApprovals } from "../../shared/approvals/approvals.ts";
+import { expireApproval } from "../../shared/approvals/decide.ts";
+import type { Backend } from "../../shared/backend.ts";
+import { repeat } from "../../shared/repeat.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import { forgetOldReceipts } from "../../shared/tasks/batch-writer.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import { leaseReaper } from "./reap-leases.ts";
+import { recoverJobs } from "./recover-jobs.ts";
+
+const APPROVALS_AT_ONCE = 200;
+const TIDY_MS = 10 * 60_000;
+
+/** The duties that every worker does. Each is safe to run in many at once. `agents` are those that this one serves. */
+export function startMaintenance({ leaseMs }: Settings, log: Log, backend: Backend, agents: string[]): { stop(): Promise<void> } {
+  const { db } = backend;
+  const oftenMs = Math.min(1_000, leaseMs / 10);
+  const duties = [
+    repeat("reap leases", oftenMs, log, leaseReaper(backend, leaseMs)),
+    repeat("recover jobs", Math.min(1_000, leaseMs / 4), log, async () => {
+      for (const agent of agents) await recoverJobs(backend, agent, leaseMs);
+    }),
+    repeat("expire approvals", oftenMs, log, async () => {
+      const overdue = await listOverdueApprovals(db, APPROVALS_AT_ONCE);
+      await Promise.all(overdue.map((approval) => expireApproval(backend, approval)));
+    }),
+    repeat("tidy", TIDY_MS, log, async () => {
+      await Promise.all([forgetDeadWorkers(db), forgetOldReceipts(db)]);
+    }),
+  ];
+  return {
+    async stop() {
+      await Promise.all(duties.map((duty) => duty.stop()));
+    },
+  };
+}
