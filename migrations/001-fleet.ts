@@ -191,9 +191,11 @@ create table taskfleet.checkpoints (
   root_id uuid not null,
   checkpoint bytea not null,
   metadata bytea not null,
+  -- Ids come from workers' clocks, so they cannot say which checkpoint is the latest.
+  position bigint generated always as identity,
   primary key (thread, tenant, namespace, id)
 );
-create index checkpoints_in_scope on taskfleet.checkpoints (scope, namespace, id);
+create index checkpoints_in_scope on taskfleet.checkpoints (scope, namespace, position);
 
 create table taskfleet.checkpoint_values (
   thread text not null,

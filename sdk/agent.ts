@@ -78,7 +78,7 @@ export interface GraphKit {
 
 /** A compiled LangGraph graph, or the result of LangChain's `createAgent`. */
 export interface Graph<State = unknown> {
-  invoke(input: never, config?: never): Promise<State>;
+  invoke(input: never, config: never): Promise<State>;
 }
 
 export interface GraphAgent<State = unknown> extends AgentBase {

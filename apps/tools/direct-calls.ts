@@ -33,7 +33,10 @@ export async function callDirectly(
 }
 
 async function readApproval({ db }: ToolHost, scope: string, key: string): Promise<CallApproval | null> {
-  const { rows } = await db.query<{ found: CallApproval | null }>(`select ${approvalAt("$1", "$2")} as found`, [scope, key]);
+  const { rows } = await db.query<{ found: CallApproval | null }>(`select ${approvalAt("$1", "$2")} as found`, [
+    scope,
+    key,
+  ]);
   return rows[0]?.found ?? null;
 }
 

@@ -59,7 +59,12 @@ async function store(host: ToolHost, call: Call, outcome: CallOutcome): Promise<
   }
 }
 
-async function askPerson(host: ToolHost, call: Call, admitted: Admitted, effect: Effect): Promise<CallReply | "run-again"> {
+async function askPerson(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  effect: Effect,
+): Promise<CallReply | "run-again"> {
   if (!call.run) return unknownOutcome(call);
   const key = `${call.key}#outcome-${effect.attempt}`;
   const approval = await readCallApproval(host.db, call.scope, key);
@@ -68,7 +73,14 @@ async function askPerson(host: ToolHost, call: Call, admitted: Admitted, effect:
     const summary = `${name} was cut off and may have taken effect. Approve to run it again, reject to go on without it, or resolve it with its result`;
     const given = admitted.review.editedArguments ?? call.arguments;
     const request = { kind: "outcome" as const, tool: name, arguments: given, summary };
-    return { status: "approval", key, fingerprint: call.fingerprint, request, expiresInMs: null, approvalId: approval?.id };
+    return {
+      status: "approval",
+      key,
+      fingerprint: call.fingerprint,
+      request,
+      expiresInMs: null,
+      approvalId: approval?.id,
+    };
   }
   if (approval.state === "approved") return "run-again";
   const outcome =

@@ -34,7 +34,18 @@ export async function openEffect(db: Queryable, call: Call, runningForMs: number
     name: "open-effect",
     text: `insert into taskfleet.effects (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until)
            values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms') on conflict do nothing`,
-    values: [scope, key, caller.tenant, run?.rootId, run?.taskId, run?.lease, tool.name, tool.kind, fingerprint, runningForMs],
+    values: [
+      scope,
+      key,
+      caller.tenant,
+      run?.rootId,
+      run?.taskId,
+      run?.lease,
+      tool.name,
+      tool.kind,
+      fingerprint,
+      runningForMs,
+    ],
   });
   return rowCount === 1;
 }

@@ -10,20 +10,18 @@ const JsonObject = z.record(z.string(), z.unknown());
 
 /** Makes the server for one request or one stdio session. Only a caller that is a worker may speak for a task. */
 export function mcpServerFactory(toolbox: Toolbox): (caller: { isWorker: boolean }) => Server {
-  const tools = toolbox.tools.map(
-    ({ name, description, kind, idempotent, inputSchema, outputSchema }): Tool => ({
-      name,
-      description,
-      inputSchema: { ...inputSchema, type: "object" },
-      outputSchema: { ...outputSchema, type: "object" },
-      annotations: {
-        readOnlyHint: kind === "read",
-        destructiveHint: kind !== "read",
-        idempotentHint: kind === "read" || idempotent,
-        openWorldHint: kind === "external",
-      },
-    }),
-  );
+  const tools = toolbox.tools.map(({ name, description, kind, idempotent, inputSchema, outputSchema }): Tool => ({
+    name,
+    description,
+    inputSchema: { ...inputSchema, type: "object" },
+    outputSchema: { ...outputSchema, type: "object" },
+    annotations: {
+      readOnlyHint: kind === "read",
+      destructiveHint: kind !== "read",
+      idempotentHint: kind === "read" || idempotent,
+      openWorldHint: kind === "external",
+    },
+  }));
   const options = { capabilities: { tools: {} }, jsonSchemaValidator: new AjvJsonSchemaValidator() };
 
   return ({ isWorker }) => {

@@ -20,7 +20,8 @@ export function plainRoutes(toolbox: Toolbox): Hono {
       const reply = await toolbox.call(call.name, call.arguments);
       if (reply.status === "ok") return c.json({ success: true, result: reply.output });
       const refuse = (code: string) => ({ success: false, error: { code, message: refusalText(reply) } });
-      if (reply.status === "approval") return c.json({ ...refuse("approval_pending"), approvalId: reply.approvalId }, 202);
+      if (reply.status === "approval")
+        return c.json({ ...refuse("approval_pending"), approvalId: reply.approvalId }, 202);
       if (reply.status === "later") return c.json(refuse("unavailable"), 503, { "Retry-After": "1" });
       return c.json(refuse(reply.code), STATUS_OF[reply.code] ?? 200);
     });

@@ -28,7 +28,8 @@ export async function callForTask(
   controller: AbortController,
 ): Promise<CallReply> {
   const values = [taskId, lease, key];
-  const [task] = (await host.db.query<CallingTask>({ name: "read-calling-task", text: READ_CALLING_TASK, values })).rows;
+  const [task] = (await host.db.query<CallingTask>({ name: "read-calling-task", text: READ_CALLING_TASK, values }))
+    .rows;
   if (!task) return LEASE_LOST;
 
   const { tenant, metadata, rootId, scope } = task;

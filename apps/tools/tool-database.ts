@@ -13,41 +13,50 @@ export interface ToolDatabase {
 export function ledgerDatabase(connection: Connection): ToolDatabase {
   const query = queryOn(connection);
   let last: Promise<unknown> = Promise.resolve();
-  return guarded({ inTransaction: true }, (usable) => <Row extends object>(text: string, values?: readonly unknown[]) => {
-    // One at a time, so that none can follow a ROLLBACK and commit by itself.
-    const result = last.then(() => {
-      usable();
-      if (connection.getTransactionStatus() === "I") throw new Error(ENDED_TRANSACTION);
-      return query<Row>(text, values);
-    });
-    last = result.catch(() => {});
-    return result;
-  });
+  return guarded(
+    { inTransaction: true },
+    (usable) =>
+      <Row extends object>(text: string, values?: readonly unknown[]) => {
+        // One at a time, so that none can follow a ROLLBACK and commit by itself.
+        const result = last.then(() => {
+          usable();
+          if (connection.getTransactionStatus() === "I") throw new Error(ENDED_TRANSACTION);
+          return query<Row>(text, values);
+        });
+        last = result.catch(() => {});
+        return result;
+      },
+  );
 }
 
 export const ENDED_TRANSACTION = "A write tool may not end the transaction that it is given";
 
 /** For the other kinds: each statement commits by itself. */
 export function pooledDatabase(pool: Pool): ToolDatabase {
-  return guarded({ inTransaction: false }, (usable, signal) => async <Row extends object>(text: string, values?: readonly unknown[]) => {
-    usable();
-    const connection = await pool.connect();
-    let released = false;
-    const release = (): void => {
-      if (!released) connection.release(signal.aborted || connection.getTransactionStatus() !== "I");
-      released = true;
-    };
-    signal.addEventListener("abort", release);
-    try {
-      usable();
-      const result = await queryOn(connection)<Row>(text, values);
-      if (connection.getTransactionStatus() !== "I") throw new Error('Only a tool of kind "write" has a transaction');
-      return result;
-    } finally {
-      signal.removeEventListener("abort", release);
-      release();
-    }
-  });
+  return guarded(
+    { inTransaction: false },
+    (usable, signal) =>
+      async <Row extends object>(text: string, values?: readonly unknown[]) => {
+        usable();
+        const connection = await pool.connect();
+        let released = false;
+        const release = (): void => {
+          if (!released) connection.release(signal.aborted || connection.getTransactionStatus() !== "I");
+          released = true;
+        };
+        signal.addEventListener("abort", release);
+        try {
+          usable();
+          const result = await queryOn(connection)<Row>(text, values);
+          if (connection.getTransactionStatus() !== "I")
+            throw new Error('Only a tool of kind "write" has a transaction');
+          return result;
+        } finally {
+          signal.removeEventListener("abort", release);
+          release();
+        }
+      },
+  );
 }
 
 function guarded(

@@ -1,9 +1,14 @@
-import { createMcpHandler, isLegacyRequest, WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/server";
+import {
+  createMcpHandler,
+  isLegacyRequest,
+  WebStandardStreamableHTTPServerTransport,
+} from "@modelcontextprotocol/server";
 import { Hono } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { timingSafeEqual } from "hono/utils/buffer";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { listen } from "../../shared/listen.ts";
+import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import { mcpServerFactory } from "./mcp-server.ts";
@@ -22,7 +27,10 @@ export async function startToolService(
   const toolbox = openToolbox(settings, config, log);
   const app = new Hono()
     .get("/health", (c) => c.json({ status: "ok" }))
-    .get("/ready", async (c) => ((await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503)))
+    .get("/ready", async (c) =>
+      (await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503),
+    )
+    .use(loopbackGuard({ publicUrl: settings.toolsUrl }))
     .use(bodyLimit({ maxSize: MAX_BODY_BYTES }))
     .route("/mcp", mcpRoute(toolbox, settings.toolsToken, log))
     .route("/tools", plainRoutes(toolbox));

@@ -63,7 +63,11 @@ export function openToolbox(settings: Settings, config: FleetConfig, log: Log): 
       }
     },
 
-    ready: () => db.query("select 1").then(() => true, () => false),
+    ready: () =>
+      db.query("select 1").then(
+        () => true,
+        () => false,
+      ),
 
     async close(graceMs) {
       const cut = setTimeout(() => inFlight.forEach(({ controller }) => controller.abort()), graceMs);

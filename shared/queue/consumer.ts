@@ -41,7 +41,9 @@ export function consume<Data>(
       },
     );
     worker.on("error", (error) => log.debug({ err: error, queue }, "queue error"));
-    worker.on("failed", (_job, error) => log.debug({ err: error, queue }, "a job failed; recovery will repeat it if need be"));
+    worker.on("failed", (_job, error) =>
+      log.debug({ err: error, queue }, "a job failed; recovery will repeat it if need be"),
+    );
     return worker;
   });
 

@@ -33,6 +33,7 @@ export const testEnvironment = {
   TASKFLEET_TOOLS_PORT: "0",
   TASKFLEET_TOOLS_TOKEN: "test-tools-token",
   TASKFLEET_TIMEZONE: "UTC",
+  TASKFLEET_DRAIN_MS: "200",
 };
 
 /** Settings for these services: the offline engine, and any free ports. */

@@ -12,7 +12,11 @@ export function conversation(request: AgentRequest, history: Turn[] = request.hi
     said(answer),
   ]);
   const note = handedOver?.note
-    ? [new HumanMessage(`[Note from the agent ${handedOver.from}, which handed this request to you: ${handedOver.note}]`)]
+    ? [
+        new HumanMessage(
+          `[Note from the agent ${handedOver.from}, which handed this request to you: ${handedOver.note}]`,
+        ),
+      ]
     : [];
   return [...byTask(history).flatMap(exchange), said(request), ...answered, ...note];
 }
@@ -41,7 +45,9 @@ function replyText({ state, text }: Turn): string {
 function said({ text, data, files = [] }: Message): HumanMessage {
   const images = files.filter(({ mediaType }) => mediaType?.startsWith("image/"));
   const others = files.filter((file) => !images.includes(file));
-  const words = [text, data === undefined ? "" : JSON.stringify(data), ...others.map(fileText)].filter(Boolean).join("\n\n");
+  const words = [text, data === undefined ? "" : JSON.stringify(data), ...others.map(fileText)]
+    .filter(Boolean)
+    .join("\n\n");
   if (images.length === 0) return new HumanMessage(words);
   return new HumanMessage({ content: [{ type: "text", text: words }, ...images.map(imageBlock)] });
 }

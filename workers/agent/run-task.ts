@@ -59,7 +59,8 @@ async function drive(run: Run, execute: Execute): Promise<void> {
   } catch (error) {
     if (run.over) return;
     const outcome = outcomeOfError(error);
-    if (outcome.type === "error") run.runtime.log.warn({ err: error, taskId: run.request.taskId, agent: run.agent.name }, "an agent threw");
+    if (outcome.type === "error")
+      run.runtime.log.warn({ err: error, taskId: run.request.taskId, agent: run.agent.name }, "an agent threw");
     await run.endWhenIdle(() => outcome);
   }
 }

@@ -50,9 +50,18 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
       let run: Run | undefined;
       let slot: Slot | undefined;
       try {
-        const claim = await claimTask(runtime.store, task, { ...terms, jobId, admitSuspect: () => (suspect ??= job) === job });
+        const claim = await claimTask(runtime.store, task, {
+          ...terms,
+          jobId,
+          admitSuspect: () => (suspect ??= job) === job,
+        });
         if (!claim) return;
-        slot = { taskId: task.id, number: claim.lease, lost: () => run?.end(null), end: (outcome) => run?.end(outcome) };
+        slot = {
+          taskId: task.id,
+          number: claim.lease,
+          lost: () => run?.end(null),
+          end: (outcome) => run?.end(outcome),
+        };
         slots.add(slot);
         const started = (begun: Run): void => {
           run = begun;

@@ -47,7 +47,9 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       // The service is stateless, so one handshake serves for every replica and every restart.
       const client = await (connecting ??= connect());
       const params = { name, arguments: given, _meta: { [CALL_META]: meta } };
-      const result = await client.request({ method: "tools/call", params }, CallToolResultSchema, { timeout: patienceMs });
+      const result = await client.request({ method: "tools/call", params }, CallToolResultSchema, {
+        timeout: patienceMs,
+      });
       const reply = CallReply.parse(result._meta?.[REPLY_META]);
       return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
     } catch (error) {

@@ -13,7 +13,12 @@ const APPROVALS_AT_ONCE = 200;
 const TIDY_MS = 10 * 60_000;
 
 /** The duties that every worker does. Each is safe to run in many at once. `agents` are those that this one serves. */
-export function startMaintenance({ leaseMs }: Settings, log: Log, backend: Backend, agents: string[]): { stop(): Promise<void> } {
+export function startMaintenance(
+  { leaseMs }: Settings,
+  log: Log,
+  backend: Backend,
+  agents: string[],
+): { stop(): Promise<void> } {
   const { db } = backend;
   const oftenMs = Math.min(1_000, leaseMs / 10);
   const duties = [

@@ -20,7 +20,11 @@ type Stores = Pick<Backend, "db" | "store" | "redis" | "dispatcher">;
  */
 export async function recoverJobs(stores: Stores, agent: string, leaseMs: number): Promise<void> {
   for (let batch = 0; batch < MAX_BATCHES && stores.redis.status === "ready"; batch++) {
-    const { rows } = await stores.db.query<TaskRef & { jobId: string }>({ name: "oldest-dispatched", text: OLDEST_DISPATCHED, values: [agent] });
+    const { rows } = await stores.db.query<TaskRef & { jobId: string }>({
+      name: "oldest-dispatched",
+      text: OLDEST_DISPATCHED,
+      values: [agent],
+    });
     const jobs = await Promise.all(rows.map(({ jobId }) => stores.dispatcher.queue(agent).getJob(jobId)));
     const lost = rows.filter((_row, index) => {
       const job = jobs[index];

@@ -14,10 +14,17 @@ export async function listedAgents(run: Run, ...relations: Relation[]): Promise<
   if (lists.length === 0) return [];
   const registered = await run.read(run.runtime.registry.agents());
   const any = lists.includes("*");
-  return registered.filter(({ name, routable }) => lists.includes(name) || (any && routable && name !== run.agent.name));
+  return registered.filter(
+    ({ name, routable }) => lists.includes(name) || (any && routable && name !== run.agent.name),
+  );
 }
 
-export async function delegate(frame: Frame, agent: string, request: string | Message, name?: string): Promise<ChildResult> {
+export async function delegate(
+  frame: Frame,
+  agent: string,
+  request: string | Message,
+  name?: string,
+): Promise<ChildResult> {
   const { run } = frame;
   if (run.over) return never();
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));

@@ -13,7 +13,15 @@ import {
 import type { Queryable } from "../../../shared/db/postgres.ts";
 import type { PendingRow } from "../../../shared/db/row-writer.ts";
 import { readCheckpoints, toTuple } from "./read-checkpoints.ts";
-import { deleteThread, insertCheckpoint, insertValue, putWrite, toHex, type Located, type Serialized } from "./tables.ts";
+import {
+  deleteThread,
+  insertCheckpoint,
+  insertValue,
+  putWrite,
+  toHex,
+  type Located,
+  type Serialized,
+} from "./tables.ts";
 
 /** Whoever the checkpointer works for. It decides when rows are stored. */
 export interface CheckpointHost {
@@ -61,7 +69,12 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     const address = addressOf(config);
     const wanted = Object.entries<unknown>(options.filter ?? {});
     const before = options.before && addressOf(options.before).id;
-    const filter = { ...address, tenant: host.owner.tenant, before, limit: wanted.length > 0 ? undefined : options.limit };
+    const filter = {
+      ...address,
+      tenant: host.owner.tenant,
+      before,
+      limit: wanted.length > 0 ? undefined : options.limit,
+    };
     await host.flush(address.namespace);
     let left = options.limit ?? Infinity;
     for (const stored of await host.read((db) => readCheckpoints(db, filter))) {
@@ -83,7 +96,9 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     const rows: PendingRow[] = [];
     for (const [channel, version] of Object.entries(newVersions)) {
       if (!(channel in values)) continue;
-      rows.push(insertValue({ ...located, ...(await this.#serialize(channel, values[channel])), version: String(version) }));
+      rows.push(
+        insertValue({ ...located, ...(await this.#serialize(channel, values[channel])), version: String(version) }),
+      );
     }
     rows.push(
       insertCheckpoint({

@@ -1,5 +1,10 @@
 import type { Checkpoint, CheckpointMetadata, CheckpointPendingWrite } from "@langchain/langgraph-checkpoint";
-import { maxChannelVersion, TASKS, type CheckpointTuple, type SerializerProtocol } from "@langchain/langgraph-checkpoint";
+import {
+  maxChannelVersion,
+  TASKS,
+  type CheckpointTuple,
+  type SerializerProtocol,
+} from "@langchain/langgraph-checkpoint";
 import type { Queryable } from "../../../shared/db/postgres.ts";
 import { fromHex, type Hex, type Serialized } from "./tables.ts";
 

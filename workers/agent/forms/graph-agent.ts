@@ -33,14 +33,19 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
   const warnOfLocalTool = (tool: string): void => {
     if (seenTools.has(tool)) return;
     seenTools.add(tool);
-    log.warn({ agent: agent.name, tool }, "this tool runs inside the graph, so a crash can repeat it and no approval guards it; declare it with defineTool");
+    log.warn(
+      { agent: agent.name, tool },
+      "this tool runs inside the graph, so a crash can repeat it and no approval guards it; declare it with defineTool",
+    );
   };
 
   return async (run) => {
     const everyStep = agent.checkpoints !== "effects";
     const graphRun = new GraphRun(run, model, { keepsState: true, everyStep, checkResumable });
     const { context } = graphRun;
-    const input = (await graphRun.begun()) ? resumeInput(run) : await (agent.input?.(context) ?? unseenMessages(run, graphRun));
+    const input = (await graphRun.begun())
+      ? resumeInput(run)
+      : await (agent.input?.(context) ?? unseenMessages(run, graphRun));
     const callbacks = [new GraphCallbacks(run.journal, warnOfLocalTool)];
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))

@@ -29,7 +29,14 @@ export class GraphCallbacks extends BaseCallbackHandler {
     this.#onTool = onTool;
   }
 
-  override handleChatModelStart(model: Serialized, _messages: unknown, id: string, _parent?: string, _extra?: unknown, tags: string[] = []): void {
+  override handleChatModelStart(
+    model: Serialized,
+    _messages: unknown,
+    id: string,
+    _parent?: string,
+    _extra?: unknown,
+    tags: string[] = [],
+  ): void {
     if (model.id.at(-1) !== FLEET_MODEL_NAME) this.#foreign.add(id);
     if (!tags.some((tag) => SILENT_TAGS.has(tag))) this.#unheard.add(id);
   }
@@ -57,7 +64,15 @@ export class GraphCallbacks extends BaseCallbackHandler {
     if (this.#speaker === id) this.#speaker = undefined;
   }
 
-  override handleToolStart(_tool: Serialized, _input: string, _id: string, _parent?: string, _tags?: string[], _metadata?: unknown, name?: string): void {
+  override handleToolStart(
+    _tool: Serialized,
+    _input: string,
+    _id: string,
+    _parent?: string,
+    _tags?: string[],
+    _metadata?: unknown,
+    name?: string,
+  ): void {
     if (name !== undefined) this.#onTool(name);
   }
 }

@@ -36,7 +36,8 @@ export function noteInterrupts(run: Run, state: unknown): boolean {
     if (id.startsWith(FLEET_WAIT)) continue;
     const text = Worded.safeParse(value).data ?? JSON.stringify(value ?? null);
     const data = typeof value === "string" ? undefined : asStored(value);
-    if (answerOrWait(run, `${KEY}${id}`, { text, data })) throw new Error(`The graph did not take the answer to: ${text}`);
+    if (answerOrWait(run, `${KEY}${id}`, { text, data }))
+      throw new Error(`The graph did not take the answer to: ${text}`);
   }
   return interrupts !== undefined;
 }

@@ -24,7 +24,7 @@ export interface GraphOptions {
   checkResumable?(tuple: CheckpointTuple): Promise<void>;
 }
 
-export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal" | "durability">;
+export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal"> & { durability: "sync" };
 
 /** One run of a LangGraph graph: its checkpoints, and the keys and pauses of the calls that its nodes make. */
 export class GraphRun {
@@ -95,7 +95,9 @@ export class GraphRun {
     const run = this.#run;
     const { task } = run.claim;
     const follows = this.#options.keepsState && task.parentId === null && Boolean(task.historyEnd);
-    return (this.#lastCompleted ??= follows ? run.read(findLastCompleted(run.runtime.db, task)) : Promise.resolve(undefined));
+    return (this.#lastCompleted ??= follows
+      ? run.read(findLastCompleted(run.runtime.db, task))
+      : Promise.resolve(undefined));
   }
 
   invoke<Result>(start: (config: GraphConfig) => Result): Result {

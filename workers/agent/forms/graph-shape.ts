@@ -23,7 +23,8 @@ const TRIGGER = "branch:to:";
 /** Checks what `graph` returned, and gives the test that a stored checkpoint must pass to be resumed on it. */
 export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTuple) => Promise<void> {
   const shape = AnyGraph.safeParse(graph).data;
-  if (!shape) throw new SetupError(`The graph of the agent ${agent} is not a compiled LangGraph graph: return graph.compile()`);
+  if (!shape)
+    throw new SetupError(`The graph of the agent ${agent} is not a compiled LangGraph graph: return graph.compile()`);
   if (hasBreakpoints(shape)) {
     throw new SetupError(
       `The graph of the agent ${agent} sets interruptBefore or interruptAfter, which a crash could skip: call interrupt() in the node, or give its tool an approval`,
@@ -32,9 +33,14 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
 
   return async ({ config, checkpoint }) => {
     const path = String(config.configurable?.checkpoint_ns).split("|").filter(Boolean);
-    const owner = path.reduce<Shape | undefined>((outer, part) => outer?.nodes[part.split(":")[0] ?? ""]?.subgraphs?.[0], shape);
+    const owner = path.reduce<Shape | undefined>(
+      (outer, part) => outer?.nodes[part.split(":")[0] ?? ""]?.subgraphs?.[0],
+      shape,
+    );
     const pending = [
-      ...Object.keys(checkpoint.channel_values).flatMap((channel) => (channel.startsWith(TRIGGER) ? channel.slice(TRIGGER.length) : [])),
+      ...Object.keys(checkpoint.channel_values).flatMap((channel) =>
+        channel.startsWith(TRIGGER) ? channel.slice(TRIGGER.length) : [],
+      ),
       ...sendsIn(checkpoint.channel_values[TASKS]),
     ];
     const gone = owner && pending.find((node) => !(node in owner.nodes));

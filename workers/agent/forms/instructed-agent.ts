@@ -60,7 +60,9 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   return async (run) => {
     const graphRun = new GraphRun(run, model, { keepsState: false, everyStep: false });
     const input = (await graphRun.begun()) ? null : { messages: [] };
-    const state = await graphRun.invoke((config) => graph.invoke(input, { ...config, recursionLimit: 2 * maxSteps + 2 }));
+    const state = await graphRun.invoke((config) =>
+      graph.invoke(input, { ...config, recursionLimit: 2 * maxSteps + 2 }),
+    );
     return "__interrupt__" in state ? "paused" : { answer: state.messages.at(-1)?.text };
   };
 }

@@ -9,7 +9,10 @@ import { modelTools, resultMessage } from "./model-tools.ts";
 
 const NodeInput = z.object({
   __pregel_scratchpad: z.object({
-    currentTaskInput: z.union([z.array(z.unknown()), z.object({ messages: z.array(z.unknown()) }).transform(({ messages }) => messages)]),
+    currentTaskInput: z.union([
+      z.array(z.unknown()),
+      z.object({ messages: z.array(z.unknown()) }).transform(({ messages }) => messages),
+    ]),
   }),
 });
 
@@ -33,7 +36,9 @@ export function langChainTools(agent: Agent, currentFrame: () => Frame): Structu
 
 /** The tool service checks arguments. Checked here too, approved ones that no longer fit would reach the model. */
 function shownButNotChecked(parameters: Record<string, unknown>): z.ZodType {
-  return z.record(z.string(), z.unknown()).meta({ propertyNames: undefined, additionalProperties: undefined, ...parameters });
+  return z
+    .record(z.string(), z.unknown())
+    .meta({ propertyNames: undefined, additionalProperties: undefined, ...parameters });
 }
 
 /** Found by the call's content, since a provider's ids cannot be relied on. Equal calls take their places in turn. */

@@ -27,7 +27,9 @@ export function modelTools(agent: Agent): ModelTool[] {
     return { name, description, parameters: withoutDialect(inputSchema), perform };
   });
   if (agent.delegates?.length) {
-    tools.push(ability(fleetTools.delegate, agent.delegates, (frame, to, place) => delegate(frame, to.agent, to.text, place)));
+    tools.push(
+      ability(fleetTools.delegate, agent.delegates, (frame, to, place) => delegate(frame, to.agent, to.text, place)),
+    );
   }
   if (agent.handoffs?.length) {
     tools.push(ability(fleetTools.handoff, agent.handoffs, (frame, to) => handOff(frame, to.agent, to.note)));

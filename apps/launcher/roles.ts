@@ -1,0 +1,116 @@
+import type { Agent } from "../../sdk/index.ts";
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { registerConfig } from "../../shared/agents/registry.ts";
+import { openBackend } from "../../shared/backend.ts";
+import { checkSchema } from "../../shared/db/migrate.ts";
+import { createPool } from "../../shared/db/postgres.ts";
+import { httpUrl } from "../../shared/listen.ts";
+import { checkRedis } from "../../shared/queue/redis.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import { SetupError } from "../../shared/settings/setup-error.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+
+export interface RoleOptions {
+  settings: Settings;
+  config: FleetConfig;
+  log: Log;
+  roles: { gateway?: boolean; tools?: boolean; worker?: WorkerChoice };
+}
+
+interface WorkerChoice {
+  /** Default: all of the config's. */
+  agents?: string[];
+  concurrency?: number;
+}
+
+interface Stoppable {
+  stop(): Promise<void>;
+}
+
+/** The one place where roles are wired. Each is imported only if it is wanted, since LangGraph alone takes a while. */
+export async function startRoles(
+  options: RoleOptions,
+): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string }> {
+  const { settings, config, log, roles } = options;
+  await checkServices(options);
+  const started: { gateway?: Stoppable & { url: string }; tools?: Stoppable & { url: string }; worker?: Stoppable } =
+    {};
+  let stopping: Promise<void> | undefined;
+
+  // The worker goes first: its last runs need the tool service, and their callers the gateway.
+  async function stopAll(): Promise<void> {
+    await started.worker?.stop();
+    await Promise.all([started.gateway?.stop(), started.tools?.stop()]);
+  }
+
+  try {
+    if (roles.gateway) started.gateway = await (await import("../gateway/gateway.ts")).startGateway(settings, log);
+    if (roles.tools) {
+      started.tools = await (await import("../tools/tool-service.ts")).startToolService(settings, config, log);
+    }
+    const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
+    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl);
+  } catch (error) {
+    await stopAll();
+    throw error;
+  }
+  return { gatewayUrl: started.gateway?.url, toolsUrl: started.tools?.url, stop: () => (stopping ??= stopAll()) };
+}
+
+async function checkServices({ settings, config, log }: RoleOptions): Promise<void> {
+  const db = createPool(settings.databaseUrl, log, 1);
+  try {
+    await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl)]);
+  } finally {
+    await db.end();
+  }
+}
+
+async function startWorker(
+  { settings, config, log }: RoleOptions,
+  choice: WorkerChoice,
+  toolsUrl: string,
+): Promise<Stoppable> {
+  const agents = chosenAgents(config, choice.agents);
+  const [{ startAgentWorker }, { startMaintenance }] = await Promise.all([
+    import("../../workers/agent/worker.ts"),
+    import("../../workers/maintenance/maintenance.ts"),
+  ]);
+  // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
+  const backend = await openBackend(settings, log, { patienceMs: Infinity });
+  try {
+    const tools = config.tools.filter((tool) => agents.some((agent) => agent.tools?.includes(tool)));
+    await registerConfig(backend.db, { agents, tools }, { makeDefault: false });
+    const worker = await startAgentWorker(settings, log, backend, {
+      agents,
+      concurrency: choice.concurrency,
+      toolsUrl,
+    });
+    const maintenance = startMaintenance(
+      settings,
+      log,
+      backend,
+      agents.map(({ name }) => name),
+    );
+    return {
+      async stop() {
+        const maintained = maintenance.stop();
+        await worker.stop();
+        // A pass that is waiting for Postgres ends only when the store refuses it.
+        await Promise.all([backend.close(), maintained]);
+      },
+    };
+  } catch (error) {
+    await backend.close();
+    throw error;
+  }
+}
+
+function chosenAgents({ agents }: FleetConfig, names: string[] | undefined): Agent[] {
+  const unknown = names?.find((name) => !agents.some((agent) => agent.name === name));
+  if (unknown !== undefined) {
+    const known = agents.map(({ name }) => name).join(", ");
+    throw new SetupError(`--agents names "${unknown}", which the config lacks. It has: ${known}`);
+  }
+  return agents.filter(({ name }) => names?.includes(name) ?? true);
+}
