@@ -1,5 +1,6 @@
 import { once } from "node:events";
 import { createServer, type Server } from "node:http";
+import type { Socket } from "node:net";
 import { getRequestListener } from "@hono/node-server";
 import { messageOf } from "./describe-error.ts";
 import { SetupError } from "./settings/setup-error.ts";
@@ -24,6 +25,8 @@ export async function listen(
     { keepAliveTimeout: KEEP_ALIVE_MS },
     (request, response) => void handle(request, response),
   );
+  const sockets = new Set<Socket>();
+  server.on("connection", (socket) => sockets.add(socket.once("close", () => sockets.delete(socket))));
   try {
     await once(server.listen(port, host), "listening");
   } catch (cause) {
@@ -35,17 +38,21 @@ export async function listen(
   }
   const address = server.address();
   const boundPort = typeof address === "object" && address ? address.port : port;
-  return { url: httpUrl(host, boundPort), close: (graceMs) => close(server, graceMs) };
+  return { url: httpUrl(host, boundPort), close: (graceMs) => close(server, sockets, graceMs) };
 }
 
 export function httpUrl(host: string, port: number): string {
   return `http://${host.includes(":") ? `[${host}]` : host}:${port}`;
 }
 
-async function close(server: Server, graceMs: number): Promise<void> {
+async function close(server: Server, sockets: Set<Socket>, graceMs: number): Promise<void> {
   const closed = once(server.close(), "close");
   // A connection that was busy when the server closed would otherwise be kept alive after its reply.
-  const sweep = setInterval(() => server.closeIdleConnections(), IDLE_SWEEP_MS);
+  const sweep = setInterval(() => {
+    server.closeIdleConnections();
+    // Browsers and fetch open spare connections, and Node does not count one that was never used as idle.
+    for (const socket of sockets) if (socket.bytesRead === 0) socket.destroy();
+  }, IDLE_SWEEP_MS);
   const cut = setTimeout(() => server.closeAllConnections(), graceMs);
   await closed;
   clearInterval(sweep);
