@@ -52,16 +52,17 @@ test("a signal lets a run finish, and a second exits at once", async ({ onTestFi
   });
   const services = await createServices();
   onTestFinished(() => services.stop());
+  const env = { TASKFLEET_DRAIN_MS: "600000" };
   await runCommand(["migrate"], { cwd, services });
   const [gateway, patient] = await Promise.all([
     startProcess(["gateway"], { cwd, services }),
-    startProcess(["worker"], { cwd, services }),
+    startProcess(["worker"], { cwd, services, env }),
   ]);
 
   const { id } = await submit(gateway.gatewayUrl, { text: "first" });
   await expect.poll(() => existsSync(join(cwd, "first.running"))).toBe(true);
   patient.signal("SIGTERM");
-  const hasty = await startProcess(["worker"], { cwd, services });
+  const hasty = await startProcess(["worker"], { cwd, services, env });
   await writeFile(join(cwd, "first.released"), "");
   expect(await patient.exited).toEqual({ code: 0, signal: null });
   expect(await taskAt(gateway.gatewayUrl, id)).toMatchObject({ state: "completed", text: "finished" });
