@@ -1,0 +1,95 @@
+import { Annotation, interrupt, START, StateGraph } from "@langchain/langgraph";
+import { expect, it, onTestFinished } from "vitest";
+import { z } from "zod";
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { startRoles } from "../../apps/launcher/roles.ts";
+import { createClient } from "../../sdk/client/index.ts";
+import { defineAgent, defineTool, type Agent } from "../../sdk/index.ts";
+import { migrate } from "../../shared/db/migrate.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { ended, gate, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
+import { createServices, testSettings } from "../support/services.ts";
+
+/** One database, on which each `deploy` stops every role and starts them again with other code. */
+async function site() {
+  const services = await createServices();
+  const settings = testSettings(services);
+  let running: Awaited<ReturnType<typeof startRoles>> | undefined;
+  onTestFinished(async () => {
+    await running?.stop();
+    await services.stop();
+  });
+  async function deploy(agent: Agent) {
+    await running?.stop();
+    const config = flattenConfig({ agents: [agent], include: [notesConfig] });
+    await migrate(settings.databaseUrl, config);
+    running = await startRoles({ settings, config, log: createLog("silent"), roles: { gateway: true, tools: true, worker: {} } });
+    return createClient({ url: running.gatewayUrl! });
+  }
+  return { settings, deploy };
+}
+
+const State = Annotation.Root({ text: Annotation<string> });
+const asking = (version: string, node: string, options = {}) =>
+  new StateGraph(State)
+    .addNode(node, () => ({ text: `v${version} ${interrupt("Name?")}` }))
+    .addEdge(START, node)
+    .compile(options);
+const graphAgent = (version: string, graph: () => { invoke(input: never): Promise<typeof State.State> }) =>
+  defineAgent({ name: "a", description: "a", version, graph, input: ({ text }) => ({ text }), output: ({ text }) => text });
+
+it("resumes a paused task on the new code, and records its version", async () => {
+  const { deploy } = await site();
+  const task = await (await deploy(graphAgent("1", () => asking("1", "ask")))).submit({ text: "go", wait: true });
+  expect(task.agentVersion).toBe("1");
+  const client = await deploy(graphAgent("2", () => asking("2", "ask")));
+  expect(await client.answer(task.id, { text: "Ada", wait: true })).toMatchObject({ text: "v2 Ada", agentVersion: "2" });
+});
+
+it.each([
+  ["graph", (graph: ReturnType<typeof asking>) => graph],
+  ["subgraph", (graph: ReturnType<typeof asking>) => new StateGraph(State).addNode("inner", graph).addEdge(START, "inner").compile()],
+])("fails a task whose pending node has left the %s, and retries it after a rollback", async (_where, wrap) => {
+  const { deploy } = await site();
+  const old = graphAgent("1", () => wrap(asking("1", "ask")));
+  const task = await (await deploy(old)).submit({ text: "go", wait: true });
+  let client = await deploy(graphAgent("2", () => wrap(asking("2", "renamed"))));
+  expect((await client.answer(task.id, { text: "Ada", wait: true })).error).toEqual({
+    code: "incompatible_checkpoint",
+    message: expect.stringContaining('"ask"'),
+  });
+  client = await deploy(old);
+  expect((await ended(client, (await client.retry(task.id)).id)).text).toBe("v1 Ada");
+});
+
+it("keeps an approval through a restart, fails if its arguments no longer parse, and uses it after a rollback", async () => {
+  const { deploy, settings } = await site();
+  const using = (tool: typeof guardedNote) =>
+    defineAgent({ name: "a", description: "a", tools: [tool], run: async (ctx) => (await ctx.call(tool, { text: "long text" }), "saved") });
+  const task = await (await deploy(using(guardedNote))).submit({ text: "go", wait: true });
+  let client = await deploy(using(defineTool({ ...guardedNote, input: z.object({ text: z.string().max(3) }) })));
+  await client.approve((await pendingApprovals(client, task.id))[0]!.id);
+  expect((await ended(client, task.id)).error?.code).toBe("incompatible_checkpoint");
+
+  client = await deploy(using(guardedNote));
+  const retry = await client.retry(task.id);
+  expect((await ended(client, retry.id)).text).toBe("saved");
+  expect(await notesOf({ settings }, task.id, retry.id)).toEqual(["long text"]);
+});
+
+it("releases a run that outlasts the drain, at no cost to its attempts", async () => {
+  const { deploy, settings } = await site();
+  const hold = gate();
+  const agent = (then: () => Promise<void>) =>
+    defineAgent({ name: "a", description: "a", tools: [note], run: async (ctx) => (await ctx.call(note, { text: "x" }), await then(), "done") });
+  const task = await (await deploy(agent(hold.pass))).submit("go");
+  await hold.reached;
+  const client = await deploy(agent(async () => {}));
+  expect(await ended(client, task.id)).toMatchObject({ text: "done", attempts: 1, usage: { toolCalls: 1 } });
+  expect(await notesOf({ settings }, task.id)).toEqual(["x"]);
+});
+
+it("refuses to start with a graph that pauses by a breakpoint", async () => {
+  const { deploy } = await site();
+  await expect(deploy(graphAgent("1", () => asking("1", "ask", { interruptBefore: ["ask"] })))).rejects.toThrow(/call interrupt\(\)/);
+});
