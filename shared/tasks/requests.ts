@@ -4,8 +4,10 @@ import type { Message, Metadata } from "../../sdk/client/schemas.ts";
 import { fingerprint } from "../db/json.ts";
 import { sqlState } from "../db/postgres.ts";
 import { addTask, derivedId } from "./new-task.ts";
+import type { StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
 import { refOf, type TaskRef, type TaskRow } from "./rows.ts";
+import { addProgress } from "./run-writes.ts";
 import { endTask, resolveWait, waitsForPeople } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { releaseFailedChildren } from "./tables.ts";
@@ -82,7 +84,7 @@ export function cancelTask(store: TaskStore, ref: TaskRef): Promise<void> {
 }
 
 /** Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. */
-export async function retryTask(store: TaskStore, failed: TaskRow, input: Message): Promise<TaskRef> {
+export async function retryTask(store: TaskStore, failed: StoredTask): Promise<TaskRef> {
   if (failed.parentId !== null) {
     throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
   }
@@ -95,7 +97,10 @@ export async function retryTask(store: TaskStore, failed: TaskRow, input: Messag
     if (tree.tasks.has(id)) return;
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
-    addTask(tree, { ...inherited, id, retryOf: failed.id }, input);
+    const retry = addTask(tree, { ...inherited, id, retryOf: failed.id }, failed.input);
+    // A graph does not run again the nodes that made them.
+    const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
+    addProgress(tree, retry, { events, usage: null, rows: [] });
     tree.write(releaseFailedChildren({ rootId: failed.id }));
   });
   return ref;

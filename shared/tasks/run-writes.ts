@@ -45,7 +45,7 @@ export function writeRun(
   });
 }
 
-function addProgress(tree: Tree, task: TaskRow, { events, usage, rows }: Progress): void {
+export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows }: Progress): void {
   const artifacts = new Map<string, PendingRow>();
   for (const event of events) {
     const eventId = tree.emit(task, event);

@@ -23,7 +23,12 @@ async function site() {
     await running?.stop();
     const config = flattenConfig({ agents: [agent], include: [notesConfig] });
     await migrate(settings.databaseUrl, config);
-    running = await startRoles({ settings, config, log: createLog("silent"), roles: { gateway: true, tools: true, worker: {} } });
+    running = await startRoles({
+      settings,
+      config,
+      log: createLog("silent"),
+      roles: { gateway: true, tools: true, worker: {} },
+    });
     return createClient({ url: running.gatewayUrl! });
   }
   return { settings, deploy };
@@ -36,19 +41,33 @@ const asking = (version: string, node: string, options = {}) =>
     .addEdge(START, node)
     .compile(options);
 const graphAgent = (version: string, graph: () => { invoke(input: never): Promise<typeof State.State> }) =>
-  defineAgent({ name: "a", description: "a", version, graph, input: ({ text }) => ({ text }), output: ({ text }) => text });
+  defineAgent({
+    name: "a",
+    description: "a",
+    version,
+    graph,
+    input: ({ text }) => ({ text }),
+    output: ({ text }) => text,
+  });
 
 it("resumes a paused task on the new code, and records its version", async () => {
   const { deploy } = await site();
   const task = await (await deploy(graphAgent("1", () => asking("1", "ask")))).submit({ text: "go", wait: true });
   expect(task.agentVersion).toBe("1");
   const client = await deploy(graphAgent("2", () => asking("2", "ask")));
-  expect(await client.answer(task.id, { text: "Ada", wait: true })).toMatchObject({ text: "v2 Ada", agentVersion: "2" });
+  expect(await client.answer(task.id, { text: "Ada", wait: true })).toMatchObject({
+    text: "v2 Ada",
+    agentVersion: "2",
+  });
 });
 
 it.each([
   ["graph", (graph: ReturnType<typeof asking>) => graph],
-  ["subgraph", (graph: ReturnType<typeof asking>) => new StateGraph(State).addNode("inner", graph).addEdge(START, "inner").compile()],
+  [
+    "subgraph",
+    (graph: ReturnType<typeof asking>) =>
+      new StateGraph(State).addNode("inner", graph).addEdge(START, "inner").compile(),
+  ],
 ])("fails a task whose pending node has left the %s, and retries it after a rollback", async (_where, wrap) => {
   const { deploy } = await site();
   const old = graphAgent("1", () => wrap(asking("1", "ask")));
@@ -65,7 +84,12 @@ it.each([
 it("keeps an approval through a restart, fails if its arguments no longer parse, and uses it after a rollback", async () => {
   const { deploy, settings } = await site();
   const using = (tool: typeof guardedNote) =>
-    defineAgent({ name: "a", description: "a", tools: [tool], run: async (ctx) => (await ctx.call(tool, { text: "long text" }), "saved") });
+    defineAgent({
+      name: "a",
+      description: "a",
+      tools: [tool],
+      run: async (ctx) => (await ctx.call(tool, { text: "long text" }), "saved"),
+    });
   const task = await (await deploy(using(guardedNote))).submit({ text: "go", wait: true });
   let client = await deploy(using(defineTool({ ...guardedNote, input: z.object({ text: z.string().max(3) }) })));
   await client.approve((await pendingApprovals(client, task.id))[0]!.id);
@@ -81,7 +105,12 @@ it("releases a run that outlasts the drain, at no cost to its attempts", async (
   const { deploy, settings } = await site();
   const hold = gate();
   const agent = (then: () => Promise<void>) =>
-    defineAgent({ name: "a", description: "a", tools: [note], run: async (ctx) => (await ctx.call(note, { text: "x" }), await then(), "done") });
+    defineAgent({
+      name: "a",
+      description: "a",
+      tools: [note],
+      run: async (ctx) => (await ctx.call(note, { text: "x" }), await then(), "done"),
+    });
   const task = await (await deploy(agent(hold.pass))).submit("go");
   await hold.reached;
   const client = await deploy(agent(async () => {}));
@@ -91,5 +120,7 @@ it("releases a run that outlasts the drain, at no cost to its attempts", async (
 
 it("refuses to start with a graph that pauses by a breakpoint", async () => {
   const { deploy } = await site();
-  await expect(deploy(graphAgent("1", () => asking("1", "ask", { interruptBefore: ["ask"] })))).rejects.toThrow(/call interrupt\(\)/);
+  await expect(deploy(graphAgent("1", () => asking("1", "ask", { interruptBefore: ["ask"] })))).rejects.toThrow(
+    /call interrupt\(\)/,
+  );
 });

@@ -1,16 +1,39 @@
 import { randomUUID } from "node:crypto";
 import { AIMessage } from "@langchain/core/messages";
-import { Annotation, entrypoint, interrupt, MemorySaver, MessagesAnnotation, MessagesDeltaValue, Send, START, StateGraph, StateSchema, task as graphTask } from "@langchain/langgraph";
+import {
+  Annotation,
+  entrypoint,
+  interrupt,
+  MemorySaver,
+  MessagesAnnotation,
+  MessagesDeltaValue,
+  Send,
+  START,
+  StateGraph,
+  StateSchema,
+  task as graphTask,
+} from "@langchain/langgraph";
 import { ToolNode, toolsCondition } from "@langchain/langgraph/prebuilt";
 import { createAgent } from "langchain";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { defineAgent, type Agent, type GraphKit } from "../../sdk/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
-import { ended, eventsOf, guardedNote, note, notesConfig, notesOf, pendingApprovals, streamedAnswer } from "../support/notes.ts";
+import {
+  ended,
+  eventsOf,
+  guardedNote,
+  note,
+  notesConfig,
+  notesOf,
+  pendingApprovals,
+  streamedAnswer,
+} from "../support/notes.ts";
 import type { ScriptedModel } from "../support/scripted-model.ts";
-import { startScriptedOpenAI } from "../support/scripted-openai.ts";
+import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 
-const Log = Annotation.Root({ log: Annotation<string[]>({ reducer: (all, more) => [...all, ...more], default: () => [] }) });
+const Log = Annotation.Root({
+  log: Annotation<string[]>({ reducer: (all, more) => [...all, ...more], default: () => [] }),
+});
 const visits: string[] = [];
 let failuresLeft = 0;
 
@@ -35,12 +58,18 @@ const repeatBack = ({ messages }: { messages: { text: string }[] }) => ({
 let fleet: TestFleet;
 let model: ScriptedModel;
 beforeAll(async () => {
-  model = await startScriptedOpenAI([]);
-  const chat = { description: "chat", tools: [note, guardedNote], model: { name: "openai:m", baseUrl: model.url, apiKey: "k" } };
+  model = await startScriptedOpenAi([]);
+  const chat = {
+    description: "chat",
+    tools: [note, guardedNote],
+    model: { name: "openai:m", baseUrl: model.url, apiKey: "k" },
+  };
   const agents = [
     defineAgent({ name: "plain", description: "plain", run: ({ text }) => `plain ${text}` }),
     logging("interrupts", () => {
-      const inner = oneNode(() => `${interrupt("City?")}/${JSON.stringify(interrupt({ question: "Day?", options: [1] }))}`).compile();
+      const inner = oneNode(
+        () => `${interrupt("City?")}/${JSON.stringify(interrupt({ question: "Day?", options: [1] }))}`,
+      ).compile();
       return new StateGraph(Log)
         .addNode("before", () => (visits.push("before"), {}))
         .addNode("inner", async () => ({ log: (await inner.invoke({ log: [] })).log }))
@@ -69,7 +98,10 @@ beforeAll(async () => {
     ),
     logging("flaky", ({ context }) =>
       new StateGraph(Log)
-        .addNode("first", () => (visits.push("first"), context().artifact({ name: "early", text: "kept" }), { log: ["first"] }))
+        .addNode(
+          "first",
+          () => (visits.push("first"), context().artifact({ name: "early", text: "kept" }), { log: ["first"] }),
+        )
         .addNode("second", async () => {
           await context().call(note, { text: "once" });
           if (failuresLeft-- > 0) throw new Error("flaky");
@@ -88,18 +120,30 @@ beforeAll(async () => {
       return oneNode(node, { retryPolicy: { initialInterval: 1, jitter: false, logWarning: false } }).compile();
     }),
     logging("unstored", ({ context }) => {
-      const inner = oneNode(async () => String((await context().call(note, { text: "x" })).id)).compile({ checkpointer: false });
+      const inner = oneNode(async () => String((await context().call(note, { text: "x" })).id)).compile({
+        checkpointer: false,
+      });
       return oneNode(async () => (await inner.invoke({})).log.join()).compile();
     }),
     logging("functional", ({ context }) => {
       const save = graphTask("save", async (text: string) => (await context().call(note, { text }), text));
-      return entrypoint("flow", async () => ({ log: [...(await Promise.all([save("p"), save("q")])), String(interrupt("More?"))] }));
+      return entrypoint("flow", async () => ({
+        log: [...(await Promise.all([save("p"), save("q")])), String(interrupt("More?"))],
+      }));
     }),
-    logging("endless", () => oneNode(() => "again").addEdge("node", "node").compile()),
+    logging("endless", () =>
+      oneNode(() => "again")
+        .addEdge("node", "node")
+        .compile(),
+    ),
     defineAgent({
       name: "remembers",
       description: "remembers",
-      graph: () => new StateGraph(new StateSchema({ messages: MessagesDeltaValue })).addNode("reply", repeatBack).addEdge(START, "reply").compile(),
+      graph: () =>
+        new StateGraph(new StateSchema({ messages: MessagesDeltaValue }))
+          .addNode("reply", repeatBack)
+          .addEdge(START, "reply")
+          .compile(),
     }),
     defineAgent({ ...chat, name: "prebuilt", graph: ({ model: llm, tools }) => createAgent({ model: llm, tools }) }),
     defineAgent({
@@ -121,7 +165,8 @@ beforeAll(async () => {
 });
 afterAll(() => Promise.all([fleet.stop(), model.stop()]));
 
-const send = (agent: string, text = "go", contextId?: string) => fleet.client.submit({ agent, text, contextId, wait: true });
+const send = (agent: string, text = "go", contextId?: string) =>
+  fleet.client.submit({ agent, text, contextId, wait: true });
 const answer = (id: string, text: string, data?: unknown) => fleet.client.answer(id, { text, data, wait: true });
 
 describe("a user's graph", () => {
@@ -159,7 +204,10 @@ describe("a user's graph", () => {
     const task = await send("flaky");
     expect(task).toMatchObject({ state: "failed", attempts: 2 });
     const retry = await fleet.client.retry(task.id);
-    expect(await ended(fleet.client, retry.id)).toMatchObject({ text: "go first second", artifacts: [{ name: "early" }] });
+    expect(await ended(fleet.client, retry.id)).toMatchObject({
+      text: "go first second",
+      artifacts: [{ name: "early" }],
+    });
     expect(visits.filter((node) => node === "first")).toHaveLength(1);
     expect(await notesOf(fleet, task.id, retry.id)).toEqual(["once"]);
   });
@@ -203,12 +251,19 @@ describe.each(["prebuilt", "tool-node", "instructed"])("a tool loop: %s", (agent
   it("makes equal parallel calls once each, streams its answer and counts its tokens", async () => {
     model.script([{ calls: [call("note", "n"), call("note", "n")] }, { text: ["Sa", "ved"] }]);
     const task = await send(agent);
-    expect(task).toMatchObject({ text: "Saved", usage: { modelCalls: 2, toolCalls: 2, inputTokens: 22, outputTokens: 14 } });
+    expect(task).toMatchObject({
+      text: "Saved",
+      usage: { modelCalls: 2, toolCalls: 2, inputTokens: 22, outputTokens: 14 },
+    });
     expect(await notesOf(fleet, task.id)).toEqual(["n", "n"]);
     expect(streamedAnswer(await eventsOf(fleet.client, task.id), task.id)).toBe("Saved");
     expect(model.requests[0]!.body.tools).toContainEqual({
       type: "function",
-      function: { name: "note", description: "Save a note", parameters: expect.objectContaining({ properties: { text: { type: "string" } }, required: ["text"] }) },
+      function: {
+        name: "note",
+        description: "Save a note",
+        parameters: expect.objectContaining({ properties: { text: { type: "string" } }, required: ["text"] }),
+      },
     });
   });
 

@@ -11,15 +11,34 @@ const tools = [
   defineTool({ ...note, name: "if_long", approval: { when: ({ text }) => text.length > 3 } }),
   defineTool({ ...note, name: "fleeting", approval: { expiresInMs: 1 } }),
   defineTool({ ...note, name: "broken_rule", approval: { when: () => JSON.parse("{") } }),
-  defineTool({ ...note, name: "refined", approval: true, input: z.object({ text: z.string().refine((text) => text !== "bad") }) }),
+  defineTool({
+    ...note,
+    name: "refined",
+    approval: true,
+    input: z.object({ text: z.string().refine((text) => text !== "bad") }),
+  }),
 ];
 const saver = defineAgent({
   name: "saver",
   description: "Calls the tool that its data names",
   tools,
-  run: (ctx) => ctx.call(tools.find(({ name }) => name === ctx.data)!, { text: ctx.text }).then(() => "saved", (error) => `${error.code}: ${error.message}`),
+  run: (ctx) =>
+    ctx
+      .call(
+        tools.find(({ name }) => name === ctx.data)!,
+        { text: ctx.text },
+      )
+      .then(
+        () => "saved",
+        (error) => `${error.code}: ${error.message}`,
+      ),
 });
-const boss = defineAgent({ name: "boss", description: "boss", delegates: ["saver"], run: async (ctx) => (await ctx.delegate("saver", ctx)).text });
+const boss = defineAgent({
+  name: "boss",
+  description: "boss",
+  delegates: ["saver"],
+  run: async (ctx) => (await ctx.delegate("saver", ctx)).text,
+});
 
 let fleet: TestFleet;
 beforeAll(async () => {
@@ -36,17 +55,30 @@ async function save(tool: string, text: string, agent = "saver") {
 describe("a task's call", () => {
   it("needs a person only when the tool's test says so", async () => {
     expect((await save("if_long", "ok")).task.state).toBe("completed");
-    expect((await save("if_long", "too long")).task).toMatchObject({ state: "input-required", waiting: { reason: "approval" } });
+    expect((await save("if_long", "too long")).task).toMatchObject({
+      state: "input-required",
+      waiting: { reason: "approval" },
+    });
   });
 
   it("has one effect when many approve at once", async () => {
     const { task, approval } = await save("guarded_note", "x");
-    const decisions = await Promise.allSettled([1, 2, 3, 4].map(() => fleet.client.approve(approval.id, { onBehalfOf: "night shift" })));
+    const decisions = await Promise.allSettled(
+      [1, 2, 3, 4].map(() => fleet.client.approve(approval.id, { onBehalfOf: "night shift" })),
+    );
     expect(decisions.filter(({ status }) => status === "fulfilled")).toHaveLength(1);
     const events = await eventsOf(fleet.client, task.id);
-    expect(events.map(({ type }) => type).filter((type) => /tool|hitl/.test(type))).toEqual(["tool_start", "hitl_request", "tool_end"]);
+    expect(events.map(({ type }) => type).filter((type) => /tool|hitl/.test(type))).toEqual([
+      "tool_start",
+      "hitl_request",
+      "tool_end",
+    ]);
     expect(await notesOf(fleet, task.id)).toEqual(["x"]);
-    expect(await fleet.client.approval(approval.id)).toMatchObject({ state: "approved", decidedBy: expect.any(String), onBehalfOf: "night shift" });
+    expect(await fleet.client.approval(approval.id)).toMatchObject({
+      state: "approved",
+      decidedBy: expect.any(String),
+      onBehalfOf: "night shift",
+    });
   });
 
   it("is not approved by a text reply", async () => {
@@ -97,7 +129,8 @@ describe("a direct call", () => {
   it("waits for a person, gets its result when repeated, and uses the approval up", async () => {
     const client = await connect();
     const call = () => client.callTool({ name: "guarded_note", arguments: { text: "direct" } });
-    const idOf = (result: Awaited<ReturnType<typeof call>>) => /approval ([\w-]+)/.exec(JSON.stringify(result.content))?.[1];
+    const idOf = (result: Awaited<ReturnType<typeof call>>) =>
+      /approval ([\w-]+)/.exec(JSON.stringify(result.content))?.[1];
     const id = idOf(await call())!;
     expect(idOf(await call())).toBe(id);
     expect(await count("direct")).toBe(0);
@@ -117,13 +150,18 @@ describe("a direct call", () => {
     const pending = await call();
     expect(pending).toMatchObject({ success: false, error: { code: "approval_pending" } });
     await fleet.client.reject(pending.approvalId, { comment: "no" });
-    expect(await call()).toMatchObject({ success: false, error: { code: "rejected", message: expect.stringContaining("Comment: no") } });
+    expect(await call()).toMatchObject({
+      success: false,
+      error: { code: "rejected", message: expect.stringContaining("Comment: no") },
+    });
     expect(await count("curl")).toBe(0);
   });
 
   it("cannot speak for a task without the workers' token", async () => {
     const { task } = await save("guarded_note", "x");
     const _meta = { "taskfleet/call": { taskId: task.id, lease: 1, key: "k" } };
-    await expect((await connect()).callTool({ name: "if_long", arguments: { text: "x" }, _meta })).rejects.toThrow(/TASKFLEET_TOOLS_TOKEN/);
+    await expect((await connect()).callTool({ name: "if_long", arguments: { text: "x" }, _meta })).rejects.toThrow(
+      /TASKFLEET_TOOLS_TOKEN/,
+    );
   });
 });

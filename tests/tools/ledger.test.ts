@@ -34,7 +34,16 @@ const caller = defineAgent({
   name: "caller",
   description: "Calls the tool that its data names",
   tools,
-  run: (ctx) => ctx.call(tools.find(({ name }) => name === ctx.data)!, { script: ctx.text }).then(({ value }) => value, (error) => `${error.code}: ${error.message}`),
+  run: (ctx) =>
+    ctx
+      .call(
+        tools.find(({ name }) => name === ctx.data)!,
+        { script: ctx.text },
+      )
+      .then(
+        ({ value }) => value,
+        (error) => `${error.code}: ${error.message}`,
+      ),
 });
 
 let fleet: TestFleet;
@@ -48,10 +57,11 @@ function call(tool: string, code: Code, wait = true) {
   scripts.set(text, code);
   return fleet.client.submit({ text, data: tool, wait });
 }
-const insert = async ({ db, taskId }: ToolContext, text = "x") => void (await db.query("insert into notes (task_id, text) values ($1, $2)", [taskId, text]));
+const insert = async ({ db, taskId }: ToolContext, text = "x") =>
+  void (await db.query("insert into notes (task_id, text) values ($1, $2)", [taskId, text]));
 /** What the reaper does to a frozen worker: its lease gives way to one that has expired. */
 const takeLease = (taskId: string) =>
-  fleet.query("update taskfleet.leases set number = -number, expires_at = now() where task_id = $1", [taskId]);
+  fleet.query("update taskfleet.leases set number = number + 100, expires_at = now() where task_id = $1", [taskId]);
 
 describe.concurrent("a write", () => {
   it("can use Kysely, whose transactions nest in the ledger's", async () => {
@@ -73,7 +83,11 @@ describe.concurrent("a write", () => {
     ["returns too much", () => "x".repeat(2 ** 20), /^invalid_output/],
     ["swallows a failed statement", ({ db }) => db.query("select 1/0").then(String, () => "fine"), /changed nothing/],
     ["commits", async ({ db }) => void (await db.query("commit")), /may not end the transaction/],
-    ["rolls back and goes on", (context) => Promise.all([context.db.query("rollback"), insert(context)]), /may not end the transaction/],
+    [
+      "rolls back and goes on",
+      (context) => Promise.all([context.db.query("rollback"), insert(context)]),
+      /may not end the transaction/,
+    ],
     ["rolls back", async ({ db }) => void (await db.query("rollback")), /may not end the transaction/],
   ])("changes nothing if it %s", async (_name, then, expected) => {
     const task = await call("write", async (context) => (await insert(context), then(context)));
@@ -96,14 +110,21 @@ describe.concurrent("a write", () => {
     let runs = 0;
     const slow: Code = async (context) => (runs++, await insert(context), await sleep(2.5 * LEASE_MS));
     const tasks = await Promise.all([call("write", slow), call("external", slow)]);
-    expect(tasks).toMatchObject([{ text: "ok", attempts: 1 }, { text: "ok", attempts: 1 }]);
+    expect(tasks).toMatchObject([
+      { text: "ok", attempts: 1 },
+      { text: "ok", attempts: 1 },
+    ]);
     expect(runs).toBe(2);
   });
 
   it("cannot commit once its lease has been taken", async () => {
     const hold = gate();
     let runs = 0;
-    const task = await call("write", async (context) => (await insert(context, `run ${++runs}`), runs > 1 ? undefined : hold.pass()), false);
+    const task = await call(
+      "write",
+      async (context) => (await insert(context, `run ${++runs}`), runs > 1 ? undefined : hold.pass()),
+      false,
+    );
     await hold.reached;
     await takeLease(task.id);
     hold.open();
@@ -114,7 +135,16 @@ describe.concurrent("a write", () => {
   it("is aborted and rolled back by a cancel", async () => {
     const running = gate();
     const aborted = gate();
-    const task = await call("write", async (context) => (await insert(context), void running.pass(), await once(context.signal, "abort"), void aborted.pass()), false);
+    const task = await call(
+      "write",
+      async (context) => (
+        await insert(context),
+        void running.pass(),
+        await once(context.signal, "abort"),
+        void aborted.pass()
+      ),
+      false,
+    );
     await running.reached;
     await fleet.client.cancel(task.id);
     await aborted.reached;
@@ -153,7 +183,9 @@ describe.concurrent("an external call", () => {
 
   async function cutOff(tool: string) {
     const keys: string[] = [];
-    const task = await call(tool, ({ idempotencyKey }) => (keys.push(idempotencyKey) === 1 ? new Promise(() => {}) : "again"));
+    const task = await call(tool, ({ idempotencyKey }) =>
+      keys.push(idempotencyKey) === 1 ? new Promise(() => {}) : "again",
+    );
     const [approval] = await pendingApprovals(fleet.client, task.id);
     return { task, keys, approval: approval! };
   }

@@ -126,7 +126,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
-      const { id } = await retryTask(services.store, failed, failed.input);
+      const { id } = await retryTask(services.store, failed);
       return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );

@@ -15,7 +15,7 @@ export function attach(frame: Frame, artifact: Artifact): void {
   emitOnce(frame, { type: "artifact", data: { artifact: StorableArtifact.parse(asStored(artifact)) } });
 }
 
-/** Code that runs again after a pause does not say everything twice. A retry is another task, and does. */
+/** Code that runs again after a pause does not say everything twice. A retry is another task, with its own log. */
 function emitOnce(frame: Frame, event: NewEvent): void {
   const { run } = frame;
   const key = contentKey(frame, event.type, [run.request.taskId, event.data]);
