@@ -11,7 +11,7 @@ export interface Subscription<Data> {
   concurrency: number;
   rateLimit?: { max: number; perMs: number } | undefined;
   /** Resolves with false to put the job back for another worker. */
-  handle(data: Data, jobId: string): Promise<boolean>;
+  handle(this: void, data: Data, jobId: string): Promise<boolean>;
 }
 
 /** Takes jobs from queues. `stop` fetches no more, and closes once `settled` says that the handlers are done. */

@@ -197,7 +197,7 @@ describe("replay", () => {
 
   it("asks for a key when one tool writes twice", async () => {
     const task = await start({
-      a: async (ctx) => void (await ctx.call(note, { text: "1" }), await ctx.call(note, { text: "1" })),
+      a: async (ctx) => (await ctx.call(note, { text: "1" }), await ctx.call(note, { text: "1" }), "both"),
     });
     expect(task.error).toEqual({ code: "duplicate_key", message: expect.stringContaining("{ key }") });
   });
@@ -341,7 +341,7 @@ describe("other agents", () => {
     await fleet.client.cancel(task.id);
     await aborted.reached;
     const [child] = (await fleet.client.list({ parentId: task.id })).items;
-    await start({ a: async (ctx) => void (await ctx.call(note, { text: "later" })) });
+    await start({ a: async (ctx) => (await ctx.call(note, { text: "later" }), "saved") });
     expect(child!.state).toBe("canceled");
     expect(await notesOf(fleet, child!.id)).toEqual([]);
   });

@@ -57,8 +57,9 @@ function call(tool: string, code: Code, wait = true) {
   scripts.set(text, code);
   return fleet.client.submit({ text, data: tool, wait });
 }
-const insert = async ({ db, taskId }: ToolContext, text = "x") =>
-  void (await db.query("insert into notes (task_id, text) values ($1, $2)", [taskId, text]));
+const insert = async ({ db, taskId }: ToolContext, text = "x") => {
+  await db.query("insert into notes (task_id, text) values ($1, $2)", [taskId, text]);
+};
 /** What the reaper does to a frozen worker: its lease gives way to one that has expired. */
 const takeLease = (taskId: string) =>
   fleet.query("update taskfleet.leases set number = number + 100, expires_at = now() where task_id = $1", [taskId]);
@@ -82,13 +83,13 @@ describe.concurrent("a write", () => {
     ["breaks its output schema", () => 5, /^invalid_output/],
     ["returns too much", () => "x".repeat(2 ** 20), /^invalid_output/],
     ["swallows a failed statement", ({ db }) => db.query("select 1/0").then(String, () => "fine"), /changed nothing/],
-    ["commits", async ({ db }) => void (await db.query("commit")), /may not end the transaction/],
+    ["commits", ({ db }) => db.query("commit").then(String), /may not end the transaction/],
     [
       "rolls back and goes on",
       (context) => Promise.all([context.db.query("rollback"), insert(context)]),
       /may not end the transaction/,
     ],
-    ["rolls back", async ({ db }) => void (await db.query("rollback")), /may not end the transaction/],
+    ["rolls back", ({ db }) => db.query("rollback").then(String), /may not end the transaction/],
   ])("changes nothing if it %s", async (_name, then, expected) => {
     const task = await call("write", async (context) => (await insert(context), then(context)));
     expect(task.text).toMatch(expected);

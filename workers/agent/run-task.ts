@@ -19,7 +19,7 @@ export interface Assignment {
   execute: Execute;
   claim: Claim;
   /** Gives the worker its way to end the run. */
-  started(run: Run): void;
+  started(this: void, run: Run): void;
 }
 
 /** Takes a claimed task to the end of one run, and stores how that ended. */

@@ -45,7 +45,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     const { context } = graphRun;
     const input = (await graphRun.begun())
       ? resumeInput(run)
-      : await (agent.input?.(context) ?? unseenMessages(run, graphRun));
+      : (agent.input?.(context) ?? (await unseenMessages(run, graphRun)));
     const callbacks = [new GraphCallbacks(run.journal, warnOfLocalTool)];
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
