@@ -1,6 +1,7 @@
 #!/usr/bin/env node
 import { Command, InvalidArgumentError } from "commander";
 import { loadEnvFile } from "../launcher/environment.ts";
+import { addClientCommands } from "./client/index.ts";
 import { exitOnFailure } from "./failure.ts";
 
 // Each command imports its code when it runs, so that --help and the client commands load no server.
@@ -49,6 +50,8 @@ program
   .description("bring the database up to date, and register the config's agents")
   .option("--sample-data", "also load the config's sample data")
   .action(async (options: { sampleData?: boolean }) => (await import("./server-commands.ts")).migrateCommand(options));
+
+addClientCommands(program);
 
 function nameList(value: string): string[] {
   const names = value.split(/[,\s]+/).filter(Boolean);

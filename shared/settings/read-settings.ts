@@ -6,6 +6,7 @@ import type { Settings } from "./settings.ts";
 import { SetupError } from "./setup-error.ts";
 
 const temperature = "a number from 0 to 2, such as 0.7";
+const headerValue = z.string().regex(/^[!-~]+$/, "printable ASCII with no spaces, since it is sent in a header");
 
 /** Every variable that Taskfleet reads. A test keeps `.env.example` in step with it. */
 export const Variables = z.object({
@@ -14,12 +15,12 @@ export const Variables = z.object({
   HOST: kinds.loopbackHost.default("127.0.0.1"),
   PORT: kinds.port.default(8000),
   TASKFLEET_PUBLIC_URL: kinds.httpUrl("https://agents.example.com").optional(),
+  TASKFLEET_GRPC_PORT: kinds.port.optional(),
+  TASKFLEET_URL: kinds.httpUrl("http://127.0.0.1:8000").optional(),
+  TASKFLEET_API_KEY: headerValue.optional(),
   TASKFLEET_TOOLS_PORT: kinds.port.default(8003),
   TASKFLEET_TOOLS_URL: kinds.httpUrl("http://127.0.0.1:8003/mcp").optional(),
-  TASKFLEET_TOOLS_TOKEN: z
-    .string()
-    .regex(/^[!-~]+$/, "printable ASCII with no spaces, since it is sent in a header")
-    .optional(),
+  TASKFLEET_TOOLS_TOKEN: headerValue.optional(),
   TASKFLEET_TOOL_TIMEOUT_MS: kinds.milliseconds(1).default(30_000),
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
   TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
@@ -61,6 +62,7 @@ export function readSettings(environment: Environment): GivenSettings {
     redisUrl: env.REDIS_URL,
     host: env.HOST,
     port: env.PORT,
+    grpcPort: env.TASKFLEET_GRPC_PORT,
     publicUrl: env.TASKFLEET_PUBLIC_URL,
     toolsPort: env.TASKFLEET_TOOLS_PORT,
     toolsUrl: env.TASKFLEET_TOOLS_URL,
@@ -82,6 +84,15 @@ export function readSettings(environment: Environment): GivenSettings {
       anthropic: { apiKey: env.ANTHROPIC_API_KEY, baseUrl: env.ANTHROPIC_BASE_URL },
     },
   };
+}
+
+/** Where the client commands find a gateway. A mistake in a server's setting does not stop them. */
+export function readClientSettings({ PORT, TASKFLEET_URL, TASKFLEET_API_KEY }: Environment): {
+  url: string;
+  apiKey: string | undefined;
+} {
+  const env = checkVariables({ PORT, TASKFLEET_URL, TASKFLEET_API_KEY });
+  return { url: env.TASKFLEET_URL ?? `http://127.0.0.1:${env.PORT}`, apiKey: env.TASKFLEET_API_KEY };
 }
 
 function checkVariables(environment: Environment): z.infer<typeof Variables> {

@@ -5,6 +5,8 @@ export interface Settings {
   host: string;
   /** A port of 0 means any free one. */
   port: number;
+  /** Without it, A2A is not served over gRPC. */
+  grpcPort?: number;
   publicUrl: string | undefined;
   toolsPort: number;
   /** Where workers find the tool service. Default: the one in this process, or `toolsPort` on loopback. */

@@ -1,0 +1,45 @@
+import type { Approval, Client } from "../../../sdk/client/index.ts";
+import { brief, localTime, print, printJson, printPage } from "./print.ts";
+import type { ListOptions } from "./tasks.ts";
+
+interface DecideOptions {
+  comment?: string;
+  json?: boolean;
+}
+
+export async function listApprovalsCommand(
+  client: Client,
+  { json, task, state, ...paging }: ListOptions & { state: Approval["state"] | "all"; task?: string },
+): Promise<void> {
+  const page = await client.approvals({ ...paging, taskId: task, state: state === "all" ? undefined : state });
+  if (json) return printJson(page);
+  printPage(page, state === "all" ? "No approvals." : `No ${state} approvals.`, {
+    ID: ({ id }) => id,
+    CREATED: ({ createdAt }) => localTime(createdAt),
+    STATE: (approval) => (approval.kind === "outcome" ? `${approval.state} (outcome unknown)` : approval.state),
+    SUMMARY: ({ summary }) => brief(summary),
+    CALL: callOf,
+  });
+}
+
+/** Never shortened: this is what the approver agrees to. */
+export function callOf({ tool, arguments: given, editedArguments }: Approval): string {
+  return `${tool} ${JSON.stringify(editedArguments ?? given)}`;
+}
+
+export async function approveCommand(
+  client: Client,
+  id: string,
+  { json, result, ...details }: DecideOptions & { arguments?: Record<string, unknown>; result?: unknown },
+): Promise<void> {
+  report(await (result === undefined ? client.approve(id, details) : client.resolve(id, result, details)), json);
+}
+
+export async function rejectCommand(client: Client, id: string, { json, comment }: DecideOptions): Promise<void> {
+  report(await client.reject(id, { comment }), json);
+}
+
+function report(approval: Approval, json: boolean | undefined): void {
+  if (json) printJson(approval);
+  else print(`The call is ${approval.state}: ${callOf(approval)}`);
+}

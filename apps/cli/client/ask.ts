@@ -1,0 +1,91 @@
+import { randomUUID } from "node:crypto";
+import type { Client, Task } from "../../../sdk/client/index.ts";
+import { shellWord } from "../shell-word.ts";
+import { converse, type Manner } from "./converse.ts";
+import { note, print, printJson } from "./print.ts";
+import { openKeyboard, readText } from "./prompts.ts";
+import { exitCodeOf } from "./run.ts";
+
+interface ChatOptions {
+  agent?: string;
+  context?: string;
+  metadata?: Record<string, unknown>;
+  verbose?: boolean;
+}
+
+/** How long a task may be unclaimed before the user is told if no worker is there. */
+const NO_WORKER_CHECK_MS = 2_000;
+const INTERRUPTED = 130;
+
+export async function askCommand(
+  client: Client,
+  words: string[],
+  options: ChatOptions & { task?: string; timeout?: number; json?: boolean },
+): Promise<number> {
+  const { agent, context: contextId, metadata, verbose, json, timeout } = options;
+  const text = words.join(" ");
+  const signal = timeout === undefined ? undefined : AbortSignal.timeout(Math.ceil(timeout * 1000));
+  const task = await (options.task ? client.get(options.task) : client.submit({ text, agent, contextId, metadata }));
+  const asks = task.waiting?.reason === "question";
+  // The gateway knows best why a task that shows no question takes no answer.
+  if (options.task && !asks) await client.answer(task.id, text);
+
+  const keyboard = process.stdin.isTTY && !json ? openKeyboard() : undefined;
+  const manner = { keyboard, json, verbose, signal, answer: asks ? text : undefined };
+  const left = await attend(client, task.id, manner).finally(() => keyboard?.close());
+  if (json) printJson(left);
+  else await explain(client, left);
+  return exitCodeOf(left.state);
+}
+
+export async function chatCommand(client: Client, { agent, context, metadata, verbose }: ChatOptions): Promise<void> {
+  const contextId = context ?? randomUUID();
+  const name = agent ?? (await client.agents())[0]?.name ?? "the fleet";
+  note(`Talking to ${name}. Ctrl-D ends it, and --context ${shellWord(contextId)} takes it up again.`);
+  const keyboard = openKeyboard();
+  try {
+    for (let text = await readText(keyboard); text !== undefined; text = await readText(keyboard)) {
+      const { id } = await client.submit({ text, agent, contextId, metadata });
+      await explain(client, await attend(client, id, { keyboard, verbose }));
+    }
+  } finally {
+    keyboard.close();
+  }
+}
+
+/** Converses, and says what is going on if the task cannot start or the user gives up. */
+async function attend(client: Client, taskId: string, manner: Manner): Promise<Task> {
+  const check = setTimeout(() => {
+    client.get(taskId).then(
+      ({ agent, waiting }) =>
+        waiting?.reason === "no-worker" && note(`No worker is running ${agent}; the task waits for one.`),
+      // The stream reports a gateway that stays away.
+      () => {},
+    );
+  }, NO_WORKER_CHECK_MS);
+  const leave = (): void => {
+    note(`\nThe task goes on. To stop it: taskfleet tasks cancel ${taskId}`);
+    process.exit(INTERRUPTED);
+  };
+  process.once("SIGINT", leave);
+  try {
+    return await converse(client, taskId, manner);
+  } finally {
+    clearTimeout(check);
+    process.off("SIGINT", leave);
+  }
+}
+
+/** Says what became of a task that did not complete, and what can be done about it. */
+async function explain(client: Client, { id, state, text, error, waiting }: Task): Promise<void> {
+  if (state === "completed") return;
+  if (state === "submitted" || state === "working") return note(`The task goes on. See: taskfleet tasks show ${id}`);
+  if (state !== "input-required") {
+    return note(`Task ${id} ${state === "failed" ? state : `was ${state}`}${error ? `: ${error.message}` : "."}`);
+  }
+  print(text ?? "");
+  if (waiting?.reason === "question") return note(`To answer: taskfleet ask --task ${id} "your answer"`);
+  const { items } = await client.approvals({ taskId: id, state: "pending" });
+  for (const approval of items.toReversed())
+    note(`To decide on ${approval.tool}: taskfleet approvals approve|reject ${approval.id}`);
+}

@@ -1,0 +1,83 @@
+import { GatewayError, type Client, type Task, type TaskEvent } from "../../../sdk/client/index.ts";
+import { createAnswerPrinter } from "./answer-printer.ts";
+import { brief, note } from "./print.ts";
+import { promptForDecision, readText, type Keyboard } from "./prompts.ts";
+
+export interface Manner {
+  /** Without one, the conversation stops at the first question. */
+  keyboard?: Keyboard;
+  /** Leaves stdout alone. */
+  json?: boolean;
+  verbose?: boolean;
+  signal?: AbortSignal;
+  /** An answer to the question that the task has already asked. Nothing before that question is shown. */
+  answer?: string;
+}
+
+type Asking = Extract<TaskEvent, { type: "status" }>["data"];
+
+/** Shows a task as it runs and puts its questions to the user. Resolves with the task as it is left. */
+export async function converse(client: Client, taskId: string, manner: Manner): Promise<Task> {
+  const { keyboard, json, verbose, signal } = manner;
+  const printer = createAnswerPrinter();
+  let unsent = manner.answer;
+  try {
+    for await (const event of client.stream(taskId, { signal })) {
+      const { type, data } = event;
+      const isOwn = data.taskId === taskId;
+      const asking = isOwn && type === "status" && data.state === "input-required" ? data : undefined;
+      if (unsent !== undefined) {
+        const answer = { text: unsent, questionId: asking?.questionId };
+        if (answer.questionId && (await unlessTooLate(client.answer(taskId, answer)))) unsent = undefined;
+        continue;
+      }
+
+      const line = verbose && describe(event);
+      if (line || asking) printer.breakLine();
+      if (line) note(`[${data.agent}] ${line}`);
+      if (isOwn && !json && type === "token") printer.write(data.offset, data.text);
+      if (isOwn && !json && type === "done" && data.text) printer.write(0, data.text);
+      if (asking && (await client.get(taskId)).state === "input-required") {
+        if (!keyboard || (await unlessTooLate(respond(client, keyboard, asking))) === false) break;
+      }
+    }
+  } catch (error) {
+    if (!signal?.aborted) throw error;
+  } finally {
+    printer.breakLine();
+  }
+  return client.get(taskId);
+}
+
+/** Resolves with false if the input ends first. */
+async function respond(client: Client, keyboard: Keyboard, asking: Asking): Promise<boolean> {
+  const { taskId, questionId, approvalId } = asking;
+  if (approvalId) {
+    const approval = await client.approval(approvalId);
+    return approval.state !== "pending" || promptForDecision(client, keyboard, approval);
+  }
+  note(asking.text ?? "");
+  const text = await readText(keyboard);
+  if (text !== undefined) await client.answer(taskId, { text, questionId });
+  return text !== undefined;
+}
+
+/** Somebody else may have answered or decided first, and the stream then tells what followed. */
+function unlessTooLate<Result>(reply: Promise<Result>): Promise<Result | undefined> {
+  return reply.catch((error: unknown) => {
+    if (error instanceof GatewayError && error.status === 409) return undefined;
+    throw error;
+  });
+}
+
+function describe({ type, data }: TaskEvent): string | undefined {
+  if (type === "thought") return data.text;
+  if (type === "delegate") return `asks ${data.to}: ${brief(data.text)}`;
+  if (type === "handoff") return `hands over to ${data.to}`;
+  if (type === "tool_start") return `calls ${data.tool} ${JSON.stringify(data.arguments)}`;
+  if (type === "tool_end")
+    return `${data.tool} ${data.ok ? "returned" : "failed"} in ${Math.round(data.durationMs)} ms`;
+  if (type === "artifact") return `attaches ${data.artifact.name}`;
+  if (type === "status" && data.error) return `${data.state}: ${data.error.message}`;
+  return undefined;
+}

@@ -1,0 +1,90 @@
+import { InvalidArgumentError, Option, type Command } from "commander";
+import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
+import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
+import { askCommand, chatCommand } from "./ask.ts";
+import { EXIT_CODES_HELP, withClient } from "./run.ts";
+import { cancelCommand, listTasksCommand, retryCommand, showCommand } from "./tasks.ts";
+
+/** The commands that talk to a running gateway. */
+export function addClientCommands(program: Command): void {
+  conversing(program.command("ask"))
+    .description("send a request and stream the answer")
+    .argument("<text...>")
+    .addOption(new Option("--task <id>", "answer this task's question").conflicts(["agent", "context", "metadata"]))
+    .option("--timeout <seconds>", "stop waiting after this long; the task goes on", seconds)
+    .option("--json", "print the task as JSON once it ends or asks")
+    .addHelpText("after", EXIT_CODES_HELP)
+    .action(withClient(askCommand));
+  conversing(program.command("chat"))
+    .description("hold a conversation, a line at a time")
+    .action(withClient(chatCommand));
+
+  const tasks = program.command("tasks").description("list, show, cancel and retry tasks");
+  listing(tasks, "list tasks, newest first")
+    .addOption(new Option("--state <state>", "only those in this state").choices(TaskState.options))
+    .option("--agent <name>", "only this agent's")
+    .option("--context <id>", "only this conversation's")
+    .action(withClient(listTasksCommand));
+  acting(tasks, "show", "show a task").action(withClient(showCommand));
+  acting(tasks, "cancel", "cancel a task and its descendants").action(withClient(cancelCommand));
+  acting(tasks, "retry", "go on from a failed task, repeating none of its effects").action(withClient(retryCommand));
+
+  const approvals = program.command("approvals").description("list and decide the calls that wait for a person");
+  listing(approvals, "list approvals, newest first")
+    .addOption(
+      new Option("--state <state>", "only those in this state")
+        .choices([...ApprovalState.options, "all"])
+        .default("pending"),
+    )
+    .option("--task <id>", "only those of this task and its descendants")
+    .action(withClient(listApprovalsCommand));
+  acting(approvals, "approve", "let a call run, or run again if its outcome is unknown")
+    .option("--arguments <json>", "run it with these arguments instead", jsonObject)
+    .addOption(
+      new Option("--result <json>", "for an unknown outcome: the call did take effect, and returned this")
+        .argParser(jsonObject)
+        .conflicts("arguments"),
+    )
+    .option("--comment <text>", "recorded, and shown to the agent")
+    .action(withClient(approveCommand));
+  acting(approvals, "reject", "refuse a call")
+    .option("--comment <text>", "recorded, and shown to the agent")
+    .action(withClient(rejectCommand));
+}
+
+function conversing(command: Command): Command {
+  return command
+    .option("--agent <name>", "default: the fleet's first agent")
+    .option("--context <id>", "the conversation to go on with")
+    .option("--metadata <json>", `for agents and tools, such as '{"customerId": 1}'`, jsonObject)
+    .option("--verbose", "show thoughts, delegations and tool calls on stderr");
+}
+
+function listing(parent: Command, description: string): Command {
+  return parent
+    .command("list")
+    .description(description)
+    .option("--limit <n>", "the most to list, up to 200", Number, 20)
+    .option("--cursor <cursor>", "go on from an earlier page")
+    .option("--json", "print {items, nextCursor}");
+}
+
+function acting(parent: Command, name: string, description: string): Command {
+  return parent.command(name).description(description).argument("<id>").option("--json", "print the result as JSON");
+}
+
+const MAX_TIMEOUT_SECONDS = 7 * 24 * 3600;
+
+function seconds(text: string): number {
+  const value = Number(text);
+  if (value > 0 && value <= MAX_TIMEOUT_SECONDS) return value;
+  throw new InvalidArgumentError("It must be a number of seconds, up to a week's.");
+}
+
+function jsonObject(text: string): Metadata {
+  try {
+    return Metadata.parse(JSON.parse(text));
+  } catch {
+    throw new InvalidArgumentError("It must be a JSON object.");
+  }
+}

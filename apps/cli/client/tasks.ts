@@ -1,0 +1,75 @@
+import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
+import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
+
+export interface ListOptions {
+  limit: number;
+  cursor?: string;
+  json?: boolean;
+}
+
+export async function listTasksCommand(
+  client: Client,
+  { json, context, ...query }: ListOptions & { state?: TaskState; agent?: string; context?: string },
+): Promise<void> {
+  const page = await client.list({ ...query, contextId: context });
+  if (json) return printJson(page);
+  printPage(page, "No tasks.", {
+    ID: ({ id }) => id,
+    CREATED: ({ createdAt }) => localTime(createdAt),
+    AGENT: ({ agent }) => agent,
+    STATE: ({ state, waiting }) => (waiting ? `${state} (${waiting.reason})` : state),
+    REQUEST: ({ input }) => brief(input.text),
+  });
+}
+
+export async function showCommand(client: Client, id: string, { json }: { json?: boolean }): Promise<void> {
+  const task = await client.get(id);
+  if (json) return printJson(task);
+  const { items: children } = await client.list({ parentId: task.id, limit: 100 });
+  const rows = Object.entries(fieldsOf(task)).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  const childRows = children.toReversed().map((child) => ["Child", `${child.id} ${child.agent} ${child.state}`]);
+  printTable([...rows, ...childRows]);
+}
+
+const WAITS_FOR = {
+  queue: "a worker's free slot",
+  "no-worker": "a worker: none is running this agent",
+  context: "an earlier task of its conversation",
+  retry: "its next attempt",
+  children: "its children",
+  question: "an answer",
+  approval: "an approval",
+};
+
+function fieldsOf(task: Task): Record<string, string | null | false> {
+  const { agent, agentVersion, state, waiting, error, usage, metadata } = task;
+  return {
+    Task: task.id,
+    Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
+    State: state,
+    "Waits for": waiting && `${WAITS_FOR[waiting.reason]} (since ${localTime(waiting.since)})`,
+    Context: task.contextId,
+    Parent: task.parentId,
+    Created: localTime(task.createdAt),
+    Updated: localTime(task.updatedAt),
+    Attempts: String(task.attempts),
+    Usage: `model calls ${usage.modelCalls}, tool calls ${usage.toolCalls}, tokens in ${usage.inputTokens}, out ${usage.outputTokens}`,
+    Metadata: Object.keys(metadata).length > 0 && JSON.stringify(metadata),
+    Artifacts: task.artifacts.map(({ name }) => name).join(", "),
+    Error: error && `${error.code}: ${error.message}`,
+    Request: task.input.text,
+    [state === "input-required" ? "Asks" : "Answer"]: task.text,
+  };
+}
+
+export async function cancelCommand(client: Client, id: string, { json }: { json?: boolean }): Promise<void> {
+  const task = await client.cancel(id);
+  if (json) printJson(task);
+  else print(`Task ${task.id} is canceled.`);
+}
+
+export async function retryCommand(client: Client, id: string, { json }: { json?: boolean }): Promise<void> {
+  const task = await client.retry(id);
+  if (json) printJson(task);
+  else print(`Task ${task.id} goes on from it, and is ${task.state}.`);
+}
