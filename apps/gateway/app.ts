@@ -1,6 +1,7 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { describeIssues } from "../../shared/describe-error.ts";
 import { Refusal } from "../../shared/tasks/refusal.ts";
+import { addA2aRoutes } from "./a2a/routes.ts";
 import { addApprovalRoutes } from "./api/approvals.ts";
 import { addContextRoutes } from "./api/contexts.ts";
 import type { Api } from "./api/describe-route.ts";
@@ -12,6 +13,8 @@ import { errorReply, HttpError, publicError } from "./http/errors.ts";
 import { identifyCaller, type Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
 import type { Services } from "./services.ts";
+import { addCardShortcuts } from "./shortcuts/cards.ts";
+import { addQueryShortcuts } from "./shortcuts/query.ts";
 
 export function createApp(services: Services): Api {
   const app = new OpenAPIHono<Env>({
@@ -39,6 +42,9 @@ export function createApp(services: Services): Api {
   addApprovalRoutes(app, services);
   addContextRoutes(app, services);
   addFleetRoutes(app, services);
+  addQueryShortcuts(app, services);
+  addCardShortcuts(app, services);
+  addA2aRoutes(app, services);
   addDocs(app, services);
   app.route("/queues", queueBoard("/queues", services));
   return app;

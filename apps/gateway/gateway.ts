@@ -5,6 +5,7 @@ import type { Log } from "../../shared/telemetry/log.ts";
 import { createApp } from "./app.ts";
 import { openFeed } from "./feed/feed.ts";
 import { createEventStreams } from "./http/event-streams.ts";
+import type { Services } from "./services.ts";
 
 /** How long a request tries to reach Postgres before it is answered with 503. */
 const PATIENCE_MS = 2_000;
@@ -21,7 +22,7 @@ export async function startGateway(settings: Settings, log: Log, { heartbeatMs =
   const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS });
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
-  const services = { ...backend, feed, streams, settings, log };
+  const services: Services = { ...backend, feed, streams, settings, log, bound: {} };
   const listeners: Pick<Listener, "close">[] = [];
 
   async function stop(): Promise<void> {
@@ -36,6 +37,12 @@ export async function startGateway(settings: Settings, log: Log, { heartbeatMs =
   try {
     const http = await listen(createApp(services).fetch, { host: settings.host, port: settings.port, setting: "PORT" });
     listeners.push(http);
+    services.bound.url = http.url;
+    if (settings.grpcPort !== undefined) {
+      const grpc = await (await import("./a2a/grpc.ts")).listenGrpc(services, settings.grpcPort);
+      listeners.push(grpc);
+      services.bound.grpcPort = grpc.port;
+    }
     return { url: http.url, stop };
   } catch (error) {
     await stop();

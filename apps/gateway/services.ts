@@ -9,5 +9,7 @@ export interface Services extends Omit<Backend, "close"> {
   feed: Feed;
   streams: EventStreams;
   settings: Settings;
+  /** Where the gateway listens, once it does. */
+  bound: { url?: string; grpcPort?: number };
   log: Log;
 }

@@ -9,7 +9,7 @@ import { readApproval, type ApprovalRow, type Verdict } from "./approvals.ts";
 
 type Stores = Pick<Backend, "db" | "store">;
 
-const STATE_AFTER = { approve: "approved", reject: "rejected", resolve: "resolved" } as const;
+export const STATE_AFTER = { approve: "approved", reject: "rejected", resolve: "resolved" } as const;
 
 /** Records a person's decision and wakes the task. Of two decisions at once, one is refused. */
 export async function decideApproval(

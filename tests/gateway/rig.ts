@@ -45,8 +45,12 @@ export async function startRig(overrides: Partial<Settings> = {}) {
   const backend = await openBackend(settings, log, { patienceMs: 5_000 });
   const gateways: { stop(): Promise<void> }[] = [];
 
-  async function addGateway(changes: Partial<Settings> = {}, pace?: { heartbeatMs: number }) {
-    const started = await startGateway({ ...settings, ...changes }, log, pace);
+  async function addGateway(
+    changes: Partial<Settings> = {},
+    pace: { heartbeatMs?: number } = {},
+    logLevel = log.level,
+  ) {
+    const started = await startGateway({ ...settings, ...changes }, log.child({}, { level: logLevel }), pace);
     let stopped: Promise<void> | undefined;
     const gateway = { url: started.url, client: createClient(started), stop: () => (stopped ??= started.stop()) };
     gateways.push(gateway);

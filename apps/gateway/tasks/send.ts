@@ -15,7 +15,9 @@ const MAX_FILES = 32;
 export interface Followed {
   task: StoredTask;
   follower: Follower;
-  /** True if this message made the task, so that the follower starts from its first event. */
+  /** The event after which the follower begins. */
+  after: number;
+  /** Whether this message made the task. */
   created: boolean;
 }
 
@@ -34,10 +36,11 @@ export async function submitAndFollow(
   const { feed, store } = services;
   const ref = submissionRef(submission);
   const { follower, result } = await feed.followNew(ref.rootId, signal, () => submitTask(store, submission, ref));
-  if (result.created) return { task: newTask(result.task, submission), follower, created: true };
+  if (result.created) return { task: newTask(result.task, submission), follower, after: 0, created: true };
   follower.close();
   const task = await findTask(services, ref, ref.id);
-  return { task, follower: feed.follow(task.rootId, task.lastEvent, signal), created: false };
+  const after = task.lastEvent;
+  return { task, follower: feed.follow(task.rootId, after, signal), after, created: false };
 }
 
 /** Resolves with the number of the tree's last event before the answer. */
@@ -50,12 +53,12 @@ export function answer({ store }: Services, task: StoredTask, message: Message, 
 /** Follows a task from the event after `after`, which a message of the caller's has just caused. */
 export async function followFrom(
   services: Services,
-  { id, tenant }: StoredTask,
+  { id, tenant }: Pick<StoredTask, "id" | "tenant">,
   after: number,
   signal: AbortSignal,
 ): Promise<Followed> {
   const task = await findTask(services, { tenant }, id);
-  return { task, follower: services.feed.follow(task.rootId, after, signal), created: false };
+  return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
 }
 
 function newTask(row: TaskRow, { input }: Submission): StoredTask {

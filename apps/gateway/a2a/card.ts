@@ -1,0 +1,61 @@
+import { AgentCard } from "@a2a-js/sdk";
+import type { AgentInfo, ToolInfo } from "../../../sdk/client/schemas.ts";
+import type { Services } from "../services.ts";
+
+const MODES = ["text/plain", "application/json", "*/*"];
+
+/** A 1.0 card, as JSON. With `tools` it is the extended card, which has a skill for each. */
+function cardJson({ bound }: Services, baseUrl: string, agent: AgentInfo, tools: ToolInfo[] = []) {
+  const { name, description, version, examples, tags } = agent;
+  const url = agentUrl(baseUrl, agent);
+  // One gRPC port serves every agent, so the name travels in A2A's routing field.
+  const grpc = { url: `${new URL(baseUrl).hostname}:${bound.grpcPort}`, protocolBinding: "GRPC", tenant: name };
+  const current = [
+    { url, protocolBinding: "JSONRPC" },
+    { url, protocolBinding: "HTTP+JSON" },
+    ...(bound.grpcPort === undefined ? [] : [grpc]),
+  ];
+  return {
+    name,
+    description,
+    version,
+    supportedInterfaces: [
+      ...current.map((binding) => ({ ...binding, protocolVersion: "1.0" })),
+      { url, protocolBinding: "JSONRPC", protocolVersion: "0.3" },
+    ],
+    capabilities: { streaming: true, pushNotifications: false, extendedAgentCard: true },
+    defaultInputModes: MODES,
+    defaultOutputModes: MODES,
+    skills: [
+      { id: name, name, description, tags: tags.length > 0 ? tags : [name], examples },
+      ...tools.map((tool) => ({
+        id: `tool:${tool.name}`,
+        name: tool.name,
+        description: tool.description,
+        tags: ["tool", tool.kind],
+      })),
+    ],
+  };
+}
+
+function agentUrl(baseUrl: string, { name }: AgentInfo): string {
+  return `${baseUrl}/a2a/${name}`;
+}
+
+/** A client that did not ask for 1.0 gets the fields of 0.3 as well, so that either kind can use the card. */
+export function publicCard(services: Services, baseUrl: string, agent: AgentInfo, version: string): object {
+  const card = cardJson(services, baseUrl, agent);
+  if (version === "1.0") return card;
+  const url = agentUrl(baseUrl, agent);
+  return {
+    ...card,
+    url,
+    protocolVersion: "0.3.0",
+    preferredTransport: "JSONRPC",
+    supportsAuthenticatedExtendedCard: true,
+  };
+}
+
+export function agentCard(services: Services, baseUrl: string, agent: AgentInfo, tools?: ToolInfo[]): AgentCard {
+  return AgentCard.fromJSON(cardJson(services, baseUrl, agent, tools));
+}

@@ -1,0 +1,77 @@
+import { z } from "zod";
+import { Decision, type Message } from "../../../sdk/client/schemas.ts";
+import { decideApproval, STATE_AFTER } from "../../../shared/approvals/decide.ts";
+import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { readExchanges } from "../../../shared/tasks/exchanges.ts";
+import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
+import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { parse } from "../http/body.ts";
+import type { Services } from "../services.ts";
+import { findApproval } from "../tasks/find.ts";
+import { answer } from "../tasks/send.ts";
+import { findAgentTask, type Call } from "./call.ts";
+
+const NamesApproval = z.object({ approvalId: z.string() });
+const DecisionPart = Decision.extend(NamesApproval.shape).strict();
+
+/** Gives a task an answer or a decision. Resolves with the event after which its consequences come. */
+export async function continueTask(
+  services: Services,
+  call: Call,
+  { taskId, contextId, input }: { taskId: string; contextId: string | undefined; input: Message },
+): Promise<number> {
+  const task = await findAgentTask(services, call, taskId);
+  if (contextId !== undefined && contextId !== task.contextId) {
+    throw new Refusal("invalid_request", `Task ${taskId} is not in the context ${contextId}`);
+  }
+  const { last } = await readLogExtent(services.db, task);
+  if (NamesApproval.safeParse(input.data).success) {
+    await decide(services, call, task, parse(DecisionPart, input.data));
+    return last;
+  }
+
+  const isRepeat = async (): Promise<boolean> =>
+    call.facts.agent.deduplicate !== false && wasGiven(services, task, input);
+  if (await isRepeat()) return last;
+  try {
+    // Naming the question keeps a copy that races this one from answering the next.
+    return await answer(services, task, input, task.waiting === "question" ? (task.shownWait ?? undefined) : undefined);
+  } catch (error) {
+    if (!(error instanceof Refusal)) throw error;
+    if (await isRepeat()) return last;
+    if (error.code !== "no_open_question" || task.waiting !== "approval") throw error;
+    const example = JSON.stringify({ approvalId: task.shownWait, decision: "approve" });
+    throw new Refusal(error.code, `${error.message}. Send a data part such as ${example}`);
+  }
+}
+
+async function wasGiven({ db }: Services, task: StoredTask, input: Message): Promise<boolean> {
+  const content = ({ messageId, text, data, files }: Message): string =>
+    fingerprint(asStored({ messageId, text, data, files }));
+  const turns = await readExchanges(db, task.tenant, [{ ...task, id: task.rootId }]);
+  return turns.some((turn) => turn.messageId === input.messageId && content(turn) === content(input));
+}
+
+async function decide(
+  services: Services,
+  { facts: { caller } }: Call,
+  task: StoredTask,
+  { approvalId, ...decision }: z.infer<typeof DecisionPart>,
+): Promise<void> {
+  const approval = await readApproval(services.db, caller.tenant, approvalId);
+  if (!approval || approval.task?.rootId !== task.rootId) {
+    throw new Refusal("invalid_request", `Task ${task.id} has no approval ${approvalId}`);
+  }
+  try {
+    await decideApproval(services, approval, decision, caller.name);
+  } catch (error) {
+    const isDecided = error instanceof Refusal && error.code === "already_decided";
+    if (!isDecided || !isSame(await findApproval(services, caller, approvalId), decision, caller.name)) throw error;
+  }
+}
+
+function isSame({ state, verdict }: ApprovalRow, { decision, ...details }: Decision, decidedBy: string): boolean {
+  return state === STATE_AFTER[decision] && fingerprint(verdict) === fingerprint(asStored({ ...details, decidedBy }));
+}

@@ -1,0 +1,84 @@
+import { promisify } from "node:util";
+import { A2A_VERSION_HEADER } from "@a2a-js/sdk";
+import { UnauthenticatedUser } from "@a2a-js/sdk/server";
+import { A2AService, grpcService, type UserBuilder } from "@a2a-js/sdk/server/grpc";
+import { Server, ServerCredentials } from "@grpc/grpc-js";
+import { z } from "zod";
+import { messageOf } from "../../../shared/describe-error.ts";
+import { httpUrl, type Listener } from "../../../shared/listen.ts";
+import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { LOCAL_CALLER } from "../caller.ts";
+import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
+import type { Services } from "../services.ts";
+import { findAgent } from "../tasks/find.ts";
+import { Call, protocolVersion } from "./call.ts";
+import { toA2aError } from "./errors.ts";
+import { createA2aHandler, ownUrl } from "./handler.ts";
+
+/** Keeps a silent stream alive through proxies, and finds a client that has vanished. */
+const PING_MS = 15_000;
+
+const Routed = z.object({ request: z.looseObject({ tenant: z.string() }) });
+
+/** The SDK shows the gRPC call only to the builder of its user, so the user carries the rest. */
+class CallBearer extends UnauthenticatedUser {
+  readonly call: Call;
+
+  constructor(call: Call) {
+    super();
+    this.call = call;
+  }
+}
+
+export async function listenGrpc(
+  services: Services,
+  port: number,
+): Promise<Pick<Listener, "close"> & { port: number }> {
+  const userBuilder: UserBuilder = async (grpcCall) => {
+    const left = new AbortController();
+    // It comes at the end of every call, and not only when the client cancels.
+    grpcCall.once("cancelled", () => left.abort("closed"));
+    const header = (name: string): string | undefined => grpcCall.metadata.get(name)[0]?.toString();
+    try {
+      const { request } = Routed.parse(grpcCall);
+      checkDepth(request);
+      const call = new Call({
+        caller: LOCAL_CALLER,
+        agent: await findAgent(services, request.tenant || undefined),
+        baseUrl: ownUrl(services),
+        version: protocolVersion(header(A2A_VERSION_HEADER)),
+        signal: left.signal,
+        lastEventId: header("last-event-id"),
+      });
+      return new CallBearer(call);
+    } catch (error) {
+      throw toA2aError(error, services.log);
+    }
+  };
+
+  const server = new Server({ "grpc.max_receive_message_length": MAX_BODY_BYTES, "grpc.keepalive_time_ms": PING_MS });
+  const service = grpcService({
+    requestHandler: createA2aHandler(services),
+    userBuilder,
+    contextBuilder({ user }) {
+      if (user instanceof CallBearer) return user.call;
+      throw new Error("The gRPC binding was given another user than the one that it built");
+    },
+  });
+  server.addService(A2AService, service);
+
+  const address = httpUrl(services.settings.host, port).replace("http://", "");
+  const bind = promisify(server.bindAsync.bind(server));
+  const boundPort = await bind(address, ServerCredentials.createInsecure()).catch((cause: unknown) => {
+    const message = `Cannot serve gRPC on ${address} (${messageOf(cause)}): set TASKFLEET_GRPC_PORT to a free port`;
+    throw new SetupError(message, { cause });
+  });
+  return {
+    port: boundPort,
+    async close(graceMs) {
+      const cut = setTimeout(() => server.forceShutdown(), graceMs);
+      await new Promise((resolve) => server.tryShutdown(resolve));
+      clearTimeout(cut);
+    },
+  };
+}

@@ -1,0 +1,36 @@
+import type { Context } from "hono";
+import { z } from "zod";
+import { Metadata, TaskState } from "../../../sdk/client/schemas.ts";
+import { untilClosed, type Env } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { findAgent, findTask } from "../tasks/find.ts";
+import { answer, followFrom, submitAndFollow, type Followed } from "../tasks/send.ts";
+
+/** What every shortcut's request may have. */
+export const ShortcutRequest = z.object({
+  metadata: Metadata.nullish(),
+  task_id: z.string().nullish().meta({ description: "Makes this the answer to that task's question." }),
+});
+
+/** What every shortcut's reply has. */
+export const ShortcutReply = z.object({ task_id: z.uuid(), state: TaskState });
+
+/** Sends a text to a shortcut's agent. Where that agent is not registered, the shortcut is a 404. */
+export async function deliver(
+  c: Context<Env>,
+  services: Services,
+  agentName: string,
+  { text, metadata, task_id: taskId }: z.infer<typeof ShortcutRequest> & { text: string },
+): Promise<Followed> {
+  const { caller } = c.var;
+  const { name: agent } = await findAgent(services, agentName);
+  if (!taskId) {
+    return submitAndFollow(
+      services,
+      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {} },
+      untilClosed(c),
+    );
+  }
+  const task = await findTask(services, caller, taskId);
+  return followFrom(services, task, await answer(services, task, { text }), untilClosed(c));
+}
