@@ -96,6 +96,17 @@ describe.for(bindings)("the official client on %s", (binding) => {
     expect([joinedAnswer(items), statesOf(items)]).toEqual(["123456789", ["WORKING", "COMPLETED"]]);
   });
 
+  test("a long run of chunks arrives whole", async () => {
+    const run = await started();
+    const { seen, ended } = b.subscribe(run.id);
+    await expect.poll(() => seen).toHaveLength(1);
+    const text = "x".repeat(1000);
+    await run.write(Array.from({ length: 500 }, (_, n) => ({ type: "token", data: { offset: n * 1000, text } })));
+    await run.complete(text.repeat(500));
+    expect(await ended).toHaveLength(503);
+    expect(joinedAnswer(seen)).toHaveLength(500_000);
+  });
+
   test("a cancel on one gateway ends the streams on both", async () => {
     const run = await started();
     await run.ask("Sure?");

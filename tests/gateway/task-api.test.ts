@@ -189,7 +189,10 @@ test("cancel can be repeated, but not on a task that completed", async () => {
   expect((await rig.a.client.cancel(id)).state).toBe("canceled");
   const run = await started();
   await run.complete("done");
-  await expect(rig.a.client.cancel(run.id)).rejects.toMatchObject({ status: 409, message: expect.stringContaining("completed") });
+  await expect(rig.a.client.cancel(run.id)).rejects.toMatchObject({
+    status: 409,
+    message: expect.stringContaining("completed"),
+  });
 });
 
 test("only a failed task is retried, and only once", async () => {

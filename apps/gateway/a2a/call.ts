@@ -16,6 +16,8 @@ export interface CallFacts {
   /** Aborts when the client leaves. */
   signal: AbortSignal;
   lastEventId?: string;
+  /** For a binding that would buffer a stream without limit: resolves when the client has room for more. */
+  drained?(): Promise<void>;
 }
 
 /** One A2A request, on any binding. It also carries back what the SDK's transports have no room for. */

@@ -1,3 +1,5 @@
+import { once } from "node:events";
+import { Writable } from "node:stream";
 import { promisify } from "node:util";
 import { A2A_VERSION_HEADER } from "@a2a-js/sdk";
 import { UnauthenticatedUser } from "@a2a-js/sdk/server";
@@ -17,6 +19,7 @@ import { createA2aHandler, ownUrl } from "./handler.ts";
 
 /** Keeps a silent stream alive through proxies, and finds a client that has vanished. */
 const PING_MS = 15_000;
+const STALL_MS = 30_000;
 
 const Routed = z.object({ request: z.looseObject({ tenant: z.string() }) });
 
@@ -49,6 +52,7 @@ export async function listenGrpc(
         version: protocolVersion(header(A2A_VERSION_HEADER)),
         signal: left.signal,
         lastEventId: header("last-event-id"),
+        drained: () => drained(grpcCall, left),
       });
       return new CallBearer(call);
     } catch (error) {
@@ -81,4 +85,12 @@ export async function listenGrpc(
       clearTimeout(cut);
     },
   };
+}
+
+/** The SDK writes without looking at backpressure. A client that takes nothing for too long has left. */
+async function drained(call: unknown, left: AbortController): Promise<void> {
+  if (!(call instanceof Writable) || !call.writableNeedDrain) return;
+  const drop = setTimeout(() => left.abort("stalled"), STALL_MS);
+  await once(call, "drain", { signal: left.signal }).catch(() => left.abort("closed"));
+  clearTimeout(drop);
 }

@@ -51,7 +51,10 @@ export function createA2aHandler(services: Services): A2ARequestHandler {
     async function* (request: Request, context: ServerCallContext): Stream {
       const call = callOf(context);
       try {
-        yield* operation(services, call, request);
+        for await (const item of operation(services, call, request)) {
+          yield item;
+          await call.facts.drained?.();
+        }
       } catch (error) {
         fail(call, error);
       }

@@ -4,6 +4,7 @@ import type { z } from "zod";
 import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { HttpError } from "./errors.ts";
+import type { Env } from "./request.ts";
 
 export const MAX_BODY_BYTES = 4 * 1024 * 1024;
 const MAX_JSON_DEPTH = 64;
@@ -22,7 +23,7 @@ export async function readJson(c: Context): Promise<unknown> {
 }
 
 /** Goes before a route's own validator, which then finds the body already read. */
-export const jsonBody: MiddlewareHandler = async (c, next) => {
+export const jsonBody: MiddlewareHandler<Env> = async (c, next) => {
   await readJson(c);
   c.req.raw.headers.set("content-type", "application/json");
   await next();

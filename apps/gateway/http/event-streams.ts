@@ -54,6 +54,8 @@ export function createEventStreams(heartbeatMs: number, log: Log): EventStreams 
       },
     };
     outgoing.on("drain", () => (stalledBeats = 0));
+    // The body of a reply to HEAD is neither read nor canceled.
+    outgoing.once("close", () => streams.delete(stream));
 
     const body = new ReadableStream<Uint8Array>({
       start(given) {
