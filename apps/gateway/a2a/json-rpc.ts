@@ -21,7 +21,7 @@ const Envelope = z.object({
 type Envelope = z.infer<typeof Envelope>;
 
 /** JSON-RPC, in versions 1.0 and 0.3. */
-export function jsonRpcBinding(services: Services, handler: A2ARequestHandler): Handler<Env> {
+export function jsonRpcBinding(services: Services, handler: A2ARequestHandler): Handler<Env, string> {
   const current = new JsonRpcTransportHandler(handler);
   const legacy = new LegacyJsonRpcTransportHandler(handler);
 

@@ -52,7 +52,7 @@ export async function openCall(c: Context<Env>, services: Services): Promise<Cal
 /** A form is what `curl -d` calls JSON. */
 const JSON_TYPE = /^application\/(json|a2a\+json|x-www-form-urlencoded)\s*(;|$)/i;
 
-export async function readA2aBody(c: Context): Promise<unknown> {
+export async function readA2aBody(c: Context<Env, string>): Promise<unknown> {
   const type = c.req.header("content-type");
   if (type && !JSON_TYPE.test(type)) throw new ContentTypeNotSupportedError(`Send application/json, not ${type}`);
   return readJson(c).catch((error: unknown) => {

@@ -16,7 +16,7 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
   const transport = new JsonRpcTransportHandler(handler);
 
   const operation =
-    (method: string, readParams: (c: Context<Env>) => unknown): Handler<Env> =>
+    (method: string, readParams: (c: Context<Env, string>) => unknown): Handler<Env, string> =>
     async (c) => {
       const call = await openCall(c, services);
       const contentType = replyType(c);

@@ -1,5 +1,5 @@
 import { A2A_VERSION_HEADER, AGENT_CARD_PATH } from "@a2a-js/sdk";
-import type { Context, Hono } from "hono";
+import type { Context, Handler, Hono } from "hono";
 import { etag } from "hono/etag";
 import { publicUrlOf, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -13,7 +13,8 @@ import { restBinding } from "./rest.ts";
 export function addA2aRoutes(app: Hono<Env>, services: Services): void {
   const handler = createA2aHandler(services);
   const rest = restBinding(services, handler);
-  app.on("GET", [`/${AGENT_CARD_PATH}`, `/a2a/:agent/${AGENT_CARD_PATH}`], etag(), (c) => cardReply(c, services));
+  const card: Handler<Env> = (c) => cardReply(c, services);
+  app.on("GET", [`/${AGENT_CARD_PATH}`, `/a2a/:agent/${AGENT_CARD_PATH}`], etag(), card);
   app.on("POST", ["/a2a/:agent", "/a2a/:agent/"], jsonRpcBinding(services, handler));
   app.route("/a2a/:agent", rest);
   // A2A's `tenant` only routes, and the path has already done that.

@@ -10,7 +10,7 @@ export const MAX_BODY_BYTES = 4 * 1024 * 1024;
 const MAX_JSON_DEPTH = 64;
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
-export async function readJson(c: Context): Promise<unknown> {
+export async function readJson(c: Context<Env, string>): Promise<unknown> {
   if (Number(c.req.header("content-length")) > MAX_BODY_BYTES) refuseSize();
   // Only for a body of unknown length, because the middleware costs a whole web Request and stream.
   if (c.req.header("transfer-encoding"))

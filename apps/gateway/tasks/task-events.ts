@@ -21,7 +21,10 @@ export async function* taskEvents(
       for (const event of events) {
         if (family && !family.has(event.data.taskId)) continue;
         if (event.type === "delegate") family?.add(event.data.childId);
-        if (event.type === "done" && event.data.taskId === taskId) return yield [...shown, event];
+        if (event.type === "done" && event.data.taskId === taskId) {
+          yield [...shown, event];
+          return;
+        }
         shown.push(event.type === "done" ? asStatus(event) : event);
       }
       if (shown.length > 0) yield shown;
