@@ -2,6 +2,7 @@ import type * as A2A from "@a2a-js/sdk";
 import { TaskNotCancelableError, UnsupportedOperationError } from "@a2a-js/sdk/errors";
 import type { A2ARequestHandler, ServerCallContext } from "@a2a-js/sdk/server";
 import { z } from "zod";
+import { HistoryLength, snapshot } from "../../../shared/a2a/snapshots.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { parse } from "../http/body.ts";
@@ -16,7 +17,6 @@ import { toA2aError } from "./errors.ts";
 import { listAgentTasks } from "./list.ts";
 import { refusePush } from "./push-configs.ts";
 import { sendMessage, sendMessageStream } from "./send.ts";
-import { HistoryLength, snapshot } from "./snapshots.ts";
 import { streamTask, viewAt } from "./updates.ts";
 
 type Stream = AsyncGenerator<A2A.StreamResponse, void, undefined>;

@@ -3,12 +3,12 @@ import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
+import { A2A_STATES } from "../../../shared/a2a/shapes.ts";
+import { HistoryLength, presenter } from "../../../shared/a2a/snapshots.ts";
 import { countTasks, listTasks } from "../../../shared/tasks/list-tasks.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import type { Call } from "./call.ts";
-import { A2A_STATES } from "./shapes.ts";
-import { HistoryLength, presenter } from "./snapshots.ts";
 
 const ListRequest = z.object({
   contextId: z.literal("").or(Identifier),

@@ -3,6 +3,9 @@ import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { isFinal, Metadata, type Message } from "../../../sdk/client/schemas.ts";
+import { fromParts, Part } from "../../../shared/a2a/parts.ts";
+import { directReply } from "../../../shared/a2a/shapes.ts";
+import { HistoryLength, plainSnapshot, snapshot } from "../../../shared/a2a/snapshots.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import type { Submission } from "../../../shared/tasks/requests.ts";
@@ -13,10 +16,7 @@ import { followFrom, submit, submitAndFollow, type Followed } from "../tasks/sen
 import { settle } from "../tasks/settle.ts";
 import type { Call } from "./call.ts";
 import { continueTask } from "./continue-task.ts";
-import { fromParts, Part } from "./parts.ts";
 import { refusePush } from "./push-configs.ts";
-import { directReply } from "./shapes.ts";
-import { HistoryLength, plainSnapshot, snapshot } from "./snapshots.ts";
 import { firstView, streamTask, viewAt } from "./updates.ts";
 
 const MAX_PARTS = 100;

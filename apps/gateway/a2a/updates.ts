@@ -1,14 +1,14 @@
 import type * as A2A from "@a2a-js/sdk";
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isFinal, type Artifact, type TaskState } from "../../../sdk/client/schemas.ts";
+import { answerArtifact, namedArtifact, toArtifacts, toHistory, toStatus, toTask } from "../../../shared/a2a/shapes.ts";
+import { exchangesOf } from "../../../shared/a2a/snapshots.ts";
 import type { Queryable } from "../../../shared/db/postgres.ts";
 import { readAsked, readOwnEvents } from "../../../shared/tasks/exchanges.ts";
 import type { StoredTask } from "../../../shared/tasks/reads.ts";
 import type { Follower } from "../feed/follower.ts";
 import { withArtifact } from "../tasks/settle.ts";
 import type { Call } from "./call.ts";
-import { answerArtifact, namedArtifact, toArtifacts, toHistory, toStatus, toTask } from "./shapes.ts";
-import { exchangesOf } from "./snapshots.ts";
 
 /** A task at one point of its log. Being made from the log, it fits exactly with the events that follow. */
 export interface View {

@@ -1,6 +1,6 @@
 import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
-import type { Artifact, FileContent, Message } from "../../../sdk/client/schemas.ts";
+import type { Artifact, FileContent, Message } from "../../sdk/client/schemas.ts";
 
 // A2A's parts, to and from the fleet's text, data and files.
 

@@ -1,10 +1,10 @@
 import { Role, TaskState as A2AState } from "@a2a-js/sdk";
 import type * as A2A from "@a2a-js/sdk";
-import type { Artifact, Failure, Message, TaskState, Turn } from "../../../sdk/client/schemas.ts";
-import type { Asked } from "../../../shared/tasks/exchanges.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
-import type { TaskRef } from "../../../shared/tasks/rows.ts";
-import { promptOf } from "../../../shared/tasks/state-machine.ts";
+import type { Artifact, Failure, Message, TaskState, Turn } from "../../sdk/client/schemas.ts";
+import type { Asked } from "../tasks/exchanges.ts";
+import type { StoredTask } from "../tasks/reads.ts";
+import type { TaskRef } from "../tasks/rows.ts";
+import { promptOf } from "../tasks/state-machine.ts";
 import { artifactParts, toParts } from "./parts.ts";
 
 // The fleet's tasks, as A2A shows them.

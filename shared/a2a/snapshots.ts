@@ -1,9 +1,9 @@
 import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
-import type { Turn } from "../../../sdk/client/schemas.ts";
-import type { Queryable } from "../../../shared/db/postgres.ts";
-import { readAsked, readExchanges, type Asked } from "../../../shared/tasks/exchanges.ts";
-import { utc, type StoredTask } from "../../../shared/tasks/reads.ts";
+import type { Turn } from "../../sdk/client/schemas.ts";
+import type { Queryable } from "../db/postgres.ts";
+import { readAsked, readExchanges, type Asked } from "../tasks/exchanges.ts";
+import { utc, type StoredTask } from "../tasks/reads.ts";
 import { toArtifacts, toHistory, toStatus, toTask } from "./shapes.ts";
 
 export const HistoryLength = z.int().min(0).optional();
