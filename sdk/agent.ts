@@ -1,6 +1,7 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { StructuredToolInterface } from "@langchain/core/tools";
 import type { AgentContext, AgentRequest } from "./context.ts";
+import type { ToolError } from "./errors.ts";
 import type { OfflineRules } from "./offline.ts";
 import type { Tool } from "./tool.ts";
 
@@ -35,6 +36,8 @@ interface AgentBase {
   delegates?: string[] | "*";
   /** The agents that it may hand its task to; `"*"` is every routable one. */
   handoffs?: string[] | "*";
+  /** Folders that each hold a `SKILL.md`, or hold such folders. A relative path starts at the current folder. */
+  skills?: (string | URL)[];
 
   model?: ModelChoice;
   /** Used for a call when `model` is unreachable, overloaded or rate-limited. */
@@ -56,6 +59,12 @@ export interface InstructedAgent extends AgentBase {
   instructions: string | ((request: AgentRequest) => string);
   /** The most model calls in one task. Default: 12. */
   maxSteps?: number;
+  /** The most tool calls and delegations in one task. The model is told that further ones were refused. */
+  maxToolCalls?: number;
+  /** How many times the model may try again after invalid arguments, before the task fails. */
+  argumentRetries?: number;
+  /** Sees each failed call before the model does. Throw a `TaskError` to end the task. */
+  onToolError?(error: ToolError): void;
   graph?: never;
   run?: never;
 }
@@ -70,7 +79,7 @@ export interface FunctionAgent extends AgentBase {
 /** What a graph is built from, once in each worker. Each part acts for whichever task is running. */
 export interface GraphKit {
   model: BaseChatModel;
-  /** The agent's tools, and one to delegate and one to hand off if it lists agents for those. */
+  /** The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. */
   tools: StructuredToolInterface[];
   /** Call it inside a node. */
   context(this: void): AgentContext;

@@ -14,6 +14,8 @@ export interface Config {
   migrations?: Record<string, Migration>;
   /** Run by `migrate --sample-data`, and by each `start` on local services, so it must be safe to repeat. */
   sampleData?(db: Database): Promise<void>;
+  /** Runs when the config is loaded. Throw to stop the start, as for a setting that a tool needs and lacks. */
+  check?(): void;
   /** Other configs, whose agents follow this one's and whose migrations run before this one's. */
   include?: Config[];
 }

@@ -2,6 +2,7 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { BaseMessage } from "@langchain/core/messages";
 import type { z } from "zod";
 import type { AgentInfo, Artifact, Failure, FinalState, Message, Metadata, Turn } from "./client/schemas.ts";
+import type { Skill } from "./skill.ts";
 import type { Tool } from "./tool.ts";
 
 /** What an agent is asked. None of it changes when the task is run again. */
@@ -74,4 +75,6 @@ export interface AgentContext extends AgentRequest {
   step<Value>(name: string, compute: () => Value | Promise<Value>): Promise<Value>;
   /** The registered agents that this one may delegate or hand off to. */
   agents(): Promise<AgentInfo[]>;
+  /** The agent's skills, for code that builds its own prompt. */
+  skills(): Skill[];
 }

@@ -6,5 +6,6 @@ export type { Config, Migration } from "./config.ts";
 export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
 export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./offline.ts";
+export type { Skill } from "./skill.ts";
 export { defineTool } from "./tool.ts";
 export type { Database, Tool, ToolCaller, ToolContext } from "./tool.ts";

@@ -3,7 +3,7 @@ import type { AgentRequest, ChildResult } from "./context.ts";
 
 /** One call that the rules made earlier in this task, and how it went. */
 export type OfflineResult = { tool: string; arguments: Record<string, unknown> } & (
-  { ok: true; output: unknown } | { ok: false; error: string }
+  { ok: true; output: unknown } | { ok: false; error: string; code: string }
 );
 
 /** What the offline engine shows an agent's rules, each time that a model would be called. */

@@ -11,6 +11,7 @@ import { step } from "./actions/step.ts";
 import { conversation } from "./conversation.ts";
 import type { Flow, Frame } from "./frame.ts";
 import type { Run } from "./run.ts";
+import { loadSkills } from "./skills/load-skills.ts";
 
 /** The outermost frame of a run, with the `ctx` that its agent is given. */
 export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
@@ -39,6 +40,7 @@ export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
     step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
       trusted<Value>(await step(frame(), name, compute)),
     agents: () => listedAgents(run, "delegates", "handoffs"),
+    skills: () => loadSkills(run.agent),
   };
   const root: Frame = { run, flow, context, steps: [] };
   return root;

@@ -19,4 +19,9 @@ export const fleetTools = {
     description: "Hand the whole request to another agent, which answers the user in your place.",
     input: z.object({ agent: z.string(), note: z.string().default("") }),
   },
+  skill: {
+    name: "load_skill",
+    description: "Read a skill's instructions before you do the work that it covers, or one of its files. The skills:",
+    input: z.object({ name: z.string(), file: z.string().optional() }),
+  },
 };

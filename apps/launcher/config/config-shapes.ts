@@ -101,6 +101,7 @@ export const AgentShape = fields(
     tools: list.optional(),
     delegates: agentNames.optional(),
     handoffs: agentNames.optional(),
+    skills: z.array(z.union([text, z.instanceof(URL)], "a folder's path or URL"), "a list of folders").optional(),
     model: model.optional(),
     fallbackModel: model.optional(),
     offline: callback.optional(),
@@ -115,7 +116,10 @@ export const AgentShape = fields(
     output: callback.optional(),
     checkpoints: z.enum(["steps", "effects"], '"steps" or "effects"').optional(),
     maxSteps: count.optional(),
-  } satisfies Fields<Extract<Agent, { graph: object }>>,
+    maxToolCalls: count.optional(),
+    argumentRetries: z.int("a whole number").min(0, "0 or more").optional(),
+    onToolError: callback.optional(),
+  } satisfies Fields<Extract<Agent, { graph: object }>> & Fields<Extract<Agent, { instructions: unknown }>>,
   "an agent made by defineAgent",
 );
 
@@ -130,6 +134,7 @@ export const ConfigShape = fields(
     tools: list.optional(),
     migrations: z.record(z.string(), migration, "an object of migrations by name").optional(),
     sampleData: callback.optional(),
+    check: callback.optional(),
     include: list.optional(),
   } satisfies Fields<Config>,
   "a config made by defineConfig",

@@ -2,7 +2,9 @@ import { inspect } from "node:util";
 import type { z } from "zod";
 import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
 import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { loadSkills } from "../../../workers/agent/skills/load-skills.ts";
 import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
 
 /** A part of the config, and its place there, such as `include[0].agents["billing"]`. */
@@ -48,9 +50,15 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
   assertShape<Config>(config, ConfigShape, place);
   if (parts.configs.has(config)) return;
   parts.configs.add(config);
+  try {
+    config.check?.();
+  } catch (error) {
+    throw new SetupError(messageOf(error));
+  }
 
   for (const agent of checkList(config.agents, AgentShape, within(place, "agents"))) {
     checkForm(agent);
+    loadSkills(agent.part);
     addOnce(parts.agents, agent.part.name, agent);
     addTools(parts, agent.part.tools, within(agent.place, "tools"));
   }
@@ -93,6 +101,8 @@ function checkList<Part extends { name: string }>(list: Part[] = [], shape: z.Zo
 
 function checkForm({ part, place }: Placed<Agent>): void {
   const forms = (["instructions", "graph", "run"] as const).filter((form) => part[form] !== undefined);
+  const loopOption = ["maxToolCalls", "argumentRetries", "onToolError"].find((option) => option in part);
+  if (loopOption && !part.instructions) throw new SetupError(`${place}.${loopOption} works only with instructions.`);
   if (forms.length === 1) return;
   const found = forms.length === 0 ? "none" : forms.join(" and ");
   throw new SetupError(`${place} needs exactly one of instructions, graph and run, but has ${found}.`);

@@ -13,6 +13,7 @@ import { TaskError } from "../../../sdk/index.ts";
 import { listedAgents } from "../actions/other-agents.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
+import { CALL_LIMIT, callBudget, reviewFailures } from "./call-limits.ts";
 import { GraphRun } from "./graph-run.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
 import type { Execute } from "./prepare-agent.ts";
@@ -37,6 +38,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
 
   async function think({ messages }: typeof Loop.State): Promise<typeof Loop.Update> {
     const frame = currentFrame();
+    reviewFailures(agent, messages);
     if (messages.filter(({ type }) => type === "ai").length >= maxSteps) {
       throw new TaskError(`The model had no answer after ${maxSteps} steps`, { code: "step_limit" });
     }
@@ -51,7 +53,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
 
   const graph = new StateGraph(Loop)
     .addNode("model", think)
-    .addNode("tools", async ({ messages }) => ({ messages: await act(currentFrame(), tools, messages.at(-1)) }))
+    .addNode("tools", async ({ messages }) => ({ messages: await act(currentFrame(), agent, tools, messages) }))
     .addEdge(START, "model")
     .addConditionalEdges("model", ({ messages }) => (callsOf(messages.at(-1)).length > 0 ? "tools" : END))
     .addEdge("tools", "model")
@@ -91,8 +93,14 @@ function callsOf(message: BaseMessage | undefined): { id?: string; name?: string
 }
 
 /** Makes the calls in parallel. A handoff comes last, because nothing runs after it. */
-async function act(frame: Frame, tools: ModelTool[], reply: BaseMessage | undefined): Promise<ToolMessage[]> {
-  const calls = callsOf(reply);
+async function act(
+  frame: Frame,
+  agent: InstructedAgent,
+  tools: ModelTool[],
+  messages: BaseMessage[],
+): Promise<ToolMessage[]> {
+  const calls = callsOf(messages.at(-1));
+  const hasRoomFor = callBudget(agent, messages);
   const answer = async (call: (typeof calls)[number]): Promise<ToolMessage> => {
     const tool = tools.find(({ name }) => name === call.name);
     if (!tool) {
@@ -101,6 +109,10 @@ async function act(frame: Frame, tools: ModelTool[], reply: BaseMessage | undefi
     }
     if (typeof call.args !== "object") {
       return resultMessage(call, refused("invalid_arguments", "The arguments were not a whole JSON object"));
+    }
+    if (!hasRoomFor(tool.name)) {
+      const message = `A request may make ${agent.maxToolCalls} tool calls, so this one was not made. Answer with what you have`;
+      return resultMessage(call, refused(CALL_LIMIT, message));
     }
     return resultMessage(call, await tool.perform(frame, call.args, String(calls.indexOf(call))));
   };

@@ -9,6 +9,8 @@ import { callTool } from "../actions/call-tool.ts";
 import { delegate, handOff } from "../actions/other-agents.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
+import { loadSkills } from "../skills/load-skills.ts";
+import { loadSkill, skillTool } from "../skills/skill-tool.ts";
 
 /** Something that a model can call: one of the agent's tools, or one of the fleet's abilities. */
 export interface ModelTool {
@@ -19,7 +21,7 @@ export interface ModelTool {
   perform(frame: Frame, given: unknown, place: string | undefined): Promise<CallOutcome>;
 }
 
-/** The agent's tools, and one each to delegate and to hand off if it lists agents for those. */
+/** The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. */
 export function modelTools(agent: Agent): ModelTool[] {
   const tools = (agent.tools ?? []).map((tool): ModelTool => {
     const { name, description, inputSchema } = describeTool(tool);
@@ -34,6 +36,8 @@ export function modelTools(agent: Agent): ModelTool[] {
   if (agent.handoffs?.length) {
     tools.push(ability(fleetTools.handoff, agent.handoffs, (frame, to) => handOff(frame, to.agent, to.note)));
   }
+  const skills = loadSkills(agent);
+  if (skills.length > 0) tools.push(ability(skillTool(skills), "*", (frame, what) => loadSkill(frame, skills, what)));
   return tools;
 }
 
@@ -86,6 +90,8 @@ export function resultMessage(call: { id?: string; name?: string }, outcome: Cal
     tool_call_id: call.id ?? "",
     name: call.name,
     content: lines.filter(Boolean).join("\n"),
-    ...(outcome.status === "ok" ? { status: "success", artifact: { output: outcome.output } } : { status: "error" }),
+    ...(outcome.status === "ok"
+      ? { status: "success", artifact: { output: outcome.output } }
+      : { status: "error", artifact: { code: outcome.code } }),
   });
 }

@@ -12,6 +12,7 @@ const CHINESE = /\p{Script=Han}/u;
 const EXAMPLES_SHOWN = 5;
 
 const Output = z.object({ output: z.unknown() });
+const Failed = z.object({ code: z.string() }).catch({ code: "tool_error" });
 const ChildResult = z.object({
   taskId: z.string(),
   agent: z.string(),
@@ -73,7 +74,9 @@ function resultsOf(messages: BaseMessage[]): OfflineResult[] {
     const reply = replies.find((each) => each.tool_call_id === id);
     if (!reply) return [];
     const call = { tool: name, arguments: args };
-    if (reply.status === "error") return [{ ...call, ok: false, error: reply.text }];
+    if (reply.status === "error") {
+      return [{ ...call, ok: false, error: reply.text.replace(/^Error: /, ""), ...Failed.parse(reply.artifact) }];
+    }
     // A tool of the user's own graph has no artifact.
     return [{ ...call, ok: true, output: Output.safeParse(reply.artifact).data?.output ?? reply.text }];
   });
