@@ -1,0 +1,115 @@
+import { datesIn, whichDays } from "../offline/dates.ts";
+import { citiesIn, cityLabel, whichCities } from "../offline/places.ts";
+import { scripted, type Script } from "../offline/script.ts";
+import { errorsInChinese, forecast, sourceLabel, WEATHER } from "../weather/offline.ts";
+import { currentWeather } from "../weather/tools.ts";
+import { poi } from "./poi.ts";
+import { time } from "./time.ts";
+
+const ITINERARY = /\b(itinerary|plan)\b|行程|安排|攻略/i;
+const TIME = /\b(time|date|clock|(what|which) (day|month|year))\b|几点|时间|日期|几号|[期周]几|哪一?天/i;
+const ZONE = /\b[A-Z][a-z]+\/[A-Za-z_]+|\b(UTC|GMT)\b/;
+const KINDS = {
+  food: /\b(eat|food|restaurants?|dinner|lunch|cafe|coffee|bars?|pubs?)\b|[吃餐]|饭店|美食|酒吧/i,
+  shopping: /\b(shop\w*|stores?|buy|malls?)\b|购物|商[店场]|超市|买/i,
+  sight: /\b(sights?\w*|attractions?|museums?|parks?|visit|to (do|see))\b|景点|[玩逛]|公园|博物馆/i,
+};
+const PLACES_A_DAY = 2;
+
+export const cityRules = scripted(
+  (script) => {
+    const { text, saidBefore, attempt, today } = script;
+    const hasTopic = (said: string) =>
+      [ITINERARY, TIME, WEATHER, ...Object.values(KINDS)].some((topic) => topic.test(said));
+    const hasDetails = citiesIn(text, today).length + datesIn(text, today).spans.length > 0;
+    // A follow-up, such as "and in Paris?", keeps the last topic.
+    const topic = (hasDetails ? [text, ...saidBefore] : [text]).find(hasTopic);
+    if (topic === undefined) return undefined;
+    if (ITINERARY.test(topic)) return itinerary(script);
+
+    const kinds = Object.entries(KINDS).flatMap(([kind, words]) => (words.test(topic) ? kind : []));
+    const parts = [
+      TIME.test(topic) && kinds.length === 0 && attempt(() => timeNow(script)),
+      WEATHER.test(topic) && attempt(() => weather(script)),
+      kinds.length > 0 && attempt(() => places(script, kinds.join("|"))),
+    ];
+    return parts.filter(Boolean).join("\n\n");
+  },
+  {
+    ...errorsInChinese,
+    unknown_zone: "不知道这个地方的时区，请给出时区名，例如 Asia/Shanghai。",
+    outside_china: "高德地图只有中国的地点。",
+  },
+);
+
+function timeNow({ text, today, say, call }: Script): string {
+  const weekday = (day: string) =>
+    new Date(day).toLocaleDateString(say("en", "zh"), { weekday: "long", timeZone: "UTC" });
+  const day = datesIn(text, today).spans[0]?.start ?? today;
+  if (day !== today) return say(`That is ${weekday(day)}, ${day}.`, `那天是 ${day}，${weekday(day)}。`);
+  const now = call(time, { timezone: ZONE.exec(text)?.[0] ?? citiesIn(text, today)[0] });
+  const clock = now.time.slice(0, 5);
+  return say(
+    `It is ${clock} on ${now.weekday}, ${now.date}, in the time zone ${now.timezone}.`,
+    `现在是 ${now.date} ${weekday(now.date)} ${clock}（时区 ${now.timezone}）。`,
+  );
+}
+
+function weather(script: Script): string {
+  const { text, today, say, call } = script;
+  const [city = ""] = whichCities(script);
+  const { spans } = datesIn(text, today);
+  if (spans.some((span) => span?.start !== today || span.end !== today))
+    return forecast(script, city, whichDays(script, "")).text;
+
+  const units = /fahrenheit|华氏/i.test(text) ? "imperial" : "metric";
+  const now = call(currentWeather, { city, units, lang: say("en", "zh") });
+  const [degrees, credit] = [`${now.temperature}${now.temperature_unit}`, sourceLabel(say, now.source)];
+  return say(
+    `It is ${degrees} in ${now.place} now: ${now.condition} (${credit}).`,
+    `${now.place}现在 ${degrees}，${now.condition}（${credit}）。`,
+  );
+}
+
+function places(script: Script, types: string): string {
+  const { say, call } = script;
+  const [city = ""] = whichCities(script);
+  const found = call(poi, { city, types });
+  const [label, credit] = [cityLabel(script, city), sourceLabel(say, found.source)];
+  if (found.places.length === 0)
+    return say(`I found no such places in ${label} (${credit}).`, `没有找到${label}的这类地点（${credit}）。`);
+  const lines = found.places.map(
+    ({ name, name_zh, address }) => `- ${[say(name, name_zh), address].filter(Boolean).join(", ")}`,
+  );
+  return [say(`Places in ${label} (${credit}):`, `${label}的地点（${credit}）：`), ...lines].join("\n");
+}
+
+function itinerary(script: Script): string {
+  const { say, call } = script;
+  const [city = ""] = whichCities(script);
+  const { text, days } = forecast(
+    script,
+    city,
+    whichDays(script, say("Which days will you be there?", "请问是哪几天？")),
+  );
+  const found = call(poi, { city, types: "sight" });
+  const credit = sourceLabel(say, found.source);
+  if (found.places.length === 0)
+    return `${text}\n\n${say(`I found no sights to plan with (${credit}).`, `没有找到可安排的景点（${credit}）。`)}`;
+  if (days.length === 0) return `${text}\n\n${places(script, "sight")}`;
+
+  // The wettest day chooses first, and indoor places come first.
+  const indoorsFirst = found.places.toSorted(
+    (a, b) => Number(b.type.includes("indoors")) - Number(a.type.includes("indoors")),
+  );
+  const wettestFirst = days.toSorted((a, b) => (b.precipitation_mm ?? 0) - (a.precipitation_mm ?? 0));
+  const lines = days.map((day) => {
+    const first = wettestFirst.indexOf(day) * PLACES_A_DAY;
+    const names = indoorsFirst.slice(first, first + PLACES_A_DAY).map(({ name, name_zh }) => say(name, name_zh));
+    return say(
+      `- ${day.date}: ${names.join(", then ") || "free"}`,
+      `- ${day.date}：${names.join("，然后") || "自由活动"}`,
+    );
+  });
+  return [text, "", say(`Plan (${credit}):`, `行程（${credit}）：`), ...lines].join("\n");
+}

@@ -1,0 +1,52 @@
+import type { Script } from "../../offline/script.ts";
+import { Changes } from "../customer-tools.ts";
+import { EMAIL } from "./which-customer.ts";
+
+export const CHANGE = /\b(update|change|set|edit|correct|modify|replace|rename|switch|my new)\b|改|更新|换|设[为置]/i;
+const CLOSE =
+  /\b(close|delete|disable|deactivate|terminate|cancel|shut down)\b[^,.]*\b(account|customer)\b|注销|(停用|禁用|关闭)(?!的|客户\W*$)/i;
+const REOPEN = /\b(reopen|reactivate|activate|enable)\b|启用|激活/i;
+const BECOMES = String.raw`(?:\bto|\bis(?: now)?|\bwith|[为成是到:])\s*["“]?`;
+
+const fields = [
+  { field: "email", named: /\be-?mail\b|邮箱|邮件/i, value: EMAIL.source, label: "邮箱" },
+  {
+    field: "phone",
+    named: /\b((tele)?phone|mobile)\b|电话|手机/i,
+    value: String.raw`\+?[\d(][\d ().-]{3,}\d`,
+    label: "电话",
+  },
+  {
+    field: "name",
+    named: /\b(re)?name\b|姓名|名字/i,
+    value: String.raw`(?:(?! and | for |并|然后)[\p{L}' -])+`,
+    label: "姓名",
+  },
+] as const;
+
+/** The changes that the request asks for. It asks for a value that is missing, and before it closes an account. */
+export function changesIn(script: Script): Changes {
+  const { text, say, ask } = script;
+  const changes: Changes = {};
+  const withoutAddresses = text.replaceAll(EMAIL, (address) => "_".repeat(address.length));
+  for (const { field, named, value, label } of CHANGE.test(text) ? fields : []) {
+    const at = withoutAddresses.search(named);
+    if (at < 0) continue;
+    const valid = (found: string | undefined) => Changes.shape[field].safeParse(found?.trim()).data;
+    const given = new RegExp(`${BECOMES}(${value})`, "iu").exec(text.slice(at))?.[1];
+    const read = (answer: string) =>
+      valid((new RegExp(`${BECOMES}(${value})`, "iu").exec(answer) ?? new RegExp(`(${value})`, "u").exec(answer))?.[1]);
+    changes[field] = valid(given) ?? ask(say(`What is the new ${field}?`, `新的${label}是什么？`), read);
+  }
+  if (REOPEN.test(text) || /\bstatus\b.* to active\b/i.test(text)) changes.status = "active";
+  else if (CLOSE.test(text) || /\bstatus\b.* to disabled\b/i.test(text)) {
+    if (ask(say("Disable this account? (yes or no)", "确定要停用这个账户吗？（是/否）"), yesOrNo))
+      changes.status = "disabled";
+  }
+  return changes;
+}
+
+function yesOrNo(answer: string): boolean | undefined {
+  if (/\b(no|not|don't)\b|[不否别]/i.test(answer)) return false;
+  return /^(y|yes|yeah|ok|okay|sure|confirm)\b|^(是|对|好|确[定认])/i.test(answer) ? true : undefined;
+}

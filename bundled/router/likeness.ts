@@ -1,0 +1,77 @@
+import type { AgentInfo } from "../../sdk/index.ts";
+import { termsOf, type Terms } from "./terms.ts";
+
+/** A request says what it is about near its start, and reading more of a pasted document would only add noise. */
+const MAX_LENGTH = 1000;
+const PAIR = / |^\P{Script=Latin}{2}$/u;
+
+export interface Fit {
+  agent: AgentInfo;
+  /** About 1 for each word that points clearly to this agent, and up to 3 more for repeating one of its examples. */
+  score: number;
+}
+
+/** Gives the agents, best first. */
+export type Ranking = (text: string) => Fit[];
+
+/** Ranks agents by their cards alone: name, description, examples and tags. */
+export function likenessTo(agents: AgentInfo[]): Ranking {
+  const cards = agents.map((agent) => {
+    const sentences = [...agent.examples, ...agent.description.split(/[.;:,。；，]/)].map(termsOf);
+    const labels = [agent.name, ...agent.tags].map(termsOf);
+    return { agent, sentences, evidence: evidenceOf(sentences, labels) };
+  });
+  const totals: Terms = new Map();
+  for (const { evidence } of cards)
+    for (const [term, part] of evidence) totals.set(term, (totals.get(term) ?? 0) + part);
+
+  return (text) => {
+    const terms = termsOf(text.slice(0, MAX_LENGTH));
+    const unknown = sum(terms, (term, size) => (totals.has(term) || size < 1 ? 0 : 1));
+    const fits = cards.map(({ agent, sentences, evidence }) => {
+      // As with inverse document frequency, a term counts for less the more of it the other cards have.
+      const byTerms = sum(terms, (term, size) => {
+        const own = evidence.get(term) ?? 0;
+        return own && size * own * (own / (totals.get(term) ?? own)) ** 0.4;
+      });
+      const nearest = Math.max(0, ...sentences.map((sentence) => cosine(terms, sentence)));
+      return { agent, score: (byTerms + 3 * nearest ** 3) / (1 + unknown) ** 0.25 };
+    });
+    return fits.toSorted((a, b) => b.score - a.score);
+  };
+}
+
+/**
+ * How surely each term points to a card. A tag is sure. A word in one long example may be incidental,
+ * and grows surer with each example that repeats it, and the fewer examples there are.
+ */
+function evidenceOf(sentences: Terms[], labels: Terms[]): Terms {
+  const evidence: Terms = new Map();
+  const add = (term: string, part: number) => evidence.set(term, 1 - (1 - (evidence.get(term) ?? 0)) * (1 - part));
+  const weight = Math.min(0.9, 2 / Math.sqrt(sentences.length));
+  for (const terms of sentences) {
+    const length = Math.max(
+      1,
+      sum(terms, (_, size) => size),
+    );
+    for (const term of terms.keys()) add(term, weight / Math.sqrt(length));
+  }
+  for (const terms of labels) {
+    // A tag of two words is sure only as that pair, and a tag of several characters only as all of its pairs.
+    const pairs = [...terms.keys()].filter((term) => PAIR.test(term));
+    const whole = pairs.length > 0 ? pairs : [...terms.keys()];
+    for (const term of whole) evidence.set(term, 1 / (terms.get(term) ?? 1) / whole.length);
+  }
+  return evidence;
+}
+
+function cosine(one: Terms, other: Terms): number {
+  const shared = sum(one, (term, size) => (other.has(term) ? size : 0));
+  return shared && shared / Math.sqrt(sum(one, (_, size) => size) * sum(other, (_, size) => size));
+}
+
+function sum(terms: Terms, value: (term: string, size: number) => number): number {
+  let total = 0;
+  for (const [term, size] of terms) total += value(term, size);
+  return total;
+}
