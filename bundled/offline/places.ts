@@ -35,7 +35,7 @@ const LIKELY_NAMES = [
 export function placesIn(text: string, today: string): Mention[] {
   const { rest } = datesIn(text, today);
   const found: { start: number; end: number }[] = [];
-  const add = (pattern: RegExp, accept = (_: string) => true) => {
+  const add = (pattern: RegExp, accept: (name: string) => boolean = () => true) => {
     for (const { 0: name, index: start } of rest.matchAll(pattern)) {
       const end = start + name.length;
       if (accept(name) && found.every((other) => end <= other.start || other.end <= start)) found.push({ start, end });

@@ -23,7 +23,10 @@ export function createAgentModel(agent: Agent, settings: ModelSettings, currentH
 
     for (const provider of providers) {
       signal.throwIfAborted();
-      if (provider === "offline") return yield await offlineReply(agent, prompt, host);
+      if (provider === "offline") {
+        yield await offlineReply(agent, prompt, host);
+        return;
+      }
       let begun = false;
       try {
         for await (const chunk of providerReply(provider, prompt, host, signal)) {

@@ -66,7 +66,10 @@ export class FleetModel extends BaseChatModel {
     schema: OutputSchema<Output>,
     options?: StructuredOutputMethodOptions<true>,
   ): Runnable<BaseLanguageModelInput, { raw: BaseMessage; parsed: Output }>;
-  override withStructuredOutput(schema: OutputSchema, options?: StructuredOutputMethodOptions<boolean>): Runnable {
+  override withStructuredOutput(
+    schema: OutputSchema,
+    options?: StructuredOutputMethodOptions<boolean>,
+  ): Runnable<BaseLanguageModelInput, unknown> {
     return structuredOutput((tool) => this.bindTools([tool], { tool_choice: "any" }), schema, options);
   }
 

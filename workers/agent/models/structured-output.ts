@@ -29,7 +29,7 @@ export function structuredOutput(
   requiring: (tool: ToolDefinition) => BaseChatModel,
   schema: OutputSchema,
   { name = "extract", includeRaw = false }: StructuredOutputMethodOptions<boolean> = {},
-): Runnable {
+): Runnable<BaseLanguageModelInput, unknown> {
   const description = getSchemaDescription(schema) ?? "Give the result.";
   const model = requiring({ type: "function", function: { name, description, parameters: toJsonSchema(schema) } });
 
