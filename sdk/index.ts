@@ -5,6 +5,8 @@ export { defineConfig } from "./config.ts";
 export type { Config, Migration } from "./config.ts";
 export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
+export { defineMcpServer } from "./mcp-server.ts";
+export type { McpServer } from "./mcp-server.ts";
 export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./offline.ts";
 export type { Skill } from "./skill.ts";
 export { defineTool } from "./tool.ts";

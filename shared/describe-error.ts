@@ -10,3 +10,8 @@ export function messageOf(error: unknown): string {
 export function describeIssues({ issues }: z.ZodError): string {
   return issues.map(({ path, message }) => (path.length > 0 ? `${path.join(".")}: ${message}` : message)).join("; ");
 }
+
+/** `fetch` says only "fetch failed", and keeps the reason further down. */
+export function rootCause(error: unknown): unknown {
+  return error instanceof Error && error.cause instanceof Error ? rootCause(error.cause) : error;
+}

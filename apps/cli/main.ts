@@ -43,7 +43,11 @@ program
 program
   .command("tools")
   .description("serve the config's tools over MCP")
-  .action(async () => (await import("./server-commands.ts")).toolsCommand());
+  .option("--stdio", "serve one client on stdin and stdout, starting the local services if none are running")
+  .action(async ({ stdio }: { stdio?: boolean }) => {
+    const commands = await import("./server-commands.ts");
+    await (stdio ? commands.stdioToolsCommand() : commands.toolsCommand());
+  });
 
 program
   .command("migrate")

@@ -5,10 +5,10 @@ import type { RunningRoles } from "../launcher/launch.ts";
 const echoMs = 250;
 
 /**
- * Starts something and runs it until a signal comes, or the process that forked this one goes. Then it drains and
+ * Starts something and runs it until a signal comes, or the process that forked this one or its one client goes. Then it drains and
  * exits. A second signal, or one that comes during the start, exits at once.
  */
-export async function serve(start: () => Promise<RunningRoles>): Promise<never> {
+export async function serve(start: () => Promise<RunningRoles & { clientLeft?: Promise<void> }>): Promise<never> {
   let drain: (() => void) | undefined;
   let firstSignalAt: number | undefined;
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
@@ -24,6 +24,7 @@ export async function serve(start: () => Promise<RunningRoles>): Promise<never> 
   const running = await start();
   await new Promise<void>((resolve) => {
     drain = resolve;
+    void running.clientLeft?.then(resolve);
     if (process.connected) process.send?.({ gatewayUrl: running.gatewayUrl, toolsUrl: running.toolsUrl });
   });
   await running.stop();

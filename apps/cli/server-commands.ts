@@ -1,4 +1,5 @@
-import { launchFleet, launchRole, migrateDatabase } from "../launcher/launch.ts";
+import { Console } from "node:console";
+import { launchFleet, launchRole, launchStdioTools, migrateDatabase } from "../launcher/launch.ts";
 import { readPlan } from "../launcher/plan.ts";
 import { banner } from "./banner.ts";
 import { serve } from "./serve.ts";
@@ -34,6 +35,12 @@ export function toolsCommand(): Promise<never> {
     console.log(`The tool service is ready at ${tools.toolsUrl}`);
     return tools;
   });
+}
+
+export function stdioToolsCommand(): Promise<never> {
+  // Stdout carries MCP, which a console.log in the project's code would corrupt.
+  globalThis.console = new Console(process.stderr);
+  return serve(() => launchStdioTools(process.env));
 }
 
 export async function migrateCommand(options: { sampleData?: boolean }): Promise<never> {

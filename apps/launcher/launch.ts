@@ -6,7 +6,7 @@ import type { Settings } from "../../shared/settings/settings.ts";
 import { SetupError } from "../../shared/settings/setup-error.ts";
 import { createLog } from "../../shared/telemetry/log.ts";
 import { readPlan, type Plan } from "./plan.ts";
-import { startRoles } from "./roles.ts";
+import { startRoles, startStdioTools } from "./roles.ts";
 import {
   joinLocalServices,
   startLocalServices,
@@ -57,6 +57,24 @@ export async function launchRole(environment: Environment, roles: Roles): Promis
     : await readPlan(environment, agents);
   const local = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
   return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
+}
+
+/** The tools on stdin and stdout. Where a URL is missing, it joins the local services, or else starts them. */
+export async function launchStdioTools(environment: Environment) {
+  const plan = await readPlan(environment, []);
+  const { given, config } = plan;
+  const joined = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
+  const own = joined ? undefined : await startMissingServices(given);
+  try {
+    await prepareLocalDatabase(plan, own);
+    await own?.publish(undefined);
+    const settings = withServices(given, joined ?? own);
+    const tools = await startStdioTools({ settings, config, log: createLog(given.logLevel) });
+    return { ...tools, stop: () => tools.stop().finally(() => own?.stop()) };
+  } catch (error) {
+    await own?.stop();
+    throw error;
+  }
 }
 
 /** Migrates the given database, else that of the running `start`, else the data folder's. */

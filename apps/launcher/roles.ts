@@ -57,7 +57,12 @@ export async function startRoles(
   return { gatewayUrl: started.gateway?.url, toolsUrl: started.tools?.url, stop: () => (stopping ??= stopAll()) };
 }
 
-async function checkServices({ settings, config, log }: RoleOptions): Promise<void> {
+export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
+  await checkServices(options);
+  return (await import("../tools/stdio-service.ts")).startStdioService(options.settings, options.config, options.log);
+}
+
+async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<void> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
     await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl)]);

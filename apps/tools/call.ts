@@ -30,6 +30,16 @@ export interface Call {
   signal: AbortSignal;
 }
 
+/** Thrown by a mounted tool whose server gave no answer. Unless it was `sent`, the call can have had no effect. */
+export class NoReply extends Error {
+  readonly sent: boolean;
+
+  constructor(message: string, { sent }: { sent: boolean }) {
+    super(message);
+    this.sent = sent;
+  }
+}
+
 export function failed(code: string, message: string): CallOutcome {
   return { status: "error", code, message };
 }

@@ -2,8 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { readCallApproval } from "../../shared/approvals/approvals.ts";
 import { isDatabaseOutage } from "../../shared/db/postgres.ts";
 import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
-import { CUT_OFF, failed, type Call, type ToolHost } from "./call.ts";
-import { closeEffect, markRunning, openEffect, reopenEffect, type Effect } from "./ledger.ts";
+import { CUT_OFF, failed, NoReply, type Call, type ToolHost } from "./call.ts";
+import { closeEffect, markRunning, openEffect, reopenEffect, withdrawAttempt, type Effect } from "./ledger.ts";
 import { checkedOutput, runTool, timedOut, type Admitted } from "./run-tool.ts";
 import { pooledDatabase } from "./tool-database.ts";
 
@@ -31,20 +31,28 @@ export async function externalCall(
 
 async function attempt(host: ToolHost, call: Call, admitted: Admitted, number: number): Promise<CallReply> {
   const renew = (): void => void markRunning(host.db, call, number, host.leaseMs).catch(() => {});
+  let noReply: NoReply | undefined;
   const heartbeat = setInterval(renew, host.leaseMs / 3);
   try {
     const database = pooledDatabase(host.toolDb);
     const end = await runTool(host, call, admitted, database.open);
     const outage = database.close();
-    if (typeof end !== "string" && !(outage && end.status === "error")) return await store(host, call, end);
+    if (end instanceof NoReply) noReply = end;
+    else if (typeof end !== "string" && !(outage && end.status === "error")) return await store(host, call, end);
     if (end === "timeout" && call.tool.idempotent && (number >= TIMEOUTS_ALLOWED || !call.run)) {
       return await store(host, call, timedOut(host, call));
     }
   } finally {
     clearInterval(heartbeat);
   }
+  if (noReply) return unanswered(host, call, number, noReply);
   await markRunning(host.db, call, number, 0);
   return call.run ? CUT_OFF : unknownOutcome(call);
+}
+
+async function unanswered(host: ToolHost, call: Call, number: number, { sent, message }: NoReply): Promise<CallReply> {
+  await (sent ? markRunning(host.db, call, number, 0) : withdrawAttempt(host.db, call, number));
+  return sent && !call.run ? unknownOutcome(call) : { status: "later", message };
 }
 
 /** Only this process knows the outcome, so it waits for Postgres rather than let a person be asked. */

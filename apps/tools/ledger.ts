@@ -61,6 +61,15 @@ export async function reopenEffect(db: Queryable, call: Call, after: Effect, run
   return rowCount === 1;
 }
 
+/** Takes back an attempt that never left this process, so that nobody is asked about its outcome. */
+export async function withdrawAttempt(db: Queryable, { scope, key }: Call, attempt: number): Promise<void> {
+  const undo =
+    attempt === 1
+      ? "delete from taskfleet.effects"
+      : "update taskfleet.effects set attempt = attempt - 1, running_until = null";
+  await db.query(`${undo} where scope = $1 and key = $2 and attempt = $3 and outcome is null`, [scope, key, attempt]);
+}
+
 export async function markRunning(db: Queryable, call: Call, attempt: number, forMs: number): Promise<void> {
   await db.query(
     `update taskfleet.effects set running_until = now() + $4 * interval '1 ms'

@@ -1,16 +1,39 @@
-import { ProtocolError, ProtocolErrorCode, Server } from "@modelcontextprotocol/server";
+import { isCallToolResult, ProtocolError, ProtocolErrorCode, Server } from "@modelcontextprotocol/server";
 import type { CallToolResult, Tool } from "@modelcontextprotocol/server";
 import { AjvJsonSchemaValidator } from "@modelcontextprotocol/server/validators/ajv";
 import { z } from "zod";
 import { CALL_META, CallMeta, REPLY_META, type CallReply } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
-import type { Toolbox } from "./toolbox.ts";
+import type { ServedTool, Toolbox } from "./toolbox.ts";
 
+export const MAX_REQUEST_BYTES = 4 * 1024 * 1024;
+
+const NOT_A_WORKER = "Only a worker may call for a task, and it needs the tool service's TASKFLEET_TOOLS_TOKEN";
 const JsonObject = z.record(z.string(), z.unknown());
 
 /** Makes the server for one request or one stdio session. Only a caller that is a worker may speak for a task. */
 export function mcpServerFactory(toolbox: Toolbox): (caller: { isWorker: boolean }) => Server {
-  const tools = toolbox.tools.map(({ name, description, kind, idempotent, inputSchema, outputSchema }): Tool => ({
+  const options = { capabilities: { tools: {} }, jsonSchemaValidator: new AjvJsonSchemaValidator() };
+
+  return ({ isWorker }) => {
+    const server = new Server({ name: "taskfleet", version: VERSION }, options);
+    server.setRequestHandler("tools/list", () => ({ tools: toolbox.tools.map(toListing) }));
+    server.setRequestHandler("tools/call", async ({ params }) => {
+      const meta = CallMeta.optional().safeParse(params._meta?.[CALL_META]);
+      if (!meta.success) throw invalid(`_meta["${CALL_META}"] is malformed`);
+      if (meta.data && !isWorker) throw invalid(NOT_A_WORKER);
+      const reply = await toolbox.call(params.name, params.arguments ?? {}, meta.data);
+      if (!meta.data && reply.status === "error" && reply.code === "unknown_tool") throw invalid(reply.message);
+      const result = toResult(reply);
+      const passOn = !meta.data && toolbox.tools.some(({ name, mounted }) => mounted && name === params.name);
+      return passOn ? withOwnContent(result) : result;
+    });
+    return server;
+  };
+}
+
+function toListing({ name, description, kind, idempotent, mounted, inputSchema, outputSchema }: ServedTool): Tool {
+  return {
     name,
     description,
     inputSchema: { ...inputSchema, type: "object" },
@@ -19,23 +42,8 @@ export function mcpServerFactory(toolbox: Toolbox): (caller: { isWorker: boolean
       readOnlyHint: kind === "read",
       destructiveHint: kind !== "read",
       idempotentHint: kind === "read" || idempotent,
-      openWorldHint: kind === "external",
+      openWorldHint: kind === "external" || mounted,
     },
-  }));
-  const options = { capabilities: { tools: {} }, jsonSchemaValidator: new AjvJsonSchemaValidator() };
-
-  return ({ isWorker }) => {
-    const server = new Server({ name: "taskfleet", version: VERSION }, options);
-    server.setRequestHandler("tools/list", () => ({ tools }));
-    server.setRequestHandler("tools/call", async ({ params }) => {
-      const meta = CallMeta.optional().safeParse(params._meta?.[CALL_META]);
-      if (!meta.success) throw invalid(`_meta["${CALL_META}"] is malformed`);
-      if (meta.data && !isWorker) throw invalid("The worker's TASKFLEET_TOOLS_TOKEN is not the tool service's");
-      const reply = await toolbox.call(params.name, params.arguments ?? {}, meta.data);
-      if (!meta.data && reply.status === "error" && reply.code === "unknown_tool") throw invalid(reply.message);
-      return toResult(reply);
-    });
-    return server;
   };
 }
 
@@ -50,6 +58,12 @@ function toResult(reply: CallReply): CallToolResult {
   const { output, ...rest } = reply;
   const content = [{ type: "text" as const, text: JSON.stringify(output) }];
   return { content, structuredContent: JsonObject.parse(output), _meta: { [REPLY_META]: rest } };
+}
+
+/** A mounted tool with no structured result has its blocks as its output. A client can show images and the like. */
+function withOwnContent(result: CallToolResult): CallToolResult {
+  const own = { ...result, content: JsonObject.safeParse(result.structuredContent).data?.content };
+  return Array.isArray(own.content) && isCallToolResult(own) ? own : result;
 }
 
 /** Why a call has no result, in words for whoever made it. */

@@ -1,6 +1,6 @@
 import { DatabaseUnavailable } from "../../shared/db/postgres.ts";
 import type { CallReply } from "../../shared/tools/call-protocol.ts";
-import { CUT_OFF, type Call, type ToolHost } from "./call.ts";
+import { CUT_OFF, NoReply, type Call, type ToolHost } from "./call.ts";
 import { runTool, timedOut, type Admitted } from "./run-tool.ts";
 import { pooledDatabase } from "./tool-database.ts";
 
@@ -11,6 +11,7 @@ export async function readCall(host: ToolHost, call: Call, admitted: Admitted): 
   const outage = database.close();
   if (end === "aborted") return CUT_OFF;
   if (end === "timeout") return timedOut(host, call);
+  if (end instanceof NoReply) return { status: "later", message: end.message };
   if (outage && end.status === "error") throw new DatabaseUnavailable(outage);
   return end;
 }

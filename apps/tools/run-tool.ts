@@ -3,7 +3,7 @@ import { toJson } from "../../shared/db/json.ts";
 import { describeIssues, messageOf } from "../../shared/describe-error.ts";
 import { derivedId } from "../../shared/tasks/new-task.ts";
 import type { CallOutcome } from "../../shared/tools/call-protocol.ts";
-import { failed, type Call, type ToolHost } from "./call.ts";
+import { failed, NoReply, type Call, type ToolHost } from "./call.ts";
 
 const MAX_OUTPUT_BYTES = 1024 * 1024;
 
@@ -14,7 +14,7 @@ export interface Admitted {
 }
 
 /** `timeout` and `aborted` mean that the tool was left running, with its signal aborted. */
-export type ToolEnd = CallOutcome | "timeout" | "aborted";
+export type ToolEnd = CallOutcome | NoReply | "timeout" | "aborted";
 
 export function timeoutOf(host: ToolHost, { tool }: Call): number {
   return tool.timeoutMs ?? host.timeoutMs;
@@ -45,11 +45,12 @@ export async function runTool(
   const timer = setTimeout(() => stop("timeout"), timeoutOf(host, call));
   call.signal.addEventListener("abort", abort);
 
-  const run = async (): Promise<CallOutcome> => {
+  const run = async (): Promise<CallOutcome | NoReply> => {
     try {
       const context = { ...call.caller, db: database(signal), signal, idempotencyKey: derivedId(call.scope, call.key) };
       return { ...checkedOutput(call, await call.tool.run(input, context)), ...review };
     } catch (error) {
+      if (error instanceof NoReply) return error;
       const expected = error instanceof ToolError || signal.aborted;
       if (!expected) host.log.warn({ err: error, tool: call.tool.name, taskId: call.caller.taskId }, "a tool threw");
       return { ...failed(error instanceof ToolError ? error.code : "tool_error", messageOf(error)), ...review };

@@ -3,19 +3,19 @@ import {
   isLegacyRequest,
   WebStandardStreamableHTTPServerTransport,
 } from "@modelcontextprotocol/server";
-import { Hono } from "hono";
+import { Hono, type Context } from "hono";
 import { bodyLimit } from "hono/body-limit";
+import { cors } from "hono/cors";
 import { timingSafeEqual } from "hono/utils/buffer";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { listen } from "../../shared/listen.ts";
 import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
-import { mcpServerFactory } from "./mcp-server.ts";
+import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { plainRoutes } from "./plain-routes.ts";
 import { openToolbox, type Toolbox } from "./toolbox.ts";
 
-const MAX_BODY_BYTES = 4 * 1024 * 1024;
 /** For the replies of calls that were aborted at the end of the drain. */
 const REPLY_GRACE_MS = 1_000;
 
@@ -24,14 +24,15 @@ export async function startToolService(
   config: FleetConfig,
   log: Log,
 ): Promise<{ url: string; stop(): Promise<void> }> {
-  const toolbox = openToolbox(settings, config, log);
+  const toolbox = await openToolbox(settings, config, log);
   const app = new Hono()
     .get("/health", (c) => c.json({ status: "ok" }))
     .get("/ready", async (c) =>
       (await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503),
     )
-    .use(loopbackGuard({ publicUrl: settings.toolsUrl }))
-    .use(bodyLimit({ maxSize: MAX_BODY_BYTES }))
+    .use(loopbackGuard({ publicUrl: settings.toolsUrl, origins: settings.corsOrigins }))
+    .use(cors({ origin: settings.corsOrigins, allowMethods: ["GET", "POST"], exposeHeaders: ["Retry-After"] }))
+    .use(bodyLimit({ maxSize: MAX_REQUEST_BYTES, onError: tooLarge }))
     .route("/mcp", mcpRoute(toolbox, settings.toolsToken, log))
     .route("/tools", plainRoutes(toolbox));
 
@@ -72,6 +73,12 @@ function mcpRoute(toolbox: Toolbox, token: string | undefined, log: Log): Hono {
       return transport.handleRequest(request, { parsedBody });
     })
     .all("/", (c) => c.json(rpcError(-32000, "This server is stateless: use POST"), 405, { Allow: "POST" }));
+}
+
+function tooLarge(c: Context): Response {
+  const message = `A request may have at most ${MAX_REQUEST_BYTES} bytes`;
+  const plain = { success: false, error: { code: "too_large", message } };
+  return c.json(c.req.path.startsWith("/mcp") ? rpcError(-32600, message) : plain, 413);
 }
 
 function rpcError(code: number, message: string): object {

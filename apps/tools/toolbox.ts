@@ -1,4 +1,5 @@
 import type { ToolInfo } from "../../sdk/client/schemas.ts";
+import type { Tool } from "../../sdk/index.ts";
 import { describeTool } from "../../shared/agents/describe.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { createPool, createToolPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
@@ -7,16 +8,24 @@ import type { Settings } from "../../shared/settings/settings.ts";
 import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { CallMeta, CallReply } from "../../shared/tools/call-protocol.ts";
+import { isMounted } from "../../shared/tools/mounted.ts";
 import { failed, type ToolHost } from "./call.ts";
 import { callDirectly } from "./direct-calls.ts";
+import { mountServers } from "./mounts/mounts.ts";
 import { callForTask } from "./task-calls.ts";
 
 const LEDGER_CONNECTIONS = 4;
 const TOOL_CONNECTIONS = 16;
 
+export interface ServedTool extends ToolInfo {
+  idempotent: boolean;
+  mounted: boolean;
+}
+
 /** The config's tools, behind whichever transport. */
 export interface Toolbox {
-  tools: (ToolInfo & { idempotent: boolean })[];
+  /** A mounted tool's entry follows what its server lists. */
+  readonly tools: ServedTool[];
   /** With `meta`, for a task; without, for an MCP client. */
   call(name: string, given: Record<string, unknown>, meta?: CallMeta): Promise<CallReply>;
   /** Whether Postgres answers. */
@@ -25,21 +34,29 @@ export interface Toolbox {
   close(graceMs: number): Promise<void>;
 }
 
-export function openToolbox(settings: Settings, config: FleetConfig, log: Log): Toolbox {
+export async function openToolbox(settings: Settings, config: FleetConfig, log: Log): Promise<Toolbox> {
   const { databaseUrl, leaseMs, timezone } = settings;
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
   const toolDb = createToolPool(databaseUrl, log, TOOL_CONNECTIONS);
   const host: ToolHost = { db, toolDb, log, leaseMs, timeoutMs: settings.toolTimeoutMs };
   const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
+  let served = config.tools.map(servedAs);
+  const mounts = await mountServers(host, config.tools.filter(isMounted), (changed) => {
+    for (const tool of changed) tools.set(tool.name, tool);
+    served = Array.from(tools.values(), servedAs);
+  });
   const inFlight = new Set<{ taskId?: string; controller: AbortController; reply: Promise<CallReply> }>();
   const stopListening = onInterrupted(settings.redisUrl, log, (ended) => {
     for (const { taskId, controller } of inFlight) if (taskId === ended) controller.abort();
   });
 
   return {
-    tools: config.tools.map((tool) => ({ ...describeTool(tool), idempotent: tool.idempotent ?? false })),
+    get tools() {
+      return served;
+    },
 
     async call(name, given, meta) {
+      await mounts.reach(name);
       const tool = tools.get(name);
       const message = `The tool service has no tool named ${JSON.stringify(name)}`;
       // A worker's code may be deployed before the tool service's.
@@ -74,7 +91,12 @@ export function openToolbox(settings: Settings, config: FleetConfig, log: Log): 
       while (inFlight.size > 0) await Promise.allSettled(Array.from(inFlight, ({ reply }) => reply));
       clearTimeout(cut);
       stopListening();
+      await mounts.close();
       await Promise.all([db.end(), toolDb.end()]);
     },
   };
+}
+
+function servedAs(tool: Tool): ServedTool {
+  return { ...describeTool(tool), idempotent: tool.idempotent ?? false, mounted: isMounted(tool) };
 }

@@ -1,7 +1,7 @@
 import { commit, DatabaseUnavailable, isDatabaseOutage, sqlState, type Connection } from "../../shared/db/postgres.ts";
 import { messageOf } from "../../shared/describe-error.ts";
 import type { CallReply } from "../../shared/tools/call-protocol.ts";
-import { CUT_OFF, diverged, failed, type Call, type ToolHost } from "./call.ts";
+import { CUT_OFF, diverged, failed, NoReply, type Call, type ToolHost } from "./call.ts";
 import { closeEffect, LEASE_LOST_STATE, openEffect, readEffect } from "./ledger.ts";
 import { runTool, timedOut, timeoutOf, type Admitted } from "./run-tool.ts";
 import { ENDED_TRANSACTION, ledgerDatabase } from "./tool-database.ts";
@@ -50,6 +50,7 @@ async function transact(
   const end = await runTool(host, call, admitted, database.open);
   const outage = database.close();
   if (typeof end === "string") return end;
+  if (end instanceof NoReply) throw end;
   if (outage) throw new DatabaseUnavailable(outage);
   if (end.status === "error") return end;
 

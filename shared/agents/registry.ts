@@ -1,6 +1,8 @@
 import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
+import type { Tool } from "../../sdk/index.ts";
 import { toJson } from "../db/json.ts";
 import type { Queryable } from "../db/postgres.ts";
+import { isMounted } from "../tools/mounted.ts";
 import { describeAgent, describeTool } from "./describe.ts";
 import type { FleetConfig } from "./fleet-config.ts";
 
@@ -19,17 +21,29 @@ export async function registerConfig(
   config: Pick<FleetConfig, "agents" | "tools">,
   { makeDefault }: { makeDefault: boolean },
 ): Promise<void> {
-  // In order of name, so that two processes that register at once cannot deadlock.
-  const upsert = (table: string): string => `
-    insert into taskfleet.${table} (name, info) select info->>'name', info from json_array_elements($1) info order by 1
-    on conflict (name) do update set info = excluded.info where ${table}.info::text <> excluded.info::text`;
-  await db.query(upsert("agents"), [toJson(config.agents.map(describeAgent))]);
-  await db.query(upsert("tools"), [toJson(config.tools.map(describeTool))]);
+  await record(db, "agents", config.agents.map(describeAgent));
+  await record(db, "tools", config.tools.map(describeTool), config.tools.filter(isMounted));
   if (!config.agents[0]) return;
   await db.query(
     `update taskfleet.agents set is_default = (name = $1)
      where is_default <> (name = $1) and ($2 or not exists (select from taskfleet.agents where is_default))`,
     [config.agents[0].name, makeDefault],
+  );
+}
+
+/** Records mounted tools as their server has listed them. */
+export function recordListedTools(db: Queryable, tools: Tool[]): Promise<void> {
+  return record(db, "tools", tools.map(describeTool));
+}
+
+/** The config knows little of `sketchy` entries, so it does not replace what has been learned from their owners. */
+async function record(db: Queryable, table: string, infos: object[], sketchy: { name: string }[] = []): Promise<void> {
+  // In order of name, so that two processes that register at once cannot deadlock.
+  await db.query(
+    `insert into taskfleet.${table} (name, info) select info->>'name', info from json_array_elements($1) info order by 1
+     on conflict (name) do update set info = excluded.info
+     where ${table}.info::text <> excluded.info::text and excluded.name <> all($2)`,
+    [toJson(infos), sketchy.map(({ name }) => name)],
   );
 }
 

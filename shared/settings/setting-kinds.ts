@@ -47,6 +47,16 @@ export function httpUrl(example: string) {
     .transform((value) => value.replace(/\/+$/, ""));
 }
 
+/** A browser sends an origin in lower case, with no path and no default port, so each is brought to that form. */
+export const origins = z
+  .string()
+  .transform((list) => list.split(/[,\s]+/).filter(Boolean))
+  .refine(
+    (list) => list.every((origin) => isUrl(origin, /^https?:\/\/[^*]+$/i)),
+    "origins with commas between them, such as https://app.example.com,http://localhost:5173, and no *",
+  )
+  .transform((list) => list.map((origin) => new URL(origin).origin));
+
 function isUrl(value: string, scheme: RegExp): boolean {
   return scheme.test(value) && URL.canParse(value);
 }

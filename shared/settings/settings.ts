@@ -8,6 +8,8 @@ export interface Settings {
   /** Without it, A2A is not served over gRPC. */
   grpcPort?: number;
   publicUrl: string | undefined;
+  /** The web pages that may call the servers. */
+  corsOrigins: string[];
   toolsPort: number;
   /** Where workers find the tool service. Default: the one in this process, or `toolsPort` on loopback. */
   toolsUrl: string | undefined;

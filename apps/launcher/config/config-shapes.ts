@@ -35,6 +35,7 @@ function either(pick: (value: unknown) => z.ZodType) {
   });
 }
 
+const has = (value: unknown, name: string) => typeof value === "object" && value !== null && name in value;
 const hasMethod = (value: unknown, name: string) =>
   typeof value === "object" && value !== null && typeof Reflect.get(value, name) === "function";
 
@@ -55,7 +56,7 @@ const approvalRule = fields(
   "true, false or { when, summary, expiresInMs }",
 );
 
-export const ToolShape = fields(
+const OwnTool = fields(
   {
     name: matching(/^[\w-]{1,64}$/, "1 to 64 letters, digits, - or _").refine(
       (name) => !reservedNames.includes(name),
@@ -72,6 +73,32 @@ export const ToolShape = fields(
   } satisfies Fields<Tool>,
   "a tool made by defineTool",
 );
+
+const webUrl = z.url({ protocol: /^https?$/, error: "an http:// or https:// URL" });
+const secrets = z.record(z.string(), z.string("a string").optional(), "an object of strings");
+const httpServer = fields(
+  { name: text, url: webUrl, headers: secrets.optional() },
+  "{ name, url } or { name, command }",
+);
+const stdioServer = fields(
+  {
+    name: text,
+    command: text,
+    args: z.array(z.string("a string"), "a list of strings").optional(),
+    env: secrets.optional(),
+    cwd: text.optional(),
+  },
+  "{ name, url } or { name, command }",
+);
+const MountedTool = OwnTool.extend({
+  kind: z.enum(
+    ["read", "external"],
+    '"read" or "external", since a mounted tool has no part in the ledger\'s transaction',
+  ),
+  mount: z.object({ server: either((value) => (has(value, "command") ? stdioServer : httpServer)), tool: text }),
+});
+
+export const ToolShape = either((value) => (has(value, "mount") ? MountedTool : OwnTool));
 
 const modelOptions = fields(
   {

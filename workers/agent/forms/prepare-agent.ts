@@ -8,6 +8,7 @@ import type { Runtime } from "../runtime.ts";
 import { functionAgent } from "./function-agent.ts";
 import { graphAgent } from "./graph-agent.ts";
 import { instructedAgent } from "./instructed-agent.ts";
+import { withListedTools } from "./mounted-tools.ts";
 
 /** Runs an agent's code for one run, to its answer or to a wait. */
 export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
@@ -21,8 +22,9 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
   };
   const model = createAgentModel(agent, runtime.settings.model, () => modelHost(currentFrame().run));
   if (agent.run) return functionAgent(agent, model);
-  if (agent.graph) return graphAgent(agent, model, currentFrame, runtime.log);
-  return instructedAgent(agent, model, currentFrame);
+  return withListedTools(agent, (listed) =>
+    listed.graph ? graphAgent(listed, model, currentFrame, runtime.log) : instructedAgent(listed, model, currentFrame),
+  );
 }
 
 function modelHost(run: Run): ModelHost {

@@ -1,0 +1,66 @@
+import { createInterface } from "node:readline";
+import { Readable } from "node:stream";
+import { Client, StreamableHTTPClientTransport, type Transport } from "@modelcontextprotocol/client";
+import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
+import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
+import { withoutUnset } from "../../../shared/settings/secrets.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import { VERSION } from "../../../shared/version.ts";
+
+/** A command such as `npx` may have to install its server first. */
+const CONNECT_MS = 120_000;
+/** Some servers of the older revision never answer a request that they do not know. */
+const PROBE_MS = 5_000;
+
+/** One connection to a mounted server, in whichever revision it speaks. */
+export interface Session {
+  readonly usable: boolean;
+  use<Result>(request: (client: Client) => Promise<Result>): Promise<Result>;
+  /** Closes it once its requests have ended, since one that is cut off has an unknown outcome. */
+  retire(): Promise<void>;
+}
+
+export async function openSession(server: McpServerOptions, log: Log, signal: AbortSignal): Promise<Session> {
+  const client = new Client(
+    { name: "taskfleet", version: VERSION },
+    {
+      versionNegotiation: { mode: "auto", probe: { timeoutMs: PROBE_MS } },
+      logger: { warn: (message) => log.debug(message) },
+    },
+  );
+  const requests = new Set<Promise<unknown>>();
+  let usable = true;
+  client.onclose = () => (usable = false);
+  const transport = transportTo(server, log);
+  await client.connect(transport, { timeout: CONNECT_MS, signal }).catch(async (error: unknown) => {
+    await transport.close();
+    throw error;
+  });
+
+  return {
+    get usable() {
+      return usable;
+    },
+    use(request) {
+      const result = request(client);
+      requests.add(result);
+      return result.finally(() => requests.delete(result));
+    },
+    async retire() {
+      usable = false;
+      await Promise.allSettled(requests);
+      await client.close();
+    },
+  };
+}
+
+function transportTo(server: McpServerOptions, log: Log): Transport {
+  if (server.url !== undefined) {
+    const requestInit = { headers: withoutUnset(server.headers) };
+    return new StreamableHTTPClientTransport(new URL(server.url), { requestInit });
+  }
+  const { command, args, env, cwd } = server;
+  const transport = new StdioClientTransport({ command, args, cwd, env: withoutUnset(env), stderr: "pipe" });
+  if (transport.stderr instanceof Readable) createInterface(transport.stderr).on("line", (line) => log.info(line));
+  return transport;
+}

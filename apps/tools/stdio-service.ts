@@ -1,0 +1,31 @@
+import { serveStdio, StdioServerTransport } from "@modelcontextprotocol/server/stdio";
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
+import { openToolbox } from "./toolbox.ts";
+
+/** Serves the one MCP client that started this process. It is never a worker, so it cannot speak for a task. */
+export async function startStdioService(
+  settings: Settings,
+  config: FleetConfig,
+  log: Log,
+): Promise<{ clientLeft: Promise<void>; stop(): Promise<void> }> {
+  const toolbox = await openToolbox(settings, config, log);
+  const createServer = mcpServerFactory(toolbox);
+  const transport = new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_REQUEST_BYTES });
+  const served = serveStdio(() => createServer({ isWorker: false }), {
+    transport,
+    onerror: (error) => log.warn({ reason: error.message }, "the MCP client sent something that could not be read"),
+  });
+  const { onclose } = transport;
+  return {
+    clientLeft: new Promise((resolve) => {
+      transport.onclose = () => resolve(onclose?.());
+    }),
+    async stop() {
+      await toolbox.close(settings.drainMs);
+      await served.close();
+    },
+  };
+}
