@@ -1,4 +1,5 @@
 import { fleet } from "./001-fleet.ts";
+import { webhooks } from "./002-webhooks.ts";
 
 /** The fleet's own migrations, by name, in order. */
-export const fleetMigrations: Record<string, string> = { "001-fleet": fleet };
+export const fleetMigrations: Record<string, string> = { "001-fleet": fleet, "002-webhooks": webhooks };

@@ -1,9 +1,16 @@
 import type { Kysely } from "kysely";
 import type { Agent } from "./agent.ts";
+import type { Webhook, WebhookEventType } from "./client/webhooks.ts";
 import type { Database, Tool } from "./tool.ts";
 
 /** A Kysely migration, or the SQL of one. */
 export type Migration = string | { up(db: Kysely<unknown>): Promise<void> };
+
+/** Hears of every task that a caller submits, and of every approval. */
+export interface StandingWebhook extends Webhook {
+  /** Default: all. */
+  events?: (WebhookEventType | "task.*" | "approval.*" | "*")[];
+}
 
 export interface Config {
   /** The first is the default. Their tools are served without being listed again. */
@@ -16,6 +23,7 @@ export interface Config {
   sampleData?(db: Database): Promise<void>;
   /** Runs when the config is loaded. Throw to stop the start, as for a setting that a tool needs and lacks. */
   check?(): void;
+  webhooks?: StandingWebhook[];
   /** Other configs, whose agents follow this one's and whose migrations run before this one's. */
   include?: Config[];
 }

@@ -2,7 +2,7 @@ export { defineAgent } from "./agent.ts";
 export type { Agent, GraphKit, ModelChoice } from "./agent.ts";
 export type { AgentInfo, Artifact, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
-export type { Config, Migration } from "./config.ts";
+export type { Config, Migration, StandingWebhook } from "./config.ts";
 export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
 export { defineMcpServer } from "./mcp-server.ts";

@@ -42,6 +42,7 @@ export async function openBackend(
     patienceMs,
     announce(outboxes) {
       dispatcher.send(outboxes.flatMap(({ dispatches }) => dispatches));
+      dispatcher.wakeSender(outboxes.flatMap(({ webhookUrls }) => webhookUrls));
       for (const { rootId, events, interrupted } of outboxes) {
         publishEvents(redis, rootId, events);
         publishInterrupted(redis, interrupted);

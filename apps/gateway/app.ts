@@ -9,6 +9,7 @@ import { addDocs } from "./api/docs.ts";
 import { addEventRoute } from "./api/events.ts";
 import { addFleetRoutes } from "./api/fleet.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
+import { addWebhookRoutes } from "./api/webhooks.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
 import { identifyCaller, type Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
@@ -41,6 +42,7 @@ export function createApp(services: Services): Api {
   addEventRoute(app, services);
   addApprovalRoutes(app, services);
   addContextRoutes(app, services);
+  addWebhookRoutes(app, services);
   addFleetRoutes(app, services);
   addQueryShortcuts(app, services);
   addCardShortcuts(app, services);

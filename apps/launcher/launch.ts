@@ -18,7 +18,7 @@ type Roles = Parameters<typeof startRoles>[0]["roles"];
 export type RunningRoles = Awaited<ReturnType<typeof startRoles>>;
 
 /** A gateway knows the agents from the database alone, and runs none of the project's code. */
-const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleData: [] };
+const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] };
 
 /** Starts the servers whose URLs were not given. Undefined if both were. */
 export async function startMissingServices(given: GivenSettings): Promise<LocalServices | undefined> {

@@ -9,6 +9,7 @@ import { checkRedis } from "../../shared/queue/redis.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { SetupError } from "../../shared/settings/setup-error.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import { readFleetSecret, registerStandingWebhooks } from "../../shared/webhooks/webhooks.ts";
 
 export interface RoleOptions {
   settings: Settings;
@@ -72,20 +73,24 @@ async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles
 }
 
 async function startWorker(
-  { settings, config, log }: RoleOptions,
+  { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
   toolsUrl: string,
 ): Promise<Stoppable> {
   const agents = chosenAgents(config, choice.agents);
-  const [{ startAgentWorker }, { startMaintenance }] = await Promise.all([
+  const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }] = await Promise.all([
     import("../../workers/agent/worker.ts"),
     import("../../workers/maintenance/maintenance.ts"),
+    import("../../workers/webhooks/sender.ts"),
   ]);
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
   const backend = await openBackend(settings, log, { patienceMs: Infinity });
   try {
     const tools = config.tools.filter((tool) => agents.some((agent) => agent.tools?.includes(tool)));
     await registerConfig(backend.db, { agents, tools }, { makeDefault: false });
+    // A worker beside a gateway is a `start`, whose config is the whole fleet's.
+    await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: roles.gateway === true });
+    const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {
       agents,
       concurrency: choice.concurrency,
@@ -97,12 +102,13 @@ async function startWorker(
       backend,
       agents.map(({ name }) => name),
     );
+    const sender = startWebhookSender(settings, log, webhookSecret);
     return {
       async stop() {
         const maintained = maintenance.stop();
         await worker.stop();
         // A pass that is waiting for Postgres ends only when the store refuses it.
-        await Promise.all([backend.close(), maintained]);
+        await Promise.all([backend.close(), maintained, sender.stop()]);
       },
     };
   } catch (error) {

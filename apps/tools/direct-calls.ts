@@ -3,6 +3,7 @@ import type { Tool, ToolCaller } from "../../sdk/index.ts";
 import { fingerprint, toJson } from "../../shared/db/json.ts";
 import { derivedId } from "../../shared/tasks/new-task.ts";
 import type { CallReply, NeedsApproval } from "../../shared/tools/call-protocol.ts";
+import { notifyStanding } from "../../shared/webhooks/notify.ts";
 import { approvalAt, type CallApproval } from "./approval-gate.ts";
 import type { Call, ToolHost } from "./call.ts";
 import { readEffect } from "./ledger.ts";
@@ -42,9 +43,12 @@ async function readApproval({ db }: ToolHost, scope: string, key: string): Promi
 
 async function ask({ db }: ToolHost, call: Call, { request, expiresInMs }: NeedsApproval): Promise<string | undefined> {
   const { rows } = await db.query<{ id: string }>(
-    `insert into taskfleet.waits (id, tenant, scope, key, fingerprint, kind, request, state, created_at, expires_at)
-     values ($1, $2, $3, $4, $4, 'approval', $5, 'pending', now(), now() + $6 * interval '1 ms')
-     on conflict (scope, key) do update set key = excluded.key returning id`,
+    `with asked as (
+       insert into taskfleet.waits (id, tenant, scope, key, fingerprint, kind, request, state, created_at, expires_at)
+       values ($1, $2, $3, $4, $4, 'approval', $5, 'pending', now(), now() + $6 * interval '1 ms')
+       on conflict (scope, key) do update set key = excluded.key returning id, tenant
+     ), told as (${notifyStanding("select * from asked where id = $1", "approval.requested")})
+     select id from asked`,
     [call.key, call.caller.tenant, call.scope, call.fingerprint, toJson(request), expiresInMs],
   );
   return rows[0]?.id;

@@ -2,16 +2,18 @@ import { z } from "zod";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { pageOf } from "./requests.ts";
-import type { Answer, ApprovalQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
+import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
 import { AgentInfo, Approval, isSettled, Task, Turn, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
+import { Delivery } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
-export type { Answer, ApprovalQuery, NewTask, Page, TaskQuery } from "./requests.ts";
+export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
 export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn } from "./schemas.ts";
 export type { StreamOptions } from "./stream.ts";
+export type { Delivery, WebhookEvent } from "./webhooks.ts";
 
 type Abortable = Pick<Call, "signal">;
 type Remarks = Pick<Decision, "comment" | "onBehalfOf">;
@@ -39,6 +41,15 @@ export interface Client {
   /** Says that an outside call whose outcome is unknown did take effect, and what it returned. */
   resolve(approvalId: string, result: unknown, details?: Remarks): Promise<Approval>;
 
+  /** Newest first. */
+  deliveries(query?: DeliveryQuery): Promise<Page<Delivery>>;
+  /** A delivery's id is the `webhook-id` of its posts. */
+  delivery(deliveryId: string): Promise<Delivery>;
+  /** Posts it again now, with the same id and body. */
+  redeliver(deliveryId: string): Promise<Delivery>;
+  /** Signs the posts of every webhook that has no secret of its own. */
+  webhookSecret(): Promise<string>;
+
   /** Oldest first. */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
   /** The default agent is first. */
@@ -54,6 +65,7 @@ export interface Client {
  */
 export function createClient(options: ClientOptions): Client {
   const taskPath = (id: string): string => `/tasks/${encodeURIComponent(id)}`;
+  const deliveryPath = (id: string): string => `/webhook-deliveries/${encodeURIComponent(id)}`;
   const approvalPath = (id: string): string => `/approvals/${encodeURIComponent(id)}`;
 
   async function request<Reply>(reply: z.ZodType<Reply>, path: string, call?: Call): Promise<Reply> {
@@ -97,6 +109,10 @@ export function createClient(options: ClientOptions): Client {
     approve: (id, details) => decide(id, { ...details, decision: "approve" }),
     reject: (id, details) => decide(id, { ...details, decision: "reject" }),
     resolve: (id, result, details) => decide(id, { ...details, decision: "resolve", result }),
+    deliveries: (query) => request(pageOf(Delivery), "/webhook-deliveries", { query }),
+    delivery: (id) => request(Delivery, deliveryPath(id)),
+    redeliver: (id) => request(Delivery, `${deliveryPath(id)}/redeliver`, { body: {} }),
+    webhookSecret: async () => (await request(z.object({ secret: z.string() }), "/webhook-secret")).secret,
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
     agents: async () => (await request(z.object({ items: z.array(AgentInfo) }), "/agents")).items,
   };

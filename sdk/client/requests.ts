@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { ApprovalState, FileContent, Metadata, TaskState } from "./schemas.ts";
+import { DeliveryState, Webhook } from "./webhooks.ts";
 
 /** A name that the caller chooses and that Postgres can index. */
 export const Identifier = z
@@ -22,6 +23,7 @@ export const NewTask = z
     agent: Identifier.optional().meta({ description: "Default: the fleet's first agent." }),
     contextId: Identifier.optional().meta({ description: "The conversation. Default: a new one." }),
     metadata: Metadata.optional().meta({ description: "Reaches agents and tools unchanged." }),
+    webhook: Webhook.optional(),
     wait,
   })
   .meta({ id: "NewTask", example: { text: "Hello", wait: true } });
@@ -58,6 +60,9 @@ export const ApprovalQuery = PageQuery.extend({
   state: ApprovalState.optional(),
 });
 export type ApprovalQuery = Partial<z.infer<typeof ApprovalQuery>>;
+
+export const DeliveryQuery = PageQuery.extend({ taskId: z.uuid().optional(), state: DeliveryState.optional() });
+export type DeliveryQuery = Partial<z.infer<typeof DeliveryQuery>>;
 
 export interface Page<Item> {
   items: Item[];

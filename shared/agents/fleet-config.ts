@@ -1,4 +1,4 @@
-import type { Agent, Database, Migration, Tool } from "../../sdk/index.ts";
+import type { Agent, Database, Migration, StandingWebhook, Tool } from "../../sdk/index.ts";
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
@@ -9,4 +9,5 @@ export interface FleetConfig {
   /** In the order that they run. */
   migrations: { name: string; migration: Migration }[];
   sampleData: ((db: Database) => Promise<void>)[];
+  webhooks: StandingWebhook[];
 }

@@ -5,6 +5,7 @@ import { toJson } from "../db/json.ts";
 import { describeIssues } from "../describe-error.ts";
 import { Refusal } from "../tasks/refusal.ts";
 import { resolveWait } from "../tasks/state-machine.ts";
+import { notifyStanding, settlementType } from "../webhooks/notify.ts";
 import { readApproval, type ApprovalRow, type Verdict } from "./approvals.ts";
 
 type Stores = Pick<Backend, "db" | "store">;
@@ -46,8 +47,12 @@ async function settle(
     });
   }
   const { rowCount } = await stores.db.query(
-    `update taskfleet.waits set state = $2, result = $3, settled_at = now()
-     where id = $1 and state = 'pending' and ($2 = 'expired' or expires_at is null or expires_at > now())`,
+    `with settled as (
+       update taskfleet.waits set state = $2, result = $3, settled_at = now()
+       where id = $1 and state = 'pending' and ($2 = 'expired' or expires_at is null or expires_at > now())
+       returning id, tenant
+     ), told as (${notifyStanding("table settled", settlementType(state))})
+     select from settled`,
     [approval.id, state, verdict && toJson(verdict)],
   );
   return rowCount === 1;

@@ -6,6 +6,7 @@ import type { FleetConfig } from "../agents/fleet-config.ts";
 import { registerConfig } from "../agents/registry.ts";
 import { messageOf } from "../describe-error.ts";
 import { SetupError } from "../settings/setup-error.ts";
+import { registerStandingWebhooks } from "../webhooks/webhooks.ts";
 import { commit, sqlState, type Queryable } from "./postgres.ts";
 import { queryOn, userDatabase } from "./user-database.ts";
 
@@ -35,6 +36,7 @@ export async function migrate(
     const missing = await missingMigrations(client, config);
     for (const migration of missing) await apply(db.kysely(), migration);
     await registerConfig(client, config, { makeDefault: true });
+    await registerStandingWebhooks(client, config.webhooks, { removeOthers: true });
     if (options.sampleData) for (const load of config.sampleData) await load(db);
     await commit(client);
     return { applied: missing.map(({ name }) => name) };

@@ -4,32 +4,45 @@ import type { Dispatch, TaskRef } from "../tasks/rows.ts";
 import type { Log } from "../telemetry/log.ts";
 import { REDIS_PREFIX } from "./redis.ts";
 
+/** No agent's name begins so. */
+export const WEBHOOK_QUEUE = "_webhooks";
+
+export interface WebhookJob {
+  urls: string[];
+}
+
 export interface Dispatcher {
   /** Never fails: a job that does not reach Redis is sent again by recovery. */
   send(dispatches: Dispatch[]): void;
   /** An agent's queue. A job's data says only which task to look at. */
   queue(agent: string): Queue<TaskRef>;
+  /** Says that these URLs have deliveries. Never fails: the sender also looks for itself. */
+  wakeSender(urls: string[]): void;
   close(): Promise<void>;
 }
 
 export function createDispatcher(redis: Redis, log: Log): Dispatcher {
   const queues = new Map<string, Queue<TaskRef>>();
+  let webhooks: Queue<WebhookJob> | undefined;
+  const webhookQueue = (): Queue<WebhookJob> => (webhooks ??= open(WEBHOOK_QUEUE));
+
+  function open<Data>(name: string): Queue<Data> {
+    const opened = new Queue<Data>(name, {
+      connection: redis,
+      prefix: REDIS_PREFIX,
+      // With these, a queue first used during an outage neither hangs nor stays broken.
+      skipVersionCheck: true,
+      skipWaitingForReady: true,
+      streams: { events: { maxLen: 100 } },
+      defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
+    });
+    opened.on("error", (error) => log.debug({ err: error, queue: name }, "queue error"));
+    return opened;
+  }
 
   function queue(agent: string): Queue<TaskRef> {
-    let found = queues.get(agent);
-    if (!found) {
-      found = new Queue<TaskRef>(agent, {
-        connection: redis,
-        prefix: REDIS_PREFIX,
-        // With these, a queue first used during an outage neither hangs nor stays broken.
-        skipVersionCheck: true,
-        skipWaitingForReady: true,
-        streams: { events: { maxLen: 100 } },
-        defaultJobOptions: { removeOnComplete: true, removeOnFail: true },
-      });
-      found.on("error", (error) => log.debug({ err: error, agent }, "queue error"));
-      queues.set(agent, found);
-    }
+    const found = queues.get(agent) ?? open(agent);
+    queues.set(agent, found);
     return found;
   }
 
@@ -50,8 +63,14 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
           .catch((error: unknown) => log.warn({ err: error, agent }, "dispatch failed; recovery will repeat it"));
       }
     },
+    wakeSender(urls) {
+      if (urls.length === 0 || redis.status !== "ready") return;
+      webhookQueue()
+        .add("send", { urls: [...new Set(urls)] })
+        .catch((error: unknown) => log.debug({ err: error }, "the webhook sender could not be woken"));
+    },
     async close() {
-      await Promise.all(Array.from(queues.values(), (open) => open.close()));
+      await Promise.all([...Array.from(queues.values(), (agents) => agents.close()), webhooks?.close()]);
     },
   };
 }

@@ -1,5 +1,6 @@
 import { resolve } from "node:path";
 import { z } from "zod";
+import { webhookFields } from "../../sdk/client/webhooks.ts";
 import type { Environment } from "./env-file.ts";
 import * as kinds from "./setting-kinds.ts";
 import type { Settings } from "./settings.ts";
@@ -26,6 +27,8 @@ export const Variables = z.object({
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
   TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
   TASKFLEET_TIMEZONE: kinds.timezone.optional(),
+  TASKFLEET_WEBHOOK_SECRET: webhookFields().secret.optional(),
+  TASKFLEET_ALLOW_HOSTS: kinds.allowedHosts.default([]),
   TASKFLEET_DATA_DIR: z.string().default(".taskfleet"),
   TASKFLEET_CONFIG: z.string().optional(),
   TASKFLEET_LOG_LEVEL: kinds.oneOf("debug", "info", "warn", "error", "silent").default("info"),
@@ -75,6 +78,8 @@ export function readSettings(environment: Environment): GivenSettings {
     // A TZ that names no zone leaves Intl with a name that it will not take back.
     timezone:
       env.TASKFLEET_TIMEZONE ?? kinds.timezone.catch("UTC").parse(Intl.DateTimeFormat().resolvedOptions().timeZone),
+    webhookSecret: env.TASKFLEET_WEBHOOK_SECRET,
+    allowHosts: env.TASKFLEET_ALLOW_HOSTS,
     dataDir: resolve(env.TASKFLEET_DATA_DIR),
     configFile: env.TASKFLEET_CONFIG,
     logLevel: env.TASKFLEET_LOG_LEVEL,

@@ -1,5 +1,6 @@
 import { BlockList, isIP } from "node:net";
 import { z } from "zod";
+import { parseAllowedHost } from "../outbound/address-policy.ts";
 
 // Each kind's message finishes the sentence "It must be ...".
 
@@ -68,6 +69,14 @@ export const timezone = z.string().transform((timeZone, context) => {
     context.addIssue("an IANA time zone, such as Europe/London or Asia/Shanghai");
     return z.NEVER;
   }
+});
+
+export const allowedHosts = z.string().transform((list, context) => {
+  const entries = list.split(/[\s,]+/).filter(Boolean);
+  const hosts = entries.flatMap((entry) => parseAllowedHost(entry) ?? []);
+  if (hosts.length === entries.length) return hosts;
+  context.addIssue("names, addresses or ranges with commas between, such as localhost,hooks.internal:8443,10.0.0.0/8");
+  return z.NEVER;
 });
 
 export const loopbackHost = z

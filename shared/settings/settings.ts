@@ -1,3 +1,5 @@
+import type { AllowedHost } from "../outbound/address-policy.ts";
+
 /** The checked settings that the roles run with. `.env.example` describes each. */
 export interface Settings {
   databaseUrl: string;
@@ -19,6 +21,10 @@ export interface Settings {
   /** How long a stopping role lets its runs and calls go on. */
   drainMs: number;
   timezone: string;
+  /** Default: the one that is stored in the database. */
+  webhookSecret: string | undefined;
+  /** The private hosts that webhooks may reach. */
+  allowHosts: AllowedHost[];
   model: ModelSettings;
 }
 

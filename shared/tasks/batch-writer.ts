@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { commit, isDatabaseOutage, type Connection, type Pool, type Queryable } from "../db/postgres.ts";
 import { writeQueries, type PendingRow } from "../db/row-writer.ts";
+import { notify } from "../webhooks/notify.ts";
 import { loadTrees, lockContexts, type TreeRequest } from "./load-trees.ts";
 import { reconcile } from "./state-machine.ts";
 import { Tree, type Outbox, type TreeSnapshot } from "./tree.ts";
@@ -58,6 +59,7 @@ export function createBatchWriter(pool: Pool, leaseMs: number): BatchWriter {
           const tree = new Tree(change.ref, snapshot);
           const resolve = change.decide(tree);
           reconcile(tree);
+          notify(tree);
           for (const row of tree.pendingRows()) rows.push(row);
           decided.set(change, { outbox: tree.outbox, resolve });
         } catch (error) {

@@ -1,6 +1,7 @@
 import type { QueryConfig } from "pg";
 import { toJson } from "../db/json.ts";
 import { selectList } from "../db/row-writer.ts";
+import { subscribersOf } from "../webhooks/rows.ts";
 import type { TaskRef } from "./rows.ts";
 import { leaseColumns, taskColumns } from "./tables.ts";
 
@@ -44,7 +45,8 @@ const LOAD_TREES = `
       where context_id = r."contextId" and tenant = r.tenant and turn is not null and id <> r."rootId"
       order by turn, created_at, id limit 1) first,
       lateral (select ${selectList("t", taskColumns)} from (${openTree("first.id")}) t) task) as rival,
-    (select input from taskfleet.tasks where r."withInput" and id = r.id) as input
+    (select input from taskfleet.tasks where r."withInput" and id = r.id) as input,
+    ${subscribersOf('r."rootId"')} as subscribers
   from rows from (json_to_recordset($1) as (id uuid, tenant text, "contextId" text, "rootId" uuid, "withInput" boolean))
     with ordinality r,
     lateral (

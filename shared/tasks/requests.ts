@@ -3,6 +3,8 @@ import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../sdk/client/schemas.ts";
 import { fingerprint } from "../db/json.ts";
 import { sqlState } from "../db/postgres.ts";
+import { addWebhook } from "../webhooks/notify.ts";
+import type { Target } from "../webhooks/rows.ts";
 import { addTask, derivedId } from "./new-task.ts";
 import type { StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
@@ -24,6 +26,7 @@ export interface Submission {
   /** The same key and content give the same task. */
   idempotencyKey?: string;
   traceId?: string;
+  webhook?: Target;
 }
 
 const UNIQUE_VIOLATION = "23505";
@@ -40,8 +43,10 @@ export async function submitTask(
   submission: Submission,
   ref: TaskRef = submissionRef(submission),
 ): Promise<{ task: TaskRow; created: boolean }> {
-  const { agent, input, metadata, contextId, idempotencyKey } = submission;
-  const requestHash = idempotencyKey === undefined ? null : fingerprint({ agent, input, metadata, contextId });
+  const { agent, input, metadata, contextId, idempotencyKey, webhook } = submission;
+  // A push config is no part of an A2A message: a repeat that has another adds it.
+  const request = { agent, input, metadata, contextId, webhook: webhook?.pushConfig ? undefined : webhook };
+  const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
   try {
@@ -50,6 +55,7 @@ export async function submitTask(
       if (existing && existing.requestHash !== requestHash) throw conflict();
       const traceId = submission.traceId ?? randomBytes(16).toString("hex");
       const task = existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash }, input);
+      if (webhook) addWebhook(tree, task, webhook);
       return { task, created: !existing };
     });
   } catch (error) {
@@ -84,7 +90,7 @@ export function cancelTask(store: TaskStore, ref: TaskRef): Promise<void> {
 }
 
 /** Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. */
-export async function retryTask(store: TaskStore, failed: StoredTask): Promise<TaskRef> {
+export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: Target): Promise<TaskRef> {
   if (failed.parentId !== null) {
     throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
   }
@@ -98,6 +104,7 @@ export async function retryTask(store: TaskStore, failed: StoredTask): Promise<T
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
     const retry = addTask(tree, { ...inherited, id, retryOf: failed.id }, failed.input);
+    if (webhook) addWebhook(tree, retry, webhook);
     // A graph does not run again the nodes that made them.
     const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
     addProgress(tree, retry, { events, usage: null, rows: [] });

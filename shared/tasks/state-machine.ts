@@ -62,6 +62,7 @@ export function dropLease(tree: Tree, task: TaskRow): void {
 export function resolveWait(tree: Tree, wait: WaitRow, state: WaitState, result: unknown): void {
   tree.waits.delete(wait.id);
   tree.write(settleWait({ id: wait.id, state, result, releaseKey: false }));
+  if (wait.kind === "approval") tree.settledApprovals.push({ id: wait.id, state });
   const task = tree.tasks.get(wait.taskId);
   if (task?.phase === "paused") schedule(tree, task);
 }

@@ -1,7 +1,8 @@
 import type { EventData, EventType, TaskEvent } from "../../sdk/client/events.ts";
 import type { Message, Turn } from "../../sdk/client/schemas.ts";
 import type { PendingRow } from "../db/row-writer.ts";
-import type { Dispatch, LeaseRow, TaskProgress, TaskRef, TaskRow, WaitRow } from "./rows.ts";
+import type { Subscriber } from "../webhooks/rows.ts";
+import type { Dispatch, LeaseRow, TaskProgress, TaskRef, TaskRow, WaitRow, WaitState } from "./rows.ts";
 import { insertEvent, insertTask, insertTurn, updateTask } from "./tables.ts";
 
 /** An event before the tree has given it a number and an origin. */
@@ -23,6 +24,8 @@ export interface TreeSnapshot {
   rival: TaskRow[];
   /** The input of the task that the change names, if the change asked for it. */
   input: Message | null;
+  /** The webhooks of the tree's tasks, and the standing ones. */
+  subscribers: Subscriber[];
 }
 
 /** What must be told to Redis once a change has committed. */
@@ -31,6 +34,8 @@ export interface Outbox {
   events: TaskEvent[];
   dispatches: Dispatch[];
   interrupted: string[];
+  /** Those that have new deliveries. */
+  webhookUrls: string[];
 }
 
 /** A task tree under its context's lock. Changes are made here, in memory, and then written all at once. */
@@ -42,6 +47,9 @@ export class Tree {
   readonly waits: Map<string, WaitRow>;
   readonly rival: TaskRow[];
   readonly input: Message | null;
+  readonly subscribers: Map<string, Subscriber>;
+  /** The approvals that this change has decided or expired. The log has no event for that. */
+  readonly settledApprovals: { id: string; state: WaitState }[] = [];
   readonly outbox: Outbox;
   turns: number;
 
@@ -58,7 +66,8 @@ export class Tree {
     this.waits = new Map(snapshot.waits.map((wait) => [wait.id, wait]));
     this.rival = snapshot.rival;
     this.input = snapshot.input;
-    this.outbox = { rootId: ref.rootId, events: [], dispatches: [], interrupted: [] };
+    this.subscribers = new Map(snapshot.subscribers.map((subscriber) => [subscriber.id, subscriber]));
+    this.outbox = { rootId: ref.rootId, events: [], dispatches: [], interrupted: [], webhookUrls: [] };
   }
 
   get root(): TaskRow {

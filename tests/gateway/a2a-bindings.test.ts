@@ -1,5 +1,4 @@
 import { randomUUID } from "node:crypto";
-import { TaskPushNotificationConfig } from "@a2a-js/sdk";
 import * as errors from "@a2a-js/sdk/errors";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { treeChannel } from "../../shared/queue/bus.ts";
@@ -141,12 +140,6 @@ describe.for(bindings)("the official client on %s", (binding) => {
     await expect(toTask({ taskId: "none" })).rejects.toBeInstanceOf(errors.TaskNotFoundError);
     await expect(toTask({ contextId: "other" })).rejects.toBeInstanceOf(errors.RequestMalformedError);
     await expect(a.send(says(" "))).rejects.toBeInstanceOf(errors.RequestMalformedError);
-    const push = TaskPushNotificationConfig.fromJSON({ taskId: run.id, url: rig.a.url });
-    await expect(
-      a.client.transport.createTaskPushNotificationConfig(push, {
-        serviceParameters: { "A2A-Version": a.client.protocolVersion },
-      }),
-    ).rejects.toBeInstanceOf(errors.PushNotificationNotSupportedError);
 
     await run.fail("It broke");
     expect((await a.get(run.id)).status).toMatchObject({

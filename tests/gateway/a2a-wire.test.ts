@@ -67,7 +67,12 @@ describe("JSON-RPC", () => {
     ["a NUL in a context id", send(says("x", { contextId: "\0" })), -32602, /contextId/],
     ["a bad historyLength", send(says("x", {}, { historyLength: "many" })), -32602, /historyLength/],
     ["a bad time zone", send(says("x", { metadata: { timezone: 8 } })), -32602, /time zone/],
-    ["a push config", send(says("x", {}, { taskPushNotificationConfig: { url: "x" } })), -32003, /push/],
+    [
+      "a push config with no URL",
+      send(says("x", {}, { taskPushNotificationConfig: { url: "x" } })),
+      -32602,
+      /url: Expected an http/,
+    ],
   ] as const)("%s is refused", async ([, sent, code, message]) => {
     const { body } = await http(clerk, sent, V1);
     expect(body.error).toMatchObject({ code, message: expect.stringMatching(message) });

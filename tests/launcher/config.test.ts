@@ -67,6 +67,11 @@ test.for(
     [withTool({ output: z.object({ at: z.date() }) }), 'agents["a"].tools["t"].output is not valid. It must be a sch'],
     [withTool({ approval: { if: () => true } }), 'agents["a"].tools["t"].approval has no option "if".'],
     [{ ...withAgent({}), migrations: { first: {} } }, "migrations.first is not valid. It must be SQL"],
+    [{ ...withAgent({}), webhooks: [{ url: "ops/hook" }] }, 'webhooks[0].url is "ops/hook". It must be an http://'],
+    [
+      { ...withAgent({}), webhooks: [{ url: "https://ops.test", events: ["approvals.*"] }] },
+      'webhooks[0].events[0] is "approvals.*". It must be "*", "task.*", "approval.*" or one of task.submitted',
+    ],
   ].map(([config, message]) => ({ config, message })),
 )("a mistake is named: $message", ({ config, message }) => {
   expect(() => flattenConfig(config, "my.config.ts")).toThrow(`my.config.ts: ${message as string}`);

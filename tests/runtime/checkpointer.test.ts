@@ -56,7 +56,7 @@ validate({
   checkpointerName: "taskfleet",
   async beforeAll() {
     services = await createServices();
-    await migrate(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [] });
+    await migrate(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
     db = new pg.Pool({ connectionString: services.databaseUrl, max: 1 });
   },
   async afterAll() {

@@ -23,7 +23,7 @@ function cardJson({ bound }: Services, baseUrl: string, agent: AgentInfo, tools:
       ...current.map((binding) => ({ ...binding, protocolVersion: "1.0" })),
       { url, protocolBinding: "JSONRPC", protocolVersion: "0.3" },
     ],
-    capabilities: { streaming: true, pushNotifications: false, extendedAgentCard: true },
+    capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true },
     defaultInputModes: MODES,
     defaultOutputModes: MODES,
     skills: [

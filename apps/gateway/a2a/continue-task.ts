@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Decision, type Message } from "../../../sdk/client/schemas.ts";
+import { Decision, isFinal, type Message } from "../../../sdk/client/schemas.ts";
 import { decideApproval, STATE_AFTER } from "../../../shared/approvals/decide.ts";
 import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
@@ -7,6 +7,8 @@ import { readExchanges } from "../../../shared/tasks/exchanges.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import type { StoredTask } from "../../../shared/tasks/reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
+import type { Target } from "../../../shared/webhooks/rows.ts";
+import { attachWebhook } from "../../../shared/webhooks/webhooks.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -20,12 +22,14 @@ const DecisionPart = Decision.extend(NamesApproval.shape).strict();
 export async function continueTask(
   services: Services,
   call: Call,
-  { taskId, contextId, input }: { taskId: string; contextId: string | undefined; input: Message },
+  { taskId, contextId, input, webhook }: { taskId: string; contextId?: string; input: Message; webhook?: Target },
 ): Promise<number> {
   const task = await findAgentTask(services, call, taskId);
   if (contextId !== undefined && contextId !== task.contextId) {
     throw new Refusal("invalid_request", `Task ${taskId} is not in the context ${contextId}`);
   }
+  // First, so that it hears what the message causes.
+  if (webhook && !isFinal(task.state)) await attachWebhook(services.store, task, webhook);
   const { last } = await readLogExtent(services.db, task);
   if (NamesApproval.safeParse(input.data).success) {
     await decide(services, call, task, parse(DecisionPart, input.data));

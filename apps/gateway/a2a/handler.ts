@@ -15,7 +15,7 @@ import { Call, findAgentTask } from "./call.ts";
 import { agentCard } from "./card.ts";
 import { toA2aError } from "./errors.ts";
 import { listAgentTasks } from "./list.ts";
-import { refusePush } from "./push-configs.ts";
+import { createPushConfig, deletePushConfig, getPushConfig, listPushConfigs } from "./push-configs.ts";
 import { sendMessage, sendMessageStream } from "./send.ts";
 import { streamTask, viewAt } from "./updates.ts";
 
@@ -70,10 +70,10 @@ export function createA2aHandler(services: Services): A2ARequestHandler {
     listTasks: unary(listAgentTasks),
     cancelTask: unary(cancelTask),
     resubscribe: streaming(subscribe),
-    createTaskPushNotificationConfig: unary(refusePush),
-    getTaskPushNotificationConfig: unary(refusePush),
-    listTaskPushNotificationConfigs: unary(refusePush),
-    deleteTaskPushNotificationConfig: unary(refusePush),
+    createTaskPushNotificationConfig: unary(createPushConfig),
+    getTaskPushNotificationConfig: unary(getPushConfig),
+    listTaskPushNotificationConfigs: unary(listPushConfigs),
+    deleteTaskPushNotificationConfig: unary(deletePushConfig),
   };
 }
 

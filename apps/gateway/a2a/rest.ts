@@ -2,6 +2,8 @@ import { A2A_CONTENT_TYPE } from "@a2a-js/sdk";
 import { restStatusFor, toRestErrorBody, VersionNotSupportedError, type A2AError } from "@a2a-js/sdk/errors";
 import { JsonRpcTransportHandler, type A2ARequestHandler } from "@a2a-js/sdk/server";
 import { Hono, type Context, type Handler } from "hono";
+import { z } from "zod";
+import { parse } from "../http/body.ts";
 import { RETRY_SOON } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -35,7 +37,15 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
     };
 
   const task = (c: Context): object => ({ ...query(c), id: c.req.param("id")?.replace(/:\w+$/, "") });
-  const pushConfig = (c: Context): object => ({ taskId: c.req.param("taskId"), id: c.req.param("id") });
+  const pushConfig = (c: Context): object => ({
+    ...c.req.query(),
+    taskId: c.req.param("taskId"),
+    id: c.req.param("id"),
+  });
+  const newPushConfig = async (c: Context<Env, string>): Promise<object> => ({
+    ...parse(z.looseObject({}), await readA2aBody(c)),
+    taskId: c.req.param("taskId"),
+  });
   const configs = "/tasks/:taskId/pushNotificationConfigs";
 
   // The prose of the specification subscribes by POST, and its proto file by GET.
@@ -47,7 +57,7 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
     .get("/tasks/:id", operation("GetTask", task))
     .get("/tasks", operation("ListTasks", query))
     .get("/extendedAgentCard", operation("GetExtendedAgentCard", query))
-    .post(configs, operation("CreateTaskPushNotificationConfig", pushConfig))
+    .post(configs, operation("CreateTaskPushNotificationConfig", newPushConfig))
     .get(configs, operation("ListTaskPushNotificationConfigs", pushConfig))
     .get(`${configs}/:id`, operation("GetTaskPushNotificationConfig", pushConfig))
     .delete(`${configs}/:id`, operation("DeleteTaskPushNotificationConfig", pushConfig));

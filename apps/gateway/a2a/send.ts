@@ -9,6 +9,7 @@ import { HistoryLength, plainSnapshot, snapshot } from "../../../shared/a2a/snap
 import { fingerprint } from "../../../shared/db/json.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import type { Submission } from "../../../shared/tasks/requests.ts";
+import type { Target } from "../../../shared/webhooks/rows.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "../tasks/find.ts";
@@ -16,7 +17,7 @@ import { followFrom, submit, submitAndFollow, type Followed } from "../tasks/sen
 import { settle } from "../tasks/settle.ts";
 import type { Call } from "./call.ts";
 import { continueTask } from "./continue-task.ts";
-import { refusePush } from "./push-configs.ts";
+import { readPushTarget } from "./push-configs.ts";
 import { firstView, streamTask, viewAt } from "./updates.ts";
 
 const MAX_PARTS = 100;
@@ -40,27 +41,29 @@ interface Sent {
   metadata: Metadata;
   contextId: string | undefined;
   taskId: string | undefined;
+  webhook: Target | undefined;
   historyLength?: number;
   returnImmediately?: boolean;
 }
 
-function readSent(request: A2A.SendMessageRequest): Sent {
+function readSent(call: Call, request: A2A.SendMessageRequest): Sent {
   const { message, configuration, metadata } = parse(SendRequest, request);
-  if (request.configuration?.taskPushNotificationConfig) refusePush();
+  const pushConfig = request.configuration?.taskPushNotificationConfig;
   return {
     input: { ...fromParts(message.parts), messageId: message.messageId },
     metadata: { ...metadata, ...message.metadata },
     contextId: message.contextId || undefined,
     taskId: message.taskId || undefined,
+    webhook: pushConfig && readPushTarget(call, pushConfig),
     ...configuration,
   };
 }
 
-function submissionOf({ facts: { caller, agent } }: Call, { input, metadata, contextId }: Sent): Submission {
+function submissionOf({ facts: { caller, agent } }: Call, { input, metadata, contextId, webhook }: Sent): Submission {
   // The content is part of the key, so a client that reuses an id for another message gets another task.
   const key = `a2a\n${fingerprint([caller.name, agent.name, input, metadata, contextId])}`;
   const idempotencyKey = agent.deduplicate === false ? undefined : key;
-  return { tenant: caller.tenant, agent: agent.name, input, metadata, contextId, idempotencyKey };
+  return { tenant: caller.tenant, agent: agent.name, input, metadata, contextId, idempotencyKey, webhook };
 }
 
 export async function sendMessage(
@@ -68,7 +71,7 @@ export async function sendMessage(
   call: Call,
   request: A2A.SendMessageRequest,
 ): Promise<A2A.Task | A2A.Message> {
-  const sent = readSent(request);
+  const sent = readSent(call, request);
   const { taskId, historyLength } = sent;
   if (sent.returnImmediately) {
     if (taskId === undefined)
@@ -90,7 +93,7 @@ export async function* sendMessageStream(
   request: A2A.SendMessageRequest,
 ): AsyncGenerator<A2A.StreamResponse, void, undefined> {
   const { db } = services;
-  const sent = readSent(request);
+  const sent = readSent(call, request);
   const { historyLength } = sent;
   const { task, follower, after, created } = await deliver(services, call, sent);
   const { end } = await readLogExtent(db, task);

@@ -5,6 +5,8 @@ import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { listTasks } from "../../../shared/tasks/list-tasks.ts";
 import { publicTask } from "../../../shared/tasks/reads.ts";
 import { retryTask } from "../../../shared/tasks/requests.ts";
+import { taskTarget } from "../../../shared/webhooks/targets.ts";
+import { readTaskWebhook } from "../../../shared/webhooks/webhooks.ts";
 import { jsonBody, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -36,13 +38,14 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: sendReplies,
     },
     async (c) => {
-      const { agent, contextId, metadata = {}, wait, ...input } = c.req.valid("json");
+      const { agent, contextId, metadata = {}, webhook, wait, ...input } = c.req.valid("json");
       const submission = {
         tenant: c.var.caller.tenant,
         agent: (await findAgent(services, agent)).name,
         input,
         metadata,
         contextId,
+        webhook: webhook && taskTarget(webhook),
         idempotencyKey: c.req.valid("header")["idempotency-key"],
       };
       if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
@@ -126,7 +129,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
-      const { id } = await retryTask(services.store, failed);
+      const { id } = await retryTask(services.store, failed, await readTaskWebhook(services.db, failed));
       return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );

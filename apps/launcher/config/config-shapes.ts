@@ -1,6 +1,8 @@
 import { z } from "zod";
-import type { Agent, Config, Tool } from "../../../sdk/index.ts";
+import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
+import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
+import { typesMatching } from "../../../shared/webhooks/targets.ts";
 import { fleetTools } from "../../../workers/agent/fleet-tools.ts";
 
 // A config is loaded with no type check, so these catch what the compiler would have, and what it cannot.
@@ -155,6 +157,19 @@ const migration = z.custom(
   "SQL, or an object with an up(db) function",
 );
 
+const { url, secret } = webhookFields();
+const eventError = `"*", "task.*", "approval.*" or one of ${WebhookEventType.options.join(", ")}`;
+const event = z.string(eventError).refine((pattern) => typesMatching(pattern).length > 0, eventError);
+const eventsError = 'a list of one or more events, such as ["approval.*"]';
+const webhook = fields(
+  {
+    url,
+    secret: secret.optional(),
+    events: z.array(event, eventsError).min(1, eventsError).optional(),
+  } satisfies Fields<StandingWebhook>,
+  "{ url, events, secret }",
+);
+
 export const ConfigShape = fields(
   {
     agents: list.optional(),
@@ -162,6 +177,7 @@ export const ConfigShape = fields(
     migrations: z.record(z.string(), migration, "an object of migrations by name").optional(),
     sampleData: callback.optional(),
     check: callback.optional(),
+    webhooks: z.array(webhook, "a list").optional(),
     include: list.optional(),
   } satisfies Fields<Config>,
   "a config made by defineConfig",

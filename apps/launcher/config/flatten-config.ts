@@ -19,6 +19,7 @@ interface Parts {
   tools: Map<string, Placed<Tool>>;
   migrations: Map<string, Placed<Migration>>;
   sampleData: FleetConfig["sampleData"];
+  webhooks: FleetConfig["webhooks"];
 }
 
 /** Checks a config and flattens its includes. A mistake is a SetupError that names `source` and the place in it. */
@@ -29,6 +30,7 @@ export function flattenConfig(config: unknown, source = "config"): FleetConfig {
     tools: new Map(),
     migrations: new Map(),
     sampleData: [],
+    webhooks: [],
   };
   try {
     addConfig(parts, config, "");
@@ -43,6 +45,7 @@ export function flattenConfig(config: unknown, source = "config"): FleetConfig {
     tools: [...parts.tools.values()].map(({ part }) => part),
     migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
     sampleData: parts.sampleData,
+    webhooks: parts.webhooks,
   };
 }
 
@@ -70,6 +73,7 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
     addOnce(parts.migrations, name, { part, place: within(place, `migrations[${JSON.stringify(name)}]`) });
   }
   if (config.sampleData) parts.sampleData.push(config.sampleData.bind(config));
+  parts.webhooks.push(...(config.webhooks ?? []));
 }
 
 function addTools(parts: Parts, tools: Tool[] | undefined, place: string): void {

@@ -1,0 +1,23 @@
+import type { Claimed, Outcome } from "./claims.ts";
+
+const FIRST_DELAY_MS = 1_000;
+const MAX_DELAY_MS = 60 * 60_000;
+const GIVE_UP_MS = 24 * 60 * 60_000;
+
+/** What becomes of a delivery whose attempt failed. Its last attempt comes as its day ends. */
+export function afterFailure(
+  { tries, triedForMs }: Pick<Claimed, "tries" | "triedForMs">,
+  retryAfter?: string,
+): Outcome {
+  const leftMs = GIVE_UP_MS - triedForMs;
+  const askedMs = retryAfterMs(retryAfter);
+  if (askedMs >= leftMs) return { state: "failed" };
+  const backoffMs = Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (tries - 1)) * (0.5 + Math.random() / 2);
+  return { state: "pending", retryInMs: Math.ceil(Math.min(leftMs, Math.max(askedMs, backoffMs))) };
+}
+
+/** The header holds seconds or a date. */
+function retryAfterMs(header = ""): number {
+  const ms = /^\d+(\.\d+)?$/.test(header) ? Number(header) * 1_000 : Date.parse(header) - Date.now();
+  return ms > 0 ? ms : 0;
+}

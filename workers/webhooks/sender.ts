@@ -1,0 +1,70 @@
+import { createPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { createGuardedClient } from "../../shared/outbound/guarded-client.ts";
+import { consume } from "../../shared/queue/consumer.ts";
+import { WEBHOOK_QUEUE, type WebhookJob } from "../../shared/queue/dispatcher.ts";
+import { repeat } from "../../shared/repeat.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import type { Log } from "../../shared/telemetry/log.ts";
+import { claimDeliveries, readDueUrls, renewClaims, settleClaim, type Claimed } from "./claims.ts";
+import { post } from "./post.ts";
+import { Receivers } from "./receivers.ts";
+
+const CONNECTIONS = 3;
+const JOBS_AT_ONCE = 8;
+/** A post that is cut off is only sent again, so it is not worth a long wait. */
+const MAX_DRAIN_MS = 3_000;
+
+/**
+ * Posts deliveries. A job says only "look at this URL", and a sweep of Postgres finds the retries and whatever Redis
+ * has lost. Any number of senders may run at once.
+ */
+export function startWebhookSender(settings: Settings, log: Log, fleetSecret: string): { stop(): Promise<void> } {
+  const { leaseMs } = settings;
+  // Its own connections, so that posts and tasks cannot hold each other up.
+  const db = createPool(settings.databaseUrl, log, CONNECTIONS);
+  const poster = { db, client: createGuardedClient(settings.allowHosts), fleetSecret };
+  const held = new Map<Claimed, AbortController>();
+
+  async function deliver(delivery: Claimed): Promise<void> {
+    const cutOff = new AbortController();
+    held.set(delivery, cutOff);
+    const outcome = await post(poster, delivery, cutOff);
+    await settleClaim(db, delivery, outcome).catch(report);
+    held.delete(delivery);
+    if (outcome.state !== "failed") return;
+    // The rest of a URL is often a secret.
+    const facts = { deliveryId: delivery.id, taskId: delivery.taskId, receiver: new URL(delivery.url).origin };
+    log.warn({ ...facts, reason: outcome.attempt?.error ?? outcome.attempt?.status }, "a webhook delivery has failed");
+  }
+
+  function report(error: unknown): never[] {
+    log[isDatabaseOutage(error) ? "debug" : "warn"]({ err: error }, "webhook sending failed; the sweep will repeat it");
+    return [];
+  }
+
+  const receivers = new Receivers({
+    claim: (url, limit) => claimDeliveries(db, url, limit, leaseMs).catch(report),
+    send: deliver,
+  });
+  const handle = async ({ urls }: WebhookJob): Promise<boolean> => {
+    for (const url of urls) receivers.wake(url);
+    return true;
+  };
+  const jobs = consume(settings.redisUrl, log, [{ queue: WEBHOOK_QUEUE, concurrency: JOBS_AT_ONCE, handle }]);
+  const sweeping = repeat("find due deliveries", Math.min(1_000, leaseMs / 10), log, async () => {
+    await handle({ urls: await readDueUrls(db) });
+  });
+  const renewing = repeat("renew deliveries", leaseMs / 3, log, () => renewClaims(db, [...held.keys()], leaseMs));
+
+  return {
+    async stop() {
+      const cutAll = (): void => held.forEach((cutOff) => cutOff.abort("The sender was stopping"));
+      const cutting = setInterval(cutAll, Math.min(MAX_DRAIN_MS, settings.drainMs));
+      await Promise.all([jobs.stop(receivers.stop()), sweeping.stop()]);
+      clearInterval(cutting);
+      await renewing.stop();
+      poster.client.close();
+      await db.end();
+    },
+  };
+}
