@@ -57,6 +57,16 @@ program
 
 addClientCommands(program);
 
+program
+  .command("drill")
+  .description("crash a throw-away fleet in every way, and check that no task is lost and no write repeated")
+  .option("--tasks <n>", "how many tasks to send", positiveInteger, 300)
+  .option("--seed <seed>", "gives the same tasks and order of faults again")
+  .option("--json", "print the report as JSON")
+  .action(async (options: { tasks: number; seed?: string; json?: boolean }) =>
+    (await import("./drill-command.ts")).drillCommand(options),
+  );
+
 function nameList(value: string): string[] {
   const names = value.split(/[,\s]+/).filter(Boolean);
   if (names.length === 0) throw new InvalidArgumentError("It must name at least one agent.");

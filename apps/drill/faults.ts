@@ -1,0 +1,143 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { Redis } from "ioredis";
+import { LEASE_MS, type Cluster } from "./cluster.ts";
+import type { Random } from "./random.ts";
+import type { Replica } from "./replica.ts";
+import { COMMITTED } from "./tcp-proxy.ts";
+
+const REDIS_AWAY_MS = 20_000;
+const COMMITS_TO_CUT = 25;
+const POLL_MS = 25;
+
+export interface FaultScene {
+  cluster: Cluster;
+  random: Random;
+  progress(this: void, line: string): void;
+  /** For each task of a killed worker, the time until it ran again. */
+  recoveriesMs: number[];
+}
+
+export interface Fault {
+  name: string;
+  /** Resolves once the fault is over and every process is up again. */
+  inject(scene: FaultScene): Promise<void>;
+}
+
+const killWorker: Fault = {
+  name: "SIGKILL of a worker",
+  async inject({ cluster, recoveriesMs, progress }) {
+    const worker = await busiestWorker(cluster);
+    const { pid } = worker.process;
+    const killedAt = performance.now();
+    await worker.stop("SIGKILL");
+    let held = await cluster.query<{ id: string; number: number }>(
+      "select task_id as id, number from taskfleet.leases l join taskfleet.workers w on w.id = l.worker_id where pid = $1",
+      [pid],
+    );
+    progress(`  It was running ${held.length} tasks`);
+    const restarted = worker.start();
+    // A task that is never taken up is for the audit to find, and counts here as the longest wait.
+    while (held.length > 0 && performance.now() - killedAt < 5 * LEASE_MS) {
+      await sleep(POLL_MS);
+      const moved = await cluster.query<{ id: string; again: boolean }>(
+        `select id, last_lease > number as again from json_to_recordset($1) held(id uuid, number integer)
+         join taskfleet.tasks using (id) where last_lease > number or phase = 'ended'`,
+        [JSON.stringify(held)],
+      );
+      recoveriesMs.push(...moved.filter(({ again }) => again).map(() => performance.now() - killedAt));
+      held = held.filter(({ id }) => !moved.some((task) => task.id === id));
+    }
+    recoveriesMs.push(...held.map(() => performance.now() - killedAt));
+    await restarted;
+  },
+};
+
+export const faults: Fault[] = [
+  killWorker,
+  killWorker,
+  {
+    name: "SIGKILL of a gateway",
+    inject: ({ cluster, random }) => bounce(random.shuffle(cluster.gateways).slice(0, 1), "SIGKILL"),
+  },
+  {
+    name: "SIGKILL of a tool service",
+    inject: ({ cluster, random }) => bounce(random.shuffle(cluster.toolServices).slice(0, 1), "SIGKILL"),
+  },
+  {
+    name: "SIGSTOP of a worker past its lease",
+    async inject({ cluster }) {
+      const frozen = (await busiestWorker(cluster)).process;
+      frozen.signal("SIGSTOP");
+      // It wakes while its successors are in the middle of the same tasks.
+      await sleep(1.15 * LEASE_MS);
+      frozen.signal("SIGCONT");
+    },
+  },
+  {
+    name: "Redis flushed",
+    async inject({ cluster }) {
+      const redis = new Redis(cluster.redis.url);
+      // Jobs spend little time in Redis, so one flush alone would seldom catch any.
+      for (let flushes = 0; flushes < 20; flushes++) await Promise.all([redis.flushall(), sleep(2 * POLL_MS)]);
+      redis.disconnect();
+    },
+  },
+  {
+    name: "Redis killed",
+    async inject({ cluster: { redis } }) {
+      await redis.kill();
+      await redis.restart();
+    },
+  },
+  {
+    name: `Redis away for ${REDIS_AWAY_MS / 1000} s`,
+    async inject({ cluster: { redis } }) {
+      await redis.stop();
+      await sleep(REDIS_AWAY_MS);
+      await redis.restart();
+    },
+  },
+  {
+    name: "Postgres killed and restarted",
+    async inject({ cluster: { postgres } }) {
+      await postgres.kill();
+      await sleep(LEASE_MS / 2);
+      await postgres.restart();
+    },
+  },
+  {
+    name: "connections cut between a commit and its reply",
+    async inject({ cluster: { postgresProxy }, random, progress }) {
+      let cuts = 0;
+      postgresProxy.cutAt = (chunk) => chunk.includes(COMMITTED) && random.below(3) === 0 && ++cuts > 0;
+      const giveUpAt = performance.now() + LEASE_MS;
+      const enough = (): boolean => cuts >= COMMITS_TO_CUT || performance.now() > giveUpAt;
+      while (!enough()) await sleep(POLL_MS);
+      postgresProxy.cutAt = undefined;
+      progress(`  ${cuts} commits lost their reply`);
+    },
+  },
+  {
+    name: "rolling restart by SIGTERM",
+    async inject({ cluster: { gateways, workers, toolServices } }) {
+      await Promise.all([gateways, workers, toolServices].map((role) => bounce(role, "SIGTERM")));
+    },
+  },
+];
+
+async function bounce(replicas: Replica[], signal: "SIGKILL" | "SIGTERM"): Promise<void> {
+  for (const replica of replicas) {
+    await replica.stop(signal);
+    await replica.start();
+  }
+}
+
+/** An idle worker's death would prove nothing. */
+async function busiestWorker({ workers, query }: Cluster): Promise<Replica> {
+  const busy = await query<{ pid: number }>(
+    "select pid from taskfleet.leases l join taskfleet.workers w on w.id = l.worker_id group by pid order by count(*) desc",
+  );
+  const [worker] = [...busy.flatMap(({ pid }) => workers.filter(({ process }) => process.pid === pid)), ...workers];
+  if (!worker) throw new Error("The drill has no worker");
+  return worker;
+}
