@@ -7,6 +7,7 @@ import { runSteps } from "./steps.ts";
 export const router = defineAgent({
   name: "router",
   description: "The front door. Sends a request, or each part of one, to the agent that is best for it.",
+  examples: ["Get customer information for ID 1", "Show all active customers who have open tickets"],
   routable: false,
   delegates: "*",
   handoffs: "*",
