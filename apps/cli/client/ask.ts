@@ -31,7 +31,7 @@ export async function askCommand(
   if (options.task && !asks) await client.answer(task.id, text);
 
   const keyboard = process.stdin.isTTY && !json ? openKeyboard() : undefined;
-  const manner = { keyboard, json, verbose, signal, answer: asks ? text : undefined };
+  const manner = { keyboard, json, verbose, signal, answer: asks ? { question: task.text, text } : undefined };
   const left = await attend(client, task.id, manner).finally(() => keyboard?.close());
   if (json) printJson(left);
   else await explain(client, left);

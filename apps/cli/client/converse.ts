@@ -11,7 +11,7 @@ export interface Manner {
   verbose?: boolean;
   signal?: AbortSignal;
   /** An answer to the question that the task has already asked. Nothing before that question is shown. */
-  answer?: string;
+  answer?: { question: string | null; text: string };
 }
 
 type Asking = Extract<TaskEvent, { type: "status" }>["data"];
@@ -26,9 +26,8 @@ export async function converse(client: Client, taskId: string, manner: Manner): 
       const { type, data } = event;
       const isOwn = data.taskId === taskId;
       const asking = isOwn && type === "status" && data.state === "input-required" ? data : undefined;
-      if (unsent !== undefined) {
-        const answer = { text: unsent, questionId: asking?.questionId };
-        if (answer.questionId && (await unlessTooLate(client.answer(taskId, answer)))) unsent = undefined;
+      if (unsent) {
+        if (asking && (await offerAnswer(client, asking, unsent))) unsent = undefined;
         continue;
       }
 
@@ -47,6 +46,18 @@ export async function converse(client: Client, taskId: string, manner: Manner): 
     printer.breakLine();
   }
   return client.get(taskId);
+}
+
+/** The stream replays earlier questions too. Resolves with false for one of those. */
+async function offerAnswer(
+  client: Client,
+  { taskId, questionId, text: question }: Asking,
+  answer: NonNullable<Manner["answer"]>,
+): Promise<boolean> {
+  const isMeant = questionId !== undefined && question === answer.question;
+  if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, questionId })))) return true;
+  if ((await client.get(taskId)).text === answer.question) return false;
+  throw new GatewayError("no_open_question", `Task ${taskId} no longer asks that question`, 409);
 }
 
 /** Resolves with false if the input ends first. */

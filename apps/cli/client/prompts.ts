@@ -23,6 +23,7 @@ export function openKeyboard(): Keyboard {
       terminal.setPrompt(prompt);
       if (open) terminal.prompt();
       const line = await lines.next();
+      if (line.done && process.stdin.isTTY) note("");
       return line.done ? undefined : line.value.trim();
     },
     close: () => terminal.close(),
