@@ -1,6 +1,11 @@
 import { z } from "zod";
 import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Agent, Tool } from "../../sdk/index.ts";
+import type { RemoteAgent } from "../../sdk/remote-agent.ts";
+
+export function isRemote(agent: Agent): agent is RemoteAgent {
+  return "remote" in agent;
+}
 
 export function describeAgent(agent: Agent): AgentInfo {
   return {

@@ -3,7 +3,7 @@ import type { Tool } from "../../sdk/index.ts";
 import { toJson } from "../db/json.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { isMounted } from "../tools/mounted.ts";
-import { describeAgent, describeTool } from "./describe.ts";
+import { describeAgent, describeTool, isRemote } from "./describe.ts";
 import type { FleetConfig } from "./fleet-config.ts";
 
 const CACHE_MS = 2_000;
@@ -21,7 +21,7 @@ export async function registerConfig(
   config: Pick<FleetConfig, "agents" | "tools">,
   { makeDefault }: { makeDefault: boolean },
 ): Promise<void> {
-  await record(db, "agents", config.agents.map(describeAgent));
+  await record(db, "agents", config.agents.map(describeAgent), config.agents.filter(isRemote));
   await record(db, "tools", config.tools.map(describeTool), config.tools.filter(isMounted));
   if (!config.agents[0]) return;
   await db.query(
@@ -34,6 +34,11 @@ export async function registerConfig(
 /** Records mounted tools as their server has listed them. */
 export function recordListedTools(db: Queryable, tools: Tool[]): Promise<void> {
   return record(db, "tools", tools.map(describeTool));
+}
+
+/** Records a remote agent as its card describes it. */
+export function recordRemoteAgent(db: Queryable, info: AgentInfo): Promise<void> {
+  return record(db, "agents", [info]);
 }
 
 /** The config knows little of `sketchy` entries, so it does not replace what has been learned from their owners. */

@@ -252,5 +252,5 @@ test.each([
   [{ name: "shop", command: "shop" }, { kind: "write" }, 'It must be "read" or "external"'],
   [{ name: "shop", command: "shop" }, { aproval: true }, 'has no option "aproval"'],
 ])("a mistake in a mount is named: %j %j", (server, options, message) => {
-  expect(() => flattenConfig({ tools: [defineMcpServer(server).tool("order", options as object)] })).toThrow(message);
+  expect(() => flattenConfig({ tools: [defineMcpServer(server).tool("order", options)] })).toThrow(message);
 });

@@ -1,6 +1,7 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import type { Agent } from "../../sdk/index.ts";
+import { isRemote } from "../../shared/agents/describe.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { onInterrupted } from "../../shared/queue/bus.ts";
 import { consume } from "../../shared/queue/consumer.ts";
@@ -8,6 +9,7 @@ import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Frame } from "./frame.ts";
 import { keepLeases } from "./lease-keeper.ts";
+import { joinRemoteAgent } from "./remote/join.ts";
 import { createSlots } from "./slots.ts";
 import { createToolClient } from "./tool-client.ts";
 
@@ -29,9 +31,12 @@ export async function startAgentWorker(
   const id = randomUUID();
   const tools = createToolClient(toolsUrl, settings.toolsToken);
   const frames = new AsyncLocalStorage<Frame>();
-  const slots = createSlots({ db, store, registry, settings, log, tools, frames }, id, concurrency);
+  const runtime = { db, store, registry, settings, log, tools, frames };
+  const slots = createSlots(runtime, id, concurrency);
+  const joined = agents.filter(isRemote).map((agent) => joinRemoteAgent(agent, runtime));
+  const served = [...agents.filter((agent) => !isRemote(agent)), ...joined.map(({ agent }) => agent)];
   // Before anything is opened, since building a user's graph can fail.
-  const subscriptions = agents.map((agent) => ({
+  const subscriptions = served.map((agent) => ({
     queue: agent.name,
     concurrency: Math.min(concurrency, agent.concurrency ?? concurrency),
     rateLimit: agent.rateLimit,
@@ -43,6 +48,7 @@ export async function startAgentWorker(
     held: slots.held,
     status: () => ({ id, agents: names, concurrency, running: slots.held().length }),
   });
+  const duties = await Promise.all(joined.map((remote) => remote.startDuties()));
   const stopListening = onInterrupted(settings.redisUrl, log, slots.interrupt);
   const consumer = consume(settings.redisUrl, log, subscriptions);
 
@@ -50,7 +56,7 @@ export async function startAgentWorker(
     async stop() {
       await consumer.stop(slots.drain(settings.drainMs));
       stopListening();
-      await Promise.all([leases.stop(), tools.close()]);
+      await Promise.all([leases.stop(), tools.close(), ...duties.map((duty) => duty.stop())]);
     },
   };
 }

@@ -115,7 +115,7 @@ const modelOptions = fields(
 );
 const model = either((value) => (typeof value === "string" || hasMethod(value, "invoke") ? z.unknown() : modelOptions));
 
-export const AgentShape = fields(
+const OwnAgent = fields(
   {
     name: matching(
       /^[a-z0-9][a-z0-9_-]{0,63}$/,
@@ -151,6 +151,12 @@ export const AgentShape = fields(
   } satisfies Fields<Extract<Agent, { graph: object }>> & Fields<Extract<Agent, { instructions: unknown }>>,
   "an agent made by defineAgent",
 );
+
+const RemoteAgent = OwnAgent.extend({
+  remote: z.object({ card: webUrl, headers: secrets.optional() }),
+});
+
+export const AgentShape = either((value) => (has(value, "remote") ? RemoteAgent : OwnAgent));
 
 const migration = z.custom(
   (value) => typeof value === "string" || hasMethod(value, "up"),

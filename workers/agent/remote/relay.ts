@@ -1,0 +1,104 @@
+import { TaskState } from "@a2a-js/sdk";
+import type * as A2A from "@a2a-js/sdk";
+import type { Client } from "@a2a-js/sdk/client";
+import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
+import { fingerprint } from "../../../shared/db/json.ts";
+import { derivedId } from "../../../shared/tasks/new-task.ts";
+import { answerOrWait } from "../actions/ask.ts";
+import { suspend, type Frame } from "../frame.ts";
+import { begin } from "./begin.ts";
+import { failureOf, isRefusal } from "./failures.ts";
+import { answerOf, artifactsOf, attachmentsOf, contentOf, sendRequest, withUniqueNames } from "./messages.ts";
+import type { Peer } from "./peer.ts";
+import { watchTask } from "./watch.ts";
+
+const ASKING = new Set([TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED]);
+const ENDED = new Map<TaskState | undefined, "completed" | "failed" | "canceled" | "rejected">([
+  [TaskState.TASK_STATE_COMPLETED, "completed"],
+  [TaskState.TASK_STATE_FAILED, "failed"],
+  [TaskState.TASK_STATE_CANCELED, "canceled"],
+  [TaskState.TASK_STATE_REJECTED, "rejected"],
+]);
+
+/** Runs a task through a remote one. Each run goes by what that task shows now, so a run can start at any point. */
+export async function relay(frame: Frame, peer: Peer): Promise<string> {
+  const reached = await peer.reach();
+  const begun = await begin(frame.run, peer.agent, reached.client);
+  if (typeof begun !== "string") return replyOf(frame, [], contentOf(begun.parts));
+
+  const fail = (error: unknown): never => {
+    throw failureOf(peer.agent, error);
+  };
+  // A task may go on showing a question for a while after it has taken the answer.
+  const answered = new Set<string | undefined>([undefined]);
+  for (;;) {
+    const task = await watchTask(reached, begun, {
+      signal: frame.run.signal,
+      until: (seen) => ENDED.has(seen.status?.state) || !answered.has(questionKey(seen)),
+      progress: progressTo(frame),
+    }).catch(fail);
+    const key = questionKey(task);
+    if (key === undefined) return resultOf(frame, task);
+    attach(frame, artifactsOf(task));
+    await passQuestion(frame, reached.client, task, key).catch(fail);
+    answered.add(key);
+  }
+}
+
+/** Tells one question from the next, even if their words are the same. */
+function questionKey({ id, status }: A2A.Task): string | undefined {
+  if (!status || !ASKING.has(status.state)) return undefined;
+  const { message, timestamp } = status;
+  return `remote/${fingerprint([id, message?.messageId || timestamp, contentOf(message?.parts)])}`;
+}
+
+/** Asks our caller, and gives the answer to the remote task. If the agent refuses it, the caller is asked again. */
+async function passQuestion(frame: Frame, client: Client, task: A2A.Task, key: string): Promise<void> {
+  const { run, context } = frame;
+  const { text, data } = contentOf(task.status?.message?.parts);
+  const question = text || `${run.agent.name} is waiting for an answer`;
+  let refusal: string | null = null;
+  for (let turn = 1; turn === 1 || refusal !== null; turn++) {
+    const name = `${key}/${turn}`;
+    const asked: Message = { text: refusal === null ? question : `${refusal}\n${question}`, data };
+    const answer: Message = answerOrWait(run, name, asked) ?? (await suspend(frame, name));
+    const ids = { messageId: derivedId(run.request.taskId, name), taskId: task.id, contextId: task.contextId };
+    refusal = await context.step(name, () =>
+      client.sendMessage(sendRequest(answer, ids), { signal: run.signal }).then(
+        () => null,
+        (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
+      ),
+    );
+  }
+}
+
+function progressTo({ run, context }: Frame): (task: A2A.Task) => void {
+  let said = "";
+  return (task) => {
+    const answer = answerOf(task) ?? "";
+    if (!answer.startsWith(run.journal.answer)) run.journal.restartAnswer();
+    context.write(answer.slice(run.journal.answer.length));
+    const { text } = contentOf(questionKey(task) ? [] : task.status?.message?.parts);
+    if (text && text !== said) context.think((said = text));
+  };
+}
+
+function resultOf(frame: Frame, task: A2A.Task): string {
+  const state = ENDED.get(task.status?.state);
+  const closing = contentOf(task.status?.message?.parts);
+  if (state === "completed") {
+    return replyOf(frame, artifactsOf(task), { ...closing, text: answerOf(task) ?? closing.text });
+  }
+  attach(frame, artifactsOf(task));
+  const message = closing.text || `The task of the remote agent ${frame.run.agent.name} ended as ${state}`;
+  throw new TaskError(message, state === "rejected" ? { state } : { code: `remote_${state}` });
+}
+
+function replyOf(frame: Frame, artifacts: Artifact[], reply: Message): string {
+  attach(frame, [...artifacts, ...attachmentsOf(reply)]);
+  return reply.text;
+}
+
+function attach({ context }: Frame, artifacts: Artifact[]): void {
+  for (const artifact of withUniqueNames(artifacts)) context.artifact(artifact);
+}
