@@ -32,6 +32,7 @@ function inWords(report: DrillReport): string {
     "Duplicate effects": report.duplicateEffects,
     "Stream gaps": report.streamGaps,
     "Wrong results": report.wrongResults,
+    "Webhook gaps": report.webhookGaps,
     "Recovery, p95": p95 === null ? "no killed worker held a task" : `${p95} ms (${(p95 / leaseMs).toFixed(2)} leases)`,
   };
   const verdict = violations.length > 0 ? `FAILED with ${violations.length} violations` : "Passed";

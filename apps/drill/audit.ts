@@ -3,9 +3,10 @@ import { GatewayError, type Client, type Task, type TaskEvent } from "../../sdk/
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Job } from "./caller.ts";
 import { allSteps, expectedAnswer } from "./script.ts";
+import type { Post } from "./webhook-receiver.ts";
 
 export interface Violation {
-  kind: "lost" | "duplicateEffects" | "streamGaps" | "wrongResults";
+  kind: "lost" | "duplicateEffects" | "streamGaps" | "wrongResults" | "webhookGaps";
   detail: string;
 }
 
@@ -26,7 +27,7 @@ export async function readStored(client: Client, taskId: string): Promise<Stored
 }
 
 /** Holds one accepted task against its script. `effects` counts, by label, the rows written and the outside calls. */
-export function audit(job: Job, { task, events }: Stored, effects: Map<string, number>): Violation[] {
+export function audit(job: Job, { task, events }: Stored, effects: Map<string, number>, posts: Post[]): Violation[] {
   const violations: Violation[] = [];
   const found = (kind: Violation["kind"], detail: string): void => {
     violations.push({ kind, detail: `${job.script.label} (${job.agent}, ${job.taskId}): ${detail}` });
@@ -46,6 +47,8 @@ export function audit(job: Job, { task, events }: Stored, effects: Map<string, n
 
   const gap = streamFault(job.events, { task, events });
   if (gap) found("streamGaps", gap);
+  const unposted = webhookFault(posts, { task, events });
+  if (unposted) found("webhookGaps", unposted);
   if (task.state === "canceled" && job.cancelAfter !== undefined) return violations;
   if (task.state !== "completed") found("wrongResults", `it ended as ${task.state}: ${task.error?.message}`);
   else if (task.text !== expectedAnswer(job.script)) found("wrongResults", `it answered "${task.text}"`);
@@ -68,4 +71,14 @@ function streamFault(live: TaskEvent[], { task, events }: { task: Task; events: 
   }
   const streamed = answers.get(task.id);
   return task.state === "completed" && streamed !== task.text ? `its tokens spell "${streamed}"` : undefined;
+}
+
+/** Each state in the log must have been posted, in order and under one id, and the last post must be the task's end. */
+function webhookFault(posts: Post[], { task, events }: { task: Task; events: TaskEvent[] }): string | undefined {
+  const logged = events.flatMap(({ type, data }) =>
+    data.taskId === task.id && (type === "done" || (type === "status" && !data.error)) ? `task.${data.state}` : [],
+  );
+  const posted = posts.map(({ type }) => type).filter((type) => type.startsWith("task."));
+  if (!isDeepStrictEqual(posted, logged)) return `its webhook got [${posted.join()}], not [${logged.join()}]`;
+  return isDeepStrictEqual(posts.at(-1)?.task, task) ? undefined : "its last webhook is not the task as it ended";
 }

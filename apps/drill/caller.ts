@@ -13,6 +13,7 @@ export interface Job {
   script: Script;
   agent: string;
   contextId: string | undefined;
+  webhook: { url: string };
   /** The caller cancels the task once it has seen this many events. */
   cancelAfter: number | undefined;
   /** Set once a gateway has accepted the task. */
@@ -21,12 +22,13 @@ export interface Job {
   events: TaskEvent[];
 }
 
-export function planJobs(random: Random, count: number): Job[] {
+export function planJobs(random: Random, count: number, webhookUrl: string): Job[] {
   return Array.from({ length: count }, (_job, index) => ({
     script: writeScript(random, `t${index}`),
     agent: random.pick(forms),
     // Neighbours share a context, so that they queue for its turn.
     contextId: random.below(4) === 0 ? `context-${Math.floor(index / 8)}` : undefined,
+    webhook: { url: webhookUrl },
     cancelAfter: random.below(12) === 0 ? 1 + random.below(8) : undefined,
     events: [],
   }));
@@ -34,8 +36,8 @@ export function planJobs(random: Random, count: number): Job[] {
 
 /** Plays the caller and the approver of one task, to its end, as a careful client would: it repeats what failed. */
 export async function play(job: Job, client: Client, outside: OutsideService, signal: AbortSignal): Promise<void> {
-  const { script, agent, contextId } = job;
-  const request = { agent, contextId, text: JSON.stringify(script), metadata: { outside: outside.url } };
+  const { script, agent, contextId, webhook } = job;
+  const request = { agent, contextId, webhook, text: JSON.stringify(script), metadata: { outside: outside.url } };
   const { id } = await persist(() => client.submit(request, { idempotencyKey: script.label }), signal);
   job.taskId = id;
 

@@ -59,6 +59,7 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
     TASKFLEET_TOOLS_URL: `http://${loopback}:${toolsProxy.port}/mcp`,
     TASKFLEET_LEASE_MS: String(LEASE_MS),
     TASKFLEET_DRAIN_MS: String(DRAIN_MS),
+    TASKFLEET_ALLOW_HOSTS: loopback,
   };
   await migrateDatabase(env, {});
   const replica = async (role: string, index: number, own: Record<string, string> = {}): Promise<Replica> =>

@@ -1,11 +1,13 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
+import { isFinal } from "../../sdk/client/schemas.ts";
 import { audit, readStored, type Violation } from "./audit.ts";
 import { persist, planJobs, play, type Job } from "./caller.ts";
 import { LEASE_MS, startCluster, type Cluster } from "./cluster.ts";
 import { faults } from "./faults.ts";
 import { startOutsideService, type OutsideService } from "./outside-service.ts";
 import { seededRandom } from "./random.ts";
+import { startWebhookReceiver, type WebhookReceiver } from "./webhook-receiver.ts";
 
 /** Each fault comes in the middle of its own wave of tasks, which arrive this far apart. */
 const ARRIVAL_MS = 40;
@@ -43,11 +45,14 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
     const cluster = await startCluster(cleanUp, problem);
     const outside = await startOutsideService();
     cleanUp.push(() => outside.close());
+    const receiver = await startWebhookReceiver();
+    cleanUp.push(() => receiver.close());
 
-    const jobs = planJobs(seededRandom(`${options.seed}/tasks`), options.tasks);
+    const jobs = planJobs(seededRandom(`${options.seed}/tasks`), options.tasks, receiver.url);
     const { injected, recoveriesMs } = await storm(options, cluster, outside, jobs, problem);
+    await untilPosted(receiver, jobs, options.signal);
     options.progress("Auditing");
-    violations.push(...(await auditAll(cluster, outside, jobs)));
+    violations.push(...(await auditAll(cluster, outside, receiver, jobs)));
 
     const count = (kind: Violation["kind"]): number => violations.filter((violation) => violation.kind === kind).length;
     const accepted = jobs.filter(({ taskId }) => taskId !== undefined).length;
@@ -60,6 +65,7 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
       duplicateEffects: count("duplicateEffects"),
       streamGaps: count("streamGaps"),
       wrongResults: count("wrongResults"),
+      webhookGaps: count("webhookGaps"),
       faults: injected,
       recoveryMsP95: p95 === undefined ? null : Math.round(p95),
       leaseMs: LEASE_MS,
@@ -115,6 +121,16 @@ async function storm(
   return { injected: order.map(({ name }) => name), recoveriesMs: scene.recoveriesMs };
 }
 
+/** Waits for the final webhook of each task whose caller saw it end. */
+function untilPosted({ posts }: WebhookReceiver, jobs: Job[], signal: AbortSignal): Promise<void> {
+  const ended = jobs.filter(({ events }) => events.at(-1)?.type === "done");
+  return untilStill(
+    () => ended.every(({ taskId = "" }) => posts.get(taskId)?.some(({ task }) => task && isFinal(task.state))),
+    () => [...posts.values()].flat().length,
+    signal,
+  );
+}
+
 async function untilStill(finished: () => boolean, movement: () => number, signal: AbortSignal): Promise<void> {
   let last = { seen: -1, at: performance.now() };
   while (!finished() && performance.now() - last.at < STALL_MS) {
@@ -124,7 +140,12 @@ async function untilStill(finished: () => boolean, movement: () => number, signa
   }
 }
 
-async function auditAll({ client, query }: Cluster, outside: OutsideService, jobs: Job[]): Promise<Violation[]> {
+async function auditAll(
+  { client, query }: Cluster,
+  outside: OutsideService,
+  receiver: WebhookReceiver,
+  jobs: Job[],
+): Promise<Violation[]> {
   const written = await query<{ label: string }>("select label from drill_effects");
   const effects = new Map<string, number>();
   for (const label of [...written.map((row) => row.label), ...outside.effects])
@@ -135,7 +156,7 @@ async function auditAll({ client, query }: Cluster, outside: OutsideService, job
     const { taskId } = job;
     if (taskId === undefined) continue;
     const stored = await persist(() => readStored(client, taskId), AbortSignal.timeout(AUDIT_MS));
-    violations.push(...audit(job, stored, effects));
+    violations.push(...audit(job, stored, effects, receiver.posts.get(taskId) ?? []));
   }
   return violations;
 }

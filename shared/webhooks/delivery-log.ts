@@ -66,7 +66,13 @@ function publicDelivery({ attempts, nextAttemptAt, createdAt, ...row }: Delivery
     type,
     url,
     state,
-    attempts: attempts.map((attempt) => ({ ...attempt, at: utc(attempt.at) })),
+    attempts: attempts.map(({ at, durationMs, status, reply, error }) => ({
+      at: utc(at),
+      durationMs,
+      status,
+      reply,
+      error,
+    })),
     nextAttemptAt: nextAttemptAt && utc(nextAttemptAt),
     createdAt: utc(createdAt),
   };
