@@ -1,0 +1,103 @@
+import { expect, test } from "vitest";
+import { datesIn } from "../../bundled/offline/dates.ts";
+import { isChinese } from "../../bundled/offline/language.ts";
+import { citiesIn } from "../../bundled/offline/places.ts";
+import { knownCity } from "../../bundled/places/cities.ts";
+
+const wednesday = "2025-07-23";
+const read = (text, today = wednesday) =>
+  datesIn(text, today)
+    .spans.map((span) => (span ? [...new Set([span.start, span.end])].join("..").replaceAll("2025-", "") : "?"))
+    .join(" ");
+
+test.each([
+  ...[
+    "2025-07-30",
+    "2025/7/30",
+    "2025.7.30",
+    "2025年7月30日",
+    "7月30日",
+    "七月三十号",
+    "July 30th",
+    "30 jul",
+    "the 30th of July",
+    "7/30",
+    "30/7",
+    "the 30th",
+    "30号",
+    "下周三",
+    "in 7 days",
+    "7天后",
+  ].map((text) => [text, "07-30"]),
+  ["明天", "07-24"],
+  ["后天下午", "07-25"],
+  ["the day after tomorrow", "07-25"],
+  ["tomorrow at 5pm", "07-24"],
+  ["未来5天", "07-23..07-27"],
+  ["未来十二天", "07-23..08-03"],
+  ["the next three days", "07-23..07-25"],
+  ["周末", "07-26..07-27"],
+  ["next weekend", "08-02..08-03"],
+  ["this week", "07-23..07-27"],
+  ["下周天气", "07-28..08-03"],
+  ["周一", "07-28"],
+  ["下周日", "08-03"],
+  ["Friday", "07-25"],
+  ["next Friday", "08-01"],
+  ["Tuesday next week", "07-29"],
+  ["from Monday to Friday", "07-28 08-01"],
+  ["8月3日到5日", "08-03 08-05"],
+  ["August 3-5", "08-03..08-05"],
+  ["July 30 to July 28", "07-30 07-28"],
+  ["July 21", "07-21"],
+  ["January 2", "2026-01-02"],
+  ["8/8", "08-08"],
+  ["03/04", "?"],
+  ["3.4.2026", "?"],
+  ["2025-02-30", "?"],
+  ["in September", "?"],
+  ["May I see the sun for 3 days at 5pm?", ""],
+  ["两天行程，2号线", ""],
+])("%s is %s", (text, expected) => {
+  expect(read(text)).toBe(expected);
+});
+
+test("on a Sunday the weekend is what is left of it, and next week begins tomorrow", () => {
+  expect([read("周末", "2025-07-27"), read("下周一", "2025-07-27")]).toEqual(["07-27", "07-28"]);
+});
+
+test.each([
+  ["北京市", "Beijing"],
+  [" ｂｅｉｊｉｎｇ ", "Beijing"],
+  ["中国北京", "Beijing"],
+  ["NYC", "New York"],
+  ["new york city, ny", "New York"],
+  ["Xi’an", "Xi'an"],
+  ["London, Ontario", undefined],
+  ["New London", undefined],
+])("the city %j is %s", (typed, name) => {
+  expect(knownCity(typed)?.name).toBe(name);
+});
+
+test.each([
+  ["rain in nyc tomorrow?", ["New York"]],
+  ["Forecast for London, UK on Friday", ["London"]],
+  ["in Paris, Berlin and Tokyo", ["Paris", "Berlin", "Tokyo"]],
+  ["How warm is it in Paris, Texas", ["Paris, Texas"]],
+  ["Is it windy in La Paz", ["La Paz"]],
+  ["sunshine in oslo tomorrow", ["oslo"]],
+  ["明天哈尔滨的天气", ["哈尔滨"]],
+  ["查询上海市天气", ["Shanghai"]],
+  ["rain in the morning in March?", []],
+  ["今天天气如何", []],
+])("the cities of %j are %j", (text, names) => {
+  expect(citiesIn(text, wednesday)).toEqual(names);
+});
+
+test.each([
+  ["获取ID 1的客户信息", true],
+  ["NYC天气", true],
+  ["Change my name to 张三", false],
+])("%s is Chinese: %s", (text, expected) => {
+  expect(isChinese(text)).toBe(expected);
+});
