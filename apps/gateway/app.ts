@@ -14,6 +14,7 @@ import { errorReply, HttpError, publicError } from "./http/errors.ts";
 import { identifyCaller, type Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
 import type { Services } from "./services.ts";
+import { addAskShortcut } from "./shortcuts/ask.ts";
 import { addCardShortcuts } from "./shortcuts/cards.ts";
 import { addQueryShortcuts } from "./shortcuts/query.ts";
 
@@ -45,6 +46,7 @@ export function createApp(services: Services): Api {
   addWebhookRoutes(app, services);
   addFleetRoutes(app, services);
   addQueryShortcuts(app, services);
+  addAskShortcut(app, services);
   addCardShortcuts(app, services);
   addA2aRoutes(app, services);
   addDocs(app, services);

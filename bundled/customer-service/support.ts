@@ -28,6 +28,7 @@ export const support = defineAgent({
     "账单有问题，付款失败",
   ],
   tags: `refund, charge, overcharged, billing, payment, transaction, purchase, card, declined, fraud, fraudulent, complaint,
+    problem, trouble, broken, error, assistance,
     password, passcode, login, access, locked, unlock, blocked, freeze, frozen, on hold,
     工单, 退款, 扣款, 扣费, 账单, 登录, 密码, 投诉`.split(/,\s+/),
   tools: [createTicket, listTickets, getCustomerHistory],

@@ -38,11 +38,11 @@ const forms: [RegExp, (match: string[]) => Reading][] = [
   [/\b(?:right now|now|currently|tonight)\b|现在|目前|当前/gi, () => one],
   [
     new RegExp(
-      String.raw`(?:\b(?:next|coming) |未来|接下来的?|今后|最近|这)(${COUNT}) ?(?:days\b|天)|(${COUNT})[ -]day(?= forecast| weather)`,
+      String.raw`(?:\b(?:next|coming) |未来|接下来的?|今后|最近|这)(${COUNT}|few|几) ?(?:days\b|天)|(${COUNT})[ -]day(?= forecast| weather)`,
       "gi",
     ),
     ([, count, other]) =>
-      (today) => ({ start: today, end: addDays(today, numberOf(count ?? other ?? "") - 1) }),
+      (today) => ({ start: today, end: addDays(today, numberOf((count ?? other ?? "").replace(/few|几/i, "3")) - 1) }),
   ],
   [
     /(?:\b(?:this|next|last|the) )?\bweekend\b|(?:[这本上]|下+)?个?周末/gi,
@@ -85,7 +85,12 @@ export function datesIn(text: string, today: string): { spans: (Span | undefined
     for (const match of rest.matchAll(form)) take(match.index, match[0], reading(match));
   for (const chrono of [chinese, english].map(withoutRanges)) {
     for (const result of chrono.parse(rest, noonOf(today), { forwardDate: true })) {
-      if (/^(sun|may|march|for .*|\d+ ?[a-z])$/i.test(result.text) || isOnlyTime(result.start)) continue;
+      if (
+        /^(sun|the day|for .*|\d+ ?[a-z])$/i.test(result.text) ||
+        isVerb(result.text, rest) ||
+        isOnlyTime(result.start)
+      )
+        continue;
       take(result.index, result.text, (_, from) => {
         // "Friday to Monday" is the Monday after that Friday.
         const isWeekday = /^(on )?\w+day$/i.test(result.text) && !result.start.isCertain("day");
@@ -123,6 +128,10 @@ export function whichDays({ text, saidBefore, today, say, ask }: Script, questio
 /** Chrono turns a range round if it ends before it starts, and that should be told to the user. */
 function withoutRanges({ parsers, refiners }: Pick<Chrono, "parsers" | "refiners">): Chrono {
   return new Chrono({ parsers, refiners: refiners.filter((each) => !each.constructor.name.includes("DateRange")) });
+}
+
+function isVerb(word: string, text: string): boolean {
+  return /^may$/i.test(word) && !/\bin may\b/i.test(text);
 }
 
 function isOnlyTime(date: Parsed): boolean {

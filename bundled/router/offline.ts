@@ -13,6 +13,8 @@ const MAX_COMPOUND_LENGTH = 500;
 
 const BEFORE_CLAUSE = /(?=;|\b(?:and|then|also)\b|并且?|然后|同时|另外|顺便|以及|,再)|(?<=[.?!] |[。])/i;
 const JOINT = /^(?:[\s,;]|and\b|then\b|also\b|并且?|然后|同时|另外|顺便|以及|再)+|[\s,;]+$/gi;
+/** "I am customer 2" or "order ID 7" gives a detail, and asks for nothing. */
+const DETAIL = /^(?:(?:i am|i'm|this is|my|我是|我的).{0,20}|\p{L}* ?(?:id|number|编号)\W*)\d+\W*$/iu;
 const IN_ORDER = /^\W*(and )?(then\b|然后|再)/i;
 const FOLLOW_UP = /^(and|what about|how about|same|那)|呢\W*$/i;
 /** "Customers who have tickets", and its Chinese order, "有工单的客户". */
@@ -47,10 +49,11 @@ function byClause(text: string, rank: Ranking): Step[] | undefined {
     const fits = rank(clause);
     const [best] = fits;
     const previous = parts.at(-1);
-    if (reaches(best, STANDS_ALONE) && best.agent !== previous?.agent) {
+    const words = clause.replaceAll(JOINT, "");
+    if (reaches(best, STANDS_ALONE) && !DETAIL.test(words) && best.agent !== previous?.agent) {
       parts.push({ agent: best.agent, text: opening + clause, fits });
       opening = "";
-    } else if (previous && /\p{L}/u.test(clause.replaceAll(JOINT, ""))) {
+    } else if (previous && /\p{L}/u.test(words)) {
       previous.text += opening + clause;
       opening = "";
     } else opening += clause;

@@ -2,22 +2,28 @@ import { once } from "node:events";
 import { createServer } from "node:http";
 import { text } from "node:stream/consumers";
 import { afterAll, expect, onTestFinished, test } from "vitest";
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { startRoles } from "../../apps/launcher/roles.ts";
+import { bundledConfig } from "../../bundled/index.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
 import { startProcess } from "../support/processes.ts";
 import { inDays, startBundledFleet } from "./bundled-fleet.ts";
 
-// Its own worker runs only echo, so the other agents' tasks go to the worker processes.
+// Its own worker runs only echo, so the other agents' tasks go to the workers that a test starts.
 const fleet = await startBundledFleet({ agents: ["echo"], settings: { leaseMs: 1500 } });
 afterAll(() => fleet.stop());
 
-const startWorker = (toolsUrl: string) =>
-  startProcess(["worker", "--concurrency", "1"], {
-    services: fleet.services,
-    env: {
-      TASKFLEET_TOOLS_URL: toolsUrl,
-      TASKFLEET_TOOLS_TOKEN: fleet.settings.toolsToken,
-      TASKFLEET_LEASE_MS: "1500",
-    },
+async function startSuccessor() {
+  const settings = { ...fleet.settings, toolsUrl: fleet.toolsUrl };
+  const config = flattenConfig(bundledConfig);
+  const worker = await startRoles({
+    settings,
+    config,
+    log: createLog("silent"),
+    roles: { worker: { concurrency: 1 } },
   });
+  onTestFinished(() => worker.stop());
+}
 
 /** Runs a task on a worker that is killed once `tool` has committed, before the reply reaches it. */
 async function killAfter(tool: string, request: object) {
@@ -36,7 +42,14 @@ async function killAfter(tool: string, request: object) {
   await once(relay.listen(0, "127.0.0.1"), "listening");
   onTestFinished(() => void relay.close());
 
-  const worker = await startWorker(`http://127.0.0.1:${relay.address().port}/mcp`);
+  const worker = await startProcess(["worker"], {
+    services: fleet.services,
+    env: {
+      TASKFLEET_TOOLS_URL: `http://127.0.0.1:${relay.address().port}/mcp`,
+      TASKFLEET_TOOLS_TOKEN: fleet.settings.toolsToken,
+      TASKFLEET_LEASE_MS: "1500",
+    },
+  });
   const { id } = await fleet.client.submit(request);
   await expect.poll(() => committed).toBe(true);
   await worker.kill("SIGKILL");
@@ -52,7 +65,7 @@ test("a worker killed just after create_ticket commits leaves one ticket, and an
   const before = await tickets();
   expect(before).toHaveLength(1);
 
-  await startWorker(fleet.toolsUrl);
+  await startSuccessor();
   expect(await fleet.client.wait(id)).toMatchObject({
     state: "completed",
     text: expect.stringContaining(`#${before[0].id}`),
@@ -67,7 +80,7 @@ test("a worker killed between the flight and the hotel ends with one of each", a
   });
   expect(await bookings()).toMatchObject([{ kind: "flight" }]);
 
-  await startWorker(fleet.toolsUrl);
+  await startSuccessor();
   const task = await fleet.client.wait(id);
   const booked = await bookings();
   expect(booked).toMatchObject([{ kind: "flight" }, { kind: "hotel" }]);

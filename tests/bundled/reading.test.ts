@@ -36,6 +36,8 @@ test.each([
   ["未来5天", "07-23..07-27"],
   ["未来十二天", "07-23..08-03"],
   ["the next three days", "07-23..07-25"],
+  ["over the next few days", "07-23..07-25"],
+  ["on the day of the match", ""],
   ["周末", "07-26..07-27"],
   ["next weekend", "08-02..08-03"],
   ["this week", "07-23..07-27"],

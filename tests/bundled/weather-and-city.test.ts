@@ -170,3 +170,42 @@ test.each([
   model.script(inTurn(...invalid, call("weather", { city: "Paris" }), "Mild."));
   expect(await hosted.ask("Paris now?", { agent: "city" })).toMatchObject({ state });
 });
+
+describe("/v1/ask", () => {
+  async function post(body, headers = {}) {
+    const request = {
+      method: "POST",
+      headers: { "content-type": "application/json", ...headers },
+      body: JSON.stringify(body),
+    };
+    const response = await fetch(`${offline.url}/v1/ask`, request);
+    return { status: response.status, ...(await response.json()) };
+  }
+
+  test("gives the answer and its tool calls, under the caller's trace id", async () => {
+    const reply = await post({ query: "北京现在气温多少度？" }, { "x-trace-id": "trace-7" });
+    const calls = [
+      { name: "weather", arguments: { city: "Beijing" }, ok: true, output: { place: "北京" }, error: null },
+    ];
+    expect(reply).toMatchObject({ state: "completed", trace_id: "trace-7", tool_calls: calls });
+    expect(await offline.client.get(reply.task_id)).toMatchObject({ traceId: "trace-7", text: reply.answer });
+  });
+
+  test("asks, takes the answer, and keeps the conversation", async () => {
+    const conversation_id = "visit-1";
+    const { task_id, state } = await post({ query: "Which sights are there?", conversation_id });
+    expect(state).toBe("input-required");
+    expect(await post({ query: "Atlantis", task_id })).toMatchObject({
+      tool_calls: [{ ok: false, output: null, error: expect.stringContaining("Atlantis") }],
+    });
+    expect((await post({ query: "and in London?", conversation_id })).answer).toContain("British Museum");
+  });
+
+  test.each([
+    [{ query: " " }, {}],
+    [{}, {}],
+    [{ query: "Time?" }, { "x-trace-id": "x".repeat(200) }],
+  ])("refuses %j", async (body, headers) => {
+    expect(await post(body, headers)).toMatchObject({ status: 400, error: { code: "invalid_request" } });
+  });
+});

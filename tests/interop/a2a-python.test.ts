@@ -40,18 +40,23 @@ afterAll(async () => {
   dice.kill("SIGKILL");
 });
 
-test.each(["JSONRPC", "HTTP+JSON", "GRPC"])("the Python client sends, streams, lists and cancels over %s", async (binding) => {
-  const { stdout, stderr, code } = await runProgram(python, ["converse.py", `${fleet.url}/a2a/greeter`, binding], { cwd });
-  expect(code, stderr).toBe(0);
-  expect(JSON.parse(stdout)).toEqual({
-    question: "What is your name?",
-    streamed: "Hello, 艾达",
-    data: [{ name: "艾达" }],
-    states: ["TASK_STATE_INPUT_REQUIRED", "TASK_STATE_COMPLETED", "TASK_STATE_CANCELED"],
-    listed: 2,
-    unknown: "not found",
-  });
-});
+test.each(["JSONRPC", "HTTP+JSON", "GRPC"])(
+  "the Python client sends, streams, lists and cancels over %s",
+  async (binding) => {
+    const { stdout, stderr, code } = await runProgram(python, ["converse.py", `${fleet.url}/a2a/greeter`, binding], {
+      cwd,
+    });
+    expect(code, stderr).toBe(0);
+    expect(JSON.parse(stdout)).toEqual({
+      question: "What is your name?",
+      streamed: "Hello, 艾达",
+      data: [{ name: "艾达" }],
+      states: ["TASK_STATE_INPUT_REQUIRED", "TASK_STATE_COMPLETED", "TASK_STATE_CANCELED"],
+      listed: 2,
+      unknown: "not found",
+    });
+  },
+);
 
 describe.each([
   ["through the router", "router", "dice"],

@@ -19,7 +19,10 @@ const ownTools = [
 
 const bytes = Buffer.from("Any bytes will do").toString("base64");
 const image = { type: "image", data: bytes, mimeType: "image/png" } as const;
-const resource = { type: "resource", resource: { uri: "test://note", mimeType: "text/plain", text: "A note" } } as const;
+const resource = {
+  type: "resource",
+  resource: { uri: "test://note", mimeType: "text/plain", text: "A note" },
+} as const;
 const contents: Record<string, CallToolResult["content"]> = {
   test_image_content: [image],
   test_audio_content: [{ type: "audio", data: bytes, mimeType: "audio/wav" }],

@@ -33,7 +33,18 @@ function recentNode(): string {
   const prefix = join(cache, "node");
   const node = join(prefix, "bin", "node");
   if (!existsSync(node)) {
-    run("micromamba", "create", "--yes", "--quiet", "-p", prefix, "--override-channels", "-c", "conda-forge", "nodejs=24");
+    run(
+      "micromamba",
+      "create",
+      "--yes",
+      "--quiet",
+      "-p",
+      prefix,
+      "--override-channels",
+      "-c",
+      "conda-forge",
+      "nodejs=24",
+    );
   }
   return node;
 }

@@ -45,7 +45,9 @@ describe("the MCP project's example server, mounted,", () => {
       { temperature: expect.any(Number) },
       { content: [{ text: "The sum of 20 and 3 is 23." }] },
     ]);
-    expect(await fleet.query("select tool from taskfleet.effects where task_id = $1", [id])).toEqual([{ tool: "get-sum" }]);
+    expect(await fleet.query("select tool from taskfleet.effects where task_id = $1", [id])).toEqual([
+      { tool: "get-sum" },
+    ]);
   });
 
   test("shows MCP clients the tools that were named and no others, and their images", async () => {
@@ -65,7 +67,8 @@ test.each(["HTTP", "stdio"])("the Inspector lists and calls the bundled tools ov
   const env = { DATABASE_URL: databaseUrl, REDIS_URL: redisUrl };
   const taskfleet = { command: process.execPath, args: [commandFile, "tools", "--stdio"], env };
   const folder = await projectFolder({ "desktop.json": JSON.stringify({ mcpServers: { taskfleet } }) });
-  const target = transport === "HTTP" ? [fleet.toolsUrl] : ["--config", join(folder, "desktop.json"), "--server", "taskfleet"];
+  const target =
+    transport === "HTTP" ? [fleet.toolsUrl] : ["--config", join(folder, "desktop.json"), "--server", "taskfleet"];
 
   const { tools } = await inspect(target, "--method", "tools/list", "--strict");
   expect(tools.map(({ name }) => name)).toContain("get_customer");

@@ -8,5 +8,8 @@ export const installed = (program: string) => join(import.meta.dirname, "node_mo
 /** Runs an installed program to its end, with a home of its own. */
 export async function runInstalled(program: string, args: string[]) {
   const cwd = await scratchFolder();
-  return { cwd, ...(await runProgram(inject("interop").node, [installed(program), ...args], { cwd, env: { HOME: cwd } })) };
+  return {
+    cwd,
+    ...(await runProgram(inject("interop").node, [installed(program), ...args], { cwd, env: { HOME: cwd } })),
+  };
 }

@@ -21,13 +21,14 @@ export async function deliver(
   services: Services,
   agentName: string,
   { text, metadata, task_id: taskId }: z.infer<typeof ShortcutRequest> & { text: string },
+  ids: { contextId?: string; traceId?: string } = {},
 ): Promise<Followed> {
   const { caller } = c.var;
   const { name: agent } = await findAgent(services, agentName);
   if (!taskId) {
     return submitAndFollow(
       services,
-      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {} },
+      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {}, ...ids },
       untilClosed(c),
     );
   }
