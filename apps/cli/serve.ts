@@ -25,7 +25,8 @@ export async function serve(start: () => Promise<RunningRoles & { clientLeft?: P
   await new Promise<void>((resolve) => {
     drain = resolve;
     void running.clientLeft?.then(resolve);
-    if (process.connected) process.send?.({ gatewayUrl: running.gatewayUrl, toolsUrl: running.toolsUrl });
+    const { gatewayUrl, toolsUrl, workerUrl } = running;
+    if (process.connected) process.send?.({ gatewayUrl, toolsUrl, workerUrl });
   });
   await running.stop();
   // The project's own code may have left a timer or a connection open.

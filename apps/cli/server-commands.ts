@@ -25,6 +25,7 @@ export function workerCommand(options: { agents?: string[]; concurrency?: number
   return serve(async () => {
     const worker = await launchRole(process.env, { worker: options });
     console.log(`The worker is ready to run ${options.agents?.join(", ") ?? "every agent in the config"}`);
+    console.log(`Its health is at ${worker.workerUrl}/health`);
     return worker;
   });
 }

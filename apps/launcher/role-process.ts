@@ -8,7 +8,11 @@ import { packageRoot } from "./package-root.ts";
 export const commandFile = join(packageRoot, "dist", "apps", "cli", "main.js");
 
 /** What a serving command tells the process that forked it, once it is ready. */
-export const Ready = z.object({ gatewayUrl: z.string().optional(), toolsUrl: z.string().optional() });
+export const Ready = z.object({
+  gatewayUrl: z.string().optional(),
+  toolsUrl: z.string().optional(),
+  workerUrl: z.string().optional(),
+});
 export type Ready = z.infer<typeof Ready>;
 
 export interface Exit {

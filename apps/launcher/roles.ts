@@ -28,14 +28,17 @@ interface Stoppable {
   stop(): Promise<void>;
 }
 
+interface Role extends Stoppable {
+  url: string;
+}
+
 /** The one place where roles are wired. Each is imported only if it is wanted, since LangGraph alone takes a while. */
 export async function startRoles(
   options: RoleOptions,
-): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string }> {
+): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string; workerUrl?: string }> {
   const { settings, config, log, roles } = options;
   await checkServices(options);
-  const started: { gateway?: Stoppable & { url: string }; tools?: Stoppable & { url: string }; worker?: Stoppable } =
-    {};
+  const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
 
   // The worker goes first: its last runs need the tool service, and their callers the gateway.
@@ -55,7 +58,12 @@ export async function startRoles(
     await stopAll();
     throw error;
   }
-  return { gatewayUrl: started.gateway?.url, toolsUrl: started.tools?.url, stop: () => (stopping ??= stopAll()) };
+  return {
+    gatewayUrl: started.gateway?.url,
+    toolsUrl: started.tools?.url,
+    workerUrl: started.worker?.url,
+    stop: () => (stopping ??= stopAll()),
+  };
 }
 
 export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
@@ -76,15 +84,21 @@ async function startWorker(
   { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
   toolsUrl: string,
-): Promise<Stoppable> {
+): Promise<Role> {
   const agents = chosenAgents(config, choice.agents);
-  const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }] = await Promise.all([
-    import("../../workers/agent/worker.ts"),
-    import("../../workers/maintenance/maintenance.ts"),
-    import("../../workers/webhooks/sender.ts"),
-  ]);
+  const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
+    await Promise.all([
+      import("../../workers/agent/worker.ts"),
+      import("../../workers/maintenance/maintenance.ts"),
+      import("../../workers/webhooks/sender.ts"),
+      import("../../workers/agent/listener.ts"),
+    ]);
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
   const backend = await openBackend(settings, log, { patienceMs: Infinity });
+  const listener = await startWorkerListener(settings, backend).catch(async (error: unknown) => {
+    await backend.close();
+    throw error;
+  });
   try {
     const tools = config.tools.filter((tool) => agents.some((agent) => agent.tools?.includes(tool)));
     await registerConfig(backend.db, { agents, tools }, { makeDefault: false });
@@ -104,15 +118,17 @@ async function startWorker(
     );
     const sender = startWebhookSender(settings, log, webhookSecret);
     return {
+      url: listener.url,
       async stop() {
+        listener.beginDrain();
         const maintained = maintenance.stop();
         await worker.stop();
         // A pass that is waiting for Postgres ends only when the store refuses it.
-        await Promise.all([backend.close(), maintained, sender.stop()]);
+        await Promise.all([backend.close(), maintained, sender.stop(), listener.stop()]);
       },
     };
   } catch (error) {
-    await backend.close();
+    await Promise.all([backend.close(), listener.stop()]);
     throw error;
   }
 }

@@ -24,6 +24,7 @@ export const Variables = z.object({
   TASKFLEET_TOOLS_URL: kinds.httpUrl("http://127.0.0.1:8003/mcp").optional(),
   TASKFLEET_TOOLS_TOKEN: headerValue.optional(),
   TASKFLEET_TOOL_TIMEOUT_MS: kinds.milliseconds(1).default(30_000),
+  TASKFLEET_WORKER_PORT: kinds.port.default(0),
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
   TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
   TASKFLEET_TIMEZONE: kinds.timezone.optional(),
@@ -73,6 +74,7 @@ export function readSettings(environment: Environment): GivenSettings {
     toolsUrl: env.TASKFLEET_TOOLS_URL,
     toolsToken: env.TASKFLEET_TOOLS_TOKEN,
     toolTimeoutMs: env.TASKFLEET_TOOL_TIMEOUT_MS,
+    workerPort: env.TASKFLEET_WORKER_PORT,
     leaseMs: env.TASKFLEET_LEASE_MS,
     drainMs: env.TASKFLEET_DRAIN_MS,
     // A TZ that names no zone leaves Intl with a name that it will not take back.

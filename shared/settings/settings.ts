@@ -17,6 +17,8 @@ export interface Settings {
   toolsUrl: string | undefined;
   toolsToken: string | undefined;
   toolTimeoutMs: number;
+  /** Where a worker answers probes. */
+  workerPort: number;
   leaseMs: number;
   /** How long a stopping role lets its runs and calls go on. */
   drainMs: number;
