@@ -1,18 +1,22 @@
 import { z } from "zod";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
+import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { pageOf } from "./requests.ts";
 import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
-import { AgentInfo, Approval, isSettled, Task, Turn, type Decision } from "./schemas.ts";
+import { AgentInfo, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
+import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
-export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn } from "./schemas.ts";
+export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
 export type { StreamOptions } from "./stream.ts";
+export type { Metrics, MetricsQuery } from "./metrics.ts";
+export type { Span, Trace } from "./traces.ts";
 export type { Delivery, WebhookEvent } from "./webhooks.ts";
 
 type Abortable = Pick<Call, "signal">;
@@ -54,6 +58,12 @@ export interface Client {
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
   /** The default agent is first. */
   agents(): Promise<AgentInfo[]>;
+  /** The live ones, oldest first. */
+  workers(): Promise<WorkerInfo[]>;
+  /** Each agent's backlog, throughput, latency and failures, over the last hour by default. */
+  metrics(query?: MetricsQuery): Promise<Metrics>;
+  /** What a task and its descendants have done, and when. */
+  trace(taskId: string, options?: Abortable): Promise<Trace>;
 }
 
 /**
@@ -115,5 +125,8 @@ export function createClient(options: ClientOptions): Client {
     webhookSecret: async () => (await request(z.object({ secret: z.string() }), "/webhook-secret")).secret,
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
     agents: async () => (await request(z.object({ items: z.array(AgentInfo) }), "/agents")).items,
+    workers: async () => (await request(z.object({ items: z.array(WorkerInfo) }), "/workers")).items,
+    metrics: (query) => request(Metrics, "/metrics", { query }),
+    trace: (id, call) => request(Trace, `${taskPath(id)}/trace`, call),
   };
 }

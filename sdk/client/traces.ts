@@ -1,0 +1,102 @@
+import { z } from "zod";
+import { AgentInfo, Failure, Task, Turn } from "./schemas.ts";
+
+export const ModelMessage = z
+  .object({
+    role: z.string().meta({ description: "`system`, `user`, `assistant` or `tool`." }),
+    text: z.string(),
+    calls: z
+      .array(z.object({ id: z.string().optional(), tool: z.string(), arguments: z.unknown() }))
+      .optional()
+      .meta({ description: "Arguments that were not a JSON object are a string." }),
+  })
+  .meta({ id: "ModelMessage" });
+export type ModelMessage = z.infer<typeof ModelMessage>;
+
+/** The `input` of a model's span. Its `output` is a `ModelMessage`. */
+export const ModelInput = z.object({ messages: z.array(ModelMessage), tools: z.array(z.string()) });
+export type ModelInput = z.infer<typeof ModelInput>;
+
+export const SpanKind = z.enum([
+  "task",
+  "queue",
+  "run",
+  "model",
+  "tool",
+  "step",
+  "question",
+  "approval",
+  "handoff",
+  "webhook",
+]);
+export type SpanKind = z.infer<typeof SpanKind>;
+
+export const RunEnd = z.enum([
+  "completed",
+  "failed",
+  "canceled",
+  "rejected",
+  "paused",
+  "handed-off",
+  "error",
+  "outage",
+  "crashed",
+  "released",
+]);
+export type RunEnd = z.infer<typeof RunEnd>;
+
+export const Span = z
+  .object({
+    id: z.string(),
+    parentId: z.string().nullable().meta({
+      description: "The run, for a model, tool or step. The parent task, for a task. Otherwise the task.",
+    }),
+    taskId: z.uuid(),
+    agent: z.string(),
+    kind: SpanKind,
+    name: z.string().meta({
+      description:
+        "The agent (task, run, question), model, tool (tool, approval), step, next agent (handoff) or event type " +
+        "(webhook). For a queue span, what was waited for: `queue`, `context` or `retry`.",
+    }),
+    startedAt: z.iso.datetime(),
+    endedAt: z.iso.datetime().nullable().meta({ description: "Null while it goes on." }),
+    error: Failure.optional(),
+    input: z.unknown().optional(),
+    output: z.unknown().optional(),
+    outcome: RunEnd.optional().meta({ description: "How a run ended." }),
+    attempt: z.int().optional().meta({ description: "Of a run. A pause does not begin a new attempt." }),
+    workerId: z.uuid().optional(),
+    tokens: z.object({ input: z.int(), output: z.int() }).optional(),
+    firstTokenMs: z.number().optional(),
+    review: z
+      .object({ editedArguments: z.unknown().optional(), comment: z.string().optional() })
+      .optional()
+      .meta({ description: "What a person did to a tool call before it ran." }),
+    usesContext: z.boolean().optional().meta({ description: "The step called a model, a tool or the like." }),
+    foreign: z.boolean().optional().meta({ description: "A graph called this model itself, not through the fleet." }),
+  })
+  .meta({ id: "Span" });
+export type Span = z.infer<typeof Span>;
+
+export const Trace = z
+  .object({
+    version: z.literal(1),
+    taskId: z.uuid(),
+    traceId: z.string(),
+    takenAt: z.iso.datetime().meta({ description: "Where the open spans have got to." }),
+    tasks: z.array(Task).meta({ description: "The task and its descendants, parents first." }),
+    spans: z.array(Span).meta({ description: "Depth first, and siblings in order of time: a waterfall's rows." }),
+    setting: z
+      .object({
+        requestedAt: z.iso.datetime(),
+        timezone: z.string(),
+        tenant: z.string(),
+        history: z.array(Turn),
+        agents: z.array(AgentInfo),
+        retryOf: z.uuid().nullable(),
+      })
+      .meta({ description: "What else the agents saw, for `taskfleet replay`." }),
+  })
+  .meta({ id: "Trace" });
+export type Trace = z.infer<typeof Trace>;
