@@ -9,10 +9,11 @@ const choice = { name: "openai:scripted", baseUrl: server.url };
 
 const heading = (fields: object, args: unknown = "") => ({ ...fields, function: { name: "double", arguments: args } });
 const more = (fields: object, args: string) => ({ ...fields, function: { arguments: args } });
-const inPieces = (first: object, second: object, rest: object) => [
-  ...[heading(first), more(rest, '{"n":'), more(rest, "1}")],
-  ...[heading(second), more(rest, '{"n":'), more(rest, "2}")],
-];
+const inPieces = (first: object, second: object, rest: object) =>
+  [
+    [heading(first), more(rest, '{"n":'), more(rest, "1}")],
+    [heading(second), more(rest, '{"n":'), more(rest, "2}")],
+  ].flat();
 const [a, b] = [
   { index: 0, id: "a" },
   { index: 0, id: "b" },

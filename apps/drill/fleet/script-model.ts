@@ -32,13 +32,15 @@ export class ScriptModel extends BaseChatModel {
     await moment();
 
     if (script.handoff && !messages[0]?.text.includes(HANDED_OVER)) {
-      return yield calling([{ name: "handoff", args: { agent: script.handoff } }]);
-    }
-    if (stage) return yield calling(stage.map(callFor));
-    const results = since.filter((message) => ToolMessage.isInstance(message)).map(wordOf);
-    for (const text of wording(script, results)) {
-      yield new ChatGenerationChunk({ text, message: new AIMessageChunk(text) });
-      await moment();
+      yield calling([{ name: "handoff", args: { agent: script.handoff } }]);
+    } else if (stage) {
+      yield calling(stage.map(callFor));
+    } else {
+      const results = since.filter((message) => ToolMessage.isInstance(message)).map(wordOf);
+      for (const text of wording(script, results)) {
+        yield new ChatGenerationChunk({ text, message: new AIMessageChunk(text) });
+        await moment();
+      }
     }
   }
 }
