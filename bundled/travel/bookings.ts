@@ -42,7 +42,10 @@ export async function book({ kind, item, days, quantity }: Sale, context: ToolCo
     [item.id, days[0], dayCount, item.capacity, quantity],
   );
   if (rowCount < dayCount) {
-    throw new ToolError(`The ${kind} ${item.id} is sold out for ${days[0]}. Nothing was booked.`, { code: "sold_out" });
+    const lack =
+      quantity === 1 ? "is sold out" : `has fewer than ${quantity} ${kind === "flight" ? "seats" : "rooms"} left`;
+    const when = dayCount === 1 ? days[0] : `a night from ${days[0]} to ${days[1]}`;
+    throw new ToolError(`The ${kind} ${item.id} ${lack} for ${when}. Nothing was booked.`, { code: "sold_out" });
   }
 
   const digits = createHash("sha256").update(idempotencyKey).digest("hex").slice(0, 10).toUpperCase();
