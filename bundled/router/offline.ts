@@ -17,9 +17,9 @@ const JOINT = /^(?:[\s,;]|and\b|then\b|also\b|并且?|然后|同时|另外|顺�
 const DETAIL = /^(?:(?:i am|i'm|this is|my|我是|我的).{0,20}|\p{L}* ?(?:id|number|编号)\W*)\d+\W*$/iu;
 const IN_ORDER = /^\W*(and )?(then\b|然后|再)/i;
 const FOLLOW_UP = /^(and|what about|how about|same|那)|呢\W*$/i;
-/** "Customers who have tickets", and its Chinese order, "有工单的客户". */
+/** "Customers who have tickets", and its Chinese order, "有工单的客户". Only a group is narrowed, not "help with a bill". */
 const QUALIFIED = [
-  /^(?<head>.+?) (?:who |that |which )?(?:still )?(?<filter>(?:have|has|with) .+)$/i,
+  /^(?<head>.+?(?:s|people)) (?:who |that |which )?(?:still )?(?<filter>(?:have|has|with) .+)$/i,
   /^(?<head>.*?)(?<![所没])(?<filter>有[^的]+)的(?<rest>.+)$/,
   /^(?<head>.+?)(?<![所没])(?<filter>有.+)$/,
 ];
