@@ -1,10 +1,12 @@
 import { fleet } from "./001-fleet.ts";
 import { webhooks } from "./002-webhooks.ts";
 import { remoteTasks } from "./003-remote-tasks.ts";
+import { keys } from "./006-keys.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
   "001-fleet": fleet,
   "002-webhooks": webhooks,
   "003-remote-tasks": remoteTasks,
+  "006-keys": keys,
 };

@@ -1,7 +1,10 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { describeIssues } from "../../shared/describe-error.ts";
+import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import { Refusal } from "../../shared/tasks/refusal.ts";
 import { addA2aRoutes } from "./a2a/routes.ts";
+import { gate } from "./access/gate.ts";
+import { addAccessRoutes } from "./api/access.ts";
 import { addApprovalRoutes } from "./api/approvals.ts";
 import { addContextRoutes } from "./api/contexts.ts";
 import type { Api } from "./api/describe-route.ts";
@@ -11,7 +14,7 @@ import { addFleetRoutes } from "./api/fleet.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
-import { identifyCaller, type Env } from "./http/request.ts";
+import type { Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
 import type { Services } from "./services.ts";
 import { addAskShortcut } from "./shortcuts/ask.ts";
@@ -38,7 +41,11 @@ export function createApp(services: Services): Api {
     return c.json({ status: "ready", redis: services.redis.status === "ready" });
   });
 
-  app.use(identifyCaller(services.settings));
+  const { auth, publicUrl } = services.settings;
+  if (auth === "none") app.use(loopbackGuard({ publicUrl }));
+  // Each route below says who may call it, with `allow`.
+  app.use(gate(services));
+  addAccessRoutes(app, services);
   addTaskRoutes(app, services);
   addEventRoute(app, services);
   addApprovalRoutes(app, services);

@@ -1,4 +1,5 @@
 import { openBackend } from "../../shared/backend.ts";
+import { createKeyring } from "../../shared/keys/keyring.ts";
 import { listen, type Listener } from "../../shared/listen.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
@@ -22,7 +23,8 @@ export async function startGateway(settings: Settings, log: Log, { heartbeatMs =
   const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS });
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
-  const services: Services = { ...backend, feed, streams, settings, log, bound: {} };
+  const keyring = createKeyring(backend.db, settings.auth);
+  const services: Services = { ...backend, keyring, feed, streams, settings, log, bound: {} };
   const listeners: Pick<Listener, "close">[] = [];
 
   async function stop(): Promise<void> {

@@ -3,18 +3,21 @@ import { BullMQAdapter } from "@bull-board/api/bullMQAdapter";
 import { HonoAdapter } from "@bull-board/hono";
 import { serveStatic } from "@hono/node-server/serve-static";
 import { Hono } from "hono";
+import { allow } from "./access/allow.ts";
 import { HttpError } from "./http/errors.ts";
+import type { Env } from "./http/request.ts";
 import type { Services } from "./services.ts";
 
 /** Bull Board's page asks another host for its fonts, and does well without them. */
 const OWN_FILES_ONLY = "default-src 'self' 'unsafe-inline' data:";
 
 /** Bull Board, to look at only: Postgres is the record, so a job that was changed here would just be sent again. */
-export function queueBoard(path: string, { registry, dispatcher, redis }: Services): Hono {
+export function queueBoard(path: string, { registry, dispatcher, redis }: Services): Hono<Env> {
   const serverAdapter = new HonoAdapter(serveStatic).setBasePath(path);
   const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig: { boardTitle: "Taskfleet" } } });
 
-  return new Hono()
+  return new Hono<Env>()
+    .use(allow("admin", "queues"))
     .use(async (c, next) => {
       c.header("Content-Security-Policy", OWN_FILES_ONLY);
       await next();

@@ -1,4 +1,5 @@
 import type { Backend } from "../../shared/backend.ts";
+import type { Keyring } from "../../shared/keys/keyring.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Feed } from "./feed/feed.ts";
@@ -6,6 +7,7 @@ import type { EventStreams } from "./http/event-streams.ts";
 
 /** What the gateway's routes work with. */
 export interface Services extends Omit<Backend, "close"> {
+  keyring: Keyring;
   feed: Feed;
   streams: EventStreams;
   settings: Settings;

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { Identity } from "./access.ts";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
@@ -10,6 +11,7 @@ import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
+export type { Identity, Scope } from "./access.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
@@ -64,6 +66,11 @@ export interface Client {
   metrics(query?: MetricsQuery): Promise<Metrics>;
   /** What a task and its descendants have done, and when. */
   trace(taskId: string, options?: Abortable): Promise<Trace>;
+
+  /** Whether the gateway asks for keys, and what this client's may do. A bad key throws, with status 401. */
+  me(): Promise<Identity>;
+  /** In a page of the gateway's own: lets this browser open Bull Board for an hour, and resolves with its address. */
+  signInToQueues(): Promise<string>;
 }
 
 /**
@@ -124,6 +131,8 @@ export function createClient(options: ClientOptions): Client {
     redeliver: (id) => request(Delivery, `${deliveryPath(id)}/redeliver`, { body: {} }),
     webhookSecret: async () => (await request(z.object({ secret: z.string() }), "/webhook-secret")).secret,
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
+    me: () => request(Identity, "/me"),
+    signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,
     agents: async () => (await request(z.object({ items: z.array(AgentInfo) }), "/agents")).items,
     workers: async () => (await request(z.object({ items: z.array(WorkerInfo) }), "/workers")).items,
     metrics: (query) => request(Metrics, "/metrics", { query }),

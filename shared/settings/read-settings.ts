@@ -13,6 +13,7 @@ const headerValue = z.string().regex(/^[!-~]+$/, "printable ASCII with no spaces
 export const Variables = z.object({
   DATABASE_URL: kinds.postgresUrl.optional(),
   REDIS_URL: kinds.redisUrl.optional(),
+  TASKFLEET_AUTH: kinds.oneOf("none", "keys").default("none"),
   HOST: kinds.loopbackHost.default("127.0.0.1"),
   PORT: kinds.port.default(8000),
   TASKFLEET_PUBLIC_URL: kinds.httpUrl("https://agents.example.com").optional(),
@@ -65,6 +66,7 @@ export function readSettings(environment: Environment): GivenSettings {
   return {
     databaseUrl: env.DATABASE_URL,
     redisUrl: env.REDIS_URL,
+    auth: env.TASKFLEET_AUTH,
     host: env.HOST,
     port: env.PORT,
     grpcPort: env.TASKFLEET_GRPC_PORT,

@@ -4,6 +4,8 @@ import type { AllowedHost } from "../outbound/address-policy.ts";
 export interface Settings {
   databaseUrl: string;
   redisUrl: string;
+  /** `none` is allowed only on loopback. */
+  auth: "none" | "keys";
   host: string;
   /** A port of 0 means any free one. */
   port: number;

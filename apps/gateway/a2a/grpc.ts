@@ -7,9 +7,10 @@ import { A2AService, grpcService, type UserBuilder } from "@a2a-js/sdk/server/gr
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { z } from "zod";
 import { messageOf } from "../../../shared/describe-error.ts";
+import { bearerOf } from "../../../shared/keys/credentials.ts";
 import { httpUrl, type Listener } from "../../../shared/listen.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { LOCAL_CALLER } from "../caller.ts";
+import { admit } from "../access/gate.ts";
 import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findAgent } from "../tasks/find.ts";
@@ -43,10 +44,11 @@ export async function listenGrpc(
     grpcCall.once("cancelled", () => left.abort("closed"));
     const header = (name: string): string | undefined => grpcCall.metadata.get(name)[0]?.toString();
     try {
+      const caller = await admit(services, bearerOf(header("authorization")), ["tasks"]);
       const { request } = Routed.parse(grpcCall);
       checkDepth(request);
       const call = new Call({
-        caller: LOCAL_CALLER,
+        caller,
         agent: await findAgent(services, request.tenant || undefined),
         baseUrl: ownUrl(services),
         version: protocolVersion(header(A2A_VERSION_HEADER)),

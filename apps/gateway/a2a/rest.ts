@@ -3,6 +3,7 @@ import { restStatusFor, toRestErrorBody, VersionNotSupportedError, type A2AError
 import { JsonRpcTransportHandler, type A2ARequestHandler } from "@a2a-js/sdk/server";
 import { Hono, type Context, type Handler } from "hono";
 import { z } from "zod";
+import { allow } from "../access/allow.ts";
 import { parse } from "../http/body.ts";
 import { RETRY_SOON } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
@@ -50,6 +51,7 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
 
   // The prose of the specification subscribes by POST, and its proto file by GET.
   return new Hono<Env>()
+    .use(allow("tasks"))
     .post("/:verb{message:send}", operation("SendMessage", readA2aBody))
     .post("/:verb{message:stream}", operation("SendStreamingMessage", readA2aBody))
     .on(["GET", "POST"], "/tasks/:id{[^/]+:subscribe}", operation("SubscribeToTask", task))

@@ -1,6 +1,7 @@
 import { A2A_VERSION_HEADER, AGENT_CARD_PATH } from "@a2a-js/sdk";
 import type { Context, Handler, Hono } from "hono";
 import { etag } from "hono/etag";
+import { allow } from "../access/allow.ts";
 import { publicUrlOf, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAgent } from "../tasks/find.ts";
@@ -14,8 +15,8 @@ export function addA2aRoutes(app: Hono<Env>, services: Services): void {
   const handler = createA2aHandler(services);
   const rest = restBinding(services, handler);
   const card: Handler<Env> = (c) => cardReply(c, services);
-  app.on("GET", [`/${AGENT_CARD_PATH}`, `/a2a/:agent/${AGENT_CARD_PATH}`], etag(), card);
-  app.on("POST", ["/a2a/:agent", "/a2a/:agent/"], jsonRpcBinding(services, handler));
+  app.on("GET", [`/${AGENT_CARD_PATH}`, `/a2a/:agent/${AGENT_CARD_PATH}`], allow("anyone"), etag(), card);
+  app.on("POST", ["/a2a/:agent", "/a2a/:agent/"], allow("tasks"), jsonRpcBinding(services, handler));
   app.route("/a2a/:agent", rest);
   // A2A's `tenant` only routes, and the path has already done that.
   app.route("/a2a/:agent/:tenant", rest);

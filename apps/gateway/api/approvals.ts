@@ -4,6 +4,7 @@ import { Approval, Decision } from "../../../sdk/client/schemas.ts";
 import { listApprovals, publicApproval } from "../../../shared/approvals/approvals.ts";
 import { decideApproval } from "../../../shared/approvals/decide.ts";
 import { badCursor } from "../../../shared/tasks/list-tasks.ts";
+import { allow } from "../access/allow.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -18,6 +19,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals",
       tags,
       summary: "List approvals, newest first",
+      middleware: allow("tasks", "approve"),
       request: { query: ApprovalQuery },
       responses: { 200: json(pageOf(Approval), "A page of approvals"), ...errors },
     },
@@ -37,6 +39,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Get an approval",
+      middleware: allow("tasks", "approve"),
       request: { params: idParam },
       responses: { 200: json(Approval, "The approval"), ...errors },
     },
@@ -49,7 +52,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Approve, edit, reject or resolve a call",
-      middleware: jsonBody,
+      middleware: [allow("approve"), jsonBody],
       // Strict, so that an edit under a misspelt name cannot approve the original arguments.
       request: { params: idParam, body: body(Decision.strict().meta({ example: { decision: "approve" } })) },
       responses: { 200: json(Approval, "The decided approval"), ...errors },

@@ -3,6 +3,7 @@ import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { Turn } from "../../../sdk/client/schemas.ts";
 import { badCursor } from "../../../shared/tasks/list-tasks.ts";
 import { readTurns } from "../../../shared/tasks/reads.ts";
+import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
@@ -13,6 +14,7 @@ export function addContextRoutes(api: Api, { db }: Services): void {
       path: "/api/contexts/{id}/messages",
       tags: ["Contexts"],
       summary: "Read a conversation's transcript, oldest first",
+      middleware: allow("tasks", "browser"),
       request: { params: z.object({ id: Identifier }), query: PageQuery },
       responses: { 200: json(pageOf(Turn), "A page of turns; none for a context that has not begun"), ...errors },
     },

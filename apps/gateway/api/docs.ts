@@ -1,5 +1,6 @@
 import { readFile } from "node:fs/promises";
 import { createRequire } from "node:module";
+import { allow } from "../access/allow.ts";
 import { publicUrlOf } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import type { Api } from "./describe-route.ts";
@@ -24,13 +25,13 @@ const PAGE = `<!doctype html>
 </html>`;
 
 export function addDocs(api: Api, { settings }: Services): void {
-  api.get("/openapi.json", (c) => {
+  api.get("/openapi.json", allow("anyone"), (c) => {
     const info = { title: "Taskfleet task API", version: "1" };
     return c.json(api.getOpenAPI31Document({ openapi: "3.1.0", info, servers: [{ url: publicUrlOf(c, settings) }] }));
   });
-  api.get("/docs", (c) => c.html(PAGE));
+  api.get("/docs", allow("anyone"), (c) => c.html(PAGE));
   for (const [name, type] of Object.entries(ASSETS)) {
-    api.get(`/docs/${name}`, async (c) => {
+    api.get(`/docs/${name}`, allow("anyone"), async (c) => {
       const text = await readFile(createRequire(import.meta.url).resolve(`swagger-ui-dist/${name}`), "utf8");
       return c.body(text, 200, { "Content-Type": `${type}; charset=utf-8`, "Cache-Control": "max-age=3600" });
     });

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
+import { allow } from "../access/allow.ts";
 import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -18,6 +19,7 @@ export function addEventRoute(api: Api, services: Services): void {
       tags: ["Tasks"],
       summary: "Follow a task and its descendants",
       description: "Server-sent events from the start, or from `Last-Event-ID`. The stream ends after `done`.",
+      middleware: allow("tasks", "browser"),
       request: {
         params: idParam,
         query: z.object({ after: EventNumber.optional().meta({ description: "As `Last-Event-ID`, which wins." }) }),

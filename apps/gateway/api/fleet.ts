@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { AgentInfo, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
 import { listLiveWorkers } from "../../../shared/agents/live-workers.ts";
+import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
@@ -9,7 +10,9 @@ export function addFleetRoutes(api: Api, { db, registry }: Services): void {
     const path = `/api/${name}`;
     const responses = { 200: json(z.object({ items: z.array(item) }), `The ${name}`), ...errors };
     api.openAPIRegistry.registerPath({ method: "get", path, tags: ["Fleet"], summary, responses });
-    api.get(path, async (c) => c.json({ items: await read() }));
+    api.get(path, name === "workers" ? allow("admin") : allow("tasks", "approve", "admin"), async (c) =>
+      c.json({ items: await read() }),
+    );
   }
 
   addList("agents", "List the agents, the default first", AgentInfo, () => registry.agents());

@@ -7,6 +7,7 @@ import { publicTask } from "../../../shared/tasks/reads.ts";
 import { retryTask } from "../../../shared/tasks/requests.ts";
 import { taskTarget } from "../../../shared/webhooks/targets.ts";
 import { readTaskWebhook } from "../../../shared/webhooks/webhooks.ts";
+import { allow } from "../access/allow.ts";
 import { jsonBody, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -33,7 +34,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "Submit a task",
-      middleware: jsonBody,
+      middleware: [allow("tasks", "browser"), jsonBody],
       request: { headers: IdempotencyHeader, body: body(NewTask) },
       responses: sendReplies,
     },
@@ -61,6 +62,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       tags,
       summary: "List tasks, newest first",
       description: "Also filters by `metadata.<key>=<value>`.",
+      middleware: allow("tasks"),
       request: { query: TaskQuery },
       responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
     },
@@ -79,6 +81,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}",
       tags,
       summary: "Get a task",
+      middleware: allow("tasks", "browser"),
       request: { params: idParam },
       responses: { 200: json(Task, "The task"), ...errors },
     },
@@ -91,7 +94,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/messages",
       tags,
       summary: "Answer a question",
-      middleware: jsonBody,
+      middleware: [allow("tasks", "browser"), jsonBody],
       request: { params: idParam, body: body(Answer) },
       responses: sendReplies,
     },
@@ -111,6 +114,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/cancel",
       tags,
       summary: "Cancel a task and its descendants",
+      middleware: allow("tasks", "browser"),
       request: { params: idParam },
       responses: { 200: json(Task, "The canceled task"), ...errors },
     },
@@ -124,6 +128,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/retry",
       tags,
       summary: "Go on from a failed task, repeating none of its effects",
+      middleware: allow("tasks"),
       request: { params: idParam },
       responses: { 202: json(Task, "The new task. Asking again gives the same one."), ...errors },
     },

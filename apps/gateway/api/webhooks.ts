@@ -3,6 +3,7 @@ import { DeliveryQuery, pageOf } from "../../../sdk/client/requests.ts";
 import { Delivery, WebhookEvent } from "../../../sdk/client/webhooks.ts";
 import { findDelivery, listDeliveries, redeliver } from "../../../shared/webhooks/delivery-log.ts";
 import { readFleetSecret } from "../../../shared/webhooks/webhooks.ts";
+import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
 
@@ -24,6 +25,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries",
       tags,
       summary: "List deliveries and their attempts, newest first",
+      middleware: allow("tasks", "admin"),
       request: { query: DeliveryQuery },
       responses: { 200: json(pageOf(Delivery), "A page of deliveries"), ...errors },
     },
@@ -36,6 +38,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries/{id}",
       tags,
       summary: "Get a delivery by its webhook-id",
+      middleware: allow("tasks", "admin"),
       request: { params: idParam },
       responses: { 200: json(Delivery, "The delivery"), ...errors },
     },
@@ -48,6 +51,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries/{id}/redeliver",
       tags,
       summary: "Post a delivery again now, with the same webhook-id and body",
+      middleware: allow("tasks", "admin"),
       request: { params: idParam },
       responses: { 202: json(Delivery, "The delivery, which is pending again"), ...errors },
     },
@@ -67,6 +71,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-secret",
       tags,
       summary: "Read the secret that signs the posts of every webhook with none of its own",
+      middleware: allow("admin"),
       responses: { 200: json(z.object({ secret: z.string() }), "The fleet's secret"), ...errors },
     },
     async (c) => {

@@ -1,21 +1,11 @@
 import type { HttpBindings } from "@hono/node-server";
-import type { Context, MiddlewareHandler } from "hono";
-import { loopbackGuard } from "../../../shared/loopback-guard.ts";
+import type { Context } from "hono";
+import type { Caller } from "../../../shared/keys/caller.ts";
 import type { Settings } from "../../../shared/settings/settings.ts";
-import { LOCAL_CALLER, type Caller } from "../caller.ts";
 
 export interface Env {
   Bindings: HttpBindings;
   Variables: { caller: Caller };
-}
-
-/** The one place where a request is let in and given its caller. */
-export function identifyCaller({ publicUrl }: Settings): MiddlewareHandler<Env> {
-  const guard = loopbackGuard({ publicUrl });
-  return (c, next) => {
-    c.set("caller", LOCAL_CALLER);
-    return guard(c, next);
-  };
 }
 
 /** Aborts once nobody is left to read the reply. */

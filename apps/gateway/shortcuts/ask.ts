@@ -1,6 +1,7 @@
 import { z } from "zod";
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { NewTask } from "../../../sdk/client/requests.ts";
+import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -40,7 +41,7 @@ export function addAskShortcut(api: Api, services: Services): void {
       path: "/v1/ask",
       tags: ["Shortcuts"],
       summary: "Ask the city agent, and wait",
-      middleware: jsonBody,
+      middleware: [allow("tasks"), jsonBody],
       request: { body: body(Ask), headers: Headers },
       responses: { 200: json(Reply, "The task has ended or asks"), ...errors },
     },

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { publicCard } from "../a2a/card.ts";
 import { requestedVersion } from "../a2a/over-http.ts";
 import { cardReply } from "../a2a/routes.ts";
+import { allow } from "../access/allow.ts";
 import { errors, json, type Api } from "../api/describe-route.ts";
 import { publicUrlOf } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -15,8 +16,8 @@ export function addCardShortcuts(api: Api, services: Services): void {
     return path;
   }
 
-  api.get(describe("/agent-card", "The default agent's card", Card), (c) => cardReply(c, services));
-  api.get(describe("/agents", "Every agent's card", z.object({ agents: z.array(Card) })), async (c) => {
+  api.get(describe("/agent-card", "The default agent's card", Card), allow("anyone"), (c) => cardReply(c, services));
+  api.get(describe("/agents", "Every agent's card", z.object({ agents: z.array(Card) })), allow("tasks"), async (c) => {
     const baseUrl = publicUrlOf(c, services.settings);
     const agents = await services.registry.agents();
     return c.json({ agents: agents.map((agent) => publicCard(services, baseUrl, agent, requestedVersion(c))) });

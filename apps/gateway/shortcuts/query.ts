@@ -2,6 +2,7 @@ import { z } from "zod";
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isSettled } from "../../../sdk/client/schemas.ts";
 import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
 import { frame } from "../http/event-streams.ts";
@@ -23,7 +24,8 @@ const Result = z.object({
 const Reply = ShortcutReply.extend({ query: z.string(), result: Result });
 
 export function addQueryShortcuts(api: Api, services: Services): void {
-  const route = { method: "post" as const, tags: ["Shortcuts"], middleware: jsonBody, request: { body: body(Query) } };
+  const middleware = [allow("tasks"), jsonBody];
+  const route = { method: "post" as const, tags: ["Shortcuts"], middleware, request: { body: body(Query) } };
 
   api.openapi(
     {

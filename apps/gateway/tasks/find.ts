@@ -1,8 +1,8 @@
 import type { AgentInfo } from "../../../sdk/client/schemas.ts";
 import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
+import type { Caller } from "../../../shared/keys/caller.ts";
 import { readTask, type StoredTask } from "../../../shared/tasks/reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
-import type { Caller } from "../caller.ts";
 import type { Services } from "../services.ts";
 
 // Whatever a request names is looked up here, as its caller may see it.

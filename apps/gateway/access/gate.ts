@@ -1,0 +1,59 @@
+import type { Context, MiddlewareHandler } from "hono";
+import { getCookie } from "hono/cookie";
+import { Scope } from "../../../sdk/client/access.ts";
+import { LOCAL_CALLER, type Caller } from "../../../shared/keys/caller.ts";
+import { bearerOf, TOKEN_PREFIX } from "../../../shared/keys/credentials.ts";
+import { HttpError } from "../http/errors.ts";
+import type { Env } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { audiencesOf, type Audience } from "./allow.ts";
+
+export const QUEUES_COOKIE = "taskfleet_queues";
+
+/** The caller of a route that is open to anyone. No key has its tenant. */
+const NOBODY: Caller = { tenant: "", name: "", keyId: null, rights: [], agents: null, conversation: null };
+
+/** The one place where an HTTP request is let in and given its caller. */
+export function gate(services: Services): MiddlewareHandler<Env> {
+  return async (c, next) => {
+    const audiences = audiencesOf(c);
+    const isOpen = audiences?.includes("anyone") ?? true;
+    c.set("caller", isOpen ? NOBODY : await admit(services, credentialOf(c, audiences), audiences));
+    await next();
+  };
+}
+
+/** Lets a request in, on any binding, or throws. */
+export async function admit(
+  services: Services,
+  credential: string | undefined,
+  audiences: Audience[] = [],
+): Promise<Caller> {
+  const caller = await identify(services, credential);
+  checkRights(caller, audiences);
+  return caller;
+}
+
+export async function identify({ keyring }: Services, credential: string | undefined): Promise<Caller> {
+  const caller = await keyring.identify(credential);
+  if (caller) return caller;
+  const message = credential
+    ? "The key or token is unknown, revoked or expired"
+    : 'This needs an API key: send the header "Authorization: Bearer <key>"';
+  throw new HttpError(401, "unauthorized", message);
+}
+
+export function checkRights(caller: Caller, audiences: Audience[]): void {
+  if (caller === LOCAL_CALLER || caller.rights.some((right) => audiences.includes(right))) return;
+  const scopes = Scope.options.filter((scope) => audiences.includes(scope));
+  const message = scopes.length > 0 ? `This needs a key with the scope ${scopes.join(" or ")}` : "This route is closed";
+  throw new HttpError(403, "forbidden", message);
+}
+
+/** An `EventSource` and a link can send no header. A key is never read from a URL, since URLs end up in logs. */
+export function credentialOf(c: Context, audiences: Audience[] = []): string | undefined {
+  const bearer = bearerOf(c.req.header("authorization"));
+  if (bearer !== undefined || c.req.method !== "GET") return bearer;
+  const token = audiences.includes("queues") ? getCookie(c, QUEUES_COOKIE) : c.req.query("token");
+  return token?.startsWith(TOKEN_PREFIX) ? token : undefined;
+}

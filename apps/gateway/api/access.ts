@@ -1,0 +1,59 @@
+import { setCookie } from "hono/cookie";
+import { z } from "zod";
+import { Identity, Scope } from "../../../sdk/client/access.ts";
+import { createToken } from "../../../shared/keys/tokens.ts";
+import { allow } from "../access/allow.ts";
+import { credentialOf, identify, QUEUES_COOKIE } from "../access/gate.ts";
+import { publicUrlOf } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { errors, json, type Api } from "./describe-route.ts";
+
+const tags = ["Access"];
+const HOUR_SECONDS = 3_600;
+
+export function addAccessRoutes(api: Api, services: Services): void {
+  const { db, settings } = services;
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/me",
+      tags,
+      summary: "Learn whether keys are on, and what yours may do",
+      middleware: allow("anyone"),
+      responses: { 200: json(Identity, "Who is asking"), ...errors },
+    },
+    async (c) => {
+      const { auth } = settings;
+      const credential = credentialOf(c);
+      if (auth === "keys" && credential === undefined) return c.json({ auth, caller: null }, 200);
+      const { name, tenant, rights, agents, conversation } = await identify(services, credential);
+      const scopes = Scope.options.filter((scope) => rights.includes(scope));
+      return c.json(
+        { auth, caller: { name, tenant, scopes, agents, contextId: conversation?.contextId ?? null } },
+        200,
+      );
+    },
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/queues/sign-in",
+      tags,
+      summary: "Let this browser open Bull Board for an hour",
+      description: "Sets a cookie that is good for `/queues` alone.",
+      middleware: allow("admin"),
+      responses: { 200: json(z.object({ url: z.string() }), "Bull Board's address"), ...errors },
+    },
+    async (c) => {
+      const url = new URL(`${publicUrlOf(c, settings)}/queues`);
+      if (settings.auth === "keys") {
+        const { token } = await createToken(db, c.var.caller, null, HOUR_SECONDS);
+        const reach = { path: url.pathname, secure: url.protocol === "https:", maxAge: HOUR_SECONDS };
+        setCookie(c, QUEUES_COOKIE, token, { ...reach, httpOnly: true, sameSite: "Strict" });
+      }
+      return c.json({ url: url.href }, 200);
+    },
+  );
+}

@@ -1,0 +1,26 @@
+export const keys = `
+-- A key is 256 random bits, so a fast hash is enough. A null list of agents means every agent.
+create table taskfleet.keys (
+  id uuid primary key,
+  hash bytea not null unique,
+  name text not null,
+  tenant text not null,
+  scopes text[] not null,
+  agents text[],
+  created_at timestamptz not null default now(),
+  revoked_at timestamptz
+);
+
+-- What a browser holds in place of a key: for one conversation, or with none for Bull Board.
+create table taskfleet.tokens (
+  hash bytea primary key,
+  key_id uuid,
+  tenant text not null,
+  agent text,
+  context_id text,
+  metadata json,
+  expires_at timestamptz not null
+);
+create index tokens_expiring on taskfleet.tokens (expires_at);
+create index tokens_in_context on taskfleet.tokens (context_id, tenant);
+`;
