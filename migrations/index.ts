@@ -1,6 +1,7 @@
 import { fleet } from "./001-fleet.ts";
 import { webhooks } from "./002-webhooks.ts";
 import { remoteTasks } from "./003-remote-tasks.ts";
+import { knowledge } from "./004-knowledge.ts";
 import { keys } from "./006-keys.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -8,5 +9,6 @@ export const fleetMigrations: Record<string, string> = {
   "001-fleet": fleet,
   "002-webhooks": webhooks,
   "003-remote-tasks": remoteTasks,
+  "004-knowledge": knowledge,
   "006-keys": keys,
 };

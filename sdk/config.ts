@@ -1,6 +1,7 @@
 import type { Kysely } from "kysely";
 import type { Agent } from "./agent.ts";
 import type { Webhook, WebhookEventType } from "./client/webhooks.ts";
+import type { Knowledge } from "./knowledge.ts";
 import type { Database, Tool } from "./tool.ts";
 
 /** A Kysely migration, or the SQL of one. */
@@ -20,7 +21,7 @@ export interface Config {
   /** Each runs once, in order of name. They are recorded apart from any other migrations in the database. */
   migrations?: Record<string, Migration>;
   /** Run by `migrate --sample-data`, and by each `start` on local services, so it must be safe to repeat. */
-  sampleData?(db: Database): Promise<void>;
+  sampleData?(db: Database, defaultTenant: { knowledge: Knowledge }): Promise<void>;
   /** Runs when the config is loaded. Throw to stop the start, as for a setting that a tool needs and lacks. */
   check?(): void;
   webhooks?: StandingWebhook[];

@@ -5,6 +5,8 @@ export { defineConfig } from "./config.ts";
 export type { Config, Migration, StandingWebhook } from "./config.ts";
 export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
+export type { Http, HttpReply, HttpRequest } from "./http.ts";
+export type { Knowledge } from "./knowledge.ts";
 export { defineMcpServer } from "./mcp-server.ts";
 export type { McpServer } from "./mcp-server.ts";
 export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./offline.ts";

@@ -1,3 +1,4 @@
+import type { BaseMessage } from "@langchain/core/messages";
 import type { AgentInfo, Message } from "./client/schemas.ts";
 import type { AgentRequest, ChildResult } from "./context.ts";
 
@@ -10,6 +11,8 @@ export type OfflineResult = { tool: string; arguments: Record<string, unknown> }
 export interface OfflineTurn extends AgentRequest {
   /** The agents that this one may delegate or hand off to. */
   agents: AgentInfo[];
+  /** What a model would have been sent for this call. */
+  prompt: BaseMessage[];
   /** The tools that the model was offered for this call. */
   offered: string[];
   /** So far in this task, oldest first. `answers` includes those given before a handoff. */

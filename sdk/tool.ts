@@ -1,6 +1,8 @@
 import type { Kysely } from "kysely";
 import type { z } from "zod";
 import type { Metadata, ToolKind } from "./client/schemas.ts";
+import type { Http } from "./http.ts";
+import type { Knowledge } from "./knowledge.ts";
 
 /** The fleet's Postgres database. For a `write` tool, every query is inside the ledger's transaction. */
 export interface Database {
@@ -23,6 +25,12 @@ export interface ToolCaller {
 
 export interface ToolContext extends ToolCaller {
   db: Database;
+  /** The URL of the same database for another login, such as one with few rights for SQL that a model wrote. */
+  loginUrl(this: void, user: string, password: string): string;
+  /** The tenant's documents. */
+  knowledge: Knowledge;
+  /** Sends requests to URLs that a model or a caller chose, and refuses private addresses. */
+  http: Http;
   /** The same on every repeat of this call. Give it to an outside service that accepts one. */
   idempotencyKey: string;
   /** Aborts when the task is canceled or the tool's time is up. */
@@ -48,7 +56,7 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
    */
   kind: ToolKind;
   /** For an `external` tool: repeating a call under the same `idempotencyKey` is harmless, so no person is asked. */
-  idempotent?: boolean;
+  idempotent?: boolean | { when(input: z.output<Input>): boolean };
   input: Input;
   output: Output;
   approval?: boolean | ApprovalRule<z.output<Input>>;

@@ -11,6 +11,7 @@ import type { Api } from "./api/describe-route.ts";
 import { addDocs } from "./api/docs.ts";
 import { addEventRoute } from "./api/events.ts";
 import { addFleetRoutes } from "./api/fleet.ts";
+import { addKnowledgeRoutes } from "./api/knowledge.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
@@ -51,6 +52,7 @@ export function createApp(services: Services): Api {
   addApprovalRoutes(app, services);
   addContextRoutes(app, services);
   addWebhookRoutes(app, services);
+  addKnowledgeRoutes(app, services);
   addFleetRoutes(app, services);
   addQueryShortcuts(app, services);
   addAskShortcut(app, services);

@@ -1,14 +1,16 @@
-import type { Tool, ToolCaller } from "../../sdk/index.ts";
+import type { Http, Tool, ToolCaller } from "../../sdk/index.ts";
 import type { Pool } from "../../shared/db/postgres.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
 
 /** What every call in one tool service shares. */
-export interface ToolHost {
+export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   /** For the ledger's own statements. */
   db: Pool;
   /** For the tools' statements. */
   toolDb: Pool;
+  http: Http;
   log: Log;
   leaseMs: number;
   timeoutMs: number;

@@ -23,10 +23,14 @@ export async function externalCall(
     return (await openEffect(host.db, call, host.leaseMs)) ? attempt(host, call, admitted, 1) : STILL_RUNNING;
   }
   if (effect.running) return STILL_RUNNING;
-  const verdict = call.tool.idempotent ? "run-again" : await askPerson(host, call, admitted, effect);
+  const verdict = isIdempotent(call, admitted) ? "run-again" : await askPerson(host, call, admitted, effect);
   if (verdict !== "run-again") return verdict;
   const reopened = await reopenEffect(host.db, call, effect, host.leaseMs);
   return reopened ? attempt(host, call, admitted, effect.attempt + 1) : STILL_RUNNING;
+}
+
+function isIdempotent({ tool: { idempotent = false } }: Call, { input }: Admitted): boolean {
+  return typeof idempotent === "boolean" ? idempotent : idempotent.when(input);
 }
 
 async function attempt(host: ToolHost, call: Call, admitted: Admitted, number: number): Promise<CallReply> {
@@ -39,7 +43,7 @@ async function attempt(host: ToolHost, call: Call, admitted: Admitted, number: n
     const outage = database.close();
     if (end instanceof NoReply) noReply = end;
     else if (typeof end !== "string" && !(outage && end.status === "error")) return await store(host, call, end);
-    if (end === "timeout" && call.tool.idempotent && (number >= TIMEOUTS_ALLOWED || !call.run)) {
+    if (end === "timeout" && isIdempotent(call, admitted) && (number >= TIMEOUTS_ALLOWED || !call.run)) {
       return await store(host, call, timedOut(host, call));
     }
   } finally {

@@ -1,9 +1,11 @@
-import { ToolError, type Database } from "../../sdk/index.ts";
+import { ToolError, type Database, type ToolContext } from "../../sdk/index.ts";
 import { toJson } from "../../shared/db/json.ts";
 import { describeIssues, messageOf } from "../../shared/describe-error.ts";
+import { openKnowledge } from "../../shared/knowledge/knowledge.ts";
 import { derivedId } from "../../shared/tasks/new-task.ts";
 import type { CallOutcome } from "../../shared/tools/call-protocol.ts";
 import { failed, NoReply, type Call, type ToolHost } from "./call.ts";
+import { loginUrl } from "./login-url.ts";
 
 const MAX_OUTPUT_BYTES = 1024 * 1024;
 
@@ -47,7 +49,7 @@ export async function runTool(
 
   const run = async (): Promise<CallOutcome | NoReply> => {
     try {
-      const context = { ...call.caller, db: database(signal), signal, idempotencyKey: derivedId(call.scope, call.key) };
+      const context = contextOf(host, call, database(signal), signal);
       return { ...checkedOutput(call, await call.tool.run(input, context)), ...review };
     } catch (error) {
       if (error instanceof NoReply) return error;
@@ -62,6 +64,18 @@ export async function runTool(
     clearTimeout(timer);
     call.signal.removeEventListener("abort", abort);
   }
+}
+
+function contextOf(host: ToolHost, { caller, scope, key }: Call, db: Database, signal: AbortSignal): ToolContext {
+  return {
+    ...caller,
+    db,
+    loginUrl: (user, password) => loginUrl(host.databaseUrl, user, password),
+    knowledge: openKnowledge({ db, tenant: caller.tenant }, host.embeddings),
+    http: host.http,
+    signal,
+    idempotencyKey: derivedId(scope, key),
+  };
 }
 
 export function checkedOutput({ tool }: Call, returned: unknown): CallOutcome {

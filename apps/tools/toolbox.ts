@@ -3,6 +3,7 @@ import type { Tool } from "../../sdk/index.ts";
 import { describeTool } from "../../shared/agents/describe.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { createPool, createToolPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { createGuardedClient } from "../../shared/outbound/guarded-client.ts";
 import { onInterrupted } from "../../shared/queue/bus.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
@@ -35,10 +36,11 @@ export interface Toolbox {
 }
 
 export async function openToolbox(settings: Settings, config: FleetConfig, log: Log): Promise<Toolbox> {
-  const { databaseUrl, leaseMs, timezone } = settings;
+  const { databaseUrl, embeddings, leaseMs, timezone } = settings;
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
   const toolDb = createToolPool(databaseUrl, log, TOOL_CONNECTIONS);
-  const host: ToolHost = { db, toolDb, log, leaseMs, timeoutMs: settings.toolTimeoutMs };
+  const http = createGuardedClient(settings.allowHosts);
+  const host: ToolHost = { db, toolDb, databaseUrl, embeddings, http, log, leaseMs, timeoutMs: settings.toolTimeoutMs };
   const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
   let served = config.tools.map(servedAs);
   const mounts = await mountServers(host, config.tools.filter(isMounted), (changed) => {
@@ -91,6 +93,7 @@ export async function openToolbox(settings: Settings, config: FleetConfig, log: 
       while (inFlight.size > 0) await Promise.allSettled(Array.from(inFlight, ({ reply }) => reply));
       clearTimeout(cut);
       stopListening();
+      http.close();
       await mounts.close();
       await Promise.all([db.end(), toolDb.end()]);
     },
@@ -98,5 +101,5 @@ export async function openToolbox(settings: Settings, config: FleetConfig, log: 
 }
 
 function servedAs(tool: Tool): ServedTool {
-  return { ...describeTool(tool), idempotent: tool.idempotent ?? false, mounted: isMounted(tool) };
+  return { ...describeTool(tool), idempotent: tool.idempotent === true, mounted: isMounted(tool) };
 }

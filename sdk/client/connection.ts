@@ -25,6 +25,7 @@ export class GatewayError extends Error {
 export interface Call {
   /** Makes it a POST. */
   body?: object;
+  method?: "DELETE";
   query?: Record<string, string | number | boolean | undefined>;
   headers?: Record<string, string>;
   signal?: AbortSignal;
@@ -42,7 +43,7 @@ export async function send(options: ClientOptions, path: string, call: Call = {}
   if (body) headers.set("content-type", "application/json");
 
   const response = await fetch(`${url.replace(/\/+$/, "")}/api${path}${search && `?${search}`}`, {
-    method: body ? "POST" : "GET",
+    method: call.method ?? (body ? "POST" : "GET"),
     body: body && JSON.stringify(body),
     headers,
     signal,

@@ -3,6 +3,7 @@ import { Identity } from "./access.ts";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
+import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
 import { pageOf } from "./requests.ts";
 import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
 import { AgentInfo, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
@@ -14,6 +15,8 @@ export { GatewayError } from "./connection.ts";
 export type { Identity, Scope } from "./access.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
+export { KnowledgeResults } from "./knowledge.ts";
+export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.ts";
 export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
 export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
 export type { StreamOptions } from "./stream.ts";
@@ -55,6 +58,12 @@ export interface Client {
   redeliver(deliveryId: string): Promise<Delivery>;
   /** Signs the posts of every webhook that has no secret of its own. */
   webhookSecret(): Promise<string>;
+
+  /** Adds a document to the knowledge base, or replaces the one with its source. */
+  addDocument(document: NewDocument): Promise<AddedDocument>;
+  /** In order of source. */
+  documents(query?: PageQuery): Promise<Page<KnowledgeDocument>>;
+  removeDocument(source: string): Promise<KnowledgeDocument>;
 
   /** Oldest first. */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
@@ -130,6 +139,9 @@ export function createClient(options: ClientOptions): Client {
     delivery: (id) => request(Delivery, deliveryPath(id)),
     redeliver: (id) => request(Delivery, `${deliveryPath(id)}/redeliver`, { body: {} }),
     webhookSecret: async () => (await request(z.object({ secret: z.string() }), "/webhook-secret")).secret,
+    addDocument: (body) => request(AddedDocument, "/knowledge", { body }),
+    documents: (query) => request(pageOf(KnowledgeDocument), "/knowledge", { query }),
+    removeDocument: (source) => request(KnowledgeDocument, "/knowledge", { method: "DELETE", query: { source } }),
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
     me: () => request(Identity, "/me"),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,

@@ -1,4 +1,4 @@
-import type { Agent, Database, Migration, StandingWebhook, Tool } from "../../sdk/index.ts";
+import type { Agent, Config, Migration, StandingWebhook, Tool } from "../../sdk/index.ts";
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
@@ -8,6 +8,6 @@ export interface FleetConfig {
   tools: Tool[];
   /** In the order that they run. */
   migrations: { name: string; migration: Migration }[];
-  sampleData: ((db: Database) => Promise<void>)[];
+  sampleData: Required<Config>["sampleData"][];
   webhooks: StandingWebhook[];
 }

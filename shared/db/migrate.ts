@@ -5,7 +5,9 @@ import type { Migration } from "../../sdk/index.ts";
 import type { FleetConfig } from "../agents/fleet-config.ts";
 import { registerConfig } from "../agents/registry.ts";
 import { messageOf } from "../describe-error.ts";
+import { openKnowledge } from "../knowledge/knowledge.ts";
 import { SetupError } from "../settings/setup-error.ts";
+import { DEFAULT_TENANT } from "../tasks/rows.ts";
 import { registerStandingWebhooks } from "../webhooks/webhooks.ts";
 import { commit, sqlState, type Queryable } from "./postgres.ts";
 import { queryOn, userDatabase } from "./user-database.ts";
@@ -37,7 +39,8 @@ export async function migrate(
     for (const migration of missing) await apply(db.kysely(), migration);
     await registerConfig(client, config, { makeDefault: true });
     await registerStandingWebhooks(client, config.webhooks, { removeOthers: true });
-    if (options.sampleData) for (const load of config.sampleData) await load(db);
+    const knowledge = openKnowledge({ db, tenant: DEFAULT_TENANT });
+    if (options.sampleData) for (const load of config.sampleData) await load(db, { knowledge });
     await commit(client);
     return { applied: missing.map(({ name }) => name) };
   } finally {

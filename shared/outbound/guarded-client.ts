@@ -1,35 +1,15 @@
 import type { LookupAddress } from "node:dns";
 import { lookup } from "node:dns/promises";
-import http, { type IncomingHttpHeaders, type IncomingMessage } from "node:http";
+import http, { type IncomingMessage } from "node:http";
 import https from "node:https";
 import { isIP, type LookupFunction } from "node:net";
+import type { Http, HttpReply, HttpRequest } from "../../sdk/index.ts";
 import { hostOf, mayConnect, type AllowedHost } from "./address-policy.ts";
 
 /** Below the 5 s after which many servers close an idle connection. */
 const IDLE_MS = 4_000;
 
-export interface OutboundRequest {
-  url: string;
-  method: string;
-  headers: Record<string, string>;
-  body?: string;
-  /** Bounds the whole exchange, from the name's lookup to the last byte. */
-  signal: AbortSignal;
-  /** No more of the reply's body than this is read. */
-  maxBytes: number;
-}
-
-export interface OutboundReply {
-  status: number;
-  headers: IncomingHttpHeaders;
-  body: Buffer;
-  /** False if the body was longer than `maxBytes`, or broke off. */
-  whole: boolean;
-}
-
-/** For URLs that somebody else chose. A redirect is a reply like any other: to follow it, send another request. */
-export interface GuardedClient {
-  send(request: OutboundRequest): Promise<OutboundReply>;
+export interface GuardedClient extends Http {
   close(): void;
 }
 
@@ -51,7 +31,7 @@ export function createGuardedClient(
   const agents = { http: new http.Agent(pooling), https: new https.Agent(pooling) };
   const resolve = sharingLookups(resolver);
 
-  function open({ url: href, method, headers, body, signal }: OutboundRequest): Promise<IncomingMessage> {
+  function open({ url: href, method, headers, body, signal }: HttpRequest): Promise<IncomingMessage> {
     const url = new URL(href);
     const secure = url.protocol === "https:";
     const host = hostOf(url);
@@ -99,7 +79,7 @@ function sharingLookups(resolver: Resolver): Resolver {
   };
 }
 
-function readBody(reply: IncomingMessage, maxBytes: number): Promise<Pick<OutboundReply, "body" | "whole">> {
+function readBody(reply: IncomingMessage, maxBytes: number): Promise<Pick<HttpReply, "body" | "whole">> {
   const chunks: Buffer[] = [];
   let size = 0;
   return new Promise((resolve) => {

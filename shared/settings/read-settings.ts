@@ -46,6 +46,9 @@ export const Variables = z.object({
     .pipe(z.number().max(2, temperature))
     .optional(),
   TASKFLEET_MODEL_TIMEOUT_MS: kinds.milliseconds(1).default(60_000),
+  TASKFLEET_EMBEDDINGS: z.string().optional(),
+  TASKFLEET_EMBEDDINGS_URL: kinds.httpUrl("http://127.0.0.1:11434/v1").optional(),
+  TASKFLEET_EMBEDDINGS_API_KEY: z.string().optional(),
   OPENAI_API_KEY: z.string().optional(),
   OPENAI_BASE_URL: kinds.httpUrl("http://127.0.0.1:11434/v1").optional(),
   ANTHROPIC_API_KEY: z.string().optional(),
@@ -87,6 +90,7 @@ export function readSettings(environment: Environment): GivenSettings {
     dataDir: resolve(env.TASKFLEET_DATA_DIR),
     configFile: env.TASKFLEET_CONFIG,
     logLevel: env.TASKFLEET_LOG_LEVEL,
+    embeddings: embeddingsOf(env),
     model: {
       name: env.TASKFLEET_MODEL ?? (env.OPENAI_API_KEY ? "openai:gpt-4o-mini" : "offline"),
       temperature: env.TASKFLEET_MODEL_TEMPERATURE,
@@ -95,6 +99,13 @@ export function readSettings(environment: Environment): GivenSettings {
       anthropic: { apiKey: env.ANTHROPIC_API_KEY, baseUrl: env.ANTHROPIC_BASE_URL },
     },
   };
+}
+
+/** OpenAI's key is not sent to another endpoint. */
+function embeddingsOf(env: z.infer<typeof Variables>): Settings["embeddings"] {
+  const { TASKFLEET_EMBEDDINGS: name, TASKFLEET_EMBEDDINGS_URL: url = env.OPENAI_BASE_URL } = env;
+  const apiKey = env.TASKFLEET_EMBEDDINGS_API_KEY ?? (url === env.OPENAI_BASE_URL ? env.OPENAI_API_KEY : undefined);
+  return name === undefined ? undefined : { model: name.replace(/^openai:\s*/i, ""), baseUrl: url, apiKey };
 }
 
 /** Where the client commands find a gateway. A mistake in a server's setting does not stop them. */

@@ -27,9 +27,17 @@ export interface Settings {
   timezone: string;
   /** Default: the one that is stored in the database. */
   webhookSecret: string | undefined;
-  /** The private hosts that webhooks may reach. */
+  /** The private hosts that webhooks and tools may reach. */
   allowHosts: AllowedHost[];
   model: ModelSettings;
+  /** Without it, knowledge is searched by keywords alone. */
+  embeddings?: EmbeddingSettings;
+}
+
+export interface EmbeddingSettings {
+  model: string;
+  baseUrl: string | undefined;
+  apiKey: string | undefined;
 }
 
 export interface ModelSettings {

@@ -2,6 +2,7 @@ import { InvalidArgumentError, Option, type Command } from "commander";
 import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
+import * as documents from "./knowledge/commands.ts";
 import { EXIT_CODES_HELP, withClient } from "./run.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand } from "./tasks.ts";
 
@@ -50,6 +51,21 @@ export function addClientCommands(program: Command): void {
   acting(approvals, "reject", "refuse a call")
     .option("--comment <text>", "recorded, and shown to the agent")
     .action(withClient(rejectCommand));
+
+  const knowledge = program.command("knowledge").description("add, list and remove the documents that agents search");
+  knowledge
+    .command("add")
+    .description("add Markdown, text, HTML and PDF files, or replace those that have changed")
+    .argument("<path...>", "files and folders")
+    .option("--json", "print {items, failed}")
+    .action(withClient(documents.addCommand));
+  listing(knowledge, "list documents").action(withClient(documents.listCommand));
+  knowledge
+    .command("remove")
+    .description("remove documents")
+    .argument("<source...>")
+    .option("--json", "print {items, failed}")
+    .action(withClient(documents.removeCommand));
 }
 
 function conversing(command: Command): Command {

@@ -91,7 +91,7 @@ export function resultMessage(call: { id?: string; name?: string }, outcome: Cal
     name: call.name,
     content: lines.filter(Boolean).join("\n"),
     ...(outcome.status === "ok"
-      ? { status: "success", artifact: { output: outcome.output } }
-      : { status: "error", artifact: { code: outcome.code } }),
+      ? { status: "success", artifact: { output: outcome.output, editedArguments, comment } }
+      : { status: "error", artifact: { code: outcome.code, message: outcome.message, editedArguments, comment } }),
   });
 }

@@ -51,6 +51,7 @@ async function offlineTurn(messages: BaseMessage[], offered: string[], host: Mod
   const turn: OfflineTurn = {
     ...host.request,
     agents: await host.agents(),
+    prompt: messages,
     offered,
     answers,
     results: [],
