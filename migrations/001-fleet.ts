@@ -31,6 +31,7 @@ create table taskfleet.tasks (
   parent_id uuid,
   depth integer not null,
   retry_of uuid,
+  from_checkpoint text,
   request_hash text,
   trace_id text not null,
   entry_agent text not null,
@@ -189,6 +190,8 @@ create table taskfleet.checkpoints (
   parent_id text,
   scope uuid not null,
   root_id uuid not null,
+  -- Set where the checkpoint is that agent's lasting state, and not only a means to resume one task.
+  agent text,
   checkpoint bytea not null,
   metadata bytea not null,
   -- Ids come from workers' clocks, so they cannot say which checkpoint is the latest.

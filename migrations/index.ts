@@ -2,6 +2,7 @@ import { fleet } from "./001-fleet.ts";
 import { webhooks } from "./002-webhooks.ts";
 import { remoteTasks } from "./003-remote-tasks.ts";
 import { knowledge } from "./004-knowledge.ts";
+import { memory } from "./005-memory.ts";
 import { keys } from "./006-keys.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -10,5 +11,6 @@ export const fleetMigrations: Record<string, string> = {
   "002-webhooks": webhooks,
   "003-remote-tasks": remoteTasks,
   "004-knowledge": knowledge,
+  "005-memory": memory,
   "006-keys": keys,
 };

@@ -43,6 +43,10 @@ interface AgentBase {
   /** Used for a call when `model` is unreachable, overloaded or rate-limited. */
   fallbackModel?: ModelChoice;
   offline?: OfflineRules;
+  /** Shortens the tool results of all but the last turns in what a model is sent. `true` keeps 2 turns whole. */
+  compression?: boolean | { keepTurns: number };
+  /** Gives the agent, and its model, the preferences that the `remember` tool has stored for `metadata.userId`. */
+  profile?: boolean;
 
   /** The most runs at once in each worker. Default: the worker's own limit. */
   concurrency?: number;

@@ -13,6 +13,8 @@ export interface AgentRequest extends Message {
   metadata: Metadata;
   /** The context's earlier turns, oldest first. Empty for a delegated task. */
   history: Turn[];
+  /** The user's stored preferences when the task began. Empty unless the agent sets `profile`. */
+  profile: Record<string, string>;
   /** Set when another agent handed this task over, with the questions that were answered before then. */
   handedOver: Handoff | null;
   timezone: string;

@@ -11,6 +11,7 @@ export { defineMcpServer } from "./mcp-server.ts";
 export type { McpServer } from "./mcp-server.ts";
 export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./offline.ts";
 export type { Skill } from "./skill.ts";
+export { remember } from "./remember.ts";
 export { defineRemoteAgent } from "./remote-agent.ts";
 export { defineTool } from "./tool.ts";
 export type { Database, Tool, ToolCaller, ToolContext } from "./tool.ts";

@@ -57,7 +57,13 @@ export const Artifact = z
 export type Artifact = z.infer<typeof Artifact>;
 
 export const Usage = z
-  .object({ modelCalls: z.int(), toolCalls: z.int(), inputTokens: z.int(), outputTokens: z.int() })
+  .object({
+    modelCalls: z.int(),
+    toolCalls: z.int(),
+    inputTokens: z.int(),
+    outputTokens: z.int(),
+    savedTokens: z.int().meta({ description: "An estimate of the input tokens that compression saved." }),
+  })
   .meta({ id: "Usage", description: "Counts the task and its descendants." });
 export type Usage = z.infer<typeof Usage>;
 

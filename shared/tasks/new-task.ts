@@ -20,6 +20,7 @@ export function addTask(tree: Tree, fields: NewTask, input: Message): TaskRow {
     parentId: null,
     depth: 0,
     retryOf: null,
+    fromCheckpoint: null,
     requestHash: null,
     createdAt: tree.now,
     requestedAt: tree.now,

@@ -27,6 +27,8 @@ export interface TaskOrigin extends TaskRef {
   parentId: string | null;
   depth: number;
   retryOf: string | null;
+  /** On a branch: the checkpoint whose state it starts from. */
+  fromCheckpoint: string | null;
   requestHash: string | null;
   traceId: string;
   /** The agent that the task was sent to, before any handoff. */
@@ -123,7 +125,7 @@ export function refOf({ id, tenant, contextId, rootId }: TaskRef): TaskRef {
 }
 
 export function noUsage(): Usage {
-  return { modelCalls: 0, toolCalls: 0, inputTokens: 0, outputTokens: 0 };
+  return { modelCalls: 0, toolCalls: 0, inputTokens: 0, outputTokens: 0, savedTokens: 0 };
 }
 
 export function addUsage(total: Usage, more: Partial<Usage>): Usage {
@@ -132,5 +134,6 @@ export function addUsage(total: Usage, more: Partial<Usage>): Usage {
     toolCalls: total.toolCalls + (more.toolCalls ?? 0),
     inputTokens: total.inputTokens + (more.inputTokens ?? 0),
     outputTokens: total.outputTokens + (more.outputTokens ?? 0),
+    savedTokens: total.savedTokens + (more.savedTokens ?? 0),
   };
 }

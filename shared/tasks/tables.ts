@@ -10,6 +10,7 @@ const originColumns: Columns<TaskOrigin> = {
   parentId: "uuid",
   depth: "integer",
   retryOf: "uuid",
+  fromCheckpoint: "text",
   requestHash: "text",
   traceId: "text",
   entryAgent: "text",

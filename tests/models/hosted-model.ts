@@ -32,6 +32,7 @@ export function hostedModel(fields: ModelFields, { settings = modelSettings, tex
     tenant: "default",
     metadata: {},
     history: [],
+    profile: {},
     handedOver: null,
     timezone: "Asia/Shanghai",
     today: "2025-07-30",

@@ -60,6 +60,7 @@ test.each([
     toolCalls: 1,
     inputTokens: 2 * scriptedTokens.input,
     outputTokens: 2 * scriptedTokens.output,
+    savedTokens: 0,
   };
   expect(task).toMatchObject({ state: "completed", text: "已付 😀", usage });
   expect((await tokensOf(task)).map(({ text }) => text.toWellFormed()).join("")).toBe("已付 😀");

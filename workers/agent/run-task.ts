@@ -1,4 +1,4 @@
-import { TaskError, type Agent, type AgentRequest, type Turn } from "../../sdk/index.ts";
+import { TaskError, type Agent, type AgentRequest } from "../../sdk/index.ts";
 import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
 import { LeaseLost } from "../../shared/tasks/refusal.ts";
@@ -6,6 +6,7 @@ import { DEADLINE_EXCEEDED } from "../../shared/tasks/retries.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { timeZoneOf } from "../../shared/tasks/time-zone.ts";
 import type { Execute } from "./forms/prepare-agent.ts";
+import { loadProfile, pinProfile } from "./profile.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import { loadMemory } from "./run-memory.ts";
 import { Run } from "./run.ts";
@@ -40,7 +41,10 @@ export async function runTask(runtime: Runtime, assignment: Assignment): Promise
 
 async function runAndStore(runtime: Runtime, { agent, execute, claim, started }: Assignment): Promise<void> {
   const memory = await loadMemory(runtime.db, claim);
-  const run = new Run({ runtime, agent, claim, memory, request: requestOf(runtime, claim, memory.history) });
+  const profile = agent.profile ? await loadProfile(runtime.db, claim.task, memory) : {};
+  const request = requestOf(runtime, claim, { history: memory.history, profile });
+  const run = new Run({ runtime, agent, claim, memory, request });
+  if (agent.profile) pinProfile(run);
   const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
   const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, MAX_TIMER_MS));
   started(run);
@@ -74,9 +78,13 @@ function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
   return { type: "end", state: "completed", text: answer };
 }
 
-function requestOf({ settings }: Runtime, { task, input }: Claim, history: Turn[]): AgentRequest {
+function requestOf(
+  { settings }: Runtime,
+  { task, input }: Claim,
+  known: Pick<AgentRequest, "history" | "profile">,
+): AgentRequest {
   const { id: taskId, contextId, tenant, metadata, handedOver } = task;
   const timezone = timeZoneOf(metadata, settings.timezone);
   const today = dayIn(timezone, task.requestedAt);
-  return { ...input, taskId, contextId, tenant, metadata, history, handedOver, timezone, today };
+  return { ...input, ...known, taskId, contextId, tenant, metadata, handedOver, timezone, today };
 }

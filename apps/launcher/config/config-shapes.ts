@@ -134,6 +134,10 @@ const OwnAgent = fields(
     model: model.optional(),
     fallbackModel: model.optional(),
     offline: callback.optional(),
+    compression: either((value) =>
+      typeof value === "boolean" ? flag : fields({ keepTurns: count }, "true, false or { keepTurns }"),
+    ).optional(),
+    profile: flag.optional(),
     concurrency: count.optional(),
     rateLimit: fields({ max: count, perMs: count }, "{ max, perMs }").optional(),
     deadlineMs: timeout.optional(),

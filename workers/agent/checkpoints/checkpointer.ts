@@ -26,6 +26,8 @@ import {
 /** Whoever the checkpointer works for. It decides when rows are stored. */
 export interface CheckpointHost {
   owner: { tenant: string; scope: string; rootId: string };
+  /** The agent whose lasting state the checkpoints are. Only those are listed, and can be branched from. */
+  stateOf?: string;
   read<Result>(query: (db: Queryable) => Promise<Result>): Promise<Result>;
   /** The id of the checkpoint that a namespace goes on from. */
   latest(thread: string, namespace: string): Promise<string | undefined>;
@@ -106,6 +108,7 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
         id,
         parentId: addressOf(config).id,
         scope: this.#host.owner.scope,
+        agent: this.#host.stateOf,
         checkpoint: toHex(Buffer.from(JSON.stringify(checkpoint))),
         metadata: (await this.#serialize("", metadata)).value,
       }),

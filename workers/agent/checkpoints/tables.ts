@@ -25,6 +25,7 @@ interface CheckpointRow extends Located {
   id: string;
   parentId: string | undefined;
   scope: string;
+  agent: string | undefined;
   /** JSON, without the channels' values. */
   checkpoint: Hex;
   metadata: Hex;
@@ -32,7 +33,7 @@ interface CheckpointRow extends Located {
 
 export const insertCheckpoint = rowInserter<CheckpointRow>(
   "checkpoints",
-  { ...located, id: "text", parentId: "text", scope: "uuid", checkpoint: "bytea", metadata: "bytea" },
+  { ...located, id: "text", parentId: "text", scope: "uuid", agent: "text", checkpoint: "bytea", metadata: "bytea" },
   "on conflict do nothing",
 );
 

@@ -48,6 +48,7 @@ export class GraphRun {
     const use = options.keepsState && task.parentId === null ? "state" : "replay";
     this.#checkpointer = new FleetCheckpointer({
       owner: task,
+      stateOf: use === "state" ? task.agent : undefined,
       read: (query) => run.read(query(run.runtime.db)),
       latest: (_thread, namespace) => this.#latest(namespace),
       loaded: async (tuple) => {

@@ -1,6 +1,7 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { Agent } from "../../../sdk/index.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import { compress } from "../compression/compress.ts";
 import { Outage } from "../outage.ts";
 import { chooseProvider } from "./choose-provider.ts";
 import { FleetModel } from "./fleet-model.ts";
@@ -29,7 +30,7 @@ export function createAgentModel(agent: Agent, settings: ModelSettings, currentH
       }
       let begun = false;
       try {
-        for await (const chunk of providerReply(provider, prompt, host, signal)) {
+        for await (const chunk of providerReply(provider, compress(agent, prompt), host, signal)) {
           begun = true;
           yield chunk;
         }

@@ -7,7 +7,7 @@ export interface ModelHost {
   agents(): Promise<AgentInfo[]>;
   think(text: string): void;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
-  replied(tokens: { inputTokens: number; outputTokens: number }): void;
+  replied(tokens: { inputTokens: number; outputTokens: number; savedTokens?: number }): void;
   /** Ends the run with an `Outage` or a `TaskError`. It never settles, so the agent's code cannot swallow the cause. */
   stop(cause: Error): Promise<never>;
 }

@@ -1,4 +1,5 @@
 import { AIMessageChunk } from "@langchain/core/messages";
+import type { Compressed } from "../compression/compress.ts";
 import type { ModelHost } from "./model-host.ts";
 import type { Delta, Prompt, Provider } from "./provider.ts";
 import { sendableMessages } from "./sendable-messages.ts";
@@ -9,7 +10,7 @@ const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
 /** One reply of a real model: its text as it comes, then one last chunk with the whole calls and the token counts. */
 export async function* providerReply(
   provider: Provider,
-  prompt: Prompt,
+  { prompt, savedPerSent }: Compressed,
   host: ModelHost,
   signal: AbortSignal,
 ): AsyncGenerator<AIMessageChunk> {
@@ -37,7 +38,7 @@ export async function* providerReply(
     if (text !== held) yield new AIMessageChunk(text.slice(0, text.length - held.length));
   }
   think();
-  host.replied(tokens);
+  host.replied(savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens);
 
   const { inputTokens, outputTokens } = tokens;
   const truncated = finishReason === "length" || finishReason === "max_tokens";

@@ -3,11 +3,11 @@ import type { AgentRequest } from "../../../sdk/index.ts";
 
 const weekdays = new Intl.DateTimeFormat("en", { weekday: "long", timeZone: "UTC" });
 
-/** The messages as a provider gets them: dated, and with nothing in them that it would refuse. */
+/** The messages as a provider gets them: with the date and the profile, and with nothing in them that it would refuse. */
 export function sendableMessages(messages: BaseMessage[], request: AgentRequest): BaseMessage[] {
   const answered = new Set(messages.filter((each) => ToolMessage.isInstance(each)).map((each) => each.tool_call_id));
   const sendable = messages.flatMap((each) => (AIMessage.isInstance(each) ? sendableReply(each, answered) : [each]));
-  return withDate(sendable, request);
+  return withBriefing(sendable, briefing(request));
 }
 
 /** Providers refuse a result without its call, a call without its result, broken arguments and an empty turn. */
@@ -23,14 +23,19 @@ function sendableReply(reply: AIMessage, answered: Set<string>): AIMessage[] {
   return [new AIMessage({ content, tool_calls: calls, additional_kwargs, response_metadata })];
 }
 
-/** The date joins the first system message, as many chat templates allow only one. It goes last, to spare prompt caches. */
-function withDate(messages: BaseMessage[], { today, timezone }: AgentRequest): BaseMessage[] {
+function briefing({ today, timezone, profile }: AgentRequest): string {
   const date = `Today is ${weekdays.format(new Date(today))}, ${today}, in the time zone ${timezone}.`;
+  if (Object.keys(profile).length === 0) return date;
+  return `The user's stored preferences, to follow where your instructions allow: ${JSON.stringify(profile)}\n\n${date}`;
+}
+
+/** It joins the first system message, as many chat templates allow only one. It goes last, to spare prompt caches. */
+function withBriefing(messages: BaseMessage[], text: string): BaseMessage[] {
   const [first, ...rest] = messages;
-  if (!SystemMessage.isInstance(first)) return [new SystemMessage(date), ...messages];
+  if (!SystemMessage.isInstance(first)) return [new SystemMessage(text), ...messages];
   const content =
     typeof first.content === "string"
-      ? `${first.content}\n\n${date}`
-      : [...first.content, { type: "text", text: `\n\n${date}` }];
+      ? `${first.content}\n\n${text}`
+      : [...first.content, { type: "text", text: `\n\n${text}` }];
   return [new SystemMessage({ content }), ...rest];
 }

@@ -1,0 +1,22 @@
+import { Preferences } from "../../sdk/client/memory.ts";
+import { userIdOf } from "../../sdk/remember.ts";
+import type { Queryable } from "../../shared/db/postgres.ts";
+import { readPreferences } from "../../shared/memory/profiles.ts";
+import type { TaskRow } from "../../shared/tasks/rows.ts";
+import type { RunMemory } from "./run-memory.ts";
+import type { Run } from "./run.ts";
+
+const KEY = "profile";
+
+/** The preferences that an earlier run of the task saw, or else those stored now. */
+export async function loadProfile(db: Queryable, task: TaskRow, { steps }: RunMemory): Promise<Preferences> {
+  const pinned = steps.get(KEY);
+  if (pinned) return Preferences.parse(pinned.value);
+  const userId = userIdOf(task.metadata);
+  return userId === undefined ? {} : readPreferences(db, task.tenant, userId);
+}
+
+/** A replay must make the same calls, though the task itself may have changed the profile since. */
+export function pinProfile(run: Run): void {
+  if (!run.memory.steps.has(KEY)) run.remember(KEY, { ...run.request.profile }, "replay");
+}
