@@ -4,8 +4,10 @@ create table taskfleet.agents (
   name text primary key,
   info json not null,
   is_default boolean not null default false,
+  paused boolean not null default false,
   registered_at timestamptz not null default now()
 );
+create index agents_paused on taskfleet.agents (name) where paused;
 
 create table taskfleet.tools (
   name text primary key,
@@ -71,7 +73,7 @@ create index tasks_newest on taskfleet.tasks (tenant, created_at, id);
 create index tasks_in_context on taskfleet.tasks (context_id, tenant, created_at);
 create index tasks_in_tree on taskfleet.tasks (root_id) where parent_id is not null;
 create index tasks_in_line on taskfleet.tasks (context_id, tenant, turn, created_at, id) where turn is not null;
-create index tasks_dispatched on taskfleet.tasks (agent, due_at) where job_id is not null;
+create index tasks_dispatched on taskfleet.tasks (agent, tenant, due_at) where job_id is not null;
 
 create table taskfleet.leases (
   task_id uuid not null,

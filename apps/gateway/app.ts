@@ -12,6 +12,7 @@ import { addDocs } from "./api/docs.ts";
 import { addEventRoute } from "./api/events.ts";
 import { addFleetRoutes } from "./api/fleet.ts";
 import { addKnowledgeRoutes } from "./api/knowledge.ts";
+import { addPausingRoutes } from "./api/pausing.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
@@ -54,6 +55,7 @@ export function createApp(services: Services): Api {
   addWebhookRoutes(app, services);
   addKnowledgeRoutes(app, services);
   addFleetRoutes(app, services);
+  addPausingRoutes(app, services);
   addQueryShortcuts(app, services);
   addAskShortcut(app, services);
   addCardShortcuts(app, services);

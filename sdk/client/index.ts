@@ -6,7 +6,7 @@ import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
 import { pageOf } from "./requests.ts";
 import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
-import { AgentInfo, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
+import { AgentStatus, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
 import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
@@ -18,7 +18,7 @@ export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
 export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.ts";
 export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
-export type { AgentInfo, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
+export type { AgentInfo, AgentStatus, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
 export type { Span, Trace } from "./traces.ts";
@@ -68,7 +68,10 @@ export interface Client {
   /** Oldest first. */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
   /** The default agent is first. */
-  agents(): Promise<AgentInfo[]>;
+  agents(): Promise<AgentStatus[]>;
+  /** Starts no more of the agent's runs, for any tenant, until it is resumed. Its tasks queue up. */
+  pauseAgent(name: string): Promise<AgentStatus>;
+  resumeAgent(name: string): Promise<AgentStatus>;
   /** The live ones, oldest first. */
   workers(): Promise<WorkerInfo[]>;
   /** Each agent's backlog, throughput, latency and failures, over the last hour by default. */
@@ -145,7 +148,9 @@ export function createClient(options: ClientOptions): Client {
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
     me: () => request(Identity, "/me"),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,
-    agents: async () => (await request(z.object({ items: z.array(AgentInfo) }), "/agents")).items,
+    agents: async () => (await request(z.object({ items: z.array(AgentStatus) }), "/agents")).items,
+    pauseAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/pause`, { body: {} }),
+    resumeAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/resume`, { body: {} }),
     workers: async () => (await request(z.object({ items: z.array(WorkerInfo) }), "/workers")).items,
     metrics: (query) => request(Metrics, "/metrics", { query }),
     trace: (id, call) => request(Trace, `${taskPath(id)}/trace`, call),

@@ -159,6 +159,11 @@ export const AgentInfo = z
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;
 
+export const AgentStatus = AgentInfo.extend({
+  paused: z.boolean().meta({ description: "A paused agent accepts tasks, and starts no run." }),
+}).meta({ id: "AgentStatus" });
+export type AgentStatus = z.infer<typeof AgentStatus>;
+
 export const ToolKind = z.enum(["read", "write", "external"]);
 export type ToolKind = z.infer<typeof ToolKind>;
 

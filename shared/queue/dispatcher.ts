@@ -2,6 +2,7 @@ import { Queue } from "bullmq";
 import type { Redis } from "ioredis";
 import type { Dispatch, TaskRef } from "../tasks/rows.ts";
 import type { Log } from "../telemetry/log.ts";
+import { fairAdder } from "./fair-order.ts";
 import { REDIS_PREFIX } from "./redis.ts";
 
 /** No agent's name begins so. */
@@ -14,6 +15,8 @@ export interface WebhookJob {
 export interface Dispatcher {
   /** Never fails: a job that does not reach Redis is sent again by recovery. */
   send(dispatches: Dispatch[]): void;
+  /** Pauses or resumes an agent's queue. Never fails: maintenance repeats it. */
+  hold(agent: string, held: boolean): Promise<void>;
   /** An agent's queue. A job's data says only which task to look at. */
   queue(agent: string): Queue<TaskRef>;
   /** Says that these URLs have deliveries. Never fails: the sender also looks for itself. */
@@ -22,6 +25,7 @@ export interface Dispatcher {
 }
 
 export function createDispatcher(redis: Redis, log: Log): Dispatcher {
+  const addInTurn = fairAdder(redis);
   const queues = new Map<string, Queue<TaskRef>>();
   let webhooks: Queue<WebhookJob> | undefined;
   const webhookQueue = (): Queue<WebhookJob> => (webhooks ??= open(WEBHOOK_QUEUE));
@@ -46,21 +50,32 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
     return found;
   }
 
+  /** A delayed job has waited already, so when it is due BullMQ puts it ahead of those that take turns. */
+  async function add(to: Queue<TaskRef>, dispatches: Dispatch[]): Promise<void> {
+    const due = dispatches.filter(({ delayMs }) => delayMs === 0);
+    const delayed = dispatches
+      .filter(({ delayMs }) => delayMs > 0)
+      .map(({ task, jobId, delayMs }) => ({ name: "run", data: task, opts: { jobId, delay: delayMs } }));
+    await Promise.all([due.length > 0 && addInTurn(to, due), delayed.length > 0 && to.addBulk(delayed)]);
+  }
+
   return {
     queue,
     send(dispatches) {
       if (redis.status !== "ready") return;
       for (const agent of new Set(dispatches.map((dispatch) => dispatch.agent))) {
-        const jobs = dispatches
-          .filter((dispatch) => dispatch.agent === agent)
-          .map(({ task, jobId, delayMs, urgent }) => ({
-            name: "run",
-            data: task,
-            opts: { jobId, delay: delayMs, lifo: urgent },
-          }));
-        queue(agent)
-          .addBulk(jobs)
-          .catch((error: unknown) => log.warn({ err: error, agent }, "dispatch failed; recovery will repeat it"));
+        const own = dispatches.filter((dispatch) => dispatch.agent === agent);
+        add(queue(agent), own).catch((error: unknown) =>
+          log.warn({ err: error, agent }, "dispatch failed; recovery will repeat it"),
+        );
+      }
+    },
+    async hold(agent, held) {
+      if (redis.status !== "ready") return;
+      try {
+        if ((await queue(agent).isPaused()) !== held) await (held ? queue(agent).pause() : queue(agent).resume());
+      } catch (error) {
+        log.debug({ err: error, agent }, "a queue could not be paused or resumed");
       }
     },
     wakeSender(urls) {

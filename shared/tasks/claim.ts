@@ -39,6 +39,8 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
       const { input } = tree;
       if (!task || !input || task.jobId === null || task.agent !== claimant.agent) return null;
       if (task.phase === "delayed" && task.jobId !== claimant.jobId) return null;
+      // The job is used up, and recovery sends another.
+      if (tree.pausedAgents.includes(task.agent)) return null;
       if (task.crashes >= SUSPECT_CRASHES && !claimant.admitSuspect()) {
         schedule(tree, task, Math.round(SUSPECT_DELAY_MS * (1 + Math.random())));
         return null;

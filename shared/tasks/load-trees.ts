@@ -46,6 +46,7 @@ const LOAD_TREES = `
       order by turn, created_at, id limit 1) first,
       lateral (select ${selectList("t", taskColumns)} from (${openTree("first.id")}) t) task) as rival,
     (select input from taskfleet.tasks where r."withInput" and id = r.id) as input,
+    array(select name from taskfleet.agents where paused) as "pausedAgents",
     ${subscribersOf('r."rootId"')} as subscribers
   from rows from (json_to_recordset($1) as (id uuid, tenant text, "contextId" text, "rootId" uuid, "withInput" boolean))
     with ordinality r,

@@ -116,7 +116,7 @@ export interface Dispatch {
   agent: string;
   jobId: string;
   delayMs: number;
-  /** Work that has begun goes ahead of new tasks. */
+  /** Work that has begun goes ahead of its tenant's new tasks. */
   urgent: boolean;
 }
 

@@ -24,6 +24,7 @@ export interface TreeSnapshot {
   rival: TaskRow[];
   /** The input of the task that the change names, if the change asked for it. */
   input: Message | null;
+  pausedAgents: string[];
   /** The webhooks of the tree's tasks, and the standing ones. */
   subscribers: Subscriber[];
 }
@@ -47,6 +48,7 @@ export class Tree {
   readonly waits: Map<string, WaitRow>;
   readonly rival: TaskRow[];
   readonly input: Message | null;
+  readonly pausedAgents: string[];
   readonly subscribers: Map<string, Subscriber>;
   /** The approvals that this change has decided or expired. The log has no event for that. */
   readonly settledApprovals: { id: string; state: WaitState }[] = [];
@@ -66,6 +68,7 @@ export class Tree {
     this.waits = new Map(snapshot.waits.map((wait) => [wait.id, wait]));
     this.rival = snapshot.rival;
     this.input = snapshot.input;
+    this.pausedAgents = snapshot.pausedAgents;
     this.subscribers = new Map(snapshot.subscribers.map((subscriber) => [subscriber.id, subscriber]));
     this.outbox = { rootId: ref.rootId, events: [], dispatches: [], interrupted: [], webhookUrls: [] };
   }

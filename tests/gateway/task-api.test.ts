@@ -264,7 +264,7 @@ test("the API is described, and its pages load only the gateway's own files", as
   expect((await fetch(`${rig.a.url}/queues/${script}`, { method: "HEAD" })).status).toBe(200);
   await rig.a.client.submit({ agent: "counter", text: "x" });
   const counter = async () => (await http(`${rig.a.url}/queues/api/queues`)).body.queues[2];
-  await expect.poll(counter).toMatchObject({ name: "counter", counts: { waiting: 1 }, readOnlyMode: true });
+  await expect.poll(counter).toMatchObject({ name: "counter", counts: { prioritized: 1 }, readOnlyMode: true });
 });
 
 test("while Postgres is away callers get 503 and Retry-After, and then all is well", async () => {

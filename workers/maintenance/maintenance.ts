@@ -1,3 +1,4 @@
+import { pausedAgents } from "../../shared/agents/pausing.ts";
 import { forgetDeadWorkers } from "../../shared/agents/workers.ts";
 import { listOverdueApprovals } from "../../shared/approvals/approvals.ts";
 import { expireApproval } from "../../shared/approvals/decide.ts";
@@ -24,7 +25,12 @@ export function startMaintenance(
   const duties = [
     repeat("reap leases", oftenMs, log, leaseReaper(backend, leaseMs)),
     repeat("recover jobs", Math.min(1_000, leaseMs / 4), log, async () => {
-      for (const agent of agents) await recoverJobs(backend, agent, leaseMs);
+      const paused = await pausedAgents(db);
+      for (const agent of agents) {
+        // First, so that a paused agent's lost jobs come back to a paused queue.
+        await backend.dispatcher.hold(agent, paused.includes(agent));
+        await recoverJobs(backend, agent, leaseMs);
+      }
     }),
     repeat("expire approvals", oftenMs, log, async () => {
       const overdue = await listOverdueApprovals(db, APPROVALS_AT_ONCE);

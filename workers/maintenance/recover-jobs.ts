@@ -7,10 +7,19 @@ const MAX_BATCHES = 20;
 /** A job that was sent this lately may still be on its way. */
 const SEND_GRACE_MS = 500;
 
+// Each tenant's oldest comes before any tenant's second, so one's backlog does not hide another's lost job.
 const OLDEST_DISPATCHED = `
+  with recursive tenants as (
+    select min(tenant) as tenant from taskfleet.tasks where agent = $1 and job_id is not null
+    union all
+    select (select min(tenant) from taskfleet.tasks where agent = $1 and job_id is not null and tenant > tenants.tenant)
+    from tenants where tenant is not null)
   select id, tenant, context_id as "contextId", root_id as "rootId", job_id as "jobId"
-  from taskfleet.tasks where agent = $1 and job_id is not null and due_at < now() - interval '${SEND_GRACE_MS} ms'
-  order by due_at limit ${BATCH}`;
+  from tenants, lateral (
+    select id, context_id, root_id, job_id, due_at from taskfleet.tasks
+    where agent = $1 and tenant = tenants.tenant and job_id is not null and due_at < now() - interval '${SEND_GRACE_MS} ms'
+    order by due_at limit ${BATCH}) oldest
+  order by row_number() over (partition by tenant order by due_at, id), due_at limit ${BATCH}`;
 
 type Stores = Pick<Backend, "db" | "store" | "redis" | "dispatcher">;
 
@@ -31,7 +40,7 @@ export async function recoverJobs(stores: Stores, agent: string, leaseMs: number
       return !job || (job.processedOn !== undefined && Date.now() - job.processedOn > leaseMs);
     });
     await Promise.all(lost.map((row) => sendAgain(stores, row)));
-    if (lost.length < BATCH / 2) return;
+    if (lost.length < BATCH / 10) return;
   }
 }
 

@@ -1,7 +1,8 @@
 import { z } from "zod";
-import { AgentInfo, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
+import { AgentStatus, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
 import { listLiveWorkers } from "../../../shared/agents/live-workers.ts";
 import { allow } from "../access/allow.ts";
+import { listAgents } from "../../../shared/agents/pausing.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
@@ -15,7 +16,7 @@ export function addFleetRoutes(api: Api, { db, registry }: Services): void {
     );
   }
 
-  addList("agents", "List the agents, the default first", AgentInfo, () => registry.agents());
+  addList("agents", "List the agents, the default first", AgentStatus, () => listAgents(db));
   addList("tools", "List the tools, with their schemas", ToolInfo, () => registry.tools());
   addList("workers", "List the live workers", WorkerInfo, () => listLiveWorkers(db));
 }
