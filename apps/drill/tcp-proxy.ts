@@ -6,6 +6,8 @@ export interface TcpProxy {
   port: number;
   /** While set, a connection is cut in place of passing on any chunk from the server that this accepts. */
   cutAt: ((chunk: Buffer) => boolean) | undefined;
+  /** Cuts every connection, and each new one, until it is called with false. */
+  refuse(refusing: boolean): void;
   close(): void;
 }
 
@@ -13,7 +15,9 @@ export interface TcpProxy {
 export async function startTcpProxy(targets: number[]): Promise<TcpProxy> {
   const sockets = new Set<Socket>();
   let connections = 0;
+  let refusing = false;
   const server = createServer({ noDelay: true }, (client) => {
+    if (refusing) return void client.destroy();
     const upstream = connect({ host: loopback, port: targets[connections++ % targets.length] ?? 0, noDelay: true });
     const cut = (): void => {
       client.destroy();
@@ -30,9 +34,13 @@ export async function startTcpProxy(targets: number[]): Promise<TcpProxy> {
   const proxy: TcpProxy = {
     port: await freePort(),
     cutAt: undefined,
+    refuse(refuse) {
+      refusing = refuse;
+      if (refuse) for (const socket of sockets) socket.destroy();
+    },
     close() {
       server.close();
-      for (const socket of sockets) socket.destroy();
+      proxy.refuse(true);
     },
   };
   await once(server.listen(proxy.port, loopback), "listening");

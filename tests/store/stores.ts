@@ -1,0 +1,92 @@
+import { randomUUID } from "node:crypto";
+import { migrate } from "../../shared/db/migrate.ts";
+import { createPool } from "../../shared/db/postgres.ts";
+import { claimTask } from "../../shared/tasks/claim.ts";
+import type { NewWait } from "../../shared/tasks/pause.ts";
+import { submitTask } from "../../shared/tasks/requests.ts";
+import { refOf, type Dispatch, type TaskRef } from "../../shared/tasks/rows.ts";
+import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
+import { createTaskStore, type TaskStore } from "../../shared/tasks/store.ts";
+import type { Outbox } from "../../shared/tasks/tree.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { createServices } from "../support/services.ts";
+
+const log = createLog("silent");
+
+/** A migrated database, and the way to open stores on it, each of which stands for one process. */
+export async function openDatabase() {
+  const services = await createServices();
+  await migrate(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
+  const db = createPool(services.databaseUrl, log, 2);
+  const pools = [db];
+  /** What each commit would have told Redis. */
+  const commits: Outbox[][] = [];
+  return {
+    url: services.databaseUrl,
+    db,
+    commits,
+    dispatched: (): Dispatch[] => commits.flat().flatMap(({ dispatches }) => dispatches),
+    rows: async (text: string, values?: unknown[]) => (await db.query(text, values)).rows,
+    openStore({ url = services.databaseUrl, leaseMs = 60_000 } = {}) {
+      const pool = createPool(url, log, 1);
+      pools.push(pool);
+      return createTaskStore({
+        pool,
+        log,
+        leaseMs,
+        patienceMs: Infinity,
+        announce: (outboxes) => commits.push(outboxes),
+      });
+    },
+    async close() {
+      await Promise.all(pools.map((pool) => pool.end()));
+      await services.stop();
+    },
+  };
+}
+export type TestDatabase = Awaited<ReturnType<typeof openDatabase>>;
+
+export async function submit(store: TaskStore, contextId?: string, tenant = "t"): Promise<TaskRef> {
+  return refOf((await submitTask(store, { tenant, agent: "a", input: { text: "go" }, metadata: {}, contextId })).task);
+}
+
+export interface TestRun {
+  task: TaskRef;
+  lease: number;
+}
+
+export async function claim(store: TaskStore, task: TaskRef, jobId = ""): Promise<TestRun | null> {
+  const terms = {
+    workerId: randomUUID(),
+    agent: "a",
+    version: "1",
+    attempts: 3,
+    deadlineMs: 3_600_000,
+    leaseMs: 60_000,
+  };
+  const claimed = await claimTask(store, task, { ...terms, jobId, admitSuspect: () => true });
+  return claimed && { task, lease: claimed.lease };
+}
+
+/** Writes one thought, and with `outcome` ends the run. */
+export function write(store: TaskStore, { task, lease }: TestRun, outcome?: RunOutcome, text = `lease ${lease}`) {
+  return writeRun(
+    store,
+    task,
+    lease,
+    { events: [{ type: "thought", data: { text } }], usage: null, rows: [] },
+    outcome,
+  );
+}
+
+export const completed: RunOutcome = { type: "end", state: "completed", text: "done" };
+
+export function waitingFor(...kinds: NewWait["kind"][]): RunOutcome & { type: "pause" } {
+  const added = kinds.map((kind): NewWait => {
+    const keyed = { key: randomUUID(), fingerprint: "f" };
+    if (kind === "question") return { ...keyed, kind, request: { text: "?" } };
+    if (kind === "child") return { ...keyed, kind, request: { agent: "a" }, input: { text: "go" } };
+    return { ...keyed, kind, request: { kind: "call", tool: "t", arguments: {}, summary: "s" }, expiresInMs: null };
+  });
+  return { type: "pause", open: [], added };
+}
