@@ -13,6 +13,7 @@ import { addEventRoute } from "./api/events.ts";
 import { addFleetRoutes } from "./api/fleet.ts";
 import { addKnowledgeRoutes } from "./api/knowledge.ts";
 import { addPausingRoutes } from "./api/pausing.ts";
+import { addMemoryRoutes } from "./api/memory.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
@@ -52,6 +53,7 @@ export function createApp(services: Services): Api {
   addEventRoute(app, services);
   addApprovalRoutes(app, services);
   addContextRoutes(app, services);
+  addMemoryRoutes(app, services);
   addWebhookRoutes(app, services);
   addKnowledgeRoutes(app, services);
   addFleetRoutes(app, services);

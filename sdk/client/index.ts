@@ -4,6 +4,7 @@ import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
+import { Checkpoint, Profile, type HistoryQuery } from "./memory.ts";
 import { pageOf } from "./requests.ts";
 import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
 import { AgentStatus, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
@@ -19,6 +20,7 @@ export { KnowledgeResults } from "./knowledge.ts";
 export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.ts";
 export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
 export type { AgentInfo, AgentStatus, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
+export type { Checkpoint, HistoryQuery, Profile } from "./memory.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
 export type { Span, Trace } from "./traces.ts";
@@ -67,6 +69,12 @@ export interface Client {
 
   /** Oldest first. */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
+  /** The checkpoints of a context's graph agents, newest first. `fromCheckpoint` branches from one. */
+  history(contextId: string, query?: HistoryQuery): Promise<Page<Checkpoint>>;
+  profile(userId: string): Promise<Profile>;
+  /** Deletes one preference, or with no key all of them, and resolves with what is left. */
+  forget(userId: string, key?: string): Promise<Profile>;
+
   /** The default agent is first. */
   agents(): Promise<AgentStatus[]>;
   /** Starts no more of the agent's runs, for any tenant, until it is resumed. Its tasks queue up. */
@@ -148,6 +156,9 @@ export function createClient(options: ClientOptions): Client {
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
     me: () => request(Identity, "/me"),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,
+    history: (id, query) => request(pageOf(Checkpoint), `/history/${encodeURIComponent(id)}`, { query }),
+    profile: (id) => request(Profile, `/profiles/${encodeURIComponent(id)}`),
+    forget: (id, key) => request(Profile, `/profiles/${encodeURIComponent(id)}`, { method: "DELETE", query: { key } }),
     agents: async () => (await request(z.object({ items: z.array(AgentStatus) }), "/agents")).items,
     pauseAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/pause`, { body: {} }),
     resumeAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/resume`, { body: {} }),

@@ -24,6 +24,7 @@ export const NewTask = z
     contextId: Identifier.optional().meta({ description: "The conversation. Default: a new one." }),
     metadata: Metadata.optional().meta({ description: "Reaches agents and tools unchanged." }),
     webhook: Webhook.optional(),
+    fromCheckpoint: Identifier.optional().meta({ description: "Branches a new conversation from this checkpoint." }),
     wait,
   })
   .meta({ id: "NewTask", example: { text: "Hello", wait: true } });

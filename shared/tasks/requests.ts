@@ -5,6 +5,7 @@ import { fingerprint } from "../db/json.ts";
 import { sqlState } from "../db/postgres.ts";
 import { addWebhook } from "../webhooks/notify.ts";
 import type { Target } from "../webhooks/rows.ts";
+import { beginBranch, type BranchPoint } from "./branch.ts";
 import { addTask, derivedId } from "./new-task.ts";
 import type { StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
@@ -27,6 +28,7 @@ export interface Submission {
   idempotencyKey?: string;
   traceId?: string;
   webhook?: Target;
+  branch?: BranchPoint;
 }
 
 const UNIQUE_VIOLATION = "23505";
@@ -43,9 +45,17 @@ export async function submitTask(
   submission: Submission,
   ref: TaskRef = submissionRef(submission),
 ): Promise<{ task: TaskRow; created: boolean }> {
-  const { agent, input, metadata, contextId, idempotencyKey, webhook } = submission;
+  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch } = submission;
+  const fromCheckpoint = branch?.checkpointId;
   // A push config is no part of an A2A message: a repeat that has another adds it.
-  const request = { agent, input, metadata, contextId, webhook: webhook?.pushConfig ? undefined : webhook };
+  const request = {
+    agent,
+    input,
+    metadata,
+    contextId,
+    fromCheckpoint,
+    webhook: webhook?.pushConfig ? undefined : webhook,
+  };
   const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
@@ -54,7 +64,10 @@ export async function submitTask(
       const existing = tree.tasks.get(ref.id);
       if (existing && existing.requestHash !== requestHash) throw conflict();
       const traceId = submission.traceId ?? randomBytes(16).toString("hex");
-      const task = existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash }, input);
+      const past = branch && { fromCheckpoint, historyEnd: branch.turns.length };
+      const task =
+        existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash, ...past }, input);
+      if (branch && !existing) beginBranch(tree, task, branch);
       if (webhook) addWebhook(tree, task, webhook);
       return { task, created: !existing };
     });
@@ -103,7 +116,11 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
     if (tree.tasks.has(id)) return;
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
-    const retry = addTask(tree, { ...inherited, id, retryOf: failed.id }, failed.input);
+    const retry = addTask(
+      tree,
+      { ...inherited, id, retryOf: failed.id, fromCheckpoint: failed.fromCheckpoint },
+      failed.input,
+    );
     if (webhook) addWebhook(tree, retry, webhook);
     // A graph does not run again the nodes that made them.
     const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));

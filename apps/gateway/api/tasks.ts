@@ -11,6 +11,7 @@ import { allow } from "../access/allow.ts";
 import { jsonBody, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
+import { branchPointOf } from "../tasks/branch.ts";
 import { cancel } from "../tasks/cancel.ts";
 import { findAgent, findTask } from "../tasks/find.ts";
 import { answer, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
@@ -39,13 +40,15 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: sendReplies,
     },
     async (c) => {
-      const { agent, contextId, metadata = {}, webhook, wait, ...input } = c.req.valid("json");
+      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, ...input } = c.req.valid("json");
+      const branch = await branchPointOf(services, c.var.caller, { fromCheckpoint, agent });
       const submission = {
         tenant: c.var.caller.tenant,
-        agent: (await findAgent(services, agent)).name,
+        agent: (await findAgent(services, agent ?? branch?.agent)).name,
         input,
-        metadata,
+        metadata: { ...branch?.metadata, ...metadata },
         contextId,
+        branch,
         webhook: webhook && taskTarget(webhook),
         idempotencyKey: c.req.valid("header")["idempotency-key"],
       };

@@ -1,4 +1,5 @@
 import type { Queryable } from "../../../shared/db/postgres.ts";
+import { startingScope } from "../../../shared/tasks/branch.ts";
 import type { TaskRow } from "../../../shared/tasks/rows.ts";
 
 /** The id of the checkpoint that was last stored under a scope. */
@@ -18,8 +19,12 @@ export interface LastCompleted {
   historyEnd: number;
 }
 
-/** The root task that the agent last completed in this context, if it left a state. */
+/** The root task that the agent last completed in this context, if it left a state. A branch has its copied past. */
 export async function findLastCompleted(db: Queryable, task: TaskRow): Promise<LastCompleted | undefined> {
+  if (task.fromCheckpoint !== null && task.handoffs === 0) {
+    return { scope: startingScope(task), taskIds: [], historyEnd: task.historyEnd ?? 0 };
+  }
+  if (!task.historyEnd) return undefined;
   const { rows } = await db.query<LastCompleted>({
     name: "last-completed",
     text: `

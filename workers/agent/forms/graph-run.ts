@@ -95,7 +95,7 @@ export class GraphRun {
   lastCompleted(): Promise<LastCompleted | undefined> {
     const run = this.#run;
     const { task } = run.claim;
-    const follows = this.#options.keepsState && task.parentId === null && Boolean(task.historyEnd);
+    const follows = this.#options.keepsState && task.parentId === null;
     return (this.#lastCompleted ??= follows
       ? run.read(findLastCompleted(run.runtime.db, task))
       : Promise.resolve(undefined));

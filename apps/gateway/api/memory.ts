@@ -1,0 +1,60 @@
+import { z } from "zod";
+import { Checkpoint, HistoryQuery, Profile } from "../../../sdk/client/memory.ts";
+import { Identifier, pageOf } from "../../../sdk/client/requests.ts";
+import { readHistory } from "../../../shared/memory/history.ts";
+import { deletePreference, deleteProfile, readPreferences } from "../../../shared/memory/profiles.ts";
+import { allow } from "../access/allow.ts";
+import type { Services } from "../services.ts";
+import { errors, json, type Api } from "./describe-route.ts";
+
+const common = { tags: ["Memory"], middleware: allow("tasks") };
+const profileRoute = { ...common, path: "/api/profiles/{userId}" };
+const params = z.object({ userId: Identifier });
+
+export function addMemoryRoutes(api: Api, { db }: Services): void {
+  api.openapi(
+    {
+      ...profileRoute,
+      method: "get",
+      summary: "Read a user's stored preferences",
+      request: { params },
+      responses: { 200: json(Profile, "The profile, which is empty for an unknown user"), ...errors },
+    },
+    async (c) => {
+      const { userId } = c.req.valid("param");
+      return c.json({ userId, preferences: await readPreferences(db, c.var.caller.tenant, userId) }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      ...profileRoute,
+      method: "delete",
+      summary: "Delete a user's preferences, or one of them",
+      request: { params, query: z.strictObject({ key: Identifier.optional() }) },
+      responses: { 200: json(Profile, "What is left of the profile"), ...errors },
+    },
+    async (c) => {
+      const [{ tenant }, { userId }, { key }] = [c.var.caller, c.req.valid("param"), c.req.valid("query")];
+      await (key === undefined ? deleteProfile(db, tenant, userId) : deletePreference(db, tenant, userId, key));
+      return c.json({ userId, preferences: await readPreferences(db, tenant, userId) }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      ...common,
+      method: "get",
+      path: "/api/history/{thread_id}",
+      summary: "List a context's checkpoints, newest first",
+      description: "Graph agents store them. `fromCheckpoint` on a new task branches from one.",
+      request: { params: z.object({ thread_id: Identifier }), query: HistoryQuery },
+      responses: { 200: json(pageOf(Checkpoint), "A page of checkpoints"), ...errors },
+    },
+    async (c) => {
+      const { tenant, agents } = c.var.caller;
+      const filter = { tenant, agents, contextId: c.req.valid("param").thread_id };
+      return c.json(await readHistory(db, filter, c.req.valid("query")), 200);
+    },
+  );
+}

@@ -1,0 +1,101 @@
+import type { Metadata } from "../../sdk/client/schemas.ts";
+import type { Queryable } from "../db/postgres.ts";
+import { rowWriter } from "../db/row-writer.ts";
+import { derivedId } from "./new-task.ts";
+import { Refusal } from "./refusal.ts";
+import type { TaskRow } from "./rows.ts";
+import type { Tree } from "./tree.ts";
+
+// A branch is a new context that begins as a copy of another's past, so nothing that it does can reach the original.
+
+export interface BranchPoint {
+  checkpointId: string;
+  contextId: string;
+  /** The agent whose state it is. */
+  agent: string;
+  /** Of the task that stored it. */
+  entryAgent: string;
+  metadata: Metadata;
+  /** The positions of the turns before that task, and of its own if the checkpoint is its finished state. */
+  turns: number[];
+}
+
+const FIND_POINT = `
+  select c.id as "checkpointId", c.thread as "contextId", c.agent, t.entry_agent as "entryAgent", t.metadata,
+    array(select position from taskfleet.turns
+          where context_id = c.thread and tenant = c.tenant
+            and (position <= t.history_end or finished and turn->>'taskId' = t.id::text)
+          order by position) as turns
+  from taskfleet.checkpoints c join taskfleet.tasks t on t.id = c.root_id,
+    lateral (select t.state = 'completed' and t.scope = c.scope and not exists (
+      select from taskfleet.checkpoints where scope = c.scope and namespace = '' and position > c.position) as finished) f
+  where c.id = $1 and c.tenant = $2 and c.agent is not null and c.namespace = ''`;
+
+export async function findBranchPoint(db: Queryable, tenant: string, id: string): Promise<BranchPoint | undefined> {
+  return (await db.query<BranchPoint>(FIND_POINT, [id, tenant])).rows[0];
+}
+
+/** Where a branch's copied checkpoints are. They are apart from its own, from which it would resume with no input. */
+export function startingScope({ scope }: Pick<TaskRow, "scope">): string {
+  return derivedId(scope, "branch");
+}
+
+interface Copy {
+  tenant: string;
+  source: string;
+  target: string;
+  checkpointId: string;
+  turns: number[];
+  scope: string;
+  rootId: string;
+}
+
+/** With the checkpoint go those of subgraphs that keep their own state. Pending writes stay behind. */
+const copyPast = rowWriter<Copy>(
+  "copy-past",
+  {
+    tenant: "text",
+    source: "text",
+    target: "text",
+    checkpointId: "text",
+    turns: "integer[]",
+    scope: "uuid",
+    rootId: "uuid",
+  },
+  (rows) => `
+    with copies as (select * from ${rows}),
+    chosen as (
+      select distinct on (r."rootId", c.namespace) c.*, r.target, r.scope as new_scope, r."rootId" as new_root
+      from copies r
+      join taskfleet.checkpoints point
+        on (point.thread, point.tenant, point.namespace, point.id) = (r.source, r.tenant, '', r."checkpointId")
+      join taskfleet.checkpoints c on (c.thread, c.tenant, c.agent) = (point.thread, point.tenant, point.agent)
+        and c.position <= point.position and c.namespace !~ ':'
+      order by r."rootId", c.namespace, c.position desc),
+    copied_turns as (
+      insert into taskfleet.turns (context_id, tenant, position, turn)
+      select r.target, r.tenant, wanted.place, t.turn
+      from copies r, unnest(r.turns) with ordinality wanted (position, place), taskfleet.turns t
+      where (t.context_id, t.tenant, t.position) = (r.source, r.tenant, wanted.position)),
+    copied_values as (
+      insert into taskfleet.checkpoint_values (thread, tenant, namespace, channel, version, root_id, type, value)
+      select c.target, v.tenant, v.namespace, v.channel, v.version, c.new_root, v.type, v.value
+      from chosen c, json_each_text(convert_from(c.checkpoint, 'utf8')::json->'channel_versions') wanted,
+        taskfleet.checkpoint_values v
+      where (v.thread, v.tenant, v.namespace, v.channel, v.version)
+        = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value))
+    insert into taskfleet.checkpoints (thread, tenant, namespace, id, scope, root_id, checkpoint, metadata)
+    select target, tenant, namespace, id, new_scope, new_root, checkpoint, metadata from chosen`,
+);
+
+/** Gives a task that was just added the past of a checkpoint. */
+export function beginBranch(tree: Tree, task: TaskRow, { checkpointId, contextId, turns }: BranchPoint): void {
+  if (tree.turns > 0 || tree.rival.length > 0) {
+    const message = `A branch begins a new conversation, and ${task.contextId} has begun: leave out contextId`;
+    throw new Refusal("invalid_request", message);
+  }
+  const { tenant, rootId } = task;
+  const scope = startingScope(task);
+  tree.write(copyPast({ tenant, source: contextId, target: task.contextId, checkpointId, turns, scope, rootId }));
+  tree.turns = turns.length;
+}
