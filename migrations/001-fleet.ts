@@ -67,6 +67,8 @@ create table taskfleet.tasks (
   handoffs integer not null,
   children integer not null,
   spent_ms integer not null,
+  resumed_at timestamptz,
+  first_token_at timestamptz,
   updated_at timestamptz not null
 );
 create index tasks_newest on taskfleet.tasks (tenant, created_at, id);
@@ -80,6 +82,7 @@ create table taskfleet.leases (
   number integer not null,
   worker_id uuid not null,
   max_attempts integer not null,
+  due_at timestamptz not null,
   claimed_at timestamptz not null,
   renewed_at timestamptz not null,
   expires_at timestamptz not null,

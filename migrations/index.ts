@@ -4,6 +4,7 @@ import { remoteTasks } from "./003-remote-tasks.ts";
 import { knowledge } from "./004-knowledge.ts";
 import { memory } from "./005-memory.ts";
 import { keys } from "./006-keys.ts";
+import { telemetry } from "./008-telemetry.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -13,4 +14,5 @@ export const fleetMigrations: Record<string, string> = {
   "004-knowledge": knowledge,
   "005-memory": memory,
   "006-keys": keys,
+  "008-telemetry": telemetry,
 };

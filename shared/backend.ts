@@ -8,6 +8,7 @@ import { connectRedis } from "./queue/redis.ts";
 import type { Settings } from "./settings/settings.ts";
 import { createTaskStore, type TaskStore } from "./tasks/store.ts";
 import type { Log } from "./telemetry/log.ts";
+import type { Telemetry } from "./telemetry/telemetry.ts";
 
 const READ_CONNECTIONS = 4;
 const FIRST_CONNECT_MS = 2_000;
@@ -28,7 +29,7 @@ export interface Backend {
 export async function openBackend(
   settings: Pick<Settings, "databaseUrl" | "redisUrl" | "leaseMs">,
   log: Log,
-  { patienceMs }: { patienceMs: number },
+  { patienceMs, telemetry }: { patienceMs: number; telemetry?: Telemetry | undefined },
 ): Promise<Backend> {
   const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
   // Its own connection, so that slow reads cannot keep the store waiting.
@@ -47,6 +48,8 @@ export async function openBackend(
         publishEvents(redis, rootId, events);
         publishInterrupted(redis, interrupted);
       }
+      // Apart from the store's own work, so that nothing here can delay a reply or make a commit look failed.
+      if (telemetry) setImmediate(() => telemetry.committed(outboxes));
     },
   });
   // A role works without Redis, but its first tasks would wait for recovery. The connection logs any failure.

@@ -12,6 +12,7 @@ import { addDocs } from "./api/docs.ts";
 import { addEventRoute } from "./api/events.ts";
 import { addFleetRoutes } from "./api/fleet.ts";
 import { addKnowledgeRoutes } from "./api/knowledge.ts";
+import { addObservingRoutes } from "./api/observe.ts";
 import { addPausingRoutes } from "./api/pausing.ts";
 import { addMemoryRoutes } from "./api/memory.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
@@ -57,6 +58,7 @@ export function createApp(services: Services): Api {
   addWebhookRoutes(app, services);
   addKnowledgeRoutes(app, services);
   addFleetRoutes(app, services);
+  addObservingRoutes(app, services);
   addPausingRoutes(app, services);
   addQueryShortcuts(app, services);
   addAskShortcut(app, services);

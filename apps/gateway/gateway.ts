@@ -3,6 +3,7 @@ import { createKeyring } from "../../shared/keys/keyring.ts";
 import { listen, type Listener } from "../../shared/listen.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import { createApp } from "./app.ts";
 import { openFeed } from "./feed/feed.ts";
 import { createEventStreams } from "./http/event-streams.ts";
@@ -19,12 +20,16 @@ export interface Gateway {
   stop(): Promise<void>;
 }
 
-export async function startGateway(settings: Settings, log: Log, { heartbeatMs = 15_000 } = {}): Promise<Gateway> {
-  const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS });
+export async function startGateway(
+  settings: Settings,
+  log: Log,
+  { heartbeatMs = 15_000, telemetry }: { heartbeatMs?: number; telemetry?: Telemetry } = {},
+): Promise<Gateway> {
+  const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS, telemetry });
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings.auth);
-  const services: Services = { ...backend, keyring, feed, streams, settings, log, bound: {} };
+  const services: Services = { ...backend, keyring, feed, streams, settings, log, telemetry, bound: {} };
   const listeners: Pick<Listener, "close">[] = [];
 
   async function stop(): Promise<void> {

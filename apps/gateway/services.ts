@@ -2,6 +2,7 @@ import type { Backend } from "../../shared/backend.ts";
 import type { Keyring } from "../../shared/keys/keyring.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import type { Feed } from "./feed/feed.ts";
 import type { EventStreams } from "./http/event-streams.ts";
 
@@ -14,4 +15,5 @@ export interface Services extends Omit<Backend, "close"> {
   /** Where the gateway listens, once it does. */
   bound: { url?: string; grpcPort?: number };
   log: Log;
+  telemetry?: Telemetry | undefined;
 }

@@ -9,6 +9,7 @@ import { checkRedis } from "../../shared/queue/redis.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { SetupError } from "../../shared/settings/setup-error.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import { openTelemetry, type Telemetry } from "../../shared/telemetry/telemetry.ts";
 import { readFleetSecret, registerStandingWebhooks } from "../../shared/webhooks/webhooks.ts";
 
 export interface RoleOptions {
@@ -38,6 +39,12 @@ export async function startRoles(
 ): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string; workerUrl?: string }> {
   const { settings, config, log, roles } = options;
   await checkServices(options);
+  const names = (["gateway", "worker", "tools"] as const).filter((role) => roles[role]);
+  const telemetry = await openTelemetry(settings, log, {
+    service: names.length === 1 ? `taskfleet-${names[0]}` : "taskfleet",
+    hasGateway: roles.gateway === true,
+    agents: roles.worker ? chosenAgents(config, roles.worker.agents).map(({ name }) => name) : [],
+  });
   const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
 
@@ -45,15 +52,19 @@ export async function startRoles(
   async function stopAll(): Promise<void> {
     await started.worker?.stop();
     await Promise.all([started.gateway?.stop(), started.tools?.stop()]);
+    await telemetry.stop();
   }
 
   try {
-    if (roles.gateway) started.gateway = await (await import("../gateway/gateway.ts")).startGateway(settings, log);
+    if (roles.gateway)
+      started.gateway = await (await import("../gateway/gateway.ts")).startGateway(settings, log, { telemetry });
     if (roles.tools) {
-      started.tools = await (await import("../tools/tool-service.ts")).startToolService(settings, config, log);
+      started.tools = await (
+        await import("../tools/tool-service.ts")
+      ).startToolService(settings, config, log, telemetry);
     }
     const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
-    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl);
+    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, telemetry);
   } catch (error) {
     await stopAll();
     throw error;
@@ -84,6 +95,7 @@ async function startWorker(
   { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
   toolsUrl: string,
+  telemetry: Telemetry,
 ): Promise<Role> {
   const agents = chosenAgents(config, choice.agents);
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
@@ -94,8 +106,8 @@ async function startWorker(
       import("../../workers/agent/listener.ts"),
     ]);
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
-  const backend = await openBackend(settings, log, { patienceMs: Infinity });
-  const listener = await startWorkerListener(settings, backend).catch(async (error: unknown) => {
+  const backend = await openBackend(settings, log, { patienceMs: Infinity, telemetry });
+  const listener = await startWorkerListener(settings, backend, telemetry).catch(async (error: unknown) => {
     await backend.close();
     throw error;
   });
@@ -116,7 +128,7 @@ async function startWorker(
       backend,
       agents.map(({ name }) => name),
     );
-    const sender = startWebhookSender(settings, log, webhookSecret);
+    const sender = startWebhookSender(settings, log, webhookSecret, telemetry);
     return {
       url: listener.url,
       async stop() {

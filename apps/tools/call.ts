@@ -27,7 +27,7 @@ export interface Call {
   scope: string;
   key: string;
   /** Null for a direct call. */
-  run: { taskId: string; rootId: string; lease: number } | null;
+  run: { taskId: string; rootId: string; lease: number; traceId: string } | null;
   /** Aborts when nobody can use the outcome any longer. */
   signal: AbortSignal;
 }

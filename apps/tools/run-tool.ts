@@ -54,7 +54,11 @@ export async function runTool(
     } catch (error) {
       if (error instanceof NoReply) return error;
       const expected = error instanceof ToolError || signal.aborted;
-      if (!expected) host.log.warn({ err: error, tool: call.tool.name, taskId: call.caller.taskId }, "a tool threw");
+      if (!expected)
+        host.log.warn(
+          { err: error, tool: call.tool.name, traceId: call.run?.traceId, taskId: call.caller.taskId },
+          "a tool threw",
+        );
       return { ...failed(error instanceof ToolError ? error.code : "tool_error", messageOf(error)), ...review };
     }
   };

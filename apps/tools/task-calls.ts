@@ -13,10 +13,11 @@ interface CallingTask extends CallRecord {
   metadata: Metadata;
   rootId: string;
   scope: string;
+  traceId: string;
 }
 
 const READ_CALLING_TASK = `
-  select t.tenant, t.metadata, t.root_id as "rootId", t.scope,
+  select t.tenant, t.metadata, t.root_id as "rootId", t.scope, t.trace_id as "traceId",
     ${effectAt("t.scope", "$3")} as effect, ${approvalAt("t.scope", "$3")} as approval
   from taskfleet.tasks t where t.id = $1 and exists (select from taskfleet.leases where task_id = $1 and number = $2)`;
 
@@ -32,7 +33,7 @@ export async function callForTask(
     .rows;
   if (!task) return LEASE_LOST;
 
-  const { tenant, metadata, rootId, scope } = task;
+  const { tenant, metadata, rootId, scope, traceId } = task;
   const call: Call = {
     tool,
     arguments: given,
@@ -40,7 +41,7 @@ export async function callForTask(
     caller: { tenant, metadata, taskId, timezone: timeZoneOf(metadata, timezone) },
     scope,
     key,
-    run: { taskId, rootId, lease },
+    run: { taskId, rootId, lease, traceId },
     signal: controller.signal,
   };
   // Backs up the cancel message, which Redis may lose.

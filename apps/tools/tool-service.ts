@@ -12,6 +12,7 @@ import { listen } from "../../shared/listen.ts";
 import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { plainRoutes } from "./plain-routes.ts";
 import { openToolbox, type Toolbox } from "./toolbox.ts";
@@ -23,10 +24,12 @@ export async function startToolService(
   settings: Settings,
   config: FleetConfig,
   log: Log,
+  telemetry?: Telemetry,
 ): Promise<{ url: string; stop(): Promise<void> }> {
-  const toolbox = await openToolbox(settings, config, log);
+  const toolbox = await openToolbox(settings, config, log, telemetry);
   const app = new Hono()
     .get("/health", (c) => c.json({ status: "ok" }))
+    .route("/metrics", telemetry?.metricsRoute ?? new Hono())
     .get("/ready", async (c) =>
       (await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503),
     )

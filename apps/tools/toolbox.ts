@@ -8,11 +8,13 @@ import { onInterrupted } from "../../shared/queue/bus.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import type { CallMeta, CallReply } from "../../shared/tools/call-protocol.ts";
 import { isMounted } from "../../shared/tools/mounted.ts";
 import { failed, type ToolHost } from "./call.ts";
 import { callDirectly } from "./direct-calls.ts";
 import { mountServers } from "./mounts/mounts.ts";
+import { reportCall } from "./report-call.ts";
 import { callForTask } from "./task-calls.ts";
 
 const LEDGER_CONNECTIONS = 4;
@@ -35,7 +37,12 @@ export interface Toolbox {
   close(graceMs: number): Promise<void>;
 }
 
-export async function openToolbox(settings: Settings, config: FleetConfig, log: Log): Promise<Toolbox> {
+export async function openToolbox(
+  settings: Settings,
+  config: FleetConfig,
+  log: Log,
+  telemetry?: Telemetry,
+): Promise<Toolbox> {
   const { databaseUrl, embeddings, leaseMs, timezone } = settings;
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
   const toolDb = createToolPool(databaseUrl, log, TOOL_CONNECTIONS);
@@ -71,11 +78,15 @@ export async function openToolbox(settings: Settings, config: FleetConfig, log: 
         : callDirectly(host, caller, { tool, given }, controller.signal);
       const entry = { taskId: meta?.taskId, controller, reply };
       inFlight.add(entry);
+      if (meta && telemetry) void reportCall(telemetry, name, meta, reply);
       try {
         return await reply;
       } catch (error) {
         if (isDatabaseOutage(error)) return { status: "later", message: "The database is unavailable" };
-        log.error({ err: error, tool: name, taskId: meta?.taskId }, "a call failed outside its tool");
+        log.error(
+          { err: error, tool: name, traceId: meta?.trace?.id, taskId: meta?.taskId },
+          "a call failed outside its tool",
+        );
         return { status: "later", message: "The tool service met an error, which is in its log" };
       } finally {
         inFlight.delete(entry);

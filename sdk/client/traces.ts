@@ -62,6 +62,10 @@ export const Span = z
     startedAt: z.iso.datetime(),
     endedAt: z.iso.datetime().nullable().meta({ description: "Null while it goes on." }),
     error: Failure.optional(),
+    cutOff: z
+      .boolean()
+      .optional()
+      .meta({ description: "The call had no result: its run ended, or it needs approval." }),
     input: z.unknown().optional(),
     output: z.unknown().optional(),
     outcome: RunEnd.optional().meta({ description: "How a run ended." }),

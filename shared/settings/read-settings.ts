@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import { z } from "zod";
 import { webhookFields } from "../../sdk/client/webhooks.ts";
 import type { Environment } from "./env-file.ts";
+import { otlpSettings, OtlpVariables } from "./otlp-settings.ts";
 import * as kinds from "./setting-kinds.ts";
 import type { Settings } from "./settings.ts";
 import { SetupError } from "./setup-error.ts";
@@ -34,6 +35,8 @@ export const Variables = z.object({
   TASKFLEET_DATA_DIR: z.string().default(".taskfleet"),
   TASKFLEET_CONFIG: z.string().optional(),
   TASKFLEET_LOG_LEVEL: kinds.oneOf("debug", "info", "warn", "error", "silent").default("info"),
+  TASKFLEET_TRACE_DIR: z.string().optional(),
+  ...OtlpVariables.shape,
   TASKFLEET_MODEL: z
     .string()
     .transform((name) => name.replace(/^[^:]+:?\s*/, (provider) => provider.trim().toLowerCase()))
@@ -91,6 +94,8 @@ export function readSettings(environment: Environment): GivenSettings {
     configFile: env.TASKFLEET_CONFIG,
     logLevel: env.TASKFLEET_LOG_LEVEL,
     embeddings: embeddingsOf(env),
+    traceDir: env.TASKFLEET_TRACE_DIR && resolve(env.TASKFLEET_TRACE_DIR),
+    otlp: otlpSettings(env),
     model: {
       name: env.TASKFLEET_MODEL ?? (env.OPENAI_API_KEY ? "openai:gpt-4o-mini" : "offline"),
       temperature: env.TASKFLEET_MODEL_TEMPERATURE,

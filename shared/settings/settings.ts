@@ -1,4 +1,5 @@
 import type { AllowedHost } from "../outbound/address-policy.ts";
+import type { OtlpSettings } from "./otlp-settings.ts";
 
 /** The checked settings that the roles run with. `.env.example` describes each. */
 export interface Settings {
@@ -29,6 +30,10 @@ export interface Settings {
   webhookSecret: string | undefined;
   /** The private hosts that webhooks and tools may reach. */
   allowHosts: AllowedHost[];
+  /** Where a trace file is written for each root task that ends. */
+  traceDir?: string | undefined;
+  /** Without it, OpenTelemetry is not loaded. */
+  otlp?: OtlpSettings | undefined;
   model: ModelSettings;
   /** Without it, knowledge is searched by keywords alone. */
   embeddings?: EmbeddingSettings;

@@ -53,6 +53,7 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         number: task.lastLease + 1,
         workerId: claimant.workerId,
         maxAttempts: claimant.attempts,
+        dueAt: task.dueAt ?? tree.now,
         claimedAt: tree.now,
         renewedAt: tree.now,
         expiresAt: tree.after(claimant.leaseMs),

@@ -1,6 +1,7 @@
 import { v5 } from "uuid";
 import type { Message } from "../../sdk/client/schemas.ts";
 import { noUsage, type TaskOrigin, type TaskProgress, type TaskRow } from "./rows.ts";
+import { addMilestone } from "./spans.ts";
 import type { Tree } from "./tree.ts";
 
 type NewTask = Pick<TaskOrigin, "id" | "traceId" | "entryAgent" | "metadata"> & Partial<TaskOrigin & TaskProgress>;
@@ -49,10 +50,13 @@ export function addTask(tree: Tree, fields: NewTask, input: Message): TaskRow {
     handoffs: 0,
     children: 0,
     spentMs: 0,
+    resumedAt: null,
+    firstTokenAt: null,
     updatedAt: tree.now,
     ...fields,
   };
   tree.add(task, input);
   tree.emit(task, { type: "status", data: { state: "submitted" } });
+  addMilestone(tree, task, "submitted");
   return task;
 }

@@ -75,6 +75,9 @@ export async function readEvents(db: Queryable, rootId: string, after: number, l
   return rows;
 }
 
+/** The most turns of a transcript that an agent is given. */
+export const HISTORY_TURNS = 100;
+
 /** The turns of a transcript whose positions are in `(after, upTo]`. Positions count from 1 and have no gaps. */
 export async function readTurns(
   db: Queryable,

@@ -3,6 +3,7 @@ import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../sdk/client/schemas.ts";
 import { fingerprint } from "../db/json.ts";
 import { sqlState } from "../db/postgres.ts";
+import type { TraceContext } from "../telemetry/trace-ids.ts";
 import { addWebhook } from "../webhooks/notify.ts";
 import type { Target } from "../webhooks/rows.ts";
 import { beginBranch, type BranchPoint } from "./branch.ts";
@@ -18,7 +19,7 @@ import type { Tree } from "./tree.ts";
 
 // What a caller can do to a task.
 
-export interface Submission {
+export interface Submission extends TraceContext {
   tenant: string;
   agent: string;
   input: Message;
@@ -26,7 +27,6 @@ export interface Submission {
   contextId?: string;
   /** The same key and content give the same task. */
   idempotencyKey?: string;
-  traceId?: string;
   webhook?: Target;
   branch?: BranchPoint;
 }

@@ -1,6 +1,7 @@
 import type { Failure } from "../../sdk/client/schemas.ts";
 import { SUSPECT_CRASHES } from "./claim.ts";
 import type { LeaseRow, TaskRef, TaskRow } from "./rows.ts";
+import type { LeaseEnd } from "./spans.ts";
 import { dropLease, endTask, schedule } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import type { Tree } from "./tree.ts";
@@ -10,12 +11,14 @@ import type { Tree } from "./tree.ts";
 const FIRST_DELAY_MS = 500;
 const MAX_DELAY_MS = 30_000;
 const CRASH_JITTER_MS = 100;
+const CRASHED: Failure = { code: "worker_crashed", message: "The worker died or froze" };
 
 export const DEADLINE_EXCEEDED: Failure = { code: "deadline_exceeded", message: "The task ran past its deadline" };
 
 /** Gives up a lease, and charges the task for the time that it ran. */
-export function endLease(tree: Tree, task: TaskRow, lease: LeaseRow, at: string = tree.now): void {
-  dropLease(tree, task);
+export function endLease(tree: Tree, task: TaskRow, lease: LeaseRow, end: LeaseEnd): void {
+  const { at = tree.now } = end;
+  dropLease(tree, task, end);
   tree.update(task, { spentMs: task.spentMs + Math.max(0, Date.parse(at) - Date.parse(lease.claimedAt)) });
 }
 
@@ -42,7 +45,7 @@ export function reapLease(store: TaskStore, ref: TaskRef): Promise<void> {
 }
 
 function afterCrash(tree: Tree, task: TaskRow, lease: LeaseRow): void {
-  endLease(tree, task, lease, lease.renewedAt);
+  endLease(tree, task, lease, { outcome: "crashed", error: CRASHED, at: lease.renewedAt });
   tree.update(task, { crashes: task.crashes + 1 });
   // Only a crash while apart from other suspects is held against a task, however few its attempts.
   if (task.crashes > SUSPECT_CRASHES && task.crashes >= lease.maxAttempts) {
@@ -50,7 +53,7 @@ function afterCrash(tree: Tree, task: TaskRow, lease: LeaseRow): void {
     endTask(tree, task, { state: "failed", error: { code: "worker_crashed", message } });
     return;
   }
-  noteRetry(tree, task, { code: "worker_crashed", message: "The worker died or froze; another takes over" });
+  noteRetry(tree, task, { ...CRASHED, message: `${CRASHED.message}; another takes over` });
   schedule(tree, task, Math.round(Math.random() * CRASH_JITTER_MS));
 }
 

@@ -73,6 +73,9 @@ export interface TaskProgress {
   children: number;
   /** Time used of the agent's deadline. */
   spentMs: number;
+  /** When a person last let the task go on, and when its answer began after that. Latency is measured by these. */
+  resumedAt: string | null;
+  firstTokenAt: string | null;
   updatedAt: string;
 }
 
@@ -83,6 +86,8 @@ export interface LeaseRow {
   number: number;
   workerId: string;
   maxAttempts: number;
+  /** Since when the task had been waiting for a worker. */
+  dueAt: string;
   claimedAt: string;
   renewedAt: string;
   expiresAt: string;

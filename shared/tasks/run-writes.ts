@@ -5,6 +5,7 @@ import { handOver, pauseTask, type Pause } from "./pause.ts";
 import { LeaseLost } from "./refusal.ts";
 import { afterError, afterOutage, endLease } from "./retries.ts";
 import { addUsage, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
+import { addMilestone, addSpan, type CallSpan, type LeaseEnd } from "./spans.ts";
 import { endTask, schedule, type Ending } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { putArtifact } from "./tables.ts";
@@ -16,6 +17,7 @@ export interface Progress {
   usage: Usage | null;
   /** Checkpoints and steps. */
   rows: PendingRow[];
+  spans?: CallSpan[];
 }
 
 /** How a run ends. */
@@ -45,10 +47,14 @@ export function writeRun(
   });
 }
 
-export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows }: Progress): void {
+export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, spans = [] }: Progress): void {
   const artifacts = new Map<string, PendingRow>();
   for (const event of events) {
     const eventId = tree.emit(task, event);
+    if (event.type === "token" && task.firstTokenAt === null) {
+      tree.update(task, { firstTokenAt: tree.now });
+      addMilestone(tree, task, "first-token");
+    }
     if (event.type !== "artifact") continue;
     const { artifact } = event.data;
     const { tenant, rootId } = task;
@@ -58,11 +64,12 @@ export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows }: 
     );
   }
   for (const row of [...artifacts.values(), ...rows]) tree.write(row);
+  for (const span of spans) addSpan(tree, task, span);
   if (usage) for (const owner of tree.lineage(task.id)) tree.update(owner, { usage: addUsage(owner.usage, usage) });
 }
 
 function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome): void {
-  endLease(tree, task, lease);
+  endLease(tree, task, lease, leaseEnd(outcome));
   switch (outcome.type) {
     case "end":
       return endTask(tree, task, outcome);
@@ -76,5 +83,20 @@ function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome)
       return afterOutage(tree, task, lease, outcome.error, outcome.retryAfterMs);
     case "release":
       return schedule(tree, task);
+  }
+}
+
+function leaseEnd(outcome: RunOutcome): LeaseEnd {
+  switch (outcome.type) {
+    case "end":
+      return { outcome: outcome.state, error: outcome.error };
+    case "pause":
+      return { outcome: "paused" };
+    case "handoff":
+      return { outcome: "handed-off", handoff: { to: outcome.to, note: outcome.note } };
+    case "release":
+      return { outcome: "released" };
+    default:
+      return { outcome: outcome.type, error: outcome.error };
   }
 }

@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Failure, FinalState, TaskState, WaitReason } from "../../sdk/client/schemas.ts";
 import { refOf, type TaskRow, type WaitRow, type WaitState } from "./rows.ts";
+import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import { deleteLease, settleWait } from "./tables.ts";
 import type { NewEvent, Tree } from "./tree.ts";
 
@@ -21,7 +22,7 @@ export interface Ending {
 export function endTask(tree: Tree, task: TaskRow, { state, text, error }: Ending): void {
   dropWaits(tree, task);
   if (tree.leases.has(task.id)) tree.outbox.interrupted.push(task.id);
-  dropLease(tree, task);
+  dropLease(tree, task, { outcome: state, error });
   tree.update(task, {
     state,
     phase: "ended",
@@ -36,6 +37,7 @@ export function endTask(tree: Tree, task: TaskRow, { state, text, error }: Endin
   const { usage, attempts, agentVersion } = task;
   const endedAt = tree.after(0);
   tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
+  addMilestone(tree, task, "ended");
 
   const parentsWait = tree.waits.get(task.id);
   if (parentsWait) resolveWait(tree, parentsWait, state, null);
@@ -54,8 +56,12 @@ export function dropWaits(tree: Tree, task: TaskRow): void {
   }
 }
 
-export function dropLease(tree: Tree, task: TaskRow): void {
-  if (tree.leases.delete(task.id)) tree.write(deleteLease({ taskId: task.id }));
+export function dropLease(tree: Tree, task: TaskRow, end: LeaseEnd): void {
+  const lease = tree.leases.get(task.id);
+  if (!lease) return;
+  tree.leases.delete(task.id);
+  tree.write(deleteLease({ taskId: task.id }));
+  addRunSpan(tree, task, lease, end);
 }
 
 /** Stores a wait's result and wakes its task. A task that is still running finds the result when it pauses. */
@@ -118,6 +124,7 @@ function showState(tree: Tree, task: TaskRow): void {
   const state: TaskState = wait ? "input-required" : task.lastLease > 0 ? "working" : "submitted";
   showWaiting(tree, task, wait && wait.kind !== "child" ? wait.kind : waitReason(task));
   if (state === task.state && (wait?.id ?? null) === task.shownWait) return;
+  if (task.state === "input-required" && !wait) tree.update(task, { resumedAt: tree.now, firstTokenAt: null });
   const prompt = wait ? promptOf(wait) : {};
   tree.update(task, { state, shownWait: wait?.id ?? null, text: prompt.text ?? null });
   tree.emit(task, { type: "status", data: { state, ...prompt } });

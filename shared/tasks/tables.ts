@@ -45,6 +45,8 @@ const progressColumns: Columns<TaskProgress> = {
   handoffs: "integer",
   children: "integer",
   spentMs: "integer",
+  resumedAt: "timestamptz",
+  firstTokenAt: "timestamptz",
   updatedAt: "timestamptz",
 };
 
@@ -63,6 +65,7 @@ export const leaseColumns: Columns<LeaseRow> = {
   number: "integer",
   workerId: "uuid",
   maxAttempts: "integer",
+  dueAt: "timestamptz",
   claimedAt: "timestamptz",
   renewedAt: "timestamptz",
   expiresAt: "timestamptz",

@@ -3,6 +3,7 @@ import type { Message, Turn } from "../../sdk/client/schemas.ts";
 import type { PendingRow } from "../db/row-writer.ts";
 import type { Subscriber } from "../webhooks/rows.ts";
 import type { Dispatch, LeaseRow, TaskProgress, TaskRef, TaskRow, WaitRow, WaitState } from "./rows.ts";
+import type { Milestone, SpanRow } from "./spans.ts";
 import { insertEvent, insertTask, insertTurn, updateTask } from "./tables.ts";
 
 /** An event before the tree has given it a number and an origin. */
@@ -29,7 +30,7 @@ export interface TreeSnapshot {
   subscribers: Subscriber[];
 }
 
-/** What must be told to Redis once a change has committed. */
+/** What must be made known once a change has committed. */
 export interface Outbox {
   rootId: string;
   events: TaskEvent[];
@@ -37,6 +38,9 @@ export interface Outbox {
   interrupted: string[];
   /** Those that have new deliveries. */
   webhookUrls: string[];
+  /** For logs, metrics and OpenTelemetry. */
+  spans: { task: TaskRow; span: SpanRow }[];
+  milestones: Milestone[];
 }
 
 /** A task tree under its context's lock. Changes are made here, in memory, and then written all at once. */
@@ -70,7 +74,15 @@ export class Tree {
     this.input = snapshot.input;
     this.pausedAgents = snapshot.pausedAgents;
     this.subscribers = new Map(snapshot.subscribers.map((subscriber) => [subscriber.id, subscriber]));
-    this.outbox = { rootId: ref.rootId, events: [], dispatches: [], interrupted: [], webhookUrls: [] };
+    this.outbox = {
+      rootId: ref.rootId,
+      events: [],
+      dispatches: [],
+      interrupted: [],
+      webhookUrls: [],
+      spans: [],
+      milestones: [],
+    };
   }
 
   get root(): TaskRow {

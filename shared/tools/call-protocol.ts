@@ -7,7 +7,13 @@ export const CALL_META = "taskfleet/call";
 export const REPLY_META = "taskfleet/reply";
 
 /** Which run is calling, and the name of the call, which is the same on every replay. */
-export const CallMeta = z.object({ taskId: z.uuid(), lease: z.int(), key: z.string() });
+export const CallMeta = z.object({
+  taskId: z.uuid(),
+  lease: z.int(),
+  key: z.string(),
+  /** The task's trace, and the number of this call's span within its run. */
+  trace: z.object({ id: z.string(), call: z.int() }).optional(),
+});
 export type CallMeta = z.infer<typeof CallMeta>;
 
 /** What a person did to a call before it ran. */

@@ -23,7 +23,7 @@ export interface Frame {
   run: Run;
   flow: Flow;
   context: AgentContext;
-  steps: { name: string; release(): void }[];
+  steps: { name: string; release(): void; usesContext: boolean }[];
 }
 
 /** The key of a call that must happen once. Calls are never counted: parallel branches would swap their results. */
@@ -50,7 +50,14 @@ export function suspend(frame: Frame, key: string): Promise<never> {
   return frame.flow.suspend(key);
 }
 
-function take({ flow, steps }: Frame, name: string): { key: string; use: number } {
+/** A replay must run such steps again, to see what they call. */
+export function noteContextUse({ steps }: Frame): void {
+  for (const step of steps) step.usesContext = true;
+}
+
+function take(frame: Frame, name: string): { key: string; use: number } {
+  const { flow, steps } = frame;
+  noteContextUse(frame);
   const { prefix, uses } = flow.place();
   const path = [prefix, ...steps.map((step) => step.name), name].filter(Boolean).join("|");
   // A key is indexed, and Postgres bounds the size of an index entry.

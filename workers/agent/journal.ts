@@ -2,6 +2,7 @@ import type { Usage } from "../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../shared/db/row-writer.ts";
 import { addUsage, noUsage } from "../../shared/tasks/rows.ts";
 import type { Progress, RunOutcome } from "../../shared/tasks/run-writes.ts";
+import type { CallSpan } from "../../shared/tasks/spans.ts";
 import type { NewEvent } from "../../shared/tasks/tree.ts";
 
 const FLUSH_MS = 100;
@@ -23,6 +24,7 @@ export class Journal {
   #events: NewEvent[] = [];
   #usage: Usage | null = null;
   #rows: { row: PendingRow; use: RowUse }[] = [];
+  readonly #spans = new Map<number, CallSpan>();
   #rowsDue = false;
   #answer = "";
   /** How much of the answer is in events. */
@@ -68,6 +70,12 @@ export class Journal {
 
   count(usage: Partial<Usage>): void {
     this.#usage = addUsage(this.#usage ?? noUsage(), usage);
+  }
+
+  /** A span goes with the next write, and causes one only if it is wanted `soon`. */
+  trace(span: CallSpan, { soon }: { soon: boolean }): void {
+    this.#spans.set(span.number, span);
+    if (soon) this.#flushSoon();
   }
 
   add(row: PendingRow, use: RowUse): void {
@@ -117,15 +125,17 @@ export class Journal {
       clearTimeout(this.#timer);
       this.#timer = undefined;
       const progress = this.#take(this.#rowsDue ? ["state", "replay", "call"] : []);
-      if (progress.events.length > 0 || progress.rows.length > 0) await this.#write(progress);
+      const { events, rows, spans, usage } = progress;
+      if (events.length + rows.length + spans.length > 0 || usage) await this.#write(progress);
     });
     return this.#writing;
   }
 
-  #take(uses: RowUse[]): Progress {
+  #take(uses: RowUse[]): Required<Progress> {
     this.#takeTokens();
     const rows = this.#rows.filter(({ use }) => uses.includes(use)).map(({ row }) => row);
-    const progress = { events: this.#events, usage: this.#usage, rows };
+    const progress = { events: this.#events, usage: this.#usage, rows, spans: [...this.#spans.values()] };
+    this.#spans.clear();
     this.#rows = this.#rows.filter(({ use }) => !uses.includes(use));
     this.#events = [];
     this.#usage = null;

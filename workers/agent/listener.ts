@@ -2,6 +2,7 @@ import { Hono } from "hono";
 import type { Backend } from "../../shared/backend.ts";
 import { listen } from "../../shared/listen.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 
 export interface WorkerListener {
   url: string;
@@ -11,10 +12,15 @@ export interface WorkerListener {
 }
 
 /** A worker takes its work from Redis. It listens only so that it can be watched. */
-export async function startWorkerListener(settings: Settings, { db, redis }: Backend): Promise<WorkerListener> {
+export async function startWorkerListener(
+  settings: Settings,
+  { db, redis }: Backend,
+  telemetry: Telemetry,
+): Promise<WorkerListener> {
   let draining = false;
   const app = new Hono()
     .get("/health", (c) => c.json({ status: "ok" }))
+    .route("/metrics", telemetry.metricsRoute)
     .get("/ready", async (c) => {
       if (draining) return c.json({ status: "draining" }, 503);
       const postgres = await db.query("select from taskfleet.agents limit 1").then(Boolean, () => false);

@@ -1,11 +1,8 @@
 import type { ChildResult, Turn } from "../../sdk/index.ts";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
-import { artifactsOf, readTurns } from "../../shared/tasks/reads.ts";
+import { artifactsOf, HISTORY_TURNS, readTurns } from "../../shared/tasks/reads.ts";
 import type { WaitRequest, WaitState } from "../../shared/tasks/rows.ts";
-
-/** The most turns of a transcript that an agent is given. */
-const HISTORY_TURNS = 100;
 
 export type StoredWait = WaitRequest & {
   id: string;

@@ -26,16 +26,17 @@ export interface Assignment {
 /** Takes a claimed task to the end of one run, and stores how that ended. */
 export async function runTask(runtime: Runtime, assignment: Assignment): Promise<void> {
   const { task, lease } = assignment.claim;
+  const ids = { traceId: task.traceId, taskId: task.id };
   try {
     await runAndStore(runtime, assignment).catch((error: unknown) => {
       if (error instanceof LeaseLost || error instanceof DatabaseUnavailable) throw error;
       const outcome = outcomeOfError(isDatabaseOutage(error) ? databaseOutage(error) : error);
-      runtime.log.warn({ err: error, taskId: task.id }, "a run could not be loaded or stored");
+      runtime.log.warn({ err: error, ...ids }, "a run could not be loaded or stored");
       return writeRun(runtime.store, task, lease, { events: [], usage: null, rows: [] }, outcome);
     });
   } catch (error) {
     // Either the task is someone else's now, or its lease will expire and recovery will find it.
-    if (!(error instanceof LeaseLost)) runtime.log.warn({ err: error, taskId: task.id }, "a run's end was not stored");
+    if (!(error instanceof LeaseLost)) runtime.log.warn({ err: error, ...ids }, "a run's end was not stored");
   }
 }
 
@@ -63,8 +64,8 @@ async function drive(run: Run, execute: Execute): Promise<void> {
   } catch (error) {
     if (run.over) return;
     const outcome = outcomeOfError(error);
-    if (outcome.type === "error")
-      run.runtime.log.warn({ err: error, taskId: run.request.taskId, agent: run.agent.name }, "an agent threw");
+    const { traceId, id: taskId, agent } = run.claim.task;
+    if (outcome.type === "error") run.runtime.log.warn({ err: error, traceId, taskId, agent }, "an agent threw");
     await run.endWhenIdle(() => outcome);
   }
 }

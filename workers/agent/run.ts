@@ -7,6 +7,7 @@ import { LeaseLost } from "../../shared/tasks/refusal.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { insertStep } from "../../shared/tasks/tables.ts";
 import { Journal, type RowUse } from "./journal.ts";
+import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import type { RunMemory } from "./run-memory.ts";
 import type { Runtime } from "./runtime.ts";
@@ -32,6 +33,7 @@ export class Run {
   readonly request: AgentRequest;
   readonly memory: RunMemory;
   readonly journal: Journal;
+  readonly recorder: Recorder;
   /** Null if the lease was lost, and nothing more may be written. */
   readonly outcome: Promise<RunOutcome | null>;
 
@@ -54,6 +56,7 @@ export class Run {
       (progress, outcome) => writeRun(runtime.store, claim.task, claim.lease, progress, outcome),
       (error) => void this.stop(error),
     );
+    this.recorder = new Recorder(this.journal, claim.task.updatedAt);
   }
 
   get signal(): AbortSignal {
@@ -73,6 +76,7 @@ export class Run {
     if (this.#over) return;
     this.#over = true;
     this.journal.close();
+    this.recorder.close(outcome && "error" in outcome ? outcome.error : undefined);
     this.#settle(outcome);
     // An abort costs an exception and its stack, which the common case can do without.
     const nothingLeft = outcome?.type === "end" && outcome.state === "completed";

@@ -3,6 +3,7 @@ import { forgetDeadWorkers } from "../../shared/agents/workers.ts";
 import { listOverdueApprovals } from "../../shared/approvals/approvals.ts";
 import { expireApproval } from "../../shared/approvals/decide.ts";
 import type { Backend } from "../../shared/backend.ts";
+import { forgetOldMeasurements } from "../../shared/measurements/store.ts";
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { forgetOldReceipts } from "../../shared/tasks/batch-writer.ts";
@@ -37,7 +38,7 @@ export function startMaintenance(
       await Promise.all(overdue.map((approval) => expireApproval(backend, approval)));
     }),
     repeat("tidy", TIDY_MS, log, async () => {
-      await Promise.all([forgetDeadWorkers(db), forgetOldReceipts(db)]);
+      await Promise.all([forgetDeadWorkers(db), forgetOldReceipts(db), forgetOldMeasurements(db)]);
     }),
   ];
   return {

@@ -6,6 +6,8 @@ import type { NewDelivery, Target } from "../../shared/webhooks/rows.ts";
 /** A delivery that this process holds. */
 export interface Claimed extends Omit<NewDelivery, "rootId" | "webhookId"> {
   id: string;
+  /** Null for the approval of a direct call. */
+  traceId: string | null;
   /** Also tells this claim from any other. */
   claimedAt: string;
   /** Counts this one. */
@@ -40,6 +42,7 @@ const CLAIM = `
   where id = any(array(select id from due))
   returning id, tenant, task_id as "taskId", approval_id as "approvalId", url, type, moment, tries,
     to_json(claimed_at) as "claimedAt", extract(epoch from now() - trying_since)::float * 1000 as "triedForMs",
+    (select trace_id from taskfleet.tasks t where t.id = d.task_id) as "traceId",
     (select json_build_object('format', format, 'secret', secret, 'headers', headers)
      from taskfleet.webhooks w where w.id = d.webhook_id and w.url = d.url and not w.gone) as target`;
 

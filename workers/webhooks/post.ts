@@ -2,6 +2,7 @@ import { createHmac } from "node:crypto";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import { messageOf } from "../../shared/describe-error.ts";
 import { AddressRefused, type GuardedClient } from "../../shared/outbound/guarded-client.ts";
+import { traceparent } from "../../shared/telemetry/trace-ids.ts";
 import { VERSION } from "../../shared/version.ts";
 import { bodyOf } from "./bodies.ts";
 import type { Claimed, Outcome } from "./claims.ts";
@@ -33,6 +34,7 @@ export async function post(
     if (!target || !content) return { state: "canceled" };
     const { body, contentType } = content;
     const headers = {
+      ...(delivery.traceId !== null && { traceparent: traceparent(delivery.traceId, attemptId(delivery)) }),
       ...target.headers,
       ...signatureHeaders(id, body, target.secret ?? fleetSecret),
       "content-type": contentType,
@@ -51,6 +53,11 @@ export async function post(
   } finally {
     clearTimeout(timer);
   }
+}
+
+/** Names the span of this attempt. */
+export function attemptId({ id, claimedAt }: Claimed): string {
+  return `${id}/${claimedAt}`;
 }
 
 /** As in https://www.standardwebhooks.com. */

@@ -5,8 +5,9 @@ import { WEBHOOK_QUEUE, type WebhookJob } from "../../shared/queue/dispatcher.ts
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
-import { claimDeliveries, readDueUrls, renewClaims, settleClaim, type Claimed } from "./claims.ts";
-import { post } from "./post.ts";
+import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import { claimDeliveries, readDueUrls, renewClaims, settleClaim, type Claimed, type Outcome } from "./claims.ts";
+import { attemptId, post } from "./post.ts";
 import { Receivers } from "./receivers.ts";
 
 const CONNECTIONS = 3;
@@ -18,7 +19,12 @@ const MAX_DRAIN_MS = 3_000;
  * Posts deliveries. A job says only "look at this URL", and a sweep of Postgres finds the retries and whatever Redis
  * has lost. Any number of senders may run at once.
  */
-export function startWebhookSender(settings: Settings, log: Log, fleetSecret: string): { stop(): Promise<void> } {
+export function startWebhookSender(
+  settings: Settings,
+  log: Log,
+  fleetSecret: string,
+  telemetry?: Telemetry,
+): { stop(): Promise<void> } {
   const { leaseMs } = settings;
   // Its own connections, so that posts and tasks cannot hold each other up.
   const db = createPool(settings.databaseUrl, log, CONNECTIONS);
@@ -29,11 +35,13 @@ export function startWebhookSender(settings: Settings, log: Log, fleetSecret: st
     const cutOff = new AbortController();
     held.set(delivery, cutOff);
     const outcome = await post(poster, delivery, cutOff);
+    if (telemetry) reportPost(telemetry, delivery, outcome);
     await settleClaim(db, delivery, outcome).catch(report);
     held.delete(delivery);
     if (outcome.state !== "failed") return;
     // The rest of a URL is often a secret.
-    const facts = { deliveryId: delivery.id, taskId: delivery.taskId, receiver: new URL(delivery.url).origin };
+    const { id: deliveryId, traceId, taskId } = delivery;
+    const facts = { deliveryId, traceId, taskId, receiver: new URL(delivery.url).origin };
     log.warn({ ...facts, reason: outcome.attempt?.error ?? outcome.attempt?.status }, "a webhook delivery has failed");
   }
 
@@ -67,4 +75,15 @@ export function startWebhookSender(settings: Settings, log: Log, fleetSecret: st
       await db.end();
     },
   };
+}
+
+function reportPost(telemetry: Telemetry, delivery: Claimed, { state, attempt }: Outcome): void {
+  const { traceId, taskId, type, url } = delivery;
+  if (!attempt || traceId === null || taskId === null) return;
+  const endedAt = Date.now();
+  const place = { traceId, taskId, id: attemptId(delivery), parent: taskId };
+  const times = { startedAt: endedAt - (attempt.durationMs ?? 0), endedAt };
+  const { status } = attempt;
+  const errorCode = state === "delivered" ? undefined : String(status ?? "no_reply");
+  telemetry.ended({ ...place, ...times, kind: "webhook", type, receiver: new URL(url).hostname, status, errorCode });
 }

@@ -16,6 +16,7 @@ export interface CallFacts {
   /** Aborts when the client leaves. */
   signal: AbortSignal;
   lastEventId?: string;
+  traceparent?: string;
   /** For a binding that would buffer a stream without limit: resolves when the client has room for more. */
   drained?(): Promise<void>;
 }

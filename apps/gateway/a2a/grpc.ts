@@ -54,6 +54,7 @@ export async function listenGrpc(
         version: protocolVersion(header(A2A_VERSION_HEADER)),
         signal: left.signal,
         lastEventId: header("last-event-id"),
+        traceparent: header("traceparent"),
         drained: () => drained(grpcCall, left),
       });
       return new CallBearer(call);

@@ -46,6 +46,7 @@ export async function openCall(c: Context<Env>, services: Services): Promise<Cal
     version: requestedVersion(c),
     signal: untilClosed(c),
     lastEventId: c.req.header("last-event-id"),
+    traceparent: c.req.header("traceparent"),
   });
 }
 

@@ -9,6 +9,7 @@ import { HistoryLength, plainSnapshot, snapshot } from "../../../shared/a2a/snap
 import { fingerprint } from "../../../shared/db/json.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import type { Submission } from "../../../shared/tasks/requests.ts";
+import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import type { Target } from "../../../shared/webhooks/rows.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -59,11 +60,23 @@ function readSent(call: Call, request: A2A.SendMessageRequest): Sent {
   };
 }
 
-function submissionOf({ facts: { caller, agent } }: Call, { input, metadata, contextId, webhook }: Sent): Submission {
+function submissionOf(
+  { facts: { caller, agent, traceparent } }: Call,
+  { input, metadata, contextId, webhook }: Sent,
+): Submission {
   // The content is part of the key, so a client that reuses an id for another message gets another task.
   const key = `a2a\n${fingerprint([caller.name, agent.name, input, metadata, contextId])}`;
   const idempotencyKey = agent.deduplicate === false ? undefined : key;
-  return { tenant: caller.tenant, agent: agent.name, input, metadata, contextId, idempotencyKey, webhook };
+  return {
+    tenant: caller.tenant,
+    agent: agent.name,
+    input,
+    metadata,
+    contextId,
+    idempotencyKey,
+    webhook,
+    ...readTraceparent(traceparent),
+  };
 }
 
 export async function sendMessage(

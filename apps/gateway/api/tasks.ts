@@ -5,6 +5,7 @@ import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { listTasks } from "../../../shared/tasks/list-tasks.ts";
 import { publicTask } from "../../../shared/tasks/reads.ts";
 import { retryTask } from "../../../shared/tasks/requests.ts";
+import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import { taskTarget } from "../../../shared/webhooks/targets.ts";
 import { readTaskWebhook } from "../../../shared/webhooks/webhooks.ts";
 import { allow } from "../access/allow.ts";
@@ -51,6 +52,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
         branch,
         webhook: webhook && taskTarget(webhook),
         idempotencyKey: c.req.valid("header")["idempotency-key"],
+        ...readTraceparent(c.req.header("traceparent")),
       };
       if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
       const task = await settle(services, await submitAndFollow(services, submission, untilClosed(c)));

@@ -1,6 +1,7 @@
 import type { Context } from "hono";
 import { z } from "zod";
 import { Metadata, TaskState } from "../../../sdk/client/schemas.ts";
+import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import { untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAgent, findTask } from "../tasks/find.ts";
@@ -26,9 +27,10 @@ export async function deliver(
   const { caller } = c.var;
   const { name: agent } = await findAgent(services, agentName);
   if (!taskId) {
+    const trace = ids.traceId ? { traceId: ids.traceId } : readTraceparent(c.req.header("traceparent"));
     return submitAndFollow(
       services,
-      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {}, ...ids },
+      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {}, contextId: ids.contextId, ...trace },
       untilClosed(c),
     );
   }

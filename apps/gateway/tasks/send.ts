@@ -2,7 +2,8 @@ import { isFinal, type Message, type Metadata } from "../../../sdk/client/schema
 import type { StoredTask } from "../../../shared/tasks/reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { answerQuestion, submissionRef, submitTask, type Submission } from "../../../shared/tasks/requests.ts";
-import type { TaskRow } from "../../../shared/tasks/rows.ts";
+import type { TaskRef, TaskRow } from "../../../shared/tasks/rows.ts";
+import { submitOperation } from "../../../shared/telemetry/operations.ts";
 import type { Follower } from "../feed/follower.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "./find.ts";
@@ -23,7 +24,7 @@ export interface Followed {
 
 export async function submit(services: Services, submission: Submission): Promise<StoredTask> {
   checkSubmission(submission);
-  const { task, created } = await submitTask(services.store, submission);
+  const { task, created } = await store(services, submission);
   return created ? newTask(task, submission) : findTask(services, task, task.id);
 }
 
@@ -33,9 +34,9 @@ export async function submitAndFollow(
   signal: AbortSignal,
 ): Promise<Followed> {
   checkSubmission(submission);
-  const { feed, store } = services;
+  const { feed } = services;
   const ref = submissionRef(submission);
-  const { follower, result } = await feed.followNew(ref.rootId, signal, () => submitTask(store, submission, ref));
+  const { follower, result } = await feed.followNew(ref.rootId, signal, () => store(services, submission, ref));
   if (result.created) return { task: newTask(result.task, submission), follower, after: 0, created: true };
   follower.close();
   const task = await findTask(services, ref, ref.id);
@@ -59,6 +60,13 @@ export async function followFrom(
 ): Promise<Followed> {
   const task = await findTask(services, { tenant }, id);
   return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
+}
+
+async function store(services: Services, submission: Submission, ref?: TaskRef): ReturnType<typeof submitTask> {
+  const startedAt = Date.now();
+  const result = await submitTask(services.store, submission, ref);
+  if (result.created) services.telemetry?.ended(submitOperation(result.task, startedAt, submission.parentSpanId));
+  return result;
 }
 
 function newTask(row: TaskRow, { input }: Submission): StoredTask {

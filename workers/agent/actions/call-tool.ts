@@ -2,6 +2,7 @@ import { z } from "zod";
 import { TaskError, ToolError, type Tool } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { LeaseLost } from "../../../shared/tasks/refusal.ts";
+import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
@@ -53,11 +54,17 @@ async function outcomeOf(
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
   const { settings, tools } = run.runtime;
+  const span = run.recorder.begin("tool", tool.name, { input: given });
   const reply = await tools
     .call({
       name: tool.name,
       arguments: given,
-      meta: { taskId: run.request.taskId, lease: run.claim.lease, key },
+      meta: {
+        taskId: run.request.taskId,
+        lease: run.claim.lease,
+        key,
+        trace: { id: run.claim.task.traceId, call: span.number },
+      },
       patienceMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
       signal: run.signal,
     })
@@ -67,10 +74,20 @@ async function outcomeOf(
     const { code, message } = reply;
     return run.stop(code === "lease_lost" ? new LeaseLost(run.request.taskId) : new TaskError(message, { code }));
   }
+  span.end(spanDetail(reply));
   if (reply.status === "approval") return reply;
   run.remember(key, { fingerprint: print, outcome: reply }, "call");
   finished(reply);
   return reply;
+}
+
+function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
+  if (reply.status === "approval") return { cutOff: true };
+  const { editedArguments, comment } = reply;
+  const review = editedArguments === undefined && comment === undefined ? undefined : { editedArguments, comment };
+  // A copy, because the agent may change its result before the span is written.
+  if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
+  return { review, error: { code: reply.code, message: reply.message } };
 }
 
 export function diverged(key: string): TaskError {

@@ -1,4 +1,6 @@
+import { isGraphBubbleUp } from "@langchain/langgraph";
 import { asStored } from "../../../shared/db/json.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
 import { uniqueKey, type Frame } from "../frame.ts";
 import { never } from "../run.ts";
 
@@ -11,14 +13,22 @@ export async function step(frame: Frame, name: string, compute: () => unknown): 
   if (stored) return stored.value;
 
   const release = run.hold();
+  const span = run.recorder.begin("step", name, {});
+  const entered = { name, release, usesContext: false };
   try {
-    const inside = { ...frame, steps: [...frame.steps, { name, release }] };
+    const inside = { ...frame, steps: [...frame.steps, entered] };
     const value = asStored(await run.runtime.frames.run(inside, compute));
     if (run.over) return await never();
     // A copy, because the agent may change its value before the row is written.
-    run.remember(key, structuredClone(value), "replay");
+    const output = structuredClone(value);
+    run.remember(key, output, "replay");
+    span.end({ output, usesContext: entered.usesContext });
     run.journal.saveSoon();
     return value;
+  } catch (error) {
+    const failure = { code: "step_error", message: messageOf(error) };
+    span.end(isGraphBubbleUp(error) ? { cutOff: true } : { error: failure, usesContext: entered.usesContext });
+    throw error;
   } finally {
     release();
   }

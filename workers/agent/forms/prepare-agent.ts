@@ -3,6 +3,7 @@ import { listedAgents } from "../actions/other-agents.ts";
 import type { Frame } from "../frame.ts";
 import { createAgentModel } from "../models/agent-model.ts";
 import type { ModelHost } from "../models/model-host.ts";
+import { recordCalls } from "../models/record-calls.ts";
 import type { Run } from "../run.ts";
 import type { Runtime } from "../runtime.ts";
 import { functionAgent } from "./function-agent.ts";
@@ -20,7 +21,12 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
     if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
     return frame;
   };
-  const model = createAgentModel(agent, runtime.settings.model, () => modelHost(currentFrame().run));
+  const model = createAgentModel(
+    agent,
+    runtime.settings.model,
+    () => modelHost(currentFrame().run),
+    (reply, name) => recordCalls(reply, name, currentFrame),
+  );
   if (agent.run) return functionAgent(agent, model);
   return withListedTools(agent, (listed) =>
     listed.graph ? graphAgent(listed, model, currentFrame, runtime.log) : instructedAgent(listed, model, currentFrame),

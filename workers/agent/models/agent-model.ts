@@ -4,7 +4,7 @@ import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { compress } from "../compression/compress.ts";
 import { Outage } from "../outage.ts";
 import { chooseProvider } from "./choose-provider.ts";
-import { FleetModel } from "./fleet-model.ts";
+import { FleetModel, type Reply } from "./fleet-model.ts";
 import { modelFailure } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
@@ -12,12 +12,17 @@ import { providerReply } from "./provider-reply.ts";
 
 export { FLEET_MODEL_NAME } from "./fleet-model.ts";
 
-/** An agent's model, shared by all its runs. `currentHost` gives the run that is calling. */
-export function createAgentModel(agent: Agent, settings: ModelSettings, currentHost: () => ModelHost): BaseChatModel {
+/** An agent's model, shared by all its runs. `currentHost` gives the run that is calling, and `around` sees each reply. */
+export function createAgentModel(
+  agent: Agent,
+  settings: ModelSettings,
+  currentHost: () => ModelHost,
+  around: (reply: Reply, name: string) => Reply = (reply) => reply,
+): BaseChatModel {
   const choices = [agent.model ?? settings.name, ...(agent.fallbackModel ? [agent.fallbackModel] : [])];
   const providers = choices.map((choice) => chooseProvider(agent.name, choice, settings));
 
-  return new FleetModel(async function* (prompt, callerSignal) {
+  const reply: Reply = async function* (prompt, callerSignal) {
     const host = currentHost();
     const signal = callerSignal ? AbortSignal.any([host.signal, callerSignal]) : host.signal;
     const failures: Error[] = [];
@@ -46,7 +51,9 @@ export function createAgentModel(agent: Agent, settings: ModelSettings, currentH
       }
     }
     await host.stop(failures.reduce(combine));
-  });
+  };
+  const [first] = providers;
+  return new FleetModel(around(reply, typeof first === "object" ? first.name : "offline"));
 }
 
 /** The first model will be back, so its outage stands whatever is wrong with the fallback. */

@@ -1,0 +1,44 @@
+import { Metrics, MetricsQuery } from "../../../sdk/client/metrics.ts";
+import { Trace } from "../../../sdk/client/traces.ts";
+import { readMetrics } from "../../../shared/measurements/read-metrics.ts";
+import { readTrace } from "../../../shared/traces/read-trace.ts";
+import { allow } from "../access/allow.ts";
+import type { Services } from "../services.ts";
+import { findTask, noSuchTask } from "../tasks/find.ts";
+import { errors, idParam, json, type Api } from "./describe-route.ts";
+
+export function addObservingRoutes(api: Api, services: Services): void {
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/tasks/{id}/trace",
+      tags: ["Tasks"],
+      summary: "Get the waits, runs, model calls and tool calls of a task and its descendants",
+      middleware: allow("tasks"),
+      request: { params: idParam },
+      responses: { 200: json(Trace, "The trace so far"), ...errors },
+    },
+    async (c) => {
+      const task = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const trace = await readTrace(services, task, services.settings.timezone);
+      if (!trace) throw noSuchTask(task.id);
+      return c.json(trace, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/metrics",
+      tags: ["Fleet"],
+      summary: "Get each agent's backlog, throughput, latency and failures over time",
+      middleware: allow("admin"),
+      request: { query: MetricsQuery },
+      responses: { 200: json(Metrics, "The figures for the caller's tenant"), ...errors },
+    },
+    async (c) => c.json(await readMetrics(services, c.var.caller.tenant, c.req.valid("query").window), 200),
+  );
+
+  const { telemetry } = services;
+  if (telemetry) api.get("/metrics", allow("admin"), telemetry.scrape);
+}

@@ -1,0 +1,65 @@
+import type { MetricsWindow } from "../../sdk/client/metrics.ts";
+import { toJson } from "../db/json.ts";
+import type { Queryable } from "../db/postgres.ts";
+import type { Counts } from "./histogram.ts";
+
+/** Each window has rows of its own, so that any of them is read from under a hundred for each agent. */
+export const windows: Record<MetricsWindow, { stepSeconds: number; steps: number }> = {
+  "15m": { stepSeconds: 10, steps: 90 },
+  "1h": { stepSeconds: 60, steps: 60 },
+  "24h": { stepSeconds: 900, steps: 96 },
+  "7d": { stepSeconds: 7_200, steps: 84 },
+};
+
+export interface Measurement {
+  tenant: string;
+  agent: string;
+  ended: Counts;
+  latency: Counts;
+  firstToken: Counts;
+  backlog: number;
+  oldestWaitMs: number;
+}
+
+export function emptyMeasurement(tenant: string, agent: string): Measurement {
+  return { tenant, agent, ended: {}, latency: {}, firstToken: {}, backlog: 0, oldestWaitMs: 0 };
+}
+
+// In order of key, so that two processes that write at once cannot deadlock.
+const ADD = `
+  insert into taskfleet.measurements as m
+  select step, tenant, to_timestamp(floor(extract(epoch from now()) / step) * step), agent,
+    ended, latency, "firstToken", backlog, "oldestWaitMs"
+  from unnest($2::integer[]) step, json_to_recordset($1) as r(
+    tenant text, agent text, ended jsonb, latency jsonb, "firstToken" jsonb, backlog integer, "oldestWaitMs" float)
+  order by step, tenant, agent
+  on conflict (step, tenant, at, agent) do update set
+    ended = taskfleet.add_counts(m.ended, excluded.ended),
+    latency = taskfleet.add_counts(m.latency, excluded.latency),
+    first_token = taskfleet.add_counts(m.first_token, excluded.first_token),
+    backlog = greatest(m.backlog, excluded.backlog),
+    oldest_wait_ms = greatest(m.oldest_wait_ms, excluded.oldest_wait_ms)`;
+
+/** Adds to the present step of every window. Each tenant and agent may be given once. */
+export async function addMeasurements(db: Queryable, measurements: Measurement[]): Promise<void> {
+  if (measurements.length === 0) return;
+  await db.query(ADD, [toJson(measurements), Object.values(windows).map(({ stepSeconds }) => stepSeconds)]);
+}
+
+/** A window's rows, and the database's time. Times are milliseconds since 1970. */
+export async function readMeasurements(db: Queryable, tenant: string, window: MetricsWindow) {
+  const { stepSeconds, steps } = windows[window];
+  const { rows } = await db.query<{ now: number; rows: (Measurement & { at: number })[] }>(
+    `select extract(epoch from now())::float * 1000 as now, coalesce(json_agg(m), '[]') as rows from (
+       select tenant, agent, extract(epoch from at) * 1000 as at, ended, latency, first_token as "firstToken",
+         backlog, oldest_wait_ms as "oldestWaitMs"
+       from taskfleet.measurements where step = $2 and tenant = $1 and at > now() - $3 * interval '1 s') m`,
+    [tenant, stepSeconds, stepSeconds * steps],
+  );
+  return rows[0] ?? { now: Date.now(), rows: [] };
+}
+
+export async function forgetOldMeasurements(db: Queryable): Promise<void> {
+  const steps = Math.max(...Object.values(windows).map((window) => window.steps));
+  await db.query("delete from taskfleet.measurements where at < now() - step * $1 * interval '1 s'", [steps]);
+}

@@ -1,0 +1,71 @@
+import { isDeepStrictEqual } from "node:util";
+import { AIMessage, type BaseMessage } from "@langchain/core/messages";
+import type { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
+import type { SpanDetail } from "../../../shared/tasks/spans.ts";
+import { noteContextUse, type Frame } from "../frame.ts";
+import type { Run } from "../run.ts";
+import type { Reply } from "./fleet-model.ts";
+import type { Prompt } from "./provider.ts";
+
+/** Of one message in a prompt. A reply is kept whole, since a replay gives it back. */
+const MAX_RECORDED_TEXT = 32_768;
+const ROLES: Record<string, string> = { human: "user", ai: "assistant" };
+
+export function plainMessage(message: BaseMessage): ModelMessage {
+  const made = AIMessage.isInstance(message) ? [message.tool_calls ?? [], message.invalid_tool_calls ?? []].flat() : [];
+  const calls = made.map(({ id, name = "", args }) => ({ id, tool: name, arguments: args }));
+  return { role: ROLES[message.type] ?? message.type, text: message.text, ...(calls.length > 0 && { calls }) };
+}
+
+export function plainPrompt({ messages, tools }: Pick<Prompt, "messages" | "tools">): ModelInput {
+  return { messages: messages.map(plainMessage).map(clipped), tools: tools.map((tool) => tool.function.name) };
+}
+
+function clipped(message: ModelMessage): ModelMessage {
+  const { text } = message;
+  if (text.length <= MAX_RECORDED_TEXT) return message;
+  return { ...message, text: `${text.slice(0, MAX_RECORDED_TEXT).toWellFormed()}… (${text.length} characters)` };
+}
+
+/** Gives each of a model's replies a span. `name` stands until the reply says which model gave it. */
+export function recordCalls(reply: Reply, name: string, currentFrame: () => Frame): Reply {
+  /** Each prompt of a loop repeats the last one, which would make a run's record grow with its square. */
+  const lastPrompts = new WeakMap<Run, { number: number; messages: ModelMessage[] }>();
+
+  return async function* (prompt, signal) {
+    const frame = currentFrame();
+    const { run } = frame;
+    noteContextUse(frame);
+    const { messages, tools } = plainPrompt(prompt);
+    const last = lastPrompts.get(run);
+    const differsAt = messages.findIndex((message, place) => !isDeepStrictEqual(message, last?.messages[place]));
+    const shared = differsAt < 0 ? messages.length : differsAt;
+    const span = run.recorder.begin("model", name, {
+      input: { messages: messages.slice(shared), tools },
+      shares: last && { number: last.number, messages: shared },
+    });
+
+    const output: ModelMessage = { role: "assistant", text: "" };
+    const detail: SpanDetail = { output };
+    let answeredBy: string | undefined;
+    try {
+      for await (const chunk of reply(prompt, signal)) {
+        const { text, calls } = plainMessage(chunk);
+        const { usage_metadata: usage, response_metadata: about } = chunk;
+        output.text += text;
+        if (calls) output.calls = structuredClone(calls);
+        if (text !== "") detail.firstTokenMs ??= span.elapsedMs();
+        if (usage) detail.tokens = { input: usage.input_tokens, output: usage.output_tokens };
+        answeredBy = about.model_name ?? answeredBy;
+        yield chunk;
+      }
+    } catch (error) {
+      detail.error = { code: "model_error", message: messageOf(error) };
+      throw error;
+    } finally {
+      span.end(detail, answeredBy);
+      lastPrompts.set(run, { number: span.number, messages });
+    }
+  };
+}
