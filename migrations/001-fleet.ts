@@ -58,6 +58,7 @@ create table taskfleet.tasks (
   text text,
   error json,
   usage json not null,
+  account json,
   last_event integer not null,
   last_lease integer not null,
   attempts integer not null,

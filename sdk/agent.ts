@@ -17,6 +17,17 @@ export interface ModelOptions {
 
 export type ModelChoice = string | ModelOptions | BaseChatModel;
 
+/** The most that a task and all its descendants may use between them. Past it the task fails as `budget_exceeded`. */
+export interface Budget {
+  modelCalls?: number;
+  /** Input and output together. No model call starts once they are used up; those in flight finish. */
+  tokens?: number;
+  /** A delegation counts as one. */
+  toolCalls?: number;
+  /** Time in which any of the tasks is running. Waiting in a queue, for a retry or for a person is free. */
+  timeMs?: number;
+}
+
 interface AgentBase {
   /** Lower-case letters, digits, `-` and `_`. It is part of the agent's URL. */
   name: string;
@@ -56,6 +67,8 @@ interface AgentBase {
   deadlineMs?: number;
   /** How many times the agent's code may throw or crash before the task fails. Default: 3. */
   attempts?: number;
+  /** Default: none. */
+  budget?: Budget;
 }
 
 /** A model in a loop with the agent's tools. It can also ask, and delegate or hand off to the agents listed. */

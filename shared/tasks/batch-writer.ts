@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import { commit, isDatabaseOutage, type Connection, type Pool, type Queryable } from "../db/postgres.ts";
 import { writeQueries, type PendingRow } from "../db/row-writer.ts";
 import { notify } from "../webhooks/notify.ts";
+import { countTime, enforceTime } from "./budgets.ts";
 import { loadTrees, lockContexts, type TreeRequest } from "./load-trees.ts";
 import { reconcile } from "./state-machine.ts";
 import { Tree, type Outbox, type TreeSnapshot } from "./tree.ts";
@@ -57,7 +58,9 @@ export function createBatchWriter(pool: Pool, leaseMs: number): BatchWriter {
       } else {
         try {
           const tree = new Tree(change.ref, snapshot);
+          countTime(tree);
           const resolve = change.decide(tree);
+          enforceTime(tree);
           reconcile(tree);
           notify(tree);
           for (const row of tree.pendingRows()) rows.push(row);

@@ -1,4 +1,6 @@
+import type { Budget } from "../../sdk/agent.ts";
 import type { Message } from "../../sdk/client/schemas.ts";
+import { openAccounts } from "./budgets.ts";
 import type { LeaseRow, TaskRef, TaskRow } from "./rows.ts";
 import { schedule } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
@@ -16,6 +18,7 @@ export interface Claimant {
   attempts: number;
   deadlineMs: number;
   leaseMs: number;
+  budget?: Budget | undefined;
   /** Whether the worker can take this suspect, having no other. It may be asked more than once. */
   admitSuspect(): boolean;
 }
@@ -26,6 +29,8 @@ export interface Claim {
   lease: number;
   /** What is left of the deadline. */
   timeLeftMs: number;
+  /** Null unless a budget covers the task, so that its calls must be paid for. */
+  budget: { timeLeftMs: number } | null;
   /** Whether any earlier run can have stored something under the task's scope. */
   resumed: boolean;
 }
@@ -71,7 +76,15 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         historyEnd: task.historyEnd ?? (task === tree.root ? tree.turns : 0),
       });
       if (isFirstRun && task === tree.root) tree.record({ ...input, kind: "request", agent: task.agent });
-      return { task, input, lease: lease.number, timeLeftMs, resumed: !isFirstRun || tree.root.retryOf !== null };
+      const budget = openAccounts(tree, task, claimant.budget);
+      return {
+        task,
+        input,
+        lease: lease.number,
+        timeLeftMs,
+        budget,
+        resumed: !isFirstRun || tree.root.retryOf !== null,
+      };
     },
     { withInput: true },
   );

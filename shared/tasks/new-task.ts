@@ -41,6 +41,7 @@ export function addTask(tree: Tree, fields: NewTask, input: Message): TaskRow {
     text: null,
     error: null,
     usage: noUsage(),
+    account: null,
     lastEvent: 0,
     lastLease: 0,
     attempts: 0,

@@ -1,6 +1,7 @@
 import { v7 } from "uuid";
 import type { Message } from "../../sdk/client/schemas.ts";
 import type { Handoff } from "../../sdk/context.ts";
+import { payFor } from "./budgets.ts";
 import { addTask, derivedId } from "./new-task.ts";
 import type { ApprovalRequest, TaskRow, WaitRequest, WaitRow } from "./rows.ts";
 import { dropWaits, endTask, promptOf, schedule } from "./state-machine.ts";
@@ -24,7 +25,9 @@ export interface Pause {
 }
 
 export function pauseTask(tree: Tree, task: TaskRow, { open, added }: Pause): void {
-  const breach = delegationBreach(tree, task, added.filter(({ kind }) => kind === "child").length);
+  const children = added.filter(({ kind }) => kind === "child").length;
+  if (children > 0 && !payFor(tree, task, { toolCalls: children })) return;
+  const breach = delegationBreach(tree, task, children);
   if (breach) return endTask(tree, task, { state: "failed", error: { code: "delegation_limit", message: breach } });
 
   for (const wait of added) addWait(tree, task, wait);

@@ -1,3 +1,4 @@
+import type { Budget } from "../../sdk/agent.ts";
 import type {
   ApprovalKind,
   ApprovalState,
@@ -63,6 +64,7 @@ export interface TaskProgress {
   text: string | null;
   error: Failure | null;
   usage: Usage;
+  account: Account | null;
   lastEvent: number;
   lastLease: number;
   attempts: number;
@@ -77,6 +79,18 @@ export interface TaskProgress {
   resumedAt: string | null;
   firstTokenAt: string | null;
   updatedAt: string;
+}
+
+export interface Calls {
+  modelCalls: number;
+  toolCalls: number;
+}
+
+/** A task's budget, and what it and its descendants have spent. Their tokens are in its `usage`. */
+export interface Account extends Calls {
+  limits: Budget;
+  timeMs: number;
+  timedUntil: string;
 }
 
 export type TaskRow = TaskOrigin & TaskProgress;

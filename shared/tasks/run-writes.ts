@@ -1,10 +1,11 @@
 import type { Failure, Usage } from "../../sdk/client/schemas.ts";
 import type { Handoff } from "../../sdk/context.ts";
 import type { PendingRow } from "../db/row-writer.ts";
+import { payFor } from "./budgets.ts";
 import { handOver, pauseTask, type Pause } from "./pause.ts";
 import { LeaseLost } from "./refusal.ts";
 import { afterError, afterOutage, endLease } from "./retries.ts";
-import { addUsage, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
+import { addUsage, type Calls, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
 import { addMilestone, addSpan, type CallSpan, type LeaseEnd } from "./spans.ts";
 import { endTask, schedule, type Ending } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
@@ -18,6 +19,8 @@ export interface Progress {
   /** Checkpoints and steps. */
   rows: PendingRow[];
   spans?: CallSpan[];
+  /** Calls that the run will make once they are paid for. A negative number gives back one that was not served. */
+  charges?: Calls | undefined;
 }
 
 /** How a run ends. */
@@ -30,21 +33,27 @@ export type RunOutcome =
   /** The worker is stopping, and another takes over at no cost to the task. */
   | { type: "release" };
 
-/** The one way in which a run writes. It rejects with `LeaseLost`, having changed nothing, unless the lease stands. */
-export function writeRun(
+/**
+ * The one way in which a run writes. It rejects with `LeaseLost`, having changed nothing, unless the lease stands. It
+ * also does so if a budget could not pay the charges, which has ended the task.
+ */
+export async function writeRun(
   store: TaskStore,
   ref: TaskRef,
   leaseNumber: number,
   progress: Progress,
   outcome?: RunOutcome,
 ): Promise<void> {
-  return store.change(ref, (tree) => {
+  const paid = await store.change(ref, (tree) => {
     const task = tree.openTask();
     const lease = tree.leases.get(ref.id);
     if (!task || lease?.number !== leaseNumber) throw new LeaseLost(ref.id);
     addProgress(tree, task, progress);
+    if (progress.charges && !payFor(tree, task, progress.charges)) return false;
     if (outcome) endRun(tree, task, lease, outcome);
+    return true;
   });
+  if (!paid) throw new LeaseLost(ref.id);
 }
 
 export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, spans = [] }: Progress): void {

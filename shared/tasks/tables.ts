@@ -36,6 +36,7 @@ const progressColumns: Columns<TaskProgress> = {
   text: "text",
   error: "json",
   usage: "json",
+  account: "json",
   lastEvent: "integer",
   lastLease: "integer",
   attempts: "integer",

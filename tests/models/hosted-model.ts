@@ -48,6 +48,7 @@ export function hostedModel(fields: ModelFields, { settings = modelSettings, tex
       signal: cancel.signal,
       agents: async () => [],
       think: (thought) => thoughts.push(thought),
+      pay: async () => () => {},
       replied: (tokens) => replies.push(tokens),
       stop: (stopped) => Promise.reject(Object.assign(new Error("stopped"), { stopped })),
     }),

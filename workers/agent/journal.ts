@@ -1,6 +1,6 @@
 import type { Usage } from "../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../shared/db/row-writer.ts";
-import { addUsage, noUsage } from "../../shared/tasks/rows.ts";
+import { addUsage, noUsage, type Calls } from "../../shared/tasks/rows.ts";
 import type { Progress, RunOutcome } from "../../shared/tasks/run-writes.ts";
 import type { CallSpan } from "../../shared/tasks/spans.ts";
 import type { NewEvent } from "../../shared/tasks/tree.ts";
@@ -14,8 +14,9 @@ const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
  * - `replay`: only of use to another run of this task, so not when it completes.
  * - `call`: a call's outcome. Not after an error either, so that the next attempt makes the call again.
  * - `pause`: only together with a pause.
+ * - `receipt`: that a call is paid for. With the next write, as its charge is.
  */
-export type RowUse = "state" | "replay" | "call" | "pause";
+export type RowUse = "state" | "replay" | "call" | "pause" | "receipt";
 
 /** Holds what a run has done and not yet stored. One write is in flight at a time, and takes all that has gathered. */
 export class Journal {
@@ -23,6 +24,7 @@ export class Journal {
   readonly #onFailure: (error: unknown) => void;
   #events: NewEvent[] = [];
   #usage: Usage | null = null;
+  #charges: Calls | undefined;
   #rows: { row: PendingRow; use: RowUse }[] = [];
   readonly #spans = new Map<number, CallSpan>();
   #rowsDue = false;
@@ -78,6 +80,21 @@ export class Journal {
     if (soon) this.#flushSoon();
   }
 
+  /** Resolves once the budgets have paid for a call. Its `receipt` is stored in the same commit. */
+  pay(call: keyof Calls, receipt?: PendingRow): Promise<void> {
+    this.#charge(call, 1);
+    if (receipt) this.add(receipt, "receipt");
+    return this.#writeNext();
+  }
+
+  refund(call: keyof Calls): void {
+    this.#charge(call, -1);
+  }
+
+  #charge(call: keyof Calls, count: number): void {
+    (this.#charges ??= { modelCalls: 0, toolCalls: 0 })[call] += count;
+  }
+
   add(row: PendingRow, use: RowUse): void {
     this.#rows.push({ row, use });
   }
@@ -124,21 +141,28 @@ export class Journal {
       if (this.#closed) return;
       clearTimeout(this.#timer);
       this.#timer = undefined;
-      const progress = this.#take(this.#rowsDue ? ["state", "replay", "call"] : []);
-      const { events, rows, spans, usage } = progress;
-      if (events.length + rows.length + spans.length > 0 || usage) await this.#write(progress);
+      const progress = this.#take(this.#rowsDue ? ["state", "replay", "call", "receipt"] : ["receipt"]);
+      const { events, rows, spans, usage, charges } = progress;
+      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#write(progress);
     });
     return this.#writing;
   }
 
-  #take(uses: RowUse[]): Required<Progress> {
+  #take(uses: RowUse[]): Progress & { spans: CallSpan[] } {
     this.#takeTokens();
     const rows = this.#rows.filter(({ use }) => uses.includes(use)).map(({ row }) => row);
-    const progress = { events: this.#events, usage: this.#usage, rows, spans: [...this.#spans.values()] };
+    const progress = {
+      events: this.#events,
+      usage: this.#usage,
+      charges: this.#charges,
+      rows,
+      spans: [...this.#spans.values()],
+    };
     this.#spans.clear();
     this.#rows = this.#rows.filter(({ use }) => !uses.includes(use));
     this.#events = [];
     this.#usage = null;
+    this.#charges = undefined;
     this.#rowsDue = false;
     return progress;
   }

@@ -48,10 +48,14 @@ async function runAndStore(runtime: Runtime, { agent, execute, claim, started }:
   if (agent.profile) pinProfile(run);
   const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
   const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, MAX_TIMER_MS));
+  // Any write finds that the time is up, and fails the task whose budget it is.
+  const outOfTime =
+    claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, MAX_TIMER_MS));
   started(run);
   if (!run.over) void drive(run, execute);
   const outcome = await run.outcome;
   clearTimeout(deadline);
+  if (outOfTime) clearTimeout(outOfTime);
   if (outcome) await run.journal.finish(outcome);
 }
 

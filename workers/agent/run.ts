@@ -4,6 +4,7 @@ import { isDatabaseOutage } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
 import type { NewWait } from "../../shared/tasks/pause.ts";
 import { LeaseLost } from "../../shared/tasks/refusal.ts";
+import type { Calls } from "../../shared/tasks/rows.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { insertStep } from "../../shared/tasks/tables.ts";
 import { Journal, type RowUse } from "./journal.ts";
@@ -134,6 +135,16 @@ export class Run {
   /** Stores all that the run has decided so far. */
   async save(): Promise<void> {
     await this.journal.save().catch((error: unknown) => this.stop(error));
+    if (this.#over) await never();
+  }
+
+  /** Under a budget, resolves once a call is paid for. One with a `key` is paid for once, however many runs make it. */
+  async pay(call: keyof Calls, key?: string): Promise<void> {
+    const name = key === undefined ? undefined : `paid/${key}`;
+    if (!this.claim.budget || (name && this.memory.steps.has(name))) return;
+    const { scope, tenant, rootId } = this.claim.task;
+    const receipt = name ? insertStep({ scope, key: name, tenant, rootId, value: {} }) : undefined;
+    await this.journal.pay(call, receipt).catch((error: unknown) => this.stop(error));
     if (this.#over) await never();
   }
 

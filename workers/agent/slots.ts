@@ -43,7 +43,15 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
     const execute = prepareAgent(agent, runtime);
     const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS } = agent;
     const { version } = describeAgent(agent);
-    const terms = { workerId, agent: agent.name, version, attempts, deadlineMs, leaseMs: runtime.settings.leaseMs };
+    const terms = {
+      workerId,
+      agent: agent.name,
+      version,
+      attempts,
+      deadlineMs,
+      budget: agent.budget,
+      leaseMs: runtime.settings.leaseMs,
+    };
 
     async function claimAndRun(task: TaskRef, jobId: string): Promise<void> {
       const job = {};

@@ -142,6 +142,15 @@ const OwnAgent = fields(
     rateLimit: fields({ max: count, perMs: count }, "{ max, perMs }").optional(),
     deadlineMs: timeout.optional(),
     attempts: count.optional(),
+    budget: fields(
+      {
+        modelCalls: count.optional(),
+        tokens: count.optional(),
+        toolCalls: count.optional(),
+        timeMs: timeout.optional(),
+      },
+      "{ modelCalls, tokens, toolCalls, timeMs }",
+    ).optional(),
     instructions: z.union([text, callback], "some text, or a function that gives it").optional(),
     run: callback.optional(),
     graph: z.custom((value) => typeof value === "function", "a function: ({ model, tools }) => graph").optional(),

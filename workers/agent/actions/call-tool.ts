@@ -51,6 +51,7 @@ async function outcomeOf(
   const remembered = Remembered.safeParse(run.memory.steps.get(key)?.value).data;
   if (remembered) return remembered.fingerprint === print ? remembered.outcome : run.stop(diverged(key));
 
+  if (run.claim.budget) await run.pay("toolCalls", key);
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
   const { settings, tools } = run.runtime;

@@ -19,6 +19,7 @@ export class GraphCallbacks extends BaseCallbackHandler {
   override readonly ignoreChain = true;
   readonly lc_prefer_streaming = true;
 
+  readonly #run: Run;
   readonly #journal: Journal;
   readonly #recorder: Recorder;
   readonly #onTool: (name: string) => void;
@@ -28,14 +29,15 @@ export class GraphCallbacks extends BaseCallbackHandler {
   readonly #unheard = new Set<string>();
   #speaker: string | undefined;
 
-  constructor({ journal, recorder }: Run, onTool: (name: string) => void) {
+  constructor(run: Run, onTool: (name: string) => void) {
     super();
-    this.#journal = journal;
-    this.#recorder = recorder;
+    this.#run = run;
+    this.#journal = run.journal;
+    this.#recorder = run.recorder;
     this.#onTool = onTool;
   }
 
-  override handleChatModelStart(
+  override async handleChatModelStart(
     model: Serialized,
     [messages = []]: BaseMessage[][],
     id: string,
@@ -43,13 +45,13 @@ export class GraphCallbacks extends BaseCallbackHandler {
     _extra?: unknown,
     tags: string[] = [],
     metadata: Record<string, unknown> = {},
-  ): void {
-    if (model.id.at(-1) !== FLEET_MODEL_NAME) {
-      const name = typeof metadata.ls_model_name === "string" ? metadata.ls_model_name : String(model.id.at(-1));
-      const input = plainPrompt({ messages, tools: [] });
-      this.#foreign.set(id, this.#recorder.begin("model", name, { input, foreign: true }));
-    }
+  ): Promise<void> {
     if (!tags.some((tag) => SILENT_TAGS.has(tag))) this.#unheard.add(id);
+    if (model.id.at(-1) === FLEET_MODEL_NAME) return;
+    await this.#run.pay("modelCalls");
+    const name = typeof metadata.ls_model_name === "string" ? metadata.ls_model_name : String(model.id.at(-1));
+    const input = plainPrompt({ messages, tools: [] });
+    this.#foreign.set(id, this.#recorder.begin("model", name, { input, foreign: true }));
   }
 
   override handleLLMNewToken(token: string, _index: unknown, id: string): void {

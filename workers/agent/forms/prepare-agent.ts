@@ -40,6 +40,7 @@ function modelHost(run: Run): ModelHost {
     signal,
     agents: () => listedAgents(run, "delegates", "handoffs"),
     think: (text) => journal.emit({ type: "thought", data: { text } }),
+    pay: () => run.pay("modelCalls").then(() => () => journal.refund("modelCalls")),
     replied(tokens) {
       journal.count({ modelCalls: 1, ...tokens });
       journal.saveSoon();

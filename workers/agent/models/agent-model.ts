@@ -33,6 +33,7 @@ export function createAgentModel(
         yield await offlineReply(agent, prompt, host);
         return;
       }
+      const refund = await host.pay();
       let begun = false;
       try {
         for await (const chunk of providerReply(provider, compress(agent, prompt), host, signal)) {
@@ -47,6 +48,7 @@ export function createAgentModel(
         failures.push(failure);
         // Text that has gone out cannot be taken back, so only a new run can start that answer again.
         if (begun || !(failure instanceof Outage)) break;
+        refund();
         if (provider !== providers.at(-1)) host.think(`${failure.message} Trying the fallback model.`);
       }
     }

@@ -6,6 +6,8 @@ export interface ModelHost {
   signal: AbortSignal;
   agents(): Promise<AgentInfo[]>;
   think(text: string): void;
+  /** Resolves once any budget has paid for a call of a real model, with the way to give that back. */
+  pay(): Promise<() => void>;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
   replied(tokens: { inputTokens: number; outputTokens: number; savedTokens?: number }): void;
   /** Ends the run with an `Outage` or a `TaskError`. It never settles, so the agent's code cannot swallow the cause. */
