@@ -101,8 +101,8 @@ describe.concurrent("Redis", () => {
     } as Agent);
     const task = await client.submit("once");
     const queue = new Queue("a", { connection: directRedis, prefix: "taskfleet" });
-    await expect.poll(() => queue.getWaitingCount()).toBe(1);
-    const [job] = await queue.getWaiting();
+    await expect.poll(() => queue.getPrioritizedCount()).toBe(1);
+    const [job] = await queue.getPrioritized();
     await startWorker();
     await ended(client, task.id);
     await queue.add("run", job!.data, { jobId: "restored" });
@@ -205,6 +205,6 @@ describe.concurrent("an agent's limits", () => {
     const workers = await Promise.all([startWorker(), startWorker()]);
     await expect.poll(async () => (await client.list({ state: "completed" })).items).toHaveLength(2);
     await Promise.all(workers.map((worker) => worker.stop()));
-    expect(await new Queue("a", { connection: directRedis, prefix: "taskfleet" }).getWaitingCount()).toBe(3);
+    expect(await new Queue("a", { connection: directRedis, prefix: "taskfleet" }).getPrioritizedCount()).toBe(3);
   });
 });
