@@ -1,7 +1,9 @@
-// Brings a checkout up to date: the dependencies, then dist/. Each step is skipped while its inputs are unchanged.
+// Brings a checkout up to date: the dependencies, then the servers and the console in dist/.
+// Each step is skipped while its inputs are unchanged.
 // Plain JavaScript with no imports from node_modules, because it runs before anything is installed.
-import { spawnSync } from "node:child_process";
+import { spawn } from "node:child_process";
 import { createHash } from "node:crypto";
+import { once } from "node:events";
 import { existsSync, readdirSync, readFileSync, rmSync, statSync, writeFileSync } from "node:fs";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
@@ -11,25 +13,34 @@ process.chdir(fileURLToPath(new URL("..", import.meta.url)));
 // npm runs this as `prepare`, once it has installed the dependencies itself.
 const justInstalled = process.env.npm_lifecycle_event === "prepare" && existsSync("node_modules/typescript");
 
-step("node_modules/.taskfleet-installed", ["package-lock.json"], () => {
+await step("node_modules/.taskfleet-installed", ["package-lock.json"], async () => {
   if (justInstalled) return;
   console.error("Installing dependencies...");
   // With its scripts on, npm would run this file again as `prepare`.
-  run("npm install --include=dev --ignore-scripts --no-save --no-audit --no-fund --no-dry-run --loglevel=error");
+  await run("npm install --include=dev --ignore-scripts --no-save --no-audit --no-fund --no-dry-run --loglevel=error");
 });
 
 const sources = JSON.parse(readFileSync("tsconfig.json", "utf8")).include.filter(existsSync).flatMap(filesUnder);
-step("dist/.built", ["package-lock.json", "tsconfig.json", ...sources], () => {
-  rmSync("dist", { recursive: true, force: true });
-  run("npm run --silent build");
-});
+const consoleSources = filesUnder("apps/console");
+const serverSources = sources.filter((file) => !consoleSources.includes(file));
 
-function step(stampFile, inputs, action) {
+await Promise.all([
+  step("dist/.built", ["package-lock.json", "tsconfig.json", ...serverSources], () => {
+    const stale = existsSync("dist") ? readdirSync("dist").filter((name) => name !== "console") : [];
+    for (const name of stale) rmSync(join("dist", name), { recursive: true });
+    return run("npm run --silent build:server");
+  }),
+  step("dist/console/.built", ["package-lock.json", ...consoleSources, ...filesUnder("sdk/client")], () =>
+    run("npm run --silent build:console"),
+  ),
+]);
+
+async function step(stampFile, inputs, action) {
   const hash = createHash("sha256");
   for (const file of inputs) hash.update(file).update(readFileSync(file));
   const stamp = hash.digest("hex");
   if (existsSync(stampFile) && readFileSync(stampFile, "utf8") === stamp) return;
-  action();
+  await action();
   writeFileSync(stampFile, stamp);
 }
 
@@ -41,7 +52,7 @@ function filesUnder(folder) {
 }
 
 /** Its output goes to stderr, because stdout belongs to the command that the set-up is for. */
-function run(command) {
-  const { status } = spawnSync(command, { shell: true, stdio: ["ignore", 2, 2] });
+async function run(command) {
+  const [status] = await once(spawn(command, { shell: true, stdio: ["ignore", 2, 2] }), "exit");
   if (status !== 0) process.exit(status ?? 1);
 }

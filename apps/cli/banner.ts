@@ -8,6 +8,7 @@ export function banner({ given, config, models }: Plan, { gatewayUrl, toolsUrl }
   const onlyOffline = models.length === 1 && models[0] === "offline";
   const rows = {
     Gateway: gatewayUrl,
+    Console: gatewayUrl && `${gatewayUrl}/`,
     "API docs": `${gatewayUrl}/docs`,
     Queues: `${gatewayUrl}/queues`,
     "MCP tools": toolsUrl,

@@ -17,6 +17,7 @@ import { addPausingRoutes } from "./api/pausing.ts";
 import { addMemoryRoutes } from "./api/memory.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
+import { addConsole } from "./console.ts";
 import { errorReply, HttpError, publicError } from "./http/errors.ts";
 import type { Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
@@ -65,6 +66,7 @@ export function createApp(services: Services): Api {
   addCardShortcuts(app, services);
   addA2aRoutes(app, services);
   addDocs(app, services);
+  addConsole(app);
   app.route("/queues", queueBoard("/queues", services));
   return app;
 }

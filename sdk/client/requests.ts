@@ -47,7 +47,10 @@ export type PageQuery = Partial<z.infer<typeof PageQuery>>;
 
 export const TaskQuery = PageQuery.extend({
   agent: Identifier.optional(),
-  state: TaskState.optional(),
+  state: z
+    .enum([...TaskState.options, "open"])
+    .optional()
+    .meta({ description: "`open` finds every task that has not ended." }),
   contextId: Identifier.optional(),
   parentId: z
     .union([z.uuid(), z.literal("none")], 'Expected a task id or "none"')

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import type { TaskState } from "../../sdk/client/schemas.ts";
+import { isFinal, type TaskState } from "../../sdk/client/schemas.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { STORED_TASK, type StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
@@ -8,7 +8,7 @@ export interface TaskFilter {
   tenant: string;
   agent?: string;
   entryAgent?: string;
-  state?: TaskState;
+  state?: TaskState | "open";
   contextId?: string;
   /** Null finds roots. */
   parentId?: string | null;
@@ -76,9 +76,18 @@ function conditionsOf(filter: TaskFilter): {
   const values: unknown[] = [];
   const bind = (value: unknown): string => `$${values.push(value)}`;
   const { tenant, agent, entryAgent, state, contextId, parentId, updatedSince, metadata = {} } = filter;
-  const conditions = Object.entries({ tenant, agent, entry_agent: entryAgent, state, context_id: contextId })
+  const exactState = state === "open" ? undefined : state;
+  const conditions = Object.entries({
+    tenant,
+    agent,
+    entry_agent: entryAgent,
+    state: exactState,
+    context_id: contextId,
+  })
     .filter(([, value]) => value !== undefined)
     .map(([column, value]) => `t.${column} = ${bind(value)}`);
+  // The few open tasks have an index, so that finding them does not read the ended ones.
+  if (state === "open" || (state && !isFinal(state))) conditions.push("t.phase <> 'ended'");
   if (parentId === null) conditions.push("t.parent_id is null");
   else if (parentId !== undefined) {
     const parent = bind(parentId);

@@ -1,0 +1,151 @@
+import { useMutation } from "@tanstack/react-query";
+import { useState } from "react";
+import type { Approval } from "../../../sdk/client/index.ts";
+import { Badge, StateBadge } from "../parts/badge.tsx";
+import { Disclosure } from "../parts/disclosure.tsx";
+import { Icon } from "../parts/icon.tsx";
+import { parseJson, parseObject, pretty, Verbatim } from "../parts/json.tsx";
+import { Facts } from "../parts/layout.tsx";
+import { Refused } from "../parts/notice.tsx";
+import { Relative, Time } from "../parts/time.tsx";
+import { useSession } from "../shell/session.tsx";
+import { TaskLink } from "../tasks/task-link.tsx";
+
+export function ApprovalCard({ approval }: { approval: Approval }) {
+  return approval.state === "pending" ? <Pending approval={approval} /> : <Decided approval={approval} />;
+}
+
+function Pending({ approval }: { approval: Approval }) {
+  const { id, kind, tool, summary, taskId, createdAt, expiresAt } = approval;
+  const { client, may } = useSession();
+  const asked = pretty(approval.arguments);
+  const [typed, setTyped] = useState(asked);
+  const [result, setResult] = useState("{}");
+  const [comment, setComment] = useState("");
+  const edited = typed !== asked;
+
+  const decide = useMutation({
+    async mutationFn(decision: "approve" | "reject" | "resolve") {
+      const remarks = { comment: comment.trim() || undefined };
+      if (decision === "reject") return client.reject(id, remarks);
+      if (decision === "resolve") return client.resolve(id, parseJson(result, "The result"), remarks);
+      return client.approve(id, { ...remarks, arguments: edited ? parseObject(typed, "The arguments") : undefined });
+    },
+  });
+  const button = (decision: "approve" | "reject" | "resolve", words: string, className?: string) => (
+    <button
+      className={className}
+      disabled={decide.isPending || decide.isSuccess}
+      onClick={() => decide.mutate(decision)}
+    >
+      {words}
+    </button>
+  );
+
+  return (
+    <article className="card approval" aria-label={`Approval: ${summary}`}>
+      <header>
+        <Icon name="approvals" />
+        <div>
+          <strong>{summary}</strong>
+          <div className="meta">
+            <code>{tool}</code>
+            {taskId ? <TaskLink id={taskId} /> : <span>From an MCP client</span>}
+            <span>
+              Asked <Relative time={createdAt} />
+            </span>
+            {expiresAt && (
+              <span>
+                Expires <Relative time={expiresAt} />
+              </span>
+            )}
+          </div>
+        </div>
+        {kind === "outcome" && <Badge tone="bad">Outcome unknown</Badge>}
+      </header>
+      {kind === "outcome" && (
+        <p>This call was cut off, and may have taken effect. Check in the outside system before you decide.</p>
+      )}
+      {kind === "call" && may("approve") ? (
+        <JsonField label="Arguments" value={typed} onChange={setTyped} />
+      ) : (
+        <Verbatim label="Arguments" value={approval.arguments} />
+      )}
+      {may("approve") ? (
+        <>
+          {kind === "outcome" && <JsonField label="Result, if it took effect" value={result} onChange={setResult} />}
+          <Refused error={decide.error} />
+          <div className="actions">
+            <input
+              aria-label="Comment"
+              placeholder="Comment (optional)"
+              value={comment}
+              onChange={(event) => setComment(event.target.value)}
+            />
+            {edited && <button onClick={() => setTyped(asked)}>Undo edits</button>}
+            {button("reject", kind === "call" ? "Reject" : "Do not run it again")}
+            {kind === "call"
+              ? button("approve", edited ? "Approve with edits" : "Approve", "primary")
+              : button("approve", "Run it again")}
+            {kind === "outcome" && button("resolve", "It took effect", "primary")}
+          </div>
+        </>
+      ) : (
+        <p className="muted">Deciding needs a key with the approve scope.</p>
+      )}
+    </article>
+  );
+}
+
+function JsonField(props: { label: string; value: string; onChange(this: void, value: string): void }) {
+  const { label, value, onChange } = props;
+  return (
+    <label className="field">
+      <span>{label}</span>
+      <textarea
+        className="code"
+        spellCheck={false}
+        rows={Math.min(14, value.split("\n").length)}
+        value={value}
+        onChange={(event) => onChange(event.target.value)}
+      />
+    </label>
+  );
+}
+
+function Decided({ approval }: { approval: Approval }) {
+  const { state, summary, tool, taskId, createdAt, decidedAt, decidedBy, onBehalfOf, comment, editedArguments } =
+    approval;
+  const line = (
+    <>
+      <StateBadge state={state} />
+      <span className="clipped grows">{summary}</span>
+      {editedArguments !== undefined && <span className="tag">edited</span>}
+      <span className="muted wide-only">
+        {decidedBy && `${decidedBy}, `}
+        <Relative time={decidedAt ?? createdAt} />
+      </span>
+    </>
+  );
+  return (
+    <Disclosure className="record" summary={line}>
+      <div className="stack">
+        <Facts
+          facts={{
+            Tool: <code>{tool}</code>,
+            Task: taskId && <TaskLink id={taskId} />,
+            Asked: <Time time={createdAt} />,
+            Settled: decidedAt && <Time time={decidedAt} />,
+            "Decided by": decidedBy,
+            "On behalf of": onBehalfOf,
+            Comment: comment,
+          }}
+        />
+        <div className="pair">
+          <Verbatim label="Arguments asked for" value={approval.arguments} />
+          <Verbatim label="Arguments approved" value={editedArguments} />
+        </div>
+      </div>
+    </Disclosure>
+  );
+}

@@ -1,0 +1,69 @@
+import { useMutation, useQueryClient } from "@tanstack/react-query";
+import { useRef, useState } from "react";
+import { z } from "zod";
+import type { Task } from "../../../sdk/client/index.ts";
+import { parseObject } from "../parts/json.tsx";
+import { useSession } from "../shell/session.tsx";
+import { useStored } from "../shell/stored.ts";
+
+interface Setting {
+  contextId: string | undefined;
+  /** The conversation's latest task. If it asks a question, the next message is the answer. */
+  last: Task | undefined;
+  usualAgent: string | undefined;
+  onSent(this: void, task: Task, agent: string): void;
+}
+
+export type ComposerState = ReturnType<typeof useComposer>;
+
+export function useComposer({ contextId, last, usualAgent = "", onSent }: Setting) {
+  const { client } = useSession();
+  const queries = useQueryClient();
+  const [draft, setDraft] = useStored(sessionStorage, `draft.${contextId ?? ""}`, z.string(), "");
+  const [agent = usualAgent, setAgent] = useState<string>();
+  const inherited = last && Object.keys(last.metadata).length > 0 ? JSON.stringify(last.metadata) : "";
+  const [metadata = inherited, setMetadata] = useState<string>();
+  const asking = last?.waiting?.reason === "question" ? last : undefined;
+  const unconfirmed = useRef<{ request: string; key: string }>(null);
+
+  async function submit(text: string, to: string): Promise<void> {
+    const request = { text, agent: to, contextId, metadata: metadata.trim() ? parseObject(metadata, "Metadata") : {} };
+    // If the reply is lost, sending the same message again does not make a second task.
+    if (unconfirmed.current?.request !== JSON.stringify(request)) {
+      unconfirmed.current = {
+        request: JSON.stringify(request),
+        key: crypto.getRandomValues(new Uint32Array(4)).join("-"),
+      };
+    }
+    const task = await client.submit(request, { idempotencyKey: unconfirmed.current.key });
+    unconfirmed.current = null;
+    onSent(task, to);
+  }
+
+  const sending = useMutation({
+    async mutationFn({ text, to }: { text: string; to: string }) {
+      await (asking ? client.answer(asking.id, text) : submit(text, to));
+      if (text === draft) setDraft("");
+      // Until the conversation is read again, the next message would be taken for another answer.
+      await queries.invalidateQueries({ queryKey: ["conversation", contextId] });
+    },
+  });
+  const stopping = useMutation({ mutationFn: (task: Task) => client.cancel(task.id) });
+
+  return {
+    draft,
+    setDraft,
+    agent,
+    setAgent,
+    metadata,
+    setMetadata,
+    last,
+    asking,
+    busy: sending.isPending,
+    error: sending.error ?? stopping.error,
+    stop: stopping.mutate,
+    send(this: void, text: string, to = agent): void {
+      if (text.trim() && !sending.isPending) sending.mutate({ text, to });
+    },
+  };
+}

@@ -1,0 +1,103 @@
+import { useQuery } from "@tanstack/react-query";
+import { useState } from "react";
+import type { Span, Task, Trace } from "../../../sdk/client/index.ts";
+import { isFinal } from "../../../sdk/client/schemas.ts";
+import { between, duration } from "../parts/figures.ts";
+import { Panel } from "../parts/layout.tsx";
+import { Loaded } from "../parts/loaded.tsx";
+import { useSession } from "../shell/session.tsx";
+import { SpanDetails } from "./span-details.tsx";
+import { describeSpan } from "./span-words.ts";
+
+const ROWS_AT_ONCE = 300;
+
+export function Timeline({ task }: { task: Task }) {
+  const { client } = useSession();
+  const trace = useQuery({
+    queryKey: ["trace", task.id],
+    queryFn: ({ signal }) => client.trace(task.id, { signal }),
+    // The trace's own copy of the task says whether it is whole.
+    refetchInterval: ({ state: { data } }) => (data?.tasks.every(({ state }) => isFinal(state)) ? false : 2_000),
+  });
+  return (
+    <Loaded query={trace} what="the timeline">
+      {(loaded) => (
+        <Panel
+          title="Timeline"
+          aside={
+            <button className="link" onClick={() => save(loaded)}>
+              Download the trace
+            </button>
+          }
+        >
+          <Waterfall trace={loaded} />
+        </Panel>
+      )}
+    </Loaded>
+  );
+}
+
+function Waterfall({ trace }: { trace: Trace }) {
+  const [opened, setOpened] = useState<string>();
+  const [limit, setLimit] = useState(ROWS_AT_ONCE);
+  // A delivery can go on for days after its task, and has a list of its own.
+  const spans = trace.spans.filter(({ kind }) => kind !== "webhook");
+  const endOf = (span: Span) => span.endedAt ?? trace.takenAt;
+  const start = spans[0]?.startedAt ?? trace.takenAt;
+  const totalMs = spans.reduce((most, span) => Math.max(most, between(start, endOf(span))), 1);
+  const percent = (ms: number) => `${(100 * Math.max(0, ms)) / totalMs}%`;
+  const depths = new Map<string | null, number>();
+  for (const { id, parentId } of spans) depths.set(id, (depths.get(parentId) ?? -1) + 1);
+
+  return (
+    <div className="waterfall">
+      <div className="span-row scale" aria-hidden="true">
+        <span />
+        <span className="ticks">
+          {[0, 0.5, 1].map((part) => (
+            <span key={part}>{duration(part * totalMs)}</span>
+          ))}
+        </span>
+      </div>
+      {spans.slice(0, limit).map((span) => {
+        const { label, note, family } = describeSpan(span, trace);
+        const tookMs = between(span.startedAt, endOf(span));
+        const open = opened === span.id;
+        return (
+          <div key={span.id} className={`span-${family}`}>
+            <button className="span-row" aria-expanded={open} onClick={() => setOpened(open ? undefined : span.id)}>
+              <span
+                className="span-name clipped"
+                style={{ paddingInlineStart: `${(depths.get(span.id) ?? 0) * 0.9}em` }}
+              >
+                <span className={span.kind === "task" ? "strong" : undefined}>{label}</span>{" "}
+                <span className="muted">{note}</span>
+              </span>
+              <span className="track">
+                <span
+                  className={span.endedAt ? "bar" : "bar going"}
+                  style={{ marginInlineStart: percent(between(start, span.startedAt)), width: percent(tookMs) }}
+                />
+              </span>
+              <span className="figure muted">{duration(tookMs)}</span>
+            </button>
+            {open && <SpanDetails span={span} trace={trace} />}
+          </div>
+        );
+      })}
+      {spans.length > limit && (
+        <div className="padded">
+          <button onClick={() => setLimit(limit + ROWS_AT_ONCE)}>
+            Show more of the {spans.length.toLocaleString()} rows
+          </button>
+        </div>
+      )}
+    </div>
+  );
+}
+
+function save(trace: Trace): void {
+  const href = URL.createObjectURL(new Blob([JSON.stringify(trace, null, 2)], { type: "application/json" }));
+  Object.assign(document.createElement("a"), { href, download: `${trace.taskId}.json` }).click();
+  URL.revokeObjectURL(href);
+}
