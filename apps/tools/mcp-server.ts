@@ -4,6 +4,7 @@ import { AjvJsonSchemaValidator } from "@modelcontextprotocol/server/validators/
 import { z } from "zod";
 import { CALL_META, CallMeta, REPLY_META, type CallReply } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
+import { withoutHeaderKeyword } from "./header-keyword.ts";
 import type { ServedTool, Toolbox } from "./toolbox.ts";
 
 export const MAX_REQUEST_BYTES = 4 * 1024 * 1024;
@@ -36,7 +37,7 @@ function toListing({ name, description, kind, idempotent, mounted, inputSchema, 
   return {
     name,
     description,
-    inputSchema: { ...inputSchema, type: "object" },
+    inputSchema: { ...withoutHeaderKeyword(inputSchema), type: "object" },
     outputSchema: { ...outputSchema, type: "object" },
     annotations: {
       readOnlyHint: kind === "read",

@@ -15,6 +15,14 @@ const ownTools = [
     description: "Fails",
     run: () => Promise.reject(new ToolError("This tool always fails")),
   }),
+  defineTool({ ...own, name: "test_logging_tool", description: "Must log nothing unasked", run: () => ({ text: "" }) }),
+  defineTool({
+    ...own,
+    name: "test_custom_header",
+    description: "Asks for an argument in a header too, which the service must check or not ask for",
+    input: z.object({ region: z.string().meta({ "x-mcp-header": "Region" }) }),
+    run: ({ region }) => ({ text: region }),
+  }),
 ];
 
 const bytes = Buffer.from("Any bytes will do").toString("base64");

@@ -42,6 +42,8 @@ def card_for(url, binding):
         version="1",
         supported_interfaces=[AgentInterface(url=url, protocol_binding=binding, protocol_version="1.0")],
         capabilities=AgentCapabilities(streaming=True),
+        default_input_modes=["text/plain"],
+        default_output_modes=["text/plain"],
         skills=[skill],
     )
 

@@ -5,6 +5,7 @@ import { ToolError } from "../../../sdk/index.ts";
 import type { MountedTool } from "../../../sdk/mcp-server.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 import { asListed } from "../../../shared/tools/mounted.ts";
+import { withoutHeaderKeyword } from "../header-keyword.ts";
 import type { Connection } from "./connection.ts";
 
 const JsonObject = z.record(z.string(), z.unknown());
@@ -25,12 +26,7 @@ export function describedBy(tool: MountedTool, listing: ListedTool[], log: Log):
   const listed = listing.find(({ name }) => name === tool.mount.tool);
   if (!listed) return missing(tool, listing, log);
   const { description, outputSchema } = listed;
-  // That keyword asks a client to repeat an argument in a header, which is between the tool service and the server.
-  const inputSchema = JsonObject.parse(
-    JSON.parse(
-      JSON.stringify(listed.inputSchema, (key, value: unknown) => (key === "x-mcp-header" ? undefined : value)),
-    ),
-  );
+  const inputSchema = withoutHeaderKeyword(listed.inputSchema);
   const shown = asListed(tool, {
     description: description || tool.description,
     inputSchema,
