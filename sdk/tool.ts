@@ -1,6 +1,6 @@
 import type { Kysely } from "kysely";
 import type { z } from "zod";
-import type { Metadata, ToolKind } from "./client/schemas.ts";
+import type { Artifact, Metadata, ToolKind } from "./client/schemas.ts";
 import type { Http } from "./http.ts";
 import type { Knowledge } from "./knowledge.ts";
 
@@ -60,6 +60,8 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
   input: Input;
   output: Output;
   approval?: boolean | ApprovalRule<z.output<Input>>;
+  /** Attaches something made from a result, such as a chart, to the task that called the tool. */
+  artifact?(output: z.output<Output>): Artifact | undefined;
   /** Default: `TASKFLEET_TOOL_TIMEOUT_MS`. */
   timeoutMs?: number;
   run(input: z.output<Input>, context: ToolContext): z.input<Output> | Promise<z.input<Output>>;

@@ -18,6 +18,7 @@ const pay = defineTool({
   input: z.object({ cents: z.int() }),
   output: z.object({ paid: z.int() }),
   approval: { when: ({ cents }) => cents >= 1000 },
+  artifact: ({ paid }) => (paid === 77 ? { name: "receipt", data: { paid } } : undefined),
   async run({ cents }, { db }) {
     await db.query("insert into payments values ($1)", [cents]);
     return { paid: cents };
@@ -149,4 +150,9 @@ test("of two parallel calls, the rejected one never runs and the edited one runs
     expect.stringMatching(/refused.*Not this one/s),
     expect.stringMatching(/changed this call's arguments to \{"cents":1500\}.*do not make the original call again/),
   ]);
+});
+
+test("an agent made of instructions returns the artifacts of its tools", async () => {
+  openAi.script([paying(5, 77), "Paid"]);
+  expect((await ask()).artifacts).toEqual([{ name: "receipt", data: { paid: 77 } }]);
 });

@@ -70,6 +70,7 @@ const OwnTool = fields(
     input: objectSchema("input"),
     output: objectSchema("output"),
     approval: either((value) => (typeof value === "boolean" ? flag : approvalRule)).optional(),
+    artifact: callback.optional(),
     timeoutMs: timeout.optional(),
     run: callback,
   } satisfies Fields<Tool>,

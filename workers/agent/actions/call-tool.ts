@@ -6,6 +6,7 @@ import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
+import { attach } from "./report.ts";
 
 const Arguments = z.record(z.string(), z.unknown());
 const Remembered = z.object({ fingerprint: z.string(), outcome: CallOutcome });
@@ -27,6 +28,8 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
     ? contentKey(frame, `read/${tool.name}`, given)
     : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }"));
   const reply = await outcomeOf(frame, tool, given, key).finally(release);
+  const artifact = reply.status === "ok" && tool.artifact?.(Arguments.parse(reply.output));
+  if (artifact) attach(frame, artifact);
   if (reply.status !== "approval") return reply;
 
   const { approvalId, request, expiresInMs } = reply;
