@@ -1,5 +1,5 @@
 export { defineAgent } from "./agent.ts";
-export type { Agent, GraphKit, ModelChoice } from "./agent.ts";
+export type { Agent, GraphKit, InstructedAgent, ModelChoice } from "./agent.ts";
 export type { AgentInfo, Artifact, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
 export type { Config, Migration, StandingWebhook } from "./config.ts";

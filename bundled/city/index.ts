@@ -1,4 +1,4 @@
-import { defineAgent, defineConfig } from "../../sdk/index.ts";
+import { defineConfig, type InstructedAgent } from "../../sdk/index.ts";
 import { weatherConfig } from "../weather/index.ts";
 import { currentWeather, queryWeather } from "../weather/tools.ts";
 import { cityRules } from "./offline.ts";
@@ -6,7 +6,8 @@ import { poi } from "./poi.ts";
 import { migrations, sampleData } from "./sample-pois.ts";
 import { time } from "./time.ts";
 
-export const city = defineAgent({
+/** Typed by its form, so that a config can copy it with other limits. */
+export const city: InstructedAgent = {
   name: "city",
   description:
     "Tells the time and date, and the weather right now. Finds sights, restaurants and shops, and plans a visit.",
@@ -41,6 +42,6 @@ export const city = defineAgent({
 Use weather for now, and query_weather for other days. If you lack the city, ask with ask_user.
 If a tool fails, say what is missing. Name each source, and call sample data sample data. Answer in the user's language.`,
   offline: cityRules,
-});
+};
 
 export const cityConfig = defineConfig({ agents: [city], migrations, sampleData, include: [weatherConfig] });
