@@ -23,4 +23,9 @@ create table taskfleet.tokens (
 );
 create index tokens_expiring on taskfleet.tokens (expires_at);
 create index tokens_in_context on taskfleet.tokens (context_id, tenant);
+
+insert into taskfleet.secrets (name, value) values ('tools', encode(
+  sha256(uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid()) || uuid_send(gen_random_uuid())), 'hex'));
+
+create index tasks_not_begun on taskfleet.tasks (tenant) where state = 'submitted';
 `;

@@ -19,8 +19,13 @@ export function banner({ given, config, models }: Plan, { gatewayUrl, toolsUrl }
   const table = Object.entries(rows).flatMap(([name, value]) => (value ? [`  ${name.padEnd(11)}${value}`] : []));
 
   const body = JSON.stringify({ text: first?.examples?.[0] ?? "Hello", wait: true });
+  const hasKeys = given.auth === "keys";
+  const curl = hasKeys ? 'curl -s -H "authorization: Bearer $TASKFLEET_API_KEY"' : "curl -s";
+  const makeKey = hasKeys
+    ? ["  export TASKFLEET_API_KEY=$(npx taskfleet keys create --scopes tasks,approve,admin)"]
+    : [];
   const request = first
-    ? `curl -s ${shellWord(`${gatewayUrl}/api/tasks`)} -H 'content-type: application/json' -d ${shellWord(body)}`
-    : `curl -s ${shellWord(new URL("/tools/list", toolsUrl).href)}`;
-  return ["", "Taskfleet is ready.", "", ...table, "", "Try it:", "", `  ${request}`, ""].join("\n");
+    ? `${curl} ${shellWord(`${gatewayUrl}/api/tasks`)} -H 'content-type: application/json' -d ${shellWord(body)}`
+    : `${curl} ${shellWord(new URL("/tools/list", toolsUrl).href)}`;
+  return ["", "Taskfleet is ready.", "", ...table, "", "Try it:", "", ...makeKey, `  ${request}`, ""].join("\n");
 }

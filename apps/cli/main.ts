@@ -3,6 +3,7 @@ import { Command, InvalidArgumentError } from "commander";
 import { loadEnvFile } from "../launcher/environment.ts";
 import { addClientCommands } from "./client/index.ts";
 import { exitOnFailure } from "./failure.ts";
+import { addKeyCommands } from "./keys/index.ts";
 
 // Each command imports its code when it runs, so that --help and the client commands load no server.
 
@@ -56,6 +57,7 @@ program
   .action(async (options: { sampleData?: boolean }) => (await import("./server-commands.ts")).migrateCommand(options));
 
 addClientCommands(program);
+addKeyCommands(program);
 
 program
   .command("drill")

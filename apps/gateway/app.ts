@@ -1,4 +1,5 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
+import { cors } from "hono/cors";
 import { describeIssues } from "../../shared/describe-error.ts";
 import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import { Refusal } from "../../shared/tasks/refusal.ts";
@@ -46,8 +47,11 @@ export function createApp(services: Services): Api {
     return c.json({ status: "ready", redis: services.redis.status === "ready" });
   });
 
-  const { auth, publicUrl } = services.settings;
-  if (auth === "none") app.use(loopbackGuard({ publicUrl }));
+  const { auth, publicUrl, corsOrigins } = services.settings;
+  if (auth === "none") app.use(loopbackGuard({ publicUrl, origins: corsOrigins }));
+  if (corsOrigins.length > 0) {
+    app.use(cors({ origin: corsOrigins, exposeHeaders: ["Retry-After", "X-Trace-Id"], maxAge: 600 }));
+  }
   // Each route below says who may call it, with `allow`.
   app.use(gate(services));
   addAccessRoutes(app, services);

@@ -4,6 +4,9 @@ import { listen, type Listener } from "../../shared/listen.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import { createHeldReplies } from "./access/held-replies.ts";
+import { createQueueLimit } from "./access/queue-limit.ts";
+import { createRequestLimit } from "./access/request-limit.ts";
 import { createApp } from "./app.ts";
 import { openFeed } from "./feed/feed.ts";
 import { createEventStreams } from "./http/event-streams.ts";
@@ -29,10 +32,18 @@ export async function startGateway(
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings.auth);
-  const services: Services = { ...backend, keyring, feed, streams, settings, log, telemetry, bound: {} };
+  const { requestsPerMinute, queuedTasks, openStreams } = settings.tenantLimits;
+  const access = {
+    keyring,
+    requestLimit: createRequestLimit(requestsPerMinute),
+    queueLimit: createQueueLimit(backend.db, queuedTasks),
+    held: createHeldReplies(keyring, openStreams, log),
+  };
+  const services: Services = { ...backend, ...access, feed, streams, settings, log, telemetry, bound: {} };
   const listeners: Pick<Listener, "close">[] = [];
 
   async function stop(): Promise<void> {
+    access.held.close();
     streams.close();
     const lastWait = setTimeout(() => feed.close(), LAST_WAIT_MS);
     await Promise.all(listeners.map((listener) => listener.close(GRACE_MS)));

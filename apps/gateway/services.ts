@@ -3,12 +3,18 @@ import type { Keyring } from "../../shared/keys/keyring.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import type { HeldReplies } from "./access/held-replies.ts";
+import type { QueueLimit } from "./access/queue-limit.ts";
+import type { RequestLimit } from "./access/request-limit.ts";
 import type { Feed } from "./feed/feed.ts";
 import type { EventStreams } from "./http/event-streams.ts";
 
 /** What the gateway's routes work with. */
 export interface Services extends Omit<Backend, "close"> {
   keyring: Keyring;
+  requestLimit: RequestLimit;
+  queueLimit: QueueLimit;
+  held: HeldReplies;
   feed: Feed;
   streams: EventStreams;
   settings: Settings;

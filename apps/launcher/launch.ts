@@ -1,5 +1,6 @@
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { migrate } from "../../shared/db/migrate.ts";
+import { checkSchema, migrate } from "../../shared/db/migrate.ts";
+import { createPool, type Pool } from "../../shared/db/postgres.ts";
 import type { Environment } from "../../shared/settings/env-file.ts";
 import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
@@ -84,6 +85,24 @@ export async function migrateDatabase(environment: Environment, options: { sampl
   if (url) return migrate(url, config, options);
   const local = await startLocalServices(given);
   return migrate(local.databaseUrl, config, options).finally(() => local.stop());
+}
+
+/** Runs `use` on the given database, else that of the running `start`, else the data folder's, which it migrates. */
+export async function withDatabase<Result>(environment: Environment, use: (db: Pool) => Promise<Result>) {
+  const given = readSettings(environment);
+  async function useAt(url: string): Promise<Result> {
+    const db = createPool(url, createLog(given.logLevel), 1);
+    return checkSchema(db, noConfig)
+      .then(() => use(db))
+      .finally(() => db.end());
+  }
+  const url = given.databaseUrl ?? (await joinLocalServices(given.dataDir))?.databaseUrl;
+  if (url) return useAt(url);
+  const plan = await readPlan(environment, []);
+  const local = await startLocalServices(given);
+  return prepareLocalDatabase(plan, local)
+    .then(() => useAt(local.databaseUrl))
+    .finally(() => local.stop());
 }
 
 function withServices(given: GivenSettings, local: ServiceAddresses | undefined): Settings {

@@ -4,6 +4,7 @@ import { registerConfig } from "../../shared/agents/registry.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { checkSchema } from "../../shared/db/migrate.ts";
 import { createPool } from "../../shared/db/postgres.ts";
+import { readToolsToken } from "../../shared/keys/tokens.ts";
 import { httpUrl } from "../../shared/listen.ts";
 import { checkRedis } from "../../shared/queue/redis.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
@@ -35,10 +36,10 @@ interface Role extends Stoppable {
 
 /** The one place where roles are wired. Each is imported only if it is wanted, since LangGraph alone takes a while. */
 export async function startRoles(
-  options: RoleOptions,
+  given: RoleOptions,
 ): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string; workerUrl?: string }> {
+  const options = { ...given, settings: await checkServices(given) };
   const { settings, config, log, roles } = options;
-  await checkServices(options);
   const names = (["gateway", "worker", "tools"] as const).filter((role) => roles[role]);
   const telemetry = await openTelemetry(settings, log, {
     service: names.length === 1 ? `taskfleet-${names[0]}` : "taskfleet",
@@ -82,10 +83,12 @@ export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
   return (await import("../tools/stdio-service.ts")).startStdioService(options.settings, options.config, options.log);
 }
 
-async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<void> {
+/** Resolves with the settings, completed by what the database holds. */
+async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<Settings> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
     await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl)]);
+    return { ...settings, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
   } finally {
     await db.end();
   }

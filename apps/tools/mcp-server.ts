@@ -5,25 +5,27 @@ import { z } from "zod";
 import { CALL_META, CallMeta, REPLY_META, type CallReply } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
 import { withoutHeaderKeyword } from "./header-keyword.ts";
-import type { ServedTool, Toolbox } from "./toolbox.ts";
+import type { ServedTool, Toolbox, ToolClient } from "./toolbox.ts";
 
 export const MAX_REQUEST_BYTES = 4 * 1024 * 1024;
 
 const NOT_A_WORKER = "Only a worker may call for a task, and it needs the tool service's TASKFLEET_TOOLS_TOKEN";
 const JsonObject = z.record(z.string(), z.unknown());
 
-/** Makes the server for one request or one stdio session. Only a caller that is a worker may speak for a task. */
-export function mcpServerFactory(toolbox: Toolbox): (caller: { isWorker: boolean }) => Server {
+/** Makes the server for one request or one stdio session. */
+export function mcpServerFactory(toolbox: Toolbox): (client: ToolClient) => Server {
   const options = { capabilities: { tools: {} }, jsonSchemaValidator: new AjvJsonSchemaValidator() };
 
-  return ({ isWorker }) => {
+  return (client) => {
     const server = new Server({ name: "taskfleet", version: VERSION }, options);
-    server.setRequestHandler("tools/list", () => ({ tools: toolbox.tools.map(toListing) }));
+    server.setRequestHandler("tools/list", () => ({
+      tools: toolbox.tools.filter(({ name }) => client.mayCall(name)).map(toListing),
+    }));
     server.setRequestHandler("tools/call", async ({ params }) => {
       const meta = CallMeta.optional().safeParse(params._meta?.[CALL_META]);
       if (!meta.success) throw invalid(`_meta["${CALL_META}"] is malformed`);
-      if (meta.data && !isWorker) throw invalid(NOT_A_WORKER);
-      const reply = await toolbox.call(params.name, params.arguments ?? {}, meta.data);
+      if (meta.data && !client.isWorker) throw invalid(NOT_A_WORKER);
+      const reply = await toolbox.call(client, params.name, params.arguments ?? {}, meta.data);
       if (!meta.data && reply.status === "error" && reply.code === "unknown_tool") throw invalid(reply.message);
       const result = toResult(reply);
       const passOn = !meta.data && toolbox.tools.some(({ name, mounted }) => mounted && name === params.name);

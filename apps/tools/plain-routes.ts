@@ -1,6 +1,7 @@
 import { Hono } from "hono";
 import { z } from "zod";
 import { describeIssues } from "../../shared/describe-error.ts";
+import type { ToolEnv } from "./access.ts";
 import { refusalText } from "./mcp-server.ts";
 import type { Toolbox } from "./toolbox.ts";
 
@@ -8,16 +9,16 @@ const PlainCall = z.object({ name: z.string(), arguments: z.record(z.string(), z
 const STATUS_OF: Record<string, 400 | 404 | undefined> = { unknown_tool: 404, invalid_arguments: 400 };
 
 /** The tools for curl. These calls pass the same ledger and gate as MCP's. */
-export function plainRoutes(toolbox: Toolbox): Hono {
-  return new Hono()
-    .get("/list", (c) => c.json({ tools: toolbox.tools }))
+export function plainRoutes(toolbox: Toolbox): Hono<ToolEnv> {
+  return new Hono<ToolEnv>()
+    .get("/list", (c) => c.json({ tools: toolbox.tools.filter(({ name }) => c.var.client.mayCall(name)) }))
     .post("/call", async (c) => {
       const { data: call, error } = PlainCall.safeParse(await c.req.json().catch(() => undefined));
       if (error) {
         const message = `Send JSON of the form {name, arguments}: ${describeIssues(error)}`;
         return c.json({ success: false, error: { code: "invalid_request", message } }, 400);
       }
-      const reply = await toolbox.call(call.name, call.arguments);
+      const reply = await toolbox.call(c.var.client, call.name, call.arguments);
       if (reply.status === "ok") return c.json({ success: true, result: reply.output });
       const refuse = (code: string) => ({ success: false, error: { code, message: refusalText(reply) } });
       if (reply.status === "approval")

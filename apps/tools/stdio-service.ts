@@ -1,6 +1,7 @@
 import { serveStdio, StdioServerTransport } from "@modelcontextprotocol/server/stdio";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
+import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { openToolbox } from "./toolbox.ts";
@@ -14,7 +15,7 @@ export async function startStdioService(
   const toolbox = await openToolbox(settings, config, log);
   const createServer = mcpServerFactory(toolbox);
   const transport = new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_REQUEST_BYTES });
-  const served = serveStdio(() => createServer({ isWorker: false }), {
+  const served = serveStdio(() => createServer({ tenant: DEFAULT_TENANT, isWorker: false, mayCall: () => true }), {
     transport,
     onerror: (error) => log.warn({ reason: error.message }, "the MCP client sent something that could not be read"),
   });

@@ -6,16 +6,18 @@ import {
 import { Hono, type Context } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
-import { timingSafeEqual } from "hono/utils/buffer";
+import type { ContentfulStatusCode } from "hono/utils/http-status";
+import type { Failure } from "../../sdk/client/schemas.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { listen } from "../../shared/listen.ts";
 import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import { admitClients, type ToolEnv } from "./access.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { plainRoutes } from "./plain-routes.ts";
-import { openToolbox, type Toolbox } from "./toolbox.ts";
+import { openToolbox, type Toolbox, type ToolClient } from "./toolbox.ts";
 
 /** For the replies of calls that were aborted at the end of the drain. */
 const REPLY_GRACE_MS = 1_000;
@@ -27,16 +29,18 @@ export async function startToolService(
   telemetry?: Telemetry,
 ): Promise<{ url: string; stop(): Promise<void> }> {
   const toolbox = await openToolbox(settings, config, log, telemetry);
-  const app = new Hono()
+  const keepPagesAway = loopbackGuard({ publicUrl: settings.toolsUrl, origins: settings.corsOrigins });
+  const app = new Hono<ToolEnv>()
     .get("/health", (c) => c.json({ status: "ok" }))
     .route("/metrics", telemetry?.metricsRoute ?? new Hono())
     .get("/ready", async (c) =>
       (await toolbox.ready()) ? c.json({ status: "ok" }) : c.json({ status: "unavailable" }, 503),
     )
-    .use(loopbackGuard({ publicUrl: settings.toolsUrl, origins: settings.corsOrigins }))
+    .use(settings.auth === "none" ? keepPagesAway : (_c, next) => next())
     .use(cors({ origin: settings.corsOrigins, allowMethods: ["GET", "POST"], exposeHeaders: ["Retry-After"] }))
+    .use(admitClients(settings, config, toolbox, refuse))
     .use(bodyLimit({ maxSize: MAX_REQUEST_BYTES, onError: tooLarge }))
-    .route("/mcp", mcpRoute(toolbox, settings.toolsToken, log))
+    .route("/mcp", mcpRoute(toolbox, log))
     .route("/tools", plainRoutes(toolbox));
 
   const address = { host: settings.host, port: settings.toolsPort, setting: "TASKFLEET_TOOLS_PORT" };
@@ -53,11 +57,13 @@ export async function startToolService(
 }
 
 /** Both revisions, stateless. The SDK's own fallback for the older one would answer in SSE, not plain JSON. */
-function mcpRoute(toolbox: Toolbox, token: string | undefined, log: Log): Hono {
+function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
   const createServer = mcpServerFactory(toolbox);
-  const serverFor = async (request: Request | undefined) => {
-    const sent = request?.headers.get("authorization") ?? "";
-    return createServer({ isWorker: token === undefined || (await timingSafeEqual(sent, `Bearer ${token}`)) });
+  const clients = new WeakMap<object, ToolClient>();
+  const serverFor = (request: object = {}) => {
+    const client = clients.get(request);
+    if (!client) throw new Error("The MCP handler asked for the server of a request that was never let in");
+    return createServer(client);
   };
   const current = createMcpHandler(({ requestInfo }) => serverFor(requestInfo), {
     legacy: "reject",
@@ -65,23 +71,27 @@ function mcpRoute(toolbox: Toolbox, token: string | undefined, log: Log): Hono {
     logger: { warn: (message) => log.debug(message) },
   });
 
-  return new Hono()
+  return new Hono<ToolEnv>()
     .post("/", async (c) => {
       const request = c.req.raw;
+      clients.set(request, c.var.client);
       const parsedBody: unknown = await c.req.json().catch(() => undefined);
       if (parsedBody === undefined) return c.json(rpcError(-32700, "The request body is not valid JSON"), 400);
       if (!(await isLegacyRequest(request, parsedBody))) return current.fetch(request, { parsedBody });
       const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: true });
-      await (await serverFor(request)).connect(transport);
+      await serverFor(request).connect(transport);
       return transport.handleRequest(request, { parsedBody });
     })
     .all("/", (c) => c.json(rpcError(-32000, "This server is stateless: use POST"), 405, { Allow: "POST" }));
 }
 
 function tooLarge(c: Context): Response {
-  const message = `A request may have at most ${MAX_REQUEST_BYTES} bytes`;
-  const plain = { success: false, error: { code: "too_large", message } };
-  return c.json(c.req.path.startsWith("/mcp") ? rpcError(-32600, message) : plain, 413);
+  return refuse(c, 413, { code: "too_large", message: `A request may have at most ${MAX_REQUEST_BYTES} bytes` });
+}
+
+function refuse(c: Context, status: ContentfulStatusCode, error: Failure, headers?: Record<string, string>): Response {
+  const body = c.req.path.startsWith("/mcp") ? rpcError(-32600, error.message) : { success: false, error };
+  return c.json(body, status, headers);
 }
 
 function rpcError(code: number, message: string): object {

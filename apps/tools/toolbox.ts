@@ -2,11 +2,11 @@ import type { ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Tool } from "../../sdk/index.ts";
 import { describeTool } from "../../shared/agents/describe.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { createPool, createToolPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { createPool, createToolPool, isDatabaseOutage, type Queryable } from "../../shared/db/postgres.ts";
+import { isTooDeep, TOO_DEEP } from "../../shared/json-depth.ts";
 import { createGuardedClient } from "../../shared/outbound/guarded-client.ts";
 import { onInterrupted } from "../../shared/queue/bus.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
-import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import type { CallMeta, CallReply } from "../../shared/tools/call-protocol.ts";
@@ -25,12 +25,21 @@ export interface ServedTool extends ToolInfo {
   mounted: boolean;
 }
 
+/** Who has come to the tool service. */
+export interface ToolClient {
+  tenant: string;
+  /** Only a worker may speak for a task, whose row then names the tenant. */
+  isWorker: boolean;
+  mayCall(tool: string): boolean;
+}
+
 /** The config's tools, behind whichever transport. */
 export interface Toolbox {
   /** A mounted tool's entry follows what its server lists. */
   readonly tools: ServedTool[];
   /** With `meta`, for a task; without, for an MCP client. */
-  call(name: string, given: Record<string, unknown>, meta?: CallMeta): Promise<CallReply>;
+  call(client: ToolClient, name: string, given: Record<string, unknown>, meta?: CallMeta): Promise<CallReply>;
+  db: Queryable;
   /** Whether Postgres answers. */
   ready(): Promise<boolean>;
   /** Gives the calls in flight `graceMs` to end, whether or not their callers still wait, and aborts the rest. */
@@ -60,19 +69,22 @@ export async function openToolbox(
   });
 
   return {
+    db,
+
     get tools() {
       return served;
     },
 
-    async call(name, given, meta) {
+    async call(client, name, given, meta) {
+      if (!meta && isTooDeep(given)) return failed("invalid_arguments", TOO_DEEP);
       await mounts.reach(name);
-      const tool = tools.get(name);
+      const tool = client.mayCall(name) ? tools.get(name) : undefined;
       const message = `The tool service has no tool named ${JSON.stringify(name)}`;
       // A worker's code may be deployed before the tool service's.
       if (!tool) return meta ? { status: "later", message } : failed("unknown_tool", message);
 
       const controller = new AbortController();
-      const caller = { tenant: DEFAULT_TENANT, metadata: {}, taskId: null, timezone };
+      const caller = { tenant: client.tenant, metadata: {}, taskId: null, timezone };
       const reply = meta
         ? callForTask(host, meta, { tool, given, timezone }, controller)
         : callDirectly(host, caller, { tool, given }, controller.signal);

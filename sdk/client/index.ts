@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Identity } from "./access.ts";
+import { Identity, Token, type NewToken } from "./access.ts";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
@@ -13,7 +13,7 @@ import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
-export type { Identity, Scope } from "./access.ts";
+export type { Identity, NewToken, Scope, Token } from "./access.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
@@ -75,6 +75,8 @@ export interface Client {
   /** Deletes one preference, or with no key all of them, and resolves with what is left. */
   forget(userId: string, key?: string): Promise<Profile>;
 
+  /** Cancels a conversation's tasks, and erases all that is stored of it. */
+  erase(contextId: string): Promise<void>;
   /** The default agent is first. */
   agents(): Promise<AgentStatus[]>;
   /** Starts no more of the agent's runs, for any tenant, until it is resumed. Its tasks queue up. */
@@ -89,6 +91,8 @@ export interface Client {
 
   /** Whether the gateway asks for keys, and what this client's may do. A bad key throws, with status 401. */
   me(): Promise<Identity>;
+  /** For a browser, which uses it as its `apiKey` to hold that one conversation. */
+  createToken(request?: NewToken): Promise<Token>;
   /** In a page of the gateway's own: lets this browser open Bull Board for an hour, and resolves with its address. */
   signInToQueues(): Promise<string>;
 }
@@ -154,7 +158,9 @@ export function createClient(options: ClientOptions): Client {
     documents: (query) => request(pageOf(KnowledgeDocument), "/knowledge", { query }),
     removeDocument: (source) => request(KnowledgeDocument, "/knowledge", { method: "DELETE", query: { source } }),
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
+    erase: async (id) => void (await send(options, `/contexts/${encodeURIComponent(id)}`, { method: "DELETE" })),
     me: () => request(Identity, "/me"),
+    createToken: (body = {}) => request(Token, "/tokens", { body }),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,
     history: (id, query) => request(pageOf(Checkpoint), `/history/${encodeURIComponent(id)}`, { query }),
     profile: (id) => request(Profile, `/profiles/${encodeURIComponent(id)}`),

@@ -3,6 +3,7 @@ import type { Approval, ApprovalState } from "../../sdk/client/schemas.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { utc } from "../tasks/reads.ts";
 import type { ApprovalRequest, TaskRef } from "../tasks/rows.ts";
+import { sentTo } from "../tasks/sent-to.ts";
 
 /** What a person decided, stored as the wait's result. */
 export interface Verdict {
@@ -50,6 +51,8 @@ export async function readCallApproval(db: Queryable, scope: string, key: string
 
 export interface ApprovalFilter {
   tenant: string;
+  /** Only those of the trees that were sent to these agents. */
+  agents?: string[] | null;
   /** A root's id finds its descendants' approvals too. */
   taskId?: string;
   state?: ApprovalState;
@@ -65,8 +68,8 @@ export function listApprovals(db: Queryable, filter: ApprovalFilter): Promise<Ap
     `w.tenant = $1 and ($3::text is null or w.state = $3) and ($4::uuid is null or w.id < $4)
      and ($2::uuid is null or (
        w.root_id = (select root_id from taskfleet.tasks where id = $2) and $2 in (w.root_id, w.task_id)))
-     order by w.id desc limit $5`,
-    [filter.tenant, filter.taskId, filter.state, filter.before, filter.limit],
+     and ${sentTo("w.root_id", "$6")} order by w.id desc limit $5`,
+    [filter.tenant, filter.taskId, filter.state, filter.before, filter.limit, filter.agents],
   );
 }
 

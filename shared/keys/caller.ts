@@ -16,6 +16,8 @@ export interface Caller {
   tenant: string;
   name: string;
   keyId: string | null;
+  /** Of the key or token that it showed. */
+  hash: Buffer | null;
   rights: Right[];
   /** The agents that it may send to, and whose task trees it sees. Null means every agent. */
   agents: string[] | null;
@@ -28,6 +30,7 @@ export const LOCAL_CALLER: Caller = {
   tenant: DEFAULT_TENANT,
   name: "local",
   keyId: null,
+  hash: null,
   rights: Scope.options,
   agents: null,
   conversation: null,

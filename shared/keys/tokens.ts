@@ -12,6 +12,12 @@ const CREATE_TOKEN = `
   insert into taskfleet.tokens (hash, key_id, tenant, agent, context_id, metadata, expires_at)
   values ($1, $2, $3, $4, $5, $6, $7)`;
 
+/** What workers show to the tool service, unless TASKFLEET_TOOLS_TOKEN is set. */
+export async function readToolsToken(db: Queryable): Promise<string | undefined> {
+  const { rows } = await db.query<{ value: string }>("select value from taskfleet.secrets where name = 'tools'");
+  return rows[0]?.value;
+}
+
 /** A token for a conversation, or with none for Bull Board. It falls with the key that made it. */
 export async function createToken(
   db: Queryable,

@@ -15,7 +15,10 @@ export const Variables = z.object({
   DATABASE_URL: kinds.postgresUrl.optional(),
   REDIS_URL: kinds.redisUrl.optional(),
   TASKFLEET_AUTH: kinds.oneOf("none", "keys").default("none"),
-  HOST: kinds.loopbackHost.default("127.0.0.1"),
+  TASKFLEET_TENANT_REQUESTS_PER_MINUTE: kinds.limit.optional(),
+  TASKFLEET_TENANT_QUEUED_TASKS: kinds.limit.optional(),
+  TASKFLEET_TENANT_OPEN_STREAMS: kinds.limit.optional(),
+  HOST: kinds.host.default("127.0.0.1"),
   PORT: kinds.port.default(8000),
   TASKFLEET_PUBLIC_URL: kinds.httpUrl("https://agents.example.com").optional(),
   TASKFLEET_GRPC_PORT: kinds.port.optional(),
@@ -69,10 +72,21 @@ export interface GivenSettings extends Omit<Settings, "databaseUrl" | "redisUrl"
 
 export function readSettings(environment: Environment): GivenSettings {
   const env = checkVariables(environment);
+  const hasKeys = env.TASKFLEET_AUTH === "keys";
+  if (!hasKeys && !kinds.isLoopback(env.HOST)) {
+    const ways = "It must be a loopback address such as 127.0.0.1, unless you set TASKFLEET_AUTH=keys";
+    throw new SetupError(`HOST is ${JSON.stringify(env.HOST)}. ${ways}, because the API asks for no key.`);
+  }
   return {
     databaseUrl: env.DATABASE_URL,
     redisUrl: env.REDIS_URL,
     auth: env.TASKFLEET_AUTH,
+    // With no keys there is one tenant, and nobody to keep it from crowding out.
+    tenantLimits: {
+      requestsPerMinute: env.TASKFLEET_TENANT_REQUESTS_PER_MINUTE ?? (hasKeys ? 60_000 : Infinity),
+      queuedTasks: env.TASKFLEET_TENANT_QUEUED_TASKS ?? (hasKeys ? 100_000 : Infinity),
+      openStreams: env.TASKFLEET_TENANT_OPEN_STREAMS ?? (hasKeys ? 10_000 : Infinity),
+    },
     host: env.HOST,
     port: env.PORT,
     grpcPort: env.TASKFLEET_GRPC_PORT,

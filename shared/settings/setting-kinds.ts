@@ -79,15 +79,17 @@ export const allowedHosts = z.string().transform((list, context) => {
   return z.NEVER;
 });
 
-export const loopbackHost = z
+export const limit = wholeNumber(0, 1e9, "a whole number, or 0 for no limit").transform((most) => most || Infinity);
+
+export const host = z
   .string()
   .toLowerCase()
-  .transform((host) => host.replace(/^\[(.*)\]$/, "$1"))
-  .refine(isLoopback, "a loopback address such as 127.0.0.1, because the API asks for no key");
+  .transform((name) => name.replace(/^\[(.*)\]$/, "$1"))
+  .refine((name) => isIP(name) > 0 || /^[\w.-]+$/.test(name), "an address or a name with no port, such as 127.0.0.1");
 
-function isLoopback(host: string): boolean {
+export function isLoopback(address: string): boolean {
   const loopback = new BlockList();
   loopback.addSubnet("127.0.0.0", 8);
   loopback.addAddress("::1", "ipv6");
-  return host === "localhost" || loopback.check(host, isIP(host) === 6 ? "ipv6" : "ipv4");
+  return address === "localhost" || loopback.check(address, isIP(address) === 6 ? "ipv6" : "ipv4");
 }

@@ -7,6 +7,8 @@ export interface Settings {
   redisUrl: string;
   /** `none` is allowed only on loopback. */
   auth: "none" | "keys";
+  /** Each may be `Infinity`. */
+  tenantLimits: { requestsPerMinute: number; queuedTasks: number; openStreams: number };
   host: string;
   /** A port of 0 means any free one. */
   port: number;

@@ -3,9 +3,12 @@ import { isFinal, type TaskState } from "../../sdk/client/schemas.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { STORED_TASK, type StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
+import { sentTo } from "./sent-to.ts";
 
 export interface TaskFilter {
   tenant: string;
+  /** Only the trees that were sent to these agents. */
+  agents?: string[] | null;
   agent?: string;
   entryAgent?: string;
   state?: TaskState | "open";
@@ -96,6 +99,7 @@ function conditionsOf(filter: TaskFilter): {
       `t.parent_id = ${parent} and t.root_id = (select root_id from taskfleet.tasks where id = ${parent})`,
     );
   }
+  if (filter.agents) conditions.push(sentTo("t.root_id", bind(filter.agents)));
   if (updatedSince) conditions.push(`t.updated_at >= ${bind(updatedSince)}`);
   for (const [key, value] of Object.entries(metadata)) conditions.push(`t.metadata->>${bind(key)} = ${bind(value)}`);
   return { conditions, values, bind };

@@ -10,7 +10,7 @@ export interface TreeRequest {
   withInput: boolean;
 }
 
-export function contextKey({ tenant, contextId }: TaskRef): string {
+export function contextKey({ tenant, contextId }: Pick<TaskRef, "tenant" | "contextId">): string {
   return `taskfleet/${tenant.length}/${tenant}/${contextId}`;
 }
 

@@ -5,6 +5,8 @@ export type RefusalCode =
   | "no_open_question"
   | "not_retryable"
   | "already_decided"
+  | "context_busy"
+  | "context_full"
   | "idempotency_conflict";
 
 /** A request that the fleet will not carry out. Nothing was changed, and the message is fit for the caller. */

@@ -32,6 +32,8 @@ export interface Submission extends TraceContext {
 }
 
 const UNIQUE_VIOLATION = "23505";
+/** A task may read its whole transcript, so that must have an end. */
+const MAX_TURNS = 10_000;
 
 /** Where a submission will be stored. It is known beforehand, so that a caller can listen before anything happens. */
 export function submissionRef({ tenant, contextId, idempotencyKey }: Submission): TaskRef {
@@ -63,6 +65,9 @@ export async function submitTask(
     return await store.change(ref, (tree) => {
       const existing = tree.tasks.get(ref.id);
       if (existing && existing.requestHash !== requestHash) throw conflict();
+      if (!existing && tree.turns >= MAX_TURNS) {
+        throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
+      }
       const traceId = submission.traceId ?? randomBytes(16).toString("hex");
       const past = branch && { fromCheckpoint, historyEnd: branch.turns.length };
       const task =
@@ -102,6 +107,11 @@ export function cancelTask(store: TaskStore, ref: TaskRef): Promise<void> {
   return store.change(ref, (tree) => endTask(tree, openTask(tree), { state: "canceled" }));
 }
 
+export function retryRef(failed: TaskRef): TaskRef {
+  const id = derivedId(failed.id, "retry");
+  return { ...refOf(failed), id, rootId: id };
+}
+
 /** Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. */
 export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: Target): Promise<TaskRef> {
   if (failed.parentId !== null) {
@@ -110,8 +120,8 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
   if (failed.state !== "failed") {
     throw new Refusal("not_retryable", `Only a failed task can be retried, and task ${failed.id} is ${failed.state}`);
   }
-  const id = derivedId(failed.id, "retry");
-  const ref = { ...refOf(failed), id, rootId: id };
+  const ref = retryRef(failed);
+  const { id } = ref;
   await store.change(ref, (tree) => {
     if (tree.tasks.has(id)) return;
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;

@@ -2,9 +2,11 @@ import { validate as isUuid } from "uuid";
 import type { Page } from "../../sdk/client/requests.ts";
 import type { Delivery, DeliveryState } from "../../sdk/client/webhooks.ts";
 import type { Queryable } from "../db/postgres.ts";
+import type { Caller } from "../keys/caller.ts";
 import { badCursor } from "../tasks/list-tasks.ts";
 import { utc } from "../tasks/reads.ts";
 import { Refusal } from "../tasks/refusal.ts";
+import { sentTo } from "../tasks/sent-to.ts";
 
 type LoggedDelivery = Delivery & { position: string };
 
@@ -12,27 +14,34 @@ const SELECT_DELIVERIES = `
   select id, position, task_id as "taskId", approval_id as "approvalId", type, url, state, attempts,
     case when state = 'pending' and claimed_at is null then to_json(due_at) end as "nextAttemptAt",
     to_json(created_at) as "createdAt"
-  from taskfleet.deliveries where tenant = $1`;
+  from taskfleet.deliveries d where tenant = $1 and ${sentTo("d.root_id", "$2")}
+    and ($3 or exists (select from taskfleet.webhooks w where w.id = d.webhook_id and w.tenant is not null))`;
+
+/** A standing webhook's URL and replies belong to the deployment, so only an admin sees its deliveries. */
+function viewOf({ tenant, agents, rights }: Caller): unknown[] {
+  return [tenant, agents, rights.includes("admin")];
+}
 
 /** Newest first. */
 export async function listDeliveries(
   db: Queryable,
-  tenant: string,
+  caller: Caller,
   { taskId, state, limit, cursor = "" }: { taskId?: string; state?: DeliveryState; limit: number; cursor?: string },
 ): Promise<Page<Delivery>> {
   if (!/^\d{0,18}$/.test(cursor)) throw badCursor();
   const { rows } = await db.query<LoggedDelivery>(
-    `${SELECT_DELIVERIES} and ($2::uuid is null or subject = $2) and ($3::text is null or state = $3)
-     and ($4::bigint is null or position < $4) order by position desc limit $5`,
-    [tenant, taskId, state, cursor || null, limit + 1],
+    `${SELECT_DELIVERIES} and ($4::uuid is null or subject = $4) and ($5::text is null or state = $5)
+     and ($6::bigint is null or position < $6) order by position desc limit $7`,
+    [...viewOf(caller), taskId, state, cursor || null, limit + 1],
   );
   const page = rows.slice(0, limit);
   return { items: page.map(publicDelivery), nextCursor: (rows.length > limit && page.at(-1)?.position) || null };
 }
 
 /** Another tenant's delivery is as missing as one that never was. */
-export async function findDelivery(db: Queryable, tenant: string, id: string): Promise<Delivery> {
-  const row = isUuid(id) && (await db.query<LoggedDelivery>(`${SELECT_DELIVERIES} and id = $2`, [tenant, id])).rows[0];
+export async function findDelivery(db: Queryable, caller: Caller, id: string): Promise<Delivery> {
+  const text = `${SELECT_DELIVERIES} and id = $4`;
+  const row = isUuid(id) && (await db.query<LoggedDelivery>(text, [...viewOf(caller), id])).rows[0];
   if (!row) throw new Refusal("not_found", `There is no webhook delivery ${id}`);
   return publicDelivery(row);
 }

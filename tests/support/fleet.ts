@@ -36,6 +36,7 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
       url,
       client: createClient({ url }),
       toolsUrl: roles.toolsUrl!,
+      workerUrl: roles.workerUrl!,
       settings,
       services,
       /** Runs one statement on the fleet's database, and gives its rows. */

@@ -13,8 +13,8 @@ export interface CallFacts {
   /** The gateway's address as the client knows it. */
   baseUrl: string;
   version: string;
-  /** Aborts when the client leaves. */
-  signal: AbortSignal;
+  /** For a reply that stays open. It aborts when the client leaves, and throws if the caller has too many. */
+  untilClosed(): AbortSignal;
   lastEventId?: string;
   traceparent?: string;
   /** For a binding that would buffer a stream without limit: resolves when the client has room for more. */

@@ -4,8 +4,15 @@ import type { Services } from "../services.ts";
 
 const MODES = ["text/plain", "application/json", "*/*"];
 
+const BEARER = { httpAuthSecurityScheme: { scheme: "Bearer", description: "An API key with the scope tasks" } };
+const SECURITY = { securitySchemes: { bearer: BEARER }, securityRequirements: [{ schemes: { bearer: { list: [] } } }] };
+const LEGACY_SECURITY = {
+  securitySchemes: { bearer: { ...BEARER, type: "http", scheme: "bearer" } },
+  security: [{ bearer: [] }],
+};
+
 /** A 1.0 card, as JSON. With `tools` it is the extended card, which has a skill for each. */
-function cardJson({ bound }: Services, baseUrl: string, agent: AgentInfo, tools: ToolInfo[] = []) {
+function cardJson({ bound, settings }: Services, baseUrl: string, agent: AgentInfo, tools: ToolInfo[] = []) {
   const { name, description, version, examples, tags } = agent;
   const url = agentUrl(baseUrl, agent);
   // One gRPC port serves every agent, so the name travels in A2A's routing field.
@@ -24,6 +31,7 @@ function cardJson({ bound }: Services, baseUrl: string, agent: AgentInfo, tools:
       { url, protocolBinding: "JSONRPC", protocolVersion: "0.3" },
     ],
     capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true },
+    ...(settings.auth === "keys" && SECURITY),
     defaultInputModes: MODES,
     defaultOutputModes: MODES,
     skills: [
@@ -53,6 +61,7 @@ export function publicCard(services: Services, baseUrl: string, agent: AgentInfo
     protocolVersion: "0.3.0",
     preferredTransport: "JSONRPC",
     supportsAuthenticatedExtendedCard: true,
+    ...(services.settings.auth === "keys" && LEGACY_SECURITY),
   };
 }
 

@@ -9,6 +9,7 @@ import type { StoredTask } from "../../../shared/tasks/reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import type { Target } from "../../../shared/webhooks/rows.ts";
 import { attachWebhook } from "../../../shared/webhooks/webhooks.ts";
+import { checkRights } from "../access/gate.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -28,10 +29,12 @@ export async function continueTask(
   if (contextId !== undefined && contextId !== task.contextId) {
     throw new Refusal("invalid_request", `Task ${taskId} is not in the context ${contextId}`);
   }
+  const isDecision = NamesApproval.safeParse(input.data).success;
+  if (isDecision) checkRights(call.facts.caller, ["approve"]);
   // First, so that it hears what the message causes.
   if (webhook && !isFinal(task.state)) await attachWebhook(services.store, task, webhook);
   const { last } = await readLogExtent(services.db, task);
-  if (NamesApproval.safeParse(input.data).success) {
+  if (isDecision) {
     await decide(services, call, task, parse(DecisionPart, input.data));
     return last;
   }

@@ -13,7 +13,7 @@ import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { admit } from "../access/gate.ts";
 import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
 import type { Services } from "../services.ts";
-import { findAgent } from "../tasks/find.ts";
+import { findAllowedAgent } from "../tasks/find.ts";
 import { Call, protocolVersion } from "./call.ts";
 import { toA2aError } from "./errors.ts";
 import { createA2aHandler, ownUrl } from "./handler.ts";
@@ -49,10 +49,10 @@ export async function listenGrpc(
       checkDepth(request);
       const call = new Call({
         caller,
-        agent: await findAgent(services, request.tenant || undefined),
+        agent: await findAllowedAgent(services, caller, request.tenant || undefined),
         baseUrl: ownUrl(services),
         version: protocolVersion(header(A2A_VERSION_HEADER)),
-        signal: left.signal,
+        untilClosed: () => services.held.hold(caller, left),
         lastEventId: header("last-event-id"),
         traceparent: header("traceparent"),
         drained: () => drained(grpcCall, left),

@@ -109,6 +109,6 @@ async function* subscribe(services: Services, call: Call, request: A2A.Subscribe
   }
   checkResumePoint(after, extent);
   const view = await viewAt(db, task, after);
-  const follower = feed.follow(task.rootId, after, call.facts.signal);
+  const follower = feed.follow(task.rootId, after, call.facts.untilClosed());
   yield* streamTask(db, call, { task, view, follower, endsAtQuestion: false });
 }

@@ -5,10 +5,9 @@ import { JsonRpcTransportHandler, type A2ARequestHandler } from "@a2a-js/sdk/ser
 import type { Handler } from "hono";
 import { z } from "zod";
 import { describeIssues } from "../../../shared/describe-error.ts";
-import { RETRY_SOON } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { isOutage, toA2aError } from "./errors.ts";
+import { httpErrorOf, toA2aError } from "./errors.ts";
 import { malformed, openCall, readA2aBody, respond, type RpcReply } from "./over-http.ts";
 
 const Id = z.union([z.string(), z.int()]).nullish();
@@ -46,7 +45,8 @@ export function jsonRpcBinding(services: Services, handler: A2ARequestHandler): 
       });
     } catch (thrown) {
       const error = toA2aError(thrown, services.log);
-      return isOutage(error) ? c.json(errorReply(error), 503, RETRY_SOON) : c.json(errorReply(error));
+      const http = httpErrorOf(error);
+      return c.json(errorReply(error), http?.status ?? 200, http?.headers);
     }
   };
 }

@@ -12,7 +12,7 @@ import { HttpError } from "../http/errors.ts";
 import { frame } from "../http/event-streams.ts";
 import { publicUrlOf, untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { findAgent } from "../tasks/find.ts";
+import { findAllowedAgent } from "../tasks/find.ts";
 import { Call, protocolVersion } from "./call.ts";
 import { toA2aError } from "./errors.ts";
 
@@ -41,10 +41,10 @@ export function requestedVersion(c: Context): string {
 export async function openCall(c: Context<Env>, services: Services): Promise<Call> {
   return new Call({
     caller: c.var.caller,
-    agent: await findAgent(services, c.req.param("agent")),
+    agent: await findAllowedAgent(services, c.var.caller, c.req.param("agent")),
     baseUrl: publicUrlOf(c, services.settings),
     version: requestedVersion(c),
-    signal: untilClosed(c),
+    untilClosed: () => untilClosed(c),
     lastEventId: c.req.header("last-event-id"),
     traceparent: c.req.header("traceparent"),
   });

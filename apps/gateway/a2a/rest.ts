@@ -5,13 +5,12 @@ import { Hono, type Context, type Handler } from "hono";
 import { z } from "zod";
 import { allow } from "../access/allow.ts";
 import { parse } from "../http/body.ts";
-import { RETRY_SOON } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { isOutage, toA2aError } from "./errors.ts";
+import { httpErrorOf, toA2aError } from "./errors.ts";
 import { openCall, readA2aBody, respond, type Wording } from "./over-http.ts";
 
-const statusOf = (error: A2AError): number => (isOutage(error) ? 503 : restStatusFor(error));
+const statusOf = (error: A2AError): number => httpErrorOf(error)?.status ?? restStatusFor(error);
 const errorBody = (error: A2AError): object => toRestErrorBody(error, statusOf(error));
 
 /** HTTP+JSON: each route names an operation and finds its parameters. */
@@ -32,7 +31,7 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
         return await respond(c, services, call, { transport, request, wording });
       } catch (thrown) {
         const error = toA2aError(thrown, services.log);
-        const headers = { "Content-Type": contentType, ...(isOutage(error) && RETRY_SOON) };
+        const headers = { "Content-Type": contentType, ...httpErrorOf(error)?.headers };
         return new Response(JSON.stringify(errorBody(error)), { status: statusOf(error), headers });
       }
     };

@@ -122,7 +122,8 @@ export async function* sendMessageStream(
 
 async function deliver(services: Services, call: Call, sent: Sent): Promise<Followed> {
   const { taskId } = sent;
-  const { signal, caller } = call.facts;
+  const { caller } = call.facts;
+  const signal = call.facts.untilClosed();
   if (taskId === undefined) return submitAndFollow(services, submissionOf(call, sent), signal);
   const after = await continueTask(services, call, { ...sent, taskId });
   return followFrom(services, { id: taskId, tenant: caller.tenant }, after, signal);

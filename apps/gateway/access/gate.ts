@@ -3,7 +3,7 @@ import { getCookie } from "hono/cookie";
 import { Scope } from "../../../sdk/client/access.ts";
 import { LOCAL_CALLER, type Caller } from "../../../shared/keys/caller.ts";
 import { bearerOf, TOKEN_PREFIX } from "../../../shared/keys/credentials.ts";
-import { HttpError } from "../http/errors.ts";
+import { forbidden, HttpError } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { audiencesOf, type Audience } from "./allow.ts";
@@ -11,7 +11,7 @@ import { audiencesOf, type Audience } from "./allow.ts";
 export const QUEUES_COOKIE = "taskfleet_queues";
 
 /** The caller of a route that is open to anyone. No key has its tenant. */
-const NOBODY: Caller = { tenant: "", name: "", keyId: null, rights: [], agents: null, conversation: null };
+const NOBODY: Caller = { ...LOCAL_CALLER, tenant: "", name: "", rights: [] };
 
 /** The one place where an HTTP request is let in and given its caller. */
 export function gate(services: Services): MiddlewareHandler<Env> {
@@ -19,6 +19,7 @@ export function gate(services: Services): MiddlewareHandler<Env> {
     const audiences = audiencesOf(c);
     const isOpen = audiences?.includes("anyone") ?? true;
     c.set("caller", isOpen ? NOBODY : await admit(services, credentialOf(c, audiences), audiences));
+    c.set("held", services.held);
     await next();
   };
 }
@@ -30,6 +31,7 @@ export async function admit(
   audiences: Audience[] = [],
 ): Promise<Caller> {
   const caller = await identify(services, credential);
+  services.requestLimit(caller);
   checkRights(caller, audiences);
   return caller;
 }
@@ -40,14 +42,14 @@ export async function identify({ keyring }: Services, credential: string | undef
   const message = credential
     ? "The key or token is unknown, revoked or expired"
     : 'This needs an API key: send the header "Authorization: Bearer <key>"';
-  throw new HttpError(401, "unauthorized", message);
+  throw new HttpError(401, "unauthorized", message, { "WWW-Authenticate": "Bearer" });
 }
 
 export function checkRights(caller: Caller, audiences: Audience[]): void {
   if (caller === LOCAL_CALLER || caller.rights.some((right) => audiences.includes(right))) return;
   const scopes = Scope.options.filter((scope) => audiences.includes(scope));
   const message = scopes.length > 0 ? `This needs a key with the scope ${scopes.join(" or ")}` : "This route is closed";
-  throw new HttpError(403, "forbidden", message);
+  throw forbidden(message);
 }
 
 /** An `EventSource` and a link can send no header. A key is never read from a URL, since URLs end up in logs. */

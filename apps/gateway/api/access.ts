@@ -1,12 +1,16 @@
+import { randomUUID } from "node:crypto";
 import { setCookie } from "hono/cookie";
 import { z } from "zod";
-import { Identity, Scope } from "../../../sdk/client/access.ts";
+import { Identity, NewToken, Scope, Token } from "../../../sdk/client/access.ts";
 import { createToken } from "../../../shared/keys/tokens.ts";
 import { allow } from "../access/allow.ts";
 import { credentialOf, identify, QUEUES_COOKIE } from "../access/gate.ts";
+import { jsonBody } from "../http/body.ts";
 import { publicUrlOf } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { errors, json, type Api } from "./describe-route.ts";
+import { findAllowedAgent } from "../tasks/find.ts";
+import { checkTimezone } from "../tasks/send.ts";
+import { body, errors, json, type Api } from "./describe-route.ts";
 
 const tags = ["Access"];
 const HOUR_SECONDS = 3_600;
@@ -33,6 +37,27 @@ export function addAccessRoutes(api: Api, services: Services): void {
         { auth, caller: { name, tenant, scopes, agents, contextId: conversation?.contextId ?? null } },
         200,
       );
+    },
+  );
+
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/tokens",
+      tags,
+      summary: "Make a token with which a browser can hold one conversation",
+      middleware: [allow("tasks"), jsonBody],
+      request: { body: body(NewToken) },
+      responses: { 200: json(Token, "The token"), ...errors },
+    },
+    async (c) => {
+      const { caller } = c.var;
+      const { agent: given, contextId = randomUUID(), metadata = {}, ttlSeconds = HOUR_SECONDS } = c.req.valid("json");
+      checkTimezone(metadata);
+      const { name: agent } = await findAllowedAgent(services, caller, given);
+      const { token, expiresAt } = await createToken(db, caller, { agent, contextId, metadata }, ttlSeconds);
+      c.header("Cache-Control", "no-store");
+      return c.json({ token, agent, contextId, expiresAt: expiresAt.toISOString() }, 200);
     },
   );
 

@@ -26,7 +26,8 @@ export function addApprovalRoutes(api: Api, services: Services): void {
     async (c) => {
       const { limit, cursor, ...query } = c.req.valid("query");
       if (cursor && !isUuid(cursor)) throw badCursor();
-      const filter = { ...query, tenant: c.var.caller.tenant, before: cursor || undefined, limit: limit + 1 };
+      const { tenant, agents } = c.var.caller;
+      const filter = { ...query, tenant, agents, before: cursor || undefined, limit: limit + 1 };
       const rows = await listApprovals(services.db, filter);
       const items = rows.slice(0, limit).map(publicApproval);
       return c.json({ items, nextCursor: (rows.length > limit && items.at(-1)?.id) || null }, 200);

@@ -1,13 +1,20 @@
 import { z } from "zod";
 import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { Turn } from "../../../sdk/client/schemas.ts";
+import { mayUseAgent } from "../../../shared/keys/caller.ts";
+import { eraseContext } from "../../../shared/tasks/erase.ts";
 import { badCursor } from "../../../shared/tasks/list-tasks.ts";
 import { readTurns } from "../../../shared/tasks/reads.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { allow } from "../access/allow.ts";
+import { forbidden } from "../http/errors.ts";
 import type { Services } from "../services.ts";
+import { visibleItems } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
-export function addContextRoutes(api: Api, { db }: Services): void {
+export function addContextRoutes(api: Api, services: Services): void {
+  const { db } = services;
+
   api.openapi(
     {
       method: "get",
@@ -22,10 +29,36 @@ export function addContextRoutes(api: Api, { db }: Services): void {
       const { limit, cursor = "" } = c.req.valid("query");
       if (!/^\d{0,9}$/.test(cursor)) throw badCursor();
       const after = Number(cursor);
-      const context = { tenant: c.var.caller.tenant, contextId: c.req.valid("param").id };
-      const turns = await readTurns(db, context, after, after + limit + 1);
+      const { tenant, conversation } = c.var.caller;
+      const contextId = c.req.valid("param").id;
+      if (conversation && conversation.contextId !== contextId)
+        throw forbidden("This token is for another conversation");
+      const turns = await readTurns(db, { tenant, contextId }, after, after + limit + 1);
       const nextCursor = turns.length > limit ? String(after + limit) : null;
-      return c.json({ items: turns.slice(0, limit), nextCursor }, 200);
+      const items = await visibleItems(services, c.var.caller, turns.slice(0, limit), ({ taskId }) => taskId);
+      return c.json({ items, nextCursor }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      method: "delete",
+      path: "/api/contexts/{id}",
+      tags: ["Contexts"],
+      summary: "Cancel a conversation's tasks, and erase all that is stored of it",
+      middleware: allow("tasks"),
+      request: { params: z.object({ id: Identifier }) },
+      responses: { 204: { description: "It is erased" }, ...errors },
+    },
+    async (c) => {
+      const { caller } = c.var;
+      const contextId = c.req.valid("param").id;
+      const found = await eraseContext(services, { tenant: caller.tenant, contextId }, (roots) => {
+        if (roots.every(({ entryAgent }) => mayUseAgent(caller, entryAgent))) return;
+        throw forbidden("The conversation has tasks of agents that this key is not for");
+      });
+      if (!found) throw new Refusal("not_found", `There is no context ${contextId}`);
+      return c.body(null, 204);
     },
   );
 }

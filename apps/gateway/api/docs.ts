@@ -25,9 +25,14 @@ const PAGE = `<!doctype html>
 </html>`;
 
 export function addDocs(api: Api, { settings }: Services): void {
+  if (settings.auth === "keys") {
+    api.openAPIRegistry.registerComponent("securitySchemes", "bearer", { type: "http", scheme: "bearer" });
+  }
   api.get("/openapi.json", allow("anyone"), (c) => {
     const info = { title: "Taskfleet task API", version: "1" };
-    return c.json(api.getOpenAPI31Document({ openapi: "3.1.0", info, servers: [{ url: publicUrlOf(c, settings) }] }));
+    const security = settings.auth === "keys" ? [{ bearer: [] }] : undefined;
+    const servers = [{ url: publicUrlOf(c, settings) }];
+    return c.json(api.getOpenAPI31Document({ openapi: "3.1.0", info, servers, security }));
   });
   api.get("/docs", allow("anyone"), (c) => c.html(PAGE));
   for (const [name, type] of Object.entries(ASSETS)) {

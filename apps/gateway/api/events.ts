@@ -2,6 +2,7 @@ import { z } from "zod";
 import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
 import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
 import { allow } from "../access/allow.ts";
+import { maySeeEvent } from "../access/browser.ts";
 import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -22,7 +23,10 @@ export function addEventRoute(api: Api, services: Services): void {
       middleware: allow("tasks", "browser"),
       request: {
         params: idParam,
-        query: z.object({ after: EventNumber.optional().meta({ description: "As `Last-Event-ID`, which wins." }) }),
+        query: z.object({
+          after: EventNumber.optional().meta({ description: "As `Last-Event-ID`, which wins." }),
+          token: z.string().optional().meta({ description: "A browser token, since `EventSource` sends no header." }),
+        }),
       },
       responses: {
         200: { description: "Each event's `data`", content: { "text/event-stream": { schema: EventData } } },
@@ -38,12 +42,18 @@ export function addEventRoute(api: Api, services: Services): void {
       checkResumePoint(after, extent);
       const follower = services.feed.follow(task.rootId, after, untilClosed(c));
       follower.learnOf(extent.last);
-      return services.streams.open(c, frames(taskEvents(follower, task.id, extent)));
+      const isShown = (event: TaskEvent): boolean => maySeeEvent(c.var.caller, task.id, event);
+      return services.streams.open(c, frames(taskEvents(follower, task.id, extent), isShown));
     },
   );
 }
 
-async function* frames(batches: AsyncIterable<TaskEvent[]>): AsyncGenerator<string, void> {
-  for await (const events of batches)
-    yield events.map(({ id, type, data }) => frame(data, { id, event: type })).join("");
+async function* frames(
+  batches: AsyncIterable<TaskEvent[]>,
+  isShown: (event: TaskEvent) => boolean,
+): AsyncGenerator<string, void> {
+  for await (const events of batches) {
+    const shown = events.filter(isShown);
+    if (shown.length > 0) yield shown.map(({ id, type, data }) => frame(data, { id, event: type })).join("");
+  }
 }

@@ -4,17 +4,18 @@ import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/cli
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { listTasks } from "../../../shared/tasks/list-tasks.ts";
 import { publicTask } from "../../../shared/tasks/reads.ts";
-import { retryTask } from "../../../shared/tasks/requests.ts";
+import { retryRef, retryTask } from "../../../shared/tasks/requests.ts";
 import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import { taskTarget } from "../../../shared/webhooks/targets.ts";
 import { readTaskWebhook } from "../../../shared/webhooks/webhooks.ts";
 import { allow } from "../access/allow.ts";
+import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
 import { jsonBody, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { branchPointOf } from "../tasks/branch.ts";
 import { cancel } from "../tasks/cancel.ts";
-import { findAgent, findTask } from "../tasks/find.ts";
+import { findAllowedAgent, findTask } from "../tasks/find.ts";
 import { answer, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
@@ -41,17 +42,19 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: sendReplies,
     },
     async (c) => {
-      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, ...input } = c.req.valid("json");
-      const branch = await branchPointOf(services, c.var.caller, { fromCheckpoint, agent });
+      const { caller } = c.var;
+      const request = confineRequest(caller, c.req.valid("json"));
+      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, ...input } = request;
+      const branch = await branchPointOf(services, caller, { fromCheckpoint, agent });
       const submission = {
-        tenant: c.var.caller.tenant,
-        agent: (await findAgent(services, agent ?? branch?.agent)).name,
+        tenant: caller.tenant,
+        agent: (await findAllowedAgent(services, caller, agent ?? branch?.agent)).name,
         input,
         metadata: { ...branch?.metadata, ...metadata },
         contextId,
         branch,
         webhook: webhook && taskTarget(webhook),
-        idempotencyKey: c.req.valid("header")["idempotency-key"],
+        idempotencyKey: confineIdempotencyKey(caller, c.req.valid("header")["idempotency-key"]),
         ...readTraceparent(c.req.header("traceparent")),
       };
       if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
@@ -73,8 +76,14 @@ export function addTaskRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const { limit, cursor, parentId, ...query } = c.req.valid("query");
-      const { tenant } = c.var.caller;
-      const filter = { ...query, tenant, parentId: parentId === "none" ? null : parentId, metadata: metadataFilter(c) };
+      const { tenant, agents } = c.var.caller;
+      const filter = {
+        ...query,
+        tenant,
+        agents,
+        parentId: parentId === "none" ? null : parentId,
+        metadata: metadataFilter(c),
+      };
       const { tasks, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
       return c.json({ items: tasks.map(publicTask), nextCursor }, 200);
     },
@@ -106,9 +115,10 @@ export function addTaskRoutes(api: Api, services: Services): void {
     async (c) => {
       const { questionId, wait, ...message } = c.req.valid("json");
       const asking = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const signal = wait && untilClosed(c);
       const after = await answer(services, asking, message, questionId);
-      if (!wait) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
-      const task = await settle(services, await followFrom(services, asking, after, untilClosed(c)));
+      if (!signal) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
+      const task = await settle(services, await followFrom(services, asking, after, signal));
       return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
@@ -139,7 +149,8 @@ export function addTaskRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
-      const { id } = await retryTask(services.store, failed, await readTaskWebhook(services.db, failed));
+      const webhook = await readTaskWebhook(services.db, failed);
+      const { id } = await services.queueLimit(retryRef(failed), () => retryTask(services.store, failed, webhook));
       return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );

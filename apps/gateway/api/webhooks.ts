@@ -29,7 +29,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       request: { query: DeliveryQuery },
       responses: { 200: json(pageOf(Delivery), "A page of deliveries"), ...errors },
     },
-    async (c) => c.json(await listDeliveries(db, c.var.caller.tenant, c.req.valid("query")), 200),
+    async (c) => c.json(await listDeliveries(db, c.var.caller, c.req.valid("query")), 200),
   );
 
   api.openapi(
@@ -42,7 +42,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       request: { params: idParam },
       responses: { 200: json(Delivery, "The delivery"), ...errors },
     },
-    async (c) => c.json(await findDelivery(db, c.var.caller.tenant, c.req.valid("param").id), 200),
+    async (c) => c.json(await findDelivery(db, c.var.caller, c.req.valid("param").id), 200),
   );
 
   api.openapi(
@@ -56,10 +56,10 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       responses: { 202: json(Delivery, "The delivery, which is pending again"), ...errors },
     },
     async (c) => {
-      const { tenant } = c.var.caller;
-      const delivery = await findDelivery(db, tenant, c.req.valid("param").id);
+      const { caller } = c.var;
+      const delivery = await findDelivery(db, caller, c.req.valid("param").id);
       await redeliver(db, delivery);
-      const pending = await findDelivery(db, tenant, delivery.id);
+      const pending = await findDelivery(db, caller, delivery.id);
       dispatcher.wakeSender([delivery.url]);
       return c.json(pending, 202);
     },

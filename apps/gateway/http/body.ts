@@ -2,12 +2,12 @@ import type { Context, MiddlewareHandler } from "hono";
 import { bodyLimit } from "hono/body-limit";
 import type { z } from "zod";
 import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
+import { isTooDeep, TOO_DEEP } from "../../../shared/json-depth.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { HttpError } from "./errors.ts";
 import type { Env } from "./request.ts";
 
 export const MAX_BODY_BYTES = 4 * 1024 * 1024;
-const MAX_JSON_DEPTH = 64;
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
 export async function readJson(c: Context<Env, string>): Promise<unknown> {
@@ -29,10 +29,8 @@ export const jsonBody: MiddlewareHandler<Env> = async (c, next) => {
   await next();
 };
 
-export function checkDepth(value: unknown, depth = 1): void {
-  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return;
-  if (depth > MAX_JSON_DEPTH) throw new Refusal("invalid_request", `JSON may be nested ${MAX_JSON_DEPTH} levels deep`);
-  for (const member of Object.values(value)) checkDepth(member, depth + 1);
+export function checkDepth(value: unknown): void {
+  if (isTooDeep(value)) throw new Refusal("invalid_request", TOO_DEEP);
 }
 
 export function parse<Value>(schema: z.ZodType<Value>, input: unknown): Value {

@@ -9,15 +9,26 @@ export class HttpError extends Error {
   override readonly name = "HttpError";
   readonly status: ContentfulStatusCode;
   readonly code: string;
+  readonly headers: Record<string, string>;
 
-  constructor(status: ContentfulStatusCode, code: string, message: string) {
+  constructor(status: ContentfulStatusCode, code: string, message: string, headers: Record<string, string> = {}) {
     super(message);
     this.status = status;
     this.code = code;
+    this.headers = status === 503 ? RETRY_SOON : headers;
   }
 }
 
-export const RETRY_SOON = { "Retry-After": "2" };
+const RETRY_SOON = { "Retry-After": "2" };
+
+export function forbidden(message: string): HttpError {
+  return new HttpError(403, "forbidden", message);
+}
+
+export function tooMany(code: string, limit: string, retryAfterSeconds: number): HttpError {
+  const message = `${limit}: try again in ${retryAfterSeconds} s`;
+  return new HttpError(429, code, message, { "Retry-After": String(retryAfterSeconds) });
+}
 
 const STATUS: Record<RefusalCode, ContentfulStatusCode> = {
   invalid_request: 400,
@@ -27,6 +38,8 @@ const STATUS: Record<RefusalCode, ContentfulStatusCode> = {
   not_retryable: 409,
   already_decided: 409,
   idempotency_conflict: 409,
+  context_busy: 409,
+  context_full: 409,
 };
 
 /** The text of an unexpected error goes to the log, and never to the caller. */
@@ -38,6 +51,6 @@ export function publicError(error: unknown, log: Log): HttpError {
   return new HttpError(500, "internal", "The gateway failed; its log has the cause");
 }
 
-export function errorReply(c: Context, { status, code, message }: HttpError): Response {
-  return c.json({ error: { code, message } }, status, status === 503 ? RETRY_SOON : undefined);
+export function errorReply(c: Context, { status, code, message, headers }: HttpError): Response {
+  return c.json({ error: { code, message } }, status, headers);
 }

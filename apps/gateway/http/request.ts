@@ -2,19 +2,23 @@ import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
 import type { Caller } from "../../../shared/keys/caller.ts";
 import type { Settings } from "../../../shared/settings/settings.ts";
+import type { HeldReplies } from "../access/held-replies.ts";
 
 export interface Env {
   Bindings: HttpBindings;
-  Variables: { caller: Caller };
+  Variables: { caller: Caller; held: HeldReplies };
 }
 
-/** Aborts once nobody is left to read the reply. */
-export function untilClosed({ env: { outgoing } }: Context<Env>): AbortSignal {
+/**
+ * For a reply that stays open: aborts once nobody is left to read it, or its key is revoked. It throws if the caller
+ * has too many open, so call it before the request changes anything.
+ */
+export function untilClosed({ env: { outgoing }, var: { caller, held } }: Context<Env>): AbortSignal {
   const controller = new AbortController();
   // Given a reason, `abort` builds no exception.
   if (outgoing.destroyed) controller.abort("closed");
   else outgoing.once("close", () => controller.abort("closed"));
-  return controller.signal;
+  return held.hold(caller, controller);
 }
 
 /** The gateway's address as its clients know it, with no final slash. */

@@ -4,7 +4,7 @@ import { Metadata, TaskState } from "../../../sdk/client/schemas.ts";
 import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import { untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { findAgent, findTask } from "../tasks/find.ts";
+import { findAllowedAgent, findTask } from "../tasks/find.ts";
 import { answer, followFrom, submitAndFollow, type Followed } from "../tasks/send.ts";
 
 /** What every shortcut's request may have. */
@@ -25,7 +25,7 @@ export async function deliver(
   ids: { contextId?: string; traceId?: string } = {},
 ): Promise<Followed> {
   const { caller } = c.var;
-  const { name: agent } = await findAgent(services, agentName);
+  const { name: agent } = await findAllowedAgent(services, caller, agentName);
   if (!taskId) {
     const trace = ids.traceId ? { traceId: ids.traceId } : readTraceparent(c.req.header("traceparent"));
     return submitAndFollow(
@@ -35,5 +35,6 @@ export async function deliver(
     );
   }
   const task = await findTask(services, caller, taskId);
-  return followFrom(services, task, await answer(services, task, { text }), untilClosed(c));
+  const signal = untilClosed(c);
+  return followFrom(services, task, await answer(services, task, { text }), signal);
 }

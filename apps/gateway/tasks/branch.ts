@@ -2,7 +2,6 @@ import type { NewTask } from "../../../sdk/client/requests.ts";
 import { mayUseAgent, type Caller } from "../../../shared/keys/caller.ts";
 import { findBranchPoint, type BranchPoint } from "../../../shared/tasks/branch.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
-import { HttpError } from "../http/errors.ts";
 import type { Services } from "../services.ts";
 
 /** The checkpoint that a request branches from, if it names one, as its caller may see it. */
@@ -12,7 +11,6 @@ export async function branchPointOf(
   { fromCheckpoint, agent }: Pick<NewTask, "fromCheckpoint" | "agent">,
 ): Promise<BranchPoint | undefined> {
   if (fromCheckpoint === undefined) return undefined;
-  if (caller.conversation) throw new HttpError(403, "forbidden", "A browser token cannot begin another conversation");
   const point = await findBranchPoint(db, caller.tenant, fromCheckpoint);
   if (!point || !mayUseAgent(caller, point.entryAgent)) {
     throw new Refusal("not_found", `There is no checkpoint ${fromCheckpoint}. GET /api/history/<contextId> lists them`);

@@ -1,11 +1,16 @@
 import type { AgentInfo } from "../../../sdk/client/schemas.ts";
 import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
+import { mayUseAgent, type Caller } from "../../../shared/keys/caller.ts";
 import { readTask, type StoredTask } from "../../../shared/tasks/reads.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { rootsSentTo } from "../../../shared/tasks/sent-to.ts";
+import { forbidden } from "../http/errors.ts";
 import type { Services } from "../services.ts";
 
 // Whatever a request names is looked up here, as its caller may see it.
+
+/** A caller, or only a tenant to read again what a caller has already been shown. */
+type Viewer = Pick<Caller, "tenant"> & Partial<Pick<Caller, "agents" | "conversation">>;
 
 /** With no name, the default agent. */
 export async function findAgent({ registry }: Services, name: string | undefined): Promise<AgentInfo> {
@@ -16,18 +21,47 @@ export async function findAgent({ registry }: Services, name: string | undefined
   throw new Refusal("not_found", `There is no agent "${name}". The agents are: ${names.join(", ")}`);
 }
 
-export async function findTask({ db }: Services, caller: Pick<Caller, "tenant">, id: string): Promise<StoredTask> {
-  const task = await readTask(db, caller.tenant, id);
-  if (!task) throw noSuchTask(id);
+/** An agent that the caller may send to. The default of a caller with a list of agents is the first on it. */
+export async function findAllowedAgent(services: Services, caller: Caller, given?: string): Promise<AgentInfo> {
+  const name = given ?? caller.agents?.[0];
+  if (name === undefined || mayUseAgent(caller, name)) return findAgent(services, name);
+  throw forbidden(`This ${caller.conversation ? "token" : "key"} is only for: ${caller.agents?.join(", ")}`);
+}
+
+export async function findTask(services: Services, viewer: Viewer, id: string): Promise<StoredTask> {
+  const task = await readTask(services.db, viewer.tenant, id);
+  if (!task || !(await maySeeTask(services, viewer, task))) throw noSuchTask(id);
   return task;
+}
+
+async function maySeeTask(services: Services, viewer: Viewer, task: StoredTask): Promise<boolean> {
+  const { agents = null, conversation } = viewer;
+  if (conversation && (task.contextId !== conversation.contextId || task.parentId !== null)) return false;
+  return task.parentId === null ? mayUseAgent({ agents }, task.entryAgent) : maySeeTree(services, viewer, task.rootId);
+}
+
+async function maySeeTree({ db }: Services, { agents }: Viewer, rootId: string | undefined): Promise<boolean> {
+  return !agents || (rootId !== undefined && (await rootsSentTo(db, agents, [rootId])).has(rootId));
 }
 
 export function noSuchTask(id: string): Refusal {
   return new Refusal("not_found", `There is no task ${id}`);
 }
 
-export async function findApproval({ db }: Services, caller: Pick<Caller, "tenant">, id: string): Promise<ApprovalRow> {
-  const approval = await readApproval(db, caller.tenant, id);
-  if (!approval) throw new Refusal("not_found", `There is no approval ${id}`);
-  return approval;
+export async function findApproval(services: Services, viewer: Viewer, id: string): Promise<ApprovalRow> {
+  const approval = await readApproval(services.db, viewer.tenant, id);
+  if (approval && (await maySeeTree(services, viewer, approval.task?.rootId))) return approval;
+  throw new Refusal("not_found", `There is no approval ${id}`);
+}
+
+/** Of a conversation's turns or checkpoints, those whose root tasks the caller may see. */
+export async function visibleItems<Item>(
+  { db }: Services,
+  { agents }: Viewer,
+  items: Item[],
+  rootIdOf: (item: Item) => string,
+): Promise<Item[]> {
+  if (!agents) return items;
+  const visible = await rootsSentTo(db, agents, items.map(rootIdOf));
+  return items.filter((item) => visible.has(rootIdOf(item)));
 }

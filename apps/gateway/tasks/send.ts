@@ -24,7 +24,7 @@ export interface Followed {
 
 export async function submit(services: Services, submission: Submission): Promise<StoredTask> {
   checkSubmission(submission);
-  const { task, created } = await store(services, submission);
+  const { task, created } = await store(services, submission, submissionRef(submission));
   return created ? newTask(task, submission) : findTask(services, task, task.id);
 }
 
@@ -62,9 +62,9 @@ export async function followFrom(
   return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
 }
 
-async function store(services: Services, submission: Submission, ref?: TaskRef): ReturnType<typeof submitTask> {
+async function store(services: Services, submission: Submission, ref: TaskRef): ReturnType<typeof submitTask> {
   const startedAt = Date.now();
-  const result = await submitTask(services.store, submission, ref);
+  const result = await services.queueLimit(ref, () => submitTask(services.store, submission, ref));
   if (result.created) services.telemetry?.ended(submitOperation(result.task, startedAt, submission.parentSpanId));
   return result;
 }
@@ -87,7 +87,7 @@ function checkMessage({ text, data, files = [] }: Message): void {
   }
 }
 
-function checkTimezone({ timezone }: Metadata): void {
+export function checkTimezone({ timezone }: Metadata): void {
   if (timezone == null || (typeof timezone === "string" && isTimezone(timezone))) return;
   const message = `metadata.timezone: ${JSON.stringify(timezone)} is not a time zone, such as "Europe/Paris"`;
   throw new Refusal("invalid_request", message);

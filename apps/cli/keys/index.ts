@@ -1,0 +1,53 @@
+import { InvalidArgumentError, Option, type Command } from "commander";
+import { Scope } from "../../../sdk/client/access.ts";
+import { Identifier } from "../../../sdk/client/requests.ts";
+import type { NewKey } from "../../launcher/keys.ts";
+
+interface AsJson {
+  json?: boolean;
+}
+
+export function addKeyCommands(program: Command): void {
+  const keys = program.command("keys").description("create, list and revoke API keys, on the database itself");
+  keys
+    .command("create")
+    .description("make a key, which is shown this once")
+    .option("--tenant <name>", "whose tasks it sends and sees", identifier, "default")
+    .addOption(
+      new Option("--scopes <a,b>", `any of ${Scope.options.join(", ")}`).argParser(scopes).default(["tasks"], "tasks"),
+    )
+    .option("--agents <a,b>", "only these agents, the first by default", names)
+    .option("--name <name>", "what its decisions are recorded under; default: its id", identifier)
+    .option("--json", "print {id, key}")
+    .action(async (options: NewKey & AsJson) => (await import("./commands.ts")).createKeyCommand(options));
+  keys
+    .command("list")
+    .description("list keys, oldest first")
+    .option("--tenant <name>", "only this tenant's", identifier)
+    .option("--json", "print {items}")
+    .action(async (options: { tenant?: string } & AsJson) => (await import("./commands.ts")).listKeysCommand(options));
+  keys
+    .command("revoke")
+    .description("end a key, its browser tokens and its open streams")
+    .argument("<id>", "the key's id, or the key itself")
+    .option("--json", "print the result as JSON")
+    .action(async (id: string, options: AsJson) => (await import("./commands.ts")).revokeKeyCommand(id, options));
+}
+
+function identifier(value: string): string {
+  const { data } = Identifier.safeParse(value.trim().normalize());
+  if (data === undefined) throw new InvalidArgumentError("It must be 1 to 256 printable characters.");
+  return data;
+}
+
+function names(value: string): string[] {
+  const given = [...new Set(value.split(/[,\s]+/).filter(Boolean))];
+  if (given.length === 0) throw new InvalidArgumentError("It must name at least one.");
+  return given;
+}
+
+function scopes(value: string): Scope[] {
+  const { data } = Scope.array().safeParse(names(value.toLowerCase()));
+  if (!data) throw new InvalidArgumentError(`The scopes are ${Scope.options.join(", ")}.`);
+  return data;
+}

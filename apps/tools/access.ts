@@ -1,0 +1,67 @@
+import type { Context, MiddlewareHandler } from "hono";
+import { timingSafeEqual } from "hono/utils/buffer";
+import type { Failure } from "../../sdk/client/schemas.ts";
+import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { LOCAL_CALLER, mayUseAgent, type Caller } from "../../shared/keys/caller.ts";
+import { bearerOf } from "../../shared/keys/credentials.ts";
+import { createKeyring } from "../../shared/keys/keyring.ts";
+import { createRateLimit } from "../../shared/keys/rate-limit.ts";
+import type { Settings } from "../../shared/settings/settings.ts";
+import type { Toolbox, ToolClient } from "./toolbox.ts";
+
+export interface ToolEnv {
+  Variables: { client: ToolClient };
+}
+
+/** Words a refusal as the route's own protocol does. */
+type Refuse = (c: Context, status: 401 | 403 | 429 | 503, error: Failure, headers?: Record<string, string>) => Response;
+
+/** Lets in workers by their token, and other clients by a key with the scope `tasks`. */
+export function admitClients(
+  { auth, toolsToken, tenantLimits }: Settings,
+  { agents }: FleetConfig,
+  { db }: Toolbox,
+  refuse: Refuse,
+): MiddlewareHandler<ToolEnv> {
+  const keyring = createKeyring(db, auth);
+  const rateLimit = createRateLimit(tenantLimits.requestsPerMinute);
+
+  /** A key with a list of agents has the tools of those agents. */
+  function clientOf(caller: Caller, isWorker: boolean): ToolClient {
+    const allowed = caller.agents && agents.filter(({ name }) => mayUseAgent(caller, name));
+    const mayCall = (tool: string): boolean =>
+      allowed?.some(({ tools }) => tools?.some(({ name }) => name === tool)) ?? true;
+    return { tenant: caller.tenant, isWorker, mayCall };
+  }
+
+  return async (c, next) => {
+    const credential = bearerOf(c.req.header("authorization"));
+    if (credential && toolsToken && (await timingSafeEqual(credential, toolsToken))) {
+      c.set("client", clientOf(LOCAL_CALLER, true));
+      return next();
+    }
+
+    let caller: Caller | null;
+    try {
+      caller = await keyring.identify(credential);
+    } catch (error) {
+      if (!isDatabaseOutage(error)) throw error;
+      return refuse(c, 503, { code: "unavailable", message: "The database is unavailable" }, { "Retry-After": "1" });
+    }
+    if (!caller) {
+      const message = 'This needs "Authorization: Bearer" with an API key, or for a worker TASKFLEET_TOOLS_TOKEN';
+      return refuse(c, 401, { code: "unauthorized", message }, { "WWW-Authenticate": "Bearer" });
+    }
+    if (!caller.rights.includes("tasks")) {
+      return refuse(c, 403, { code: "forbidden", message: "This needs a key with the scope tasks" });
+    }
+    const waitSeconds = rateLimit(caller.tenant);
+    if (waitSeconds > 0) {
+      const message = `A tenant may make ${tenantLimits.requestsPerMinute} requests a minute`;
+      return refuse(c, 429, { code: "rate_limited", message }, { "Retry-After": String(waitSeconds) });
+    }
+    c.set("client", clientOf(caller, false));
+    return next();
+  };
+}
