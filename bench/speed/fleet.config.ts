@@ -1,0 +1,28 @@
+import { defineAgent, defineConfig, defineTool } from "taskfleet";
+import { echo } from "taskfleet/bundled";
+import { INSERT_NOTE, InstantModel, Note, NOTES_TABLE } from "./instant-model.ts";
+
+const addNote = defineTool({
+  name: "add_note",
+  description: "Save a note",
+  kind: "write",
+  input: Note,
+  output: Note,
+  run: async ({ text }, { db }) => Note.parse((await db.query(INSERT_NOTE, [text])).rows[0]),
+});
+
+export default defineConfig({
+  migrations: { notes: NOTES_TABLE },
+  agents: [
+    echo,
+    defineAgent({
+      name: "notes",
+      description: "Saves a note",
+      instructions: "Save the note.",
+      tools: [addNote],
+      model: new InstantModel({}),
+    }),
+    defineAgent({ name: "chat", description: "Answers with the configured model", instructions: "Answer." }),
+    defineAgent({ name: "asker", description: "Asks", run: async (ctx) => (await ctx.ask("And then?")).text }),
+  ],
+});
