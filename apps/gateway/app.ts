@@ -23,8 +23,10 @@ import { errorReply, HttpError, publicError } from "./http/errors.ts";
 import type { Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
 import type { Services } from "./services.ts";
+import { addApproveShortcut } from "./shortcuts/approve.ts";
 import { addAskShortcut } from "./shortcuts/ask.ts";
 import { addCardShortcuts } from "./shortcuts/cards.ts";
+import { addChatShortcuts } from "./shortcuts/chat.ts";
 import { addQueryShortcuts } from "./shortcuts/query.ts";
 
 export function createApp(services: Services): Api {
@@ -67,6 +69,8 @@ export function createApp(services: Services): Api {
   addPausingRoutes(app, services);
   addQueryShortcuts(app, services);
   addAskShortcut(app, services);
+  addChatShortcuts(app, services);
+  addApproveShortcut(app, services);
   addCardShortcuts(app, services);
   addA2aRoutes(app, services);
   addDocs(app, services);

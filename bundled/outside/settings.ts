@@ -2,7 +2,8 @@ import { z } from "zod";
 
 const url = z.url({ protocol: /^https?$/, error: "must be an http:// or https:// address" }).optional();
 const key = z.string().optional();
-const milliseconds = "must be a whole number of milliseconds, from 1 to 600000";
+const range = "must be a whole number of milliseconds, from 1 to 600000";
+const milliseconds = z.coerce.number(range).pipe(z.int(range).min(1, range).max(600_000, range));
 
 const Settings = z
   .object({
@@ -11,10 +12,8 @@ const Settings = z
       .toLowerCase()
       .pipe(z.enum(["sample", "open-meteo", "openweather"], "must be sample, open-meteo or openweather"))
       .optional(),
-    TASKFLEET_PROVIDER_TIMEOUT_MS: z.coerce
-      .number(milliseconds)
-      .pipe(z.int(milliseconds).min(1, milliseconds).max(600_000, milliseconds))
-      .default(6000),
+    TASKFLEET_PROVIDER_TIMEOUT_MS: milliseconds.default(6000),
+    TASKFLEET_ANALYST_TIMEOUT_MS: milliseconds.default(10_000),
     OPEN_METEO_API_KEY: key,
     OPEN_METEO_BASE_URL: url,
     OPEN_METEO_GEOCODING_BASE_URL: url,
@@ -22,6 +21,8 @@ const Settings = z
     OPENWEATHER_BASE_URL: url,
     AMAP_API_KEY: key,
     AMAP_BASE_URL: url,
+    SEARXNG_URL: url,
+    DUCKDUCKGO_BASE_URL: url,
   })
   .refine((settings) => settings.TASKFLEET_WEATHER !== "openweather" || settings.OPENWEATHER_API_KEY, {
     path: ["OPENWEATHER_API_KEY"],
@@ -29,7 +30,7 @@ const Settings = z
   });
 export type ProviderSettings = z.infer<typeof Settings>;
 
-/** The weather and map providers' settings. An empty value counts as unset. */
+/** The bundled tools' settings. An empty value counts as unset. */
 export function providerSettings(): ProviderSettings {
   const given = Object.keys(Settings.shape).map((name) => [name, process.env[name]?.trim() || undefined]);
   const { data, error } = Settings.safeParse(Object.fromEntries(given));

@@ -77,6 +77,11 @@ export function listOverdueApprovals(db: Queryable, limit: number): Promise<Appr
   return selectApprovals(db, "w.state = 'pending' and w.expires_at <= now() order by w.expires_at limit $1", [limit]);
 }
 
+export function listPendingInContext(db: Queryable, tenant: string, contextId: string): Promise<ApprovalRow[]> {
+  const tasks = "select id from taskfleet.tasks where tenant = $1 and context_id = $2";
+  return selectApprovals(db, `w.state = 'pending' and w.root_id in (${tasks}) order by w.id`, [tenant, contextId]);
+}
+
 export function publicApproval({ id, task, request, state, verdict, ...times }: ApprovalRow): Approval {
   return {
     id,

@@ -41,6 +41,8 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
       services,
       /** Runs one statement on the fleet's database, and gives its rows. */
       query: (text: string, values?: unknown[]) => queryOnce(settings.databaseUrl, text, values),
+      /** Leaves Postgres and Redis running, for roles that the test starts. */
+      stopRoles: () => roles.stop(),
       stop: () => roles.stop().finally(() => services.stop()),
     };
   } catch (error) {

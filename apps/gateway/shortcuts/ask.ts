@@ -20,7 +20,7 @@ const Headers = z.object({
     .optional()
     .meta({ description: "Becomes the task's trace id." }),
 });
-const ToolCall = z.object({
+export const ToolCall = z.object({
   name: z.string(),
   arguments: z.unknown(),
   ok: z.boolean(),
@@ -65,7 +65,7 @@ export function addAskShortcut(api: Api, services: Services): void {
 }
 
 /** A call that a crash made start twice is listed once. */
-function toolCalls(events: TaskEvent[]): z.infer<typeof ToolCall>[] {
+export function toolCalls(events: TaskEvent[]): z.infer<typeof ToolCall>[] {
   const starts = new Map(events.flatMap(({ type, data }) => (type === "tool_start" ? [[data.callId, data]] : [])));
   const ends = new Map(events.flatMap(({ type, data }) => (type === "tool_end" ? [[data.callId, data]] : [])));
   return [...starts].flatMap(([callId, start]) => {

@@ -1,0 +1,75 @@
+import { z } from "zod";
+import { Identifier } from "../../../sdk/client/requests.ts";
+import { Decision } from "../../../sdk/client/schemas.ts";
+import { listPendingInContext, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
+import { decideApproval } from "../../../shared/approvals/decide.ts";
+import type { Caller } from "../../../shared/keys/caller.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { allow } from "../access/allow.ts";
+import { body, errors, json, type Api } from "../api/describe-route.ts";
+import { jsonBody } from "../http/body.ts";
+import { HttpError } from "../http/errors.ts";
+import { untilClosed } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import { findApproval, findTask } from "../tasks/find.ts";
+import { followFrom } from "../tasks/send.ts";
+import { settle } from "../tasks/settle.ts";
+import { chatReply, ChatReply } from "./chat.ts";
+
+// Strict, so that an edit under a misspelt name cannot approve the original arguments.
+const Request = z
+  .strictObject({
+    thread_id: Identifier,
+    approved: z.boolean(),
+    arguments: Decision.shape.arguments.nullable(),
+    comment: Decision.shape.comment.nullable(),
+    task_id: z.string().nullish().meta({ description: "Chooses among the thread's tasks, if several wait." }),
+  })
+  .meta({ example: { thread_id: "report-7", approved: true } });
+
+const Reply = ChatReply.partial().required({ thread_id: true, task_id: true, state: true });
+
+export function addApproveShortcut(api: Api, services: Services): void {
+  api.openapi(
+    {
+      method: "post",
+      path: "/api/hitl/approve",
+      tags: ["Shortcuts"],
+      summary: "Decide a thread's one pending approval, and wait",
+      description: "Replies as `/api/chat` does. A key without the scope `tasks` gets only the ids and the state.",
+      middleware: [allow("approve"), jsonBody],
+      request: { body: body(Request) },
+      responses: { 200: json(Reply, "The task has ended or asks again"), ...errors },
+    },
+    async (c) => {
+      const { caller } = c.var;
+      const { approved, arguments: edited, comment, ...which } = c.req.valid("json");
+      const approval = await onlyPending(services, caller, which);
+      const before = await findTask(services, caller, approval.task?.rootId ?? "");
+      const details = { arguments: edited ?? undefined, comment: comment ?? undefined };
+      await decideApproval(services, approval, { decision: approved ? "approve" : "reject", ...details }, caller.name);
+
+      const task = await settle(services, await followFrom(services, before, before.lastEvent, untilClosed(c)));
+      const standing = { thread_id: task.contextId, task_id: task.id, state: task.state };
+      return c.json(caller.rights.includes("tasks") ? await chatReply(services, task) : standing, 200);
+    },
+  );
+}
+
+async function onlyPending(
+  services: Services,
+  caller: Caller,
+  { thread_id: contextId, task_id: taskId }: Pick<z.infer<typeof Request>, "thread_id" | "task_id">,
+): Promise<ApprovalRow> {
+  const inThread = await listPendingInContext(services.db, caller.tenant, contextId);
+  const chosen = inThread.filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId);
+  const [first, ...others] = await Promise.all(chosen.map(({ id }) => findApproval(services, caller, id)));
+  if (!first) throw new Refusal("not_found", `The thread ${JSON.stringify(contextId)} has no pending approval`);
+  if (others.length === 0) return first;
+  const ids = [first, ...others].map(({ id }) => id).join(", ");
+  throw new HttpError(
+    409,
+    "several_approvals",
+    `Several approvals are pending. Decide each at /api/approvals/:id: ${ids}`,
+  );
+}

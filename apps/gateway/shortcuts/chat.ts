@@ -1,0 +1,92 @@
+import type { Context } from "hono";
+import { z } from "zod";
+import { Identifier } from "../../../sdk/client/requests.ts";
+import { Usage } from "../../../sdk/client/schemas.ts";
+import { readEvents, type StoredTask } from "../../../shared/tasks/reads.ts";
+import { allow } from "../access/allow.ts";
+import { body, errors, json, type Api } from "../api/describe-route.ts";
+import { jsonBody } from "../http/body.ts";
+import { frame } from "../http/event-streams.ts";
+import type { Env } from "../http/request.ts";
+import type { Services } from "../services.ts";
+import type { Followed } from "../tasks/send.ts";
+import { eventsUntilSettled, settle } from "../tasks/settle.ts";
+import { ToolCall, toolCalls } from "./ask.ts";
+import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+
+const AGENT = "analyst";
+/** Far more than a task's steps can write. */
+const MAX_EVENTS = 100_000;
+
+const Chat = ShortcutRequest.extend({
+  message: z.string(),
+  thread_id: Identifier.nullish().meta({ description: "The conversation. Default: a new one." }),
+  user_id: z.union([Identifier, z.int()]).nullish().meta({ description: "Becomes `metadata.userId`." }),
+}).meta({ example: { message: "Chart sales by region" } });
+
+export const ChatReply = ShortcutReply.extend({
+  thread_id: z.string(),
+  answer: z.string(),
+  plan: z.unknown().meta({ description: "The last plan that had subtasks." }),
+  tool_results: z.array(ToolCall),
+  critique: z.unknown().meta({ description: "Null until the task has its answer." }),
+  usage: Usage,
+});
+
+export function addChatShortcuts(api: Api, services: Services): void {
+  const middleware = [allow("tasks"), jsonBody];
+  const route = { method: "post" as const, tags: ["Shortcuts"], middleware, request: { body: body(Chat) } };
+
+  function send(c: Context<Env>, { message, thread_id, user_id, ...rest }: z.infer<typeof Chat>): Promise<Followed> {
+    const metadata = user_id == null ? rest.metadata : { ...rest.metadata, userId: user_id };
+    return deliver(c, services, AGENT, { ...rest, metadata, text: message }, { contextId: thread_id ?? undefined });
+  }
+
+  api.openapi(
+    {
+      ...route,
+      path: "/api/chat",
+      summary: "Ask the analyst, and wait",
+      responses: { 200: json(ChatReply, "The task has ended or asks"), ...errors },
+    },
+    async (c) => c.json(await chatReply(services, await settle(services, await send(c, c.req.valid("json")))), 200),
+  );
+
+  api.openapi(
+    {
+      ...route,
+      path: "/api/chat/stream",
+      summary: "Ask the analyst, and follow its work",
+      responses: {
+        200: { description: "The task's events until it ends or asks, each with `task_id` and `thread_id`" },
+        ...errors,
+      },
+    },
+    async (c) => services.streams.open(c, frames(services, await send(c, c.req.valid("json")))),
+  );
+}
+
+/** The calls are read from the log, so that those made before a pause are there too. */
+export async function chatReply({ db }: Services, task: StoredTask): Promise<z.infer<typeof ChatReply>> {
+  const { id, state, contextId, text, error, artifacts, usage } = task;
+  const events = await readEvents(db, task.rootId, 0, MAX_EVENTS);
+  const artifact = (name: string): unknown => artifacts.find((each) => each.name === name)?.data;
+  return {
+    thread_id: contextId,
+    answer: text ?? error?.message ?? "",
+    plan: artifact("plan") ?? [],
+    tool_results: toolCalls(events.filter(({ data }) => data.taskId === id)),
+    critique: artifact("critique") ?? null,
+    usage,
+    task_id: id,
+    state,
+  };
+}
+
+async function* frames(services: Services, followed: Followed): AsyncGenerator<string, void> {
+  const ids = { task_id: followed.task.id, thread_id: followed.task.contextId };
+  for await (const events of eventsUntilSettled(services, followed)) {
+    const own = events.filter(({ data }) => data.taskId === ids.task_id);
+    yield own.map(({ id, type, data }) => frame({ ...data, ...ids }, { id, event: type })).join("");
+  }
+}

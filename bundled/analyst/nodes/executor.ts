@@ -1,0 +1,58 @@
+import { isDeepStrictEqual } from "node:util";
+import { ToolMessage } from "@langchain/core/messages";
+import { z } from "zod";
+import type { GraphKit } from "../../../sdk/index.ts";
+import { shorten } from "../shorten.ts";
+import type { State, Update } from "../state.ts";
+import { chartGenerator } from "../tools/chart.ts";
+import { analystTools } from "../tools/index.ts";
+import { isRejected, type Call, type Result } from "../worksheet.ts";
+
+export interface Job {
+  call: Call;
+  /** Whether a person has decided this same call in an earlier round. */
+  decided: boolean;
+}
+
+const Outcome = z.object({
+  output: z.unknown().optional(),
+  code: z.string().default("tool_error"),
+  message: z.string().default(""),
+  editedArguments: z.unknown().optional(),
+  comment: z.string().optional(),
+});
+
+/** A new plan often repeats a step of the old one, which must not make a change twice or ask again after a refusal. */
+export function jobsOf({ calls, results }: State, { context }: GraphKit): Job[] {
+  return calls.map((call) => {
+    const same = results.filter(
+      ({ round, tool, ...result }) =>
+        round < call.round &&
+        tool === call.tool &&
+        [result.arguments, result.editedArguments].some((given) => isDeepStrictEqual(given, call.arguments)),
+    );
+    const { approval, input } = analystTools.find(({ name }) => name === call.tool) ?? {};
+    const parsed = input?.safeParse(call.arguments).data;
+    const isChange = typeof approval === "object" && parsed && (approval.when?.(parsed, context()) ?? true);
+    return { call, decided: Boolean(isChange) && same.some((result) => !result.error || isRejected(result)) };
+  });
+}
+
+/** Runs one call, beside the others of its step. The tool service times it, and pauses the task for any approval. */
+export async function executor({ tools }: GraphKit, { call, decided }: Job): Promise<Update> {
+  const refuse = (code: string, message: string): Update => ({ results: [{ ...call, error: { code, message } }] });
+  const tool = tools.find(({ name }) => name === call.tool);
+  if (!tool) return refuse("unknown_tool", `There is no tool named ${call.tool}`);
+  if (decided) return refuse("repeated", "A person has decided this call already, and the earlier result stands");
+
+  const reply: unknown = await tool.invoke({ type: "tool_call", id: "call", name: call.tool, args: call.arguments });
+  if (!ToolMessage.isInstance(reply)) throw new Error(`${call.tool} gave no tool message`);
+  const { output, code, message, ...review } = Outcome.parse(reply.artifact);
+  const outcome: Partial<Result> =
+    reply.status === "error"
+      ? { error: { code, message } }
+      : call.tool === chartGenerator.name
+        ? { output }
+        : shorten(output);
+  return { results: [{ ...call, ...outcome, ...review }] };
+}

@@ -1,0 +1,59 @@
+import { z } from "zod";
+import { defineTool, ToolError } from "../../../../sdk/index.ts";
+import { isSyntaxError, MAX_SQL_LENGTH, Table, tableOf, withSession, type Session } from "./session.ts";
+
+const Command = z.enum(["INSERT", "UPDATE", "DELETE", "MERGE"]);
+const Change = Table.extend({ command: Command, rowCount: z.int().describe("How many rows were changed") });
+const ONLY_DML = "This tool runs one INSERT, UPDATE, DELETE or MERGE, and nothing was changed";
+
+/**
+ * The restricted login cannot write the ledger, so this is not a `write` tool. Its change commits together with a
+ * receipt of its own, which a repeat of the call finds and returns.
+ */
+export const sqlChange = defineTool({
+  name: "sql_execute_dml",
+  description: "Run one PostgreSQL INSERT, UPDATE or DELETE on the business tables, once a person approves it. No DDL.",
+  kind: "external",
+  idempotent: true,
+  input: z.object({ sql: z.string().trim().min(1).max(MAX_SQL_LENGTH) }),
+  output: Change,
+  approval: { summary: ({ sql }) => `Run this SQL: ${sql}` },
+  async run({ sql }, context) {
+    const { db, idempotencyKey } = context;
+    const { rows } = await db.query(
+      `insert into taskfleet_sample.sql_receipts (key) values ($1)
+       on conflict (key) do update set key = excluded.key returning nonce`,
+      [idempotencyKey],
+    );
+    const { nonce } = z.object({ nonce: z.string() }).parse(rows[0]);
+    try {
+      return await withSession("writer", context, (session) => changeOnce(session, sql, nonce));
+    } catch (error) {
+      // Perhaps only the commit's reply was lost. This waits for that transaction to end, and then knows.
+      const receipt = await db.query("select taskfleet_sample.claim_change($1) as outcome", [nonce]);
+      if (!receipt.rows[0]?.outcome) throw error;
+      return Change.parse(receipt.rows[0].outcome);
+    }
+  },
+});
+
+async function changeOnce({ client, runOne }: Session, sql: string, nonce: string): Promise<z.infer<typeof Change>> {
+  const claim = "select taskfleet_sample.claim_change($1) as outcome";
+  const earlier = (await client.query<{ outcome: unknown }>(claim, [nonce])).rows[0]?.outcome;
+  if (earlier) return Change.parse(earlier);
+
+  // COMMIT, SET, DO, CALL and DDL cannot be prepared. SELECT INTO can, and is undone below.
+  await runOne(`prepare change as ${sql}`).catch((error: unknown) => {
+    throw isSyntaxError(error) ? new ToolError(`${error.message}. ${ONLY_DML}`, { code: "sql_error" }) : error;
+  });
+  const result = await runOne("execute change");
+  const command = Command.safeParse(result.command).data;
+  if (!command) throw new ToolError(ONLY_DML, { code: "sql_error" });
+
+  const change = { command, rowCount: result.rowCount ?? 0, ...tableOf(result) };
+  // The statement may have changed a setting, such as synchronous_commit.
+  await client.query("reset all; set local idle_in_transaction_session_timeout = 10000");
+  await client.query("select taskfleet_sample.record_change($1, $2)", [nonce, JSON.stringify(change)]);
+  await client.query("commit");
+  return change;
+}
