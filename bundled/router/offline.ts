@@ -15,6 +15,8 @@ const BEFORE_CLAUSE = /(?=;|\b(?:and|then|also)\b|并且?|然后|同时|另外|�
 const JOINT = /^(?:[\s,;]|and\b|then\b|also\b|并且?|然后|同时|另外|顺便|以及|再)+|[\s,;]+$/gi;
 /** "I am customer 2" or "order ID 7" gives a detail, and asks for nothing. */
 const DETAIL = /^(?:(?:i am|i'm|this is|my|我是|我的).{0,20}|\p{L}* ?(?:id|number|编号)\W*)\d+\W*$/iu;
+/** What follows "Run this SQL:" or "Translate this:" is material to work on, whatever it is about. */
+const LEAD_IN = /^[^:,\n]{0,20}(?:\b(?:this|the following)\b|这[段条个句]|以下|运行|执行)[^:,\d\n]{0,20}[:\n]/i;
 const IN_ORDER = /^\W*(and )?(then\b|然后|再)/i;
 const FOLLOW_UP = /^(and|what about|how about|same|那)|呢\W*$/i;
 /** "Customers who have tickets", and its Chinese order, "有工单的客户". Only a group is narrowed, not "help with a bill". */
@@ -31,6 +33,8 @@ function plan(turn: OfflineTurn): Step[] {
   const text = clean(turn.handedOver?.note || turn.text);
   const agents = turn.agents.filter(({ name }) => name !== turn.handedOver?.from);
   const rank = likenessTo(agents);
+  const [named] = rank(LEAD_IN.exec(text)?.[0] ?? "");
+  if (reaches(named, STANDS_ALONE)) return [step(named.agent, text)];
   const [best] = rank(text);
 
   const last = agents.find(({ name }) => name === lastToAnswer(turn));
