@@ -4,6 +4,7 @@ import { remoteTasks } from "./003-remote-tasks.ts";
 import { knowledge } from "./004-knowledge.ts";
 import { memory } from "./005-memory.ts";
 import { keys } from "./006-keys.ts";
+import { retention } from "./007-retention.ts";
 import { telemetry } from "./008-telemetry.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -14,5 +15,6 @@ export const fleetMigrations: Record<string, string> = {
   "004-knowledge": knowledge,
   "005-memory": memory,
   "006-keys": keys,
+  "007-retention": retention,
   "008-telemetry": telemetry,
 };

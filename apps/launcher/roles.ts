@@ -87,7 +87,7 @@ export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
 async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<Settings> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
-    await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl)]);
+    await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl, log)]);
     return { ...settings, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
   } finally {
     await db.end();

@@ -32,7 +32,19 @@ function openPool(log: Log, config: pg.PoolConfig): Pool {
   const report = (error: Error): void => log.debug({ err: error }, "a Postgres connection broke");
   pool.on("error", report);
   pool.on("connect", (connection) => connection.on("error", report));
+  if (/[?&]pgbouncer=true(&|$)/i.test(config.connectionString ?? "")) pool.on("connect", dropStatementNames);
   return pool;
+}
+
+/** A named statement lives on one server connection, and PgBouncer before 1.21 gives each transaction another. */
+function dropStatementNames(connection: Connection): void {
+  // oxlint-disable-next-line typescript/unbound-method -- the proxy passes `this` on
+  connection.query = new Proxy(connection.query, {
+    apply(query, self, [statement, ...rest]: unknown[]): unknown {
+      const named = typeof statement === "object" && statement !== null && "name" in statement;
+      return Reflect.apply(query, self, [named ? { ...statement, name: undefined } : statement, ...rest]);
+    },
+  });
 }
 
 /** The SQLSTATE of an error that Postgres itself sent. */

@@ -1,3 +1,4 @@
+import { isIP } from "node:net";
 import { Redis, type RedisOptions } from "ioredis";
 import { messageOf } from "../describe-error.ts";
 import { SetupError } from "../settings/setup-error.ts";
@@ -11,6 +12,7 @@ const MAX_RECONNECT_DELAY_MS = 1_000;
 /** A connection that reconnects for ever, and logs each outage once. */
 export function connectRedis(url: string, log: Log, options: RedisOptions = {}): Redis {
   const redis = new Redis(url, {
+    ...tlsFor(url),
     retryStrategy: (tries) => Math.min(tries * 50, MAX_RECONNECT_DELAY_MS),
     ...options,
   });
@@ -23,14 +25,28 @@ export function connectRedis(url: string, log: Log, options: RedisOptions = {}):
   return redis;
 }
 
+/** ioredis sends no server name, and a host that serves many behind one address needs it. */
+function tlsFor(url: string): Pick<RedisOptions, "tls"> {
+  const { protocol, hostname } = new URL(url);
+  if (protocol !== "rediss:") return {};
+  return { tls: isIP(hostname) || hostname.startsWith("[") ? {} : { servername: hostname } };
+}
+
 /** Stops a role from starting with a wrong URL. Once started, a role rides out any outage. */
-export async function checkRedis(url: string): Promise<void> {
-  const redis = new Redis(url, { lazyConnect: true, retryStrategy: () => null, connectTimeout: 5_000 });
+export async function checkRedis(url: string, log: Log): Promise<void> {
+  const redis = new Redis(url, { ...tlsFor(url), lazyConnect: true, retryStrategy: () => null, connectTimeout: 5_000 });
   let cause: unknown;
   redis.on("error", (error) => (cause ??= error));
   try {
     await redis.connect();
-    await redis.ping();
+    // Hosted servers often refuse CONFIG, and answer INFO.
+    const [, policy] = /^maxmemory_policy:(\S+)/m.exec(await redis.info("memory")) ?? [];
+    if (policy && policy !== "noeviction") {
+      log.warn(
+        { policy },
+        "Redis may evict keys, which delays tasks until recovery sends them again: set maxmemory-policy to noeviction",
+      );
+    }
   } catch (error) {
     const reason = messageOf(cause ?? error);
     throw new SetupError(`Cannot use Redis (${reason}): check REDIS_URL, and that the server is running`, { cause });

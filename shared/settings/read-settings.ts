@@ -7,6 +7,7 @@ import * as kinds from "./setting-kinds.ts";
 import type { Settings } from "./settings.ts";
 import { SetupError } from "./setup-error.ts";
 
+const DAY_MS = 86_400_000;
 const temperature = "a number from 0 to 2, such as 0.7";
 const headerValue = z.string().regex(/^[!-~]+$/, "printable ASCII with no spaces, since it is sent in a header");
 
@@ -32,6 +33,7 @@ export const Variables = z.object({
   TASKFLEET_WORKER_PORT: kinds.port.default(0),
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
   TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
+  TASKFLEET_RETENTION_DAYS: kinds.daysOrOff.default(30),
   TASKFLEET_TIMEZONE: kinds.timezone.optional(),
   TASKFLEET_WEBHOOK_SECRET: webhookFields().secret.optional(),
   TASKFLEET_ALLOW_HOSTS: kinds.allowedHosts.default([]),
@@ -99,6 +101,7 @@ export function readSettings(environment: Environment): GivenSettings {
     workerPort: env.TASKFLEET_WORKER_PORT,
     leaseMs: env.TASKFLEET_LEASE_MS,
     drainMs: env.TASKFLEET_DRAIN_MS,
+    retentionMs: env.TASKFLEET_RETENTION_DAYS * DAY_MS,
     // A TZ that names no zone leaves Intl with a name that it will not take back.
     timezone:
       env.TASKFLEET_TIMEZONE ?? kinds.timezone.catch("UTC").parse(Intl.DateTimeFormat().resolvedOptions().timeZone),

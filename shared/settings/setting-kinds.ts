@@ -17,6 +17,15 @@ export function milliseconds(min: number) {
   return wholeNumber(min, longestTimerMs, `a whole number of milliseconds, from ${min} to ${longestTimerMs}`);
 }
 
+const days = 'a number of days from 0.00001 to 36500, such as 30 or 0.5, or "off" to keep everything';
+
+/** Zero is refused, because it could mean "at once" or "never". */
+export const daysOrOff = z
+  .string()
+  .regex(/^(\d*\.?\d+|off)$/i, days)
+  .refine((value) => !(Number(value) < 0.00001 || Number(value) > 36_500), days)
+  .transform((value) => (value.toLowerCase() === "off" ? Infinity : Number(value)));
+
 export function oneOf<const Choice extends string>(...choices: Choice[]) {
   return z
     .string()

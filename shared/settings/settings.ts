@@ -27,6 +27,8 @@ export interface Settings {
   leaseMs: number;
   /** How long a stopping role lets its runs and calls go on. */
   drainMs: number;
+  /** How long finished tasks and idle contexts are kept. Infinity keeps them for ever. */
+  retentionMs: number;
   timezone: string;
   /** Default: the one that is stored in the database. */
   webhookSecret: string | undefined;

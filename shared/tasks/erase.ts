@@ -1,11 +1,10 @@
 import { commit, type Pool, type Queryable } from "../db/postgres.ts";
+import { deleteEmptyContexts, deleteTrees, type ContextRef } from "./delete-rows.ts";
 import { contextKey } from "./load-trees.ts";
 import { Refusal } from "./refusal.ts";
 import { cancelTask } from "./requests.ts";
 import type { TaskRef } from "./rows.ts";
 import type { TaskStore } from "./store.ts";
-
-type Context = Pick<TaskRef, "tenant" | "contextId">;
 
 interface Root extends TaskRef {
   entryAgent: string;
@@ -15,28 +14,13 @@ interface Root extends TaskRef {
 /** Tasks may keep arriving while the open ones are being canceled. */
 const MAX_ROUNDS = 10;
 
-/** `remote_tasks` holds only ids, and stays until the other server has been told to cancel. */
-const OF_TREE = [
-  "events",
-  "artifacts",
-  "waits",
-  "steps",
-  "effects",
-  "checkpoints",
-  "checkpoint_values",
-  "checkpoint_writes",
-  "deliveries",
-  "webhooks",
-];
-const OF_CONTEXT = ["turns", "tokens", "tasks"];
-
 /**
  * Cancels a conversation's open tasks, and deletes all that the fleet holds of it in one transaction. `check` may throw
  * to stop that, and sees every root that is about to be touched. Resolves with false if there was nothing to erase.
  */
 export async function eraseContext(
   { db, store }: { db: Pool; store: TaskStore },
-  context: Context,
+  context: ContextRef,
   check: (roots: Root[]) => void,
 ): Promise<boolean> {
   for (let round = 0; round < MAX_ROUNDS; round++) {
@@ -49,7 +33,7 @@ export async function eraseContext(
 }
 
 /** A task that has ended has no lease, so no worker or tool can write for it afterwards. */
-async function deleteIfEnded(db: Pool, context: Context, check: (roots: Root[]) => void) {
+async function deleteIfEnded(db: Pool, context: ContextRef, check: (roots: Root[]) => void) {
   const connection = await db.connect();
   try {
     // The timeout frees the lock of a frozen process.
@@ -68,7 +52,7 @@ async function deleteIfEnded(db: Pool, context: Context, check: (roots: Root[]) 
   }
 }
 
-async function readRoots(db: Queryable, { tenant, contextId }: Context): Promise<Root[]> {
+async function readRoots(db: Queryable, { tenant, contextId }: ContextRef): Promise<Root[]> {
   const { rows } = await db.query<Root>(
     `select id, tenant, context_id as "contextId", id as "rootId", entry_agent as "entryAgent", phase <> 'ended' as open
      from taskfleet.tasks where context_id = $1 and tenant = $2 and parent_id is null order by created_at desc`,
@@ -77,15 +61,14 @@ async function readRoots(db: Queryable, { tenant, contextId }: Context): Promise
   return rows;
 }
 
-async function deleteRows(db: Queryable, { tenant, contextId }: Context, roots: Root[]): Promise<number> {
-  const rootIds = roots.map(({ id }) => id);
-  const results = await Promise.all([
-    ...OF_TREE.map((table) => db.query(`delete from taskfleet.${table} where root_id = any($1)`, [rootIds])),
-    ...OF_CONTEXT.map((table) =>
-      db.query(`delete from taskfleet.${table} where context_id = $1 and tenant = $2`, [contextId, tenant]),
-    ),
+async function deleteRows(db: Queryable, context: ContextRef, roots: Root[]): Promise<number> {
+  await deleteTrees(db, roots);
+  await deleteEmptyContexts(db, [context]);
+  const tokens = await db.query("delete from taskfleet.tokens where context_id = $1 and tenant = $2", [
+    context.contextId,
+    context.tenant,
   ]);
-  return results.reduce((total, { rowCount }) => total + (rowCount ?? 0), 0);
+  return roots.length + (tokens.rowCount ?? 0);
 }
 
 function unlessEnded(error: unknown): void {

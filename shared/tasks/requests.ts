@@ -32,6 +32,7 @@ export interface Submission extends TraceContext {
 }
 
 const UNIQUE_VIOLATION = "23505";
+const FOREIGN_KEY_VIOLATION = "23503";
 /** A task may read its whole transcript, so that must have an end. */
 const MAX_TURNS = 10_000;
 
@@ -122,7 +123,7 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
   }
   const ref = retryRef(failed);
   const { id } = ref;
-  await store.change(ref, (tree) => {
+  const stored = store.change(ref, (tree) => {
     if (tree.tasks.has(id)) return;
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
@@ -136,6 +137,10 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
     const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
     addProgress(tree, retry, { events, usage: null, rows: [] });
     tree.write(releaseFailedChildren({ rootId: failed.id }));
+  });
+  await stored.catch((error: unknown) => {
+    // The failed task was deleted after it was read.
+    throw sqlState(error) === FOREIGN_KEY_VIOLATION ? new Refusal("not_found", `There is no task ${failed.id}`) : error;
   });
   return ref;
 }

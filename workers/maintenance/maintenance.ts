@@ -8,15 +8,18 @@ import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { forgetOldReceipts } from "../../shared/tasks/batch-writer.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import { dropStaleJobs } from "./drop-stale-jobs.ts";
 import { leaseReaper } from "./reap-leases.ts";
 import { recoverJobs } from "./recover-jobs.ts";
+import { deleteExpired } from "./retention.ts";
 
 const APPROVALS_AT_ONCE = 200;
+const RETENTION_EVERY_MS = 60_000;
 const TIDY_MS = 10 * 60_000;
 
 /** The duties that every worker does. Each is safe to run in many at once. `agents` are those that this one serves. */
 export function startMaintenance(
-  { leaseMs }: Settings,
+  { leaseMs, retentionMs }: Settings,
   log: Log,
   backend: Backend,
   agents: string[],
@@ -36,6 +39,10 @@ export function startMaintenance(
     repeat("expire approvals", oftenMs, log, async () => {
       const overdue = await listOverdueApprovals(db, APPROVALS_AT_ONCE);
       await Promise.all(overdue.map((approval) => expireApproval(backend, approval)));
+    }),
+    repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {
+      if (retentionMs !== Infinity) await deleteExpired(db, retentionMs, stopping);
+      await dropStaleJobs(backend);
     }),
     repeat("tidy", TIDY_MS, log, async () => {
       await Promise.all([forgetDeadWorkers(db), forgetOldReceipts(db), forgetOldMeasurements(db)]);
