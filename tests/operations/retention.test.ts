@@ -148,6 +148,15 @@ test("a conversation in use loses its old tasks, and keeps its transcript and it
   expect((await say("chat", "afresh", contextId)).text).toBe("afresh");
 });
 
+test("erasing a conversation takes the checkpoints that outlived their tasks", async () => {
+  const { contextId } = await say("chat", "one");
+  await age();
+  await say("chat", "two", contextId);
+  await sweep();
+  expect((await fetch(`${fleet.url}/api/contexts/${contextId}`, { method: "DELETE" })).ok).toBe(true);
+  expect(await query("select from taskfleet.checkpoint_values where thread = $1", [contextId])).toEqual([]);
+});
+
 test("a failed task stays as long as its retry, and goes with it", async () => {
   broken = true;
   const failed = await say("clerk", "ask");

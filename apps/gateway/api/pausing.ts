@@ -3,7 +3,7 @@ import { AgentStatus } from "../../../sdk/client/schemas.ts";
 import { setPaused } from "../../../shared/agents/pausing.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
-import { findAgent } from "../tasks/find.ts";
+import { findAllowedAgent } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
 const actions = [
@@ -24,7 +24,7 @@ export function addPausingRoutes(api: Api, services: Services): void {
         responses: { 200: json(AgentStatus, "The agent"), ...errors },
       },
       async (c) => {
-        const agent = await findAgent(services, c.req.valid("param").name);
+        const agent = await findAllowedAgent(services, c.var.caller, c.req.valid("param").name);
         await setPaused(services, agent.name, paused);
         return c.json({ ...agent, paused }, 200);
       },
