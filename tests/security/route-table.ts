@@ -1,0 +1,228 @@
+import { randomUUID } from "node:crypto";
+import { readdirSync } from "node:fs";
+
+// Every route of every role, and every A2A method. A new one needs a row here.
+
+/** What a tenant has. A request names these, or others of the same form that nobody has. */
+export interface Things {
+  /** A task that has ended, its delegated child, and a task that waits for an answer. */
+  ended: string;
+  child: string;
+  asking: string;
+  approval: string;
+  delivery: string;
+  context: string;
+  /** The id of a push config of `asking`. */
+  pushConfig: string;
+  document: string;
+  user: string;
+  hookUrl: string;
+}
+
+export type Audience = "tasks" | "approve" | "admin" | "browser" | "queues";
+
+export interface Row {
+  may: Audience[] | "anyone";
+  /** Default: the route's own. */
+  path?: (things: Things) => string;
+  body?: (things: Things) => object;
+  /** It names a conversation, or something in one, and is a 404 for whoever does not have that. */
+  owned?: true;
+}
+
+const anyone: Row = { may: "anyone" };
+const anyKey: Row = { may: ["tasks", "approve", "admin"] };
+const admin: Row = { may: ["admin"] };
+const tasks: Row = { may: ["tasks"] };
+const chat: Row = { may: ["tasks", "browser"] };
+const approvals: Row = { may: ["tasks", "approve"] };
+const deliveries: Row = { may: ["tasks", "admin"] };
+const owned = true;
+
+export const gatewayRoutes: Record<string, Row> = {
+  "GET /health": anyone,
+  "GET /ready": anyone,
+  "GET /": anyone,
+  "GET /assets/:name": { ...anyone, path: () => `/assets/${readdirSync("dist/console/assets")[0]}` },
+  "GET /openapi.json": anyone,
+  "GET /docs": anyone,
+  "GET /docs/swagger-ui.css": anyone,
+  "GET /docs/swagger-ui-bundle.js": anyone,
+  "GET /.well-known/agent-card.json": anyone,
+  "GET /a2a/:agent/.well-known/agent-card.json": { ...anyone, path: () => "/a2a/city/.well-known/agent-card.json" },
+  "GET /agent-card": anyone,
+  "GET /api/me": anyone,
+
+  "GET /agents": tasks,
+  "GET /api/agents": anyKey,
+  "GET /api/tools": anyKey,
+  "GET /api/workers": admin,
+  "GET /metrics": admin,
+  "GET /api/metrics": admin,
+  "GET /api/webhook-secret": admin,
+  "POST /api/agents/:name/pause": { ...admin, path: () => "/api/agents/idle/pause" },
+  "POST /api/agents/:name/resume": { ...admin, path: () => "/api/agents/idle/resume" },
+  "POST /api/queues/sign-in": admin,
+  "POST /api/tokens": { ...tasks, body: (t) => ({ contextId: t.context }) },
+
+  "POST /api/tasks": { ...chat, body: () => ({ text: "Hello" }) },
+  "GET /api/tasks": { ...tasks, path: (t) => `/api/tasks?parentId=${t.ended}` },
+  "GET /api/tasks/:id": { ...chat, owned, path: (t) => `/api/tasks/${t.child}` },
+  "GET /api/tasks/:id/events": { ...chat, owned, path: (t) => `/api/tasks/${t.ended}/events` },
+  "GET /api/tasks/:id/trace": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/trace` },
+  "POST /api/tasks/:id/messages": {
+    ...chat,
+    owned,
+    path: (t) => `/api/tasks/${t.asking}/messages`,
+    body: () => ({ text: "Yes" }),
+  },
+  "POST /api/tasks/:id/cancel": { ...chat, owned, path: (t) => `/api/tasks/${t.asking}/cancel` },
+  "POST /api/tasks/:id/retry": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/retry` },
+
+  "GET /api/approvals": approvals,
+  "GET /api/approvals/:id": { ...approvals, owned, path: (t) => `/api/approvals/${t.approval}` },
+  "POST /api/approvals/:id": {
+    may: ["approve"],
+    owned,
+    path: (t) => `/api/approvals/${t.approval}`,
+    body: () => ({ decision: "approve" }),
+  },
+
+  "GET /api/webhook-deliveries": deliveries,
+  "GET /api/webhook-deliveries/:id": { ...deliveries, owned, path: (t) => `/api/webhook-deliveries/${t.delivery}` },
+  "POST /api/webhook-deliveries/:id/redeliver": {
+    ...deliveries,
+    owned,
+    path: (t) => `/api/webhook-deliveries/${t.delivery}/redeliver`,
+  },
+
+  "GET /api/knowledge": tasks,
+  "DELETE /api/knowledge": { ...admin, path: (t) => `/api/knowledge?source=${t.document}` },
+  "POST /api/knowledge": { ...admin, body: () => ({ source: "other.md", text: "Hello" }) },
+
+  "GET /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
+  "DELETE /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
+  "GET /api/history/:thread_id": { ...tasks, path: (t) => `/api/history/${t.context}` },
+
+  "POST /query": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /query/sync": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /v1/ask": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+
+  "GET /api/contexts/:id/messages": { ...chat, path: (t) => `/api/contexts/${t.context}/messages` },
+  // Last, since it leaves its owner nothing.
+  "DELETE /api/contexts/:id": { ...tasks, path: (t) => `/api/contexts/${t.context}` },
+};
+
+/** Bull Board brings routes of its own, and all of them get this row. */
+export const queueBoard: Row = { may: ["admin", "queues"] };
+
+const rpc = (method: string, params: object) => ({ jsonrpc: "2.0", id: 1, method, params });
+
+export const toolRoutes: Record<string, Row> = {
+  "GET /health": anyone,
+  "GET /ready": anyone,
+  "GET /metrics": admin,
+  "POST /mcp": { ...tasks, body: () => rpc("tools/list", {}) },
+  "GET /tools/list": tasks,
+  "POST /tools/call": { ...tasks, body: () => ({ name: "note", arguments: { text: "Hello" } }) },
+};
+
+export const workerRoutes: Record<string, Row> = { "GET /health": anyone, "GET /ready": anyone, "GET /metrics": admin };
+
+export interface A2aMethod {
+  params(things: Things): object;
+  /** Its HTTP+JSON routes under an agent's base, and the path that fills them in. */
+  rest: string[];
+  restPath(things: Things): string;
+  legacy?: { method: string; params(things: Things): object };
+  owned?: true;
+}
+
+const reply = (t: Things) => ({
+  message: { messageId: randomUUID(), role: "ROLE_USER", taskId: t.asking, parts: [{ text: "Yes" }] },
+});
+const legacyReply = (t: Things) => ({
+  message: { ...reply(t).message, kind: "message", role: "user", parts: [{ kind: "text", text: "Yes" }] },
+});
+const task = (t: Things) => ({ id: t.asking });
+const config = (t: Things) => ({ taskId: t.asking, id: t.pushConfig });
+const legacyConfig = (t: Things) => ({ id: t.asking, pushNotificationConfigId: t.pushConfig });
+const CONFIGS = "/tasks/:taskId/pushNotificationConfigs";
+const configs = (t: Things) => CONFIGS.replace(":taskId", t.asking);
+
+/** Each needs the scope `tasks`. Those that change a task come last. */
+export const a2aMethods: Record<string, A2aMethod> = {
+  GetExtendedAgentCard: {
+    params: () => ({}),
+    rest: ["GET /extendedAgentCard"],
+    restPath: () => "/extendedAgentCard",
+    legacy: { method: "agent/getAuthenticatedExtendedCard", params: () => ({}) },
+  },
+  ListTasks: { params: () => ({}), rest: ["GET /tasks"], restPath: () => "/tasks" },
+  GetTask: {
+    owned,
+    params: task,
+    rest: ["GET /tasks/:id"],
+    restPath: (t) => `/tasks/${t.asking}`,
+    legacy: { method: "tasks/get", params: task },
+  },
+  SubscribeToTask: {
+    owned,
+    params: task,
+    rest: ["GET /tasks/:id{[^/]+:subscribe}", "POST /tasks/:id{[^/]+:subscribe}"],
+    restPath: (t) => `/tasks/${t.asking}:subscribe`,
+    legacy: { method: "tasks/resubscribe", params: task },
+  },
+  CreateTaskPushNotificationConfig: {
+    owned,
+    params: (t) => ({ ...config(t), url: t.hookUrl }),
+    rest: [`POST ${CONFIGS}`],
+    restPath: configs,
+    legacy: {
+      method: "tasks/pushNotificationConfig/set",
+      params: (t) => ({ taskId: t.asking, pushNotificationConfig: { id: t.pushConfig, url: t.hookUrl } }),
+    },
+  },
+  GetTaskPushNotificationConfig: {
+    owned,
+    params: config,
+    rest: [`GET ${CONFIGS}/:id`],
+    restPath: (t) => `${configs(t)}/${t.pushConfig}`,
+    legacy: { method: "tasks/pushNotificationConfig/get", params: legacyConfig },
+  },
+  ListTaskPushNotificationConfigs: {
+    owned,
+    params: (t) => ({ taskId: t.asking }),
+    rest: [`GET ${CONFIGS}`],
+    restPath: configs,
+    legacy: { method: "tasks/pushNotificationConfig/list", params: task },
+  },
+  DeleteTaskPushNotificationConfig: {
+    owned,
+    params: config,
+    rest: [`DELETE ${CONFIGS}/:id`],
+    restPath: (t) => `${configs(t)}/${t.pushConfig}`,
+    legacy: { method: "tasks/pushNotificationConfig/delete", params: legacyConfig },
+  },
+  SendMessage: {
+    owned,
+    params: reply,
+    rest: ["POST /:verb{message:send}"],
+    restPath: () => "/message:send",
+    legacy: { method: "message/send", params: legacyReply },
+  },
+  SendStreamingMessage: {
+    owned,
+    params: reply,
+    rest: ["POST /:verb{message:stream}"],
+    restPath: () => "/message:stream",
+    legacy: { method: "message/stream", params: legacyReply },
+  },
+  CancelTask: {
+    owned,
+    params: task,
+    rest: ["POST /tasks/:id{[^/]+:cancel}"],
+    restPath: (t) => `/tasks/${t.asking}:cancel`,
+    legacy: { method: "tasks/cancel", params: task },
+  },
+};
