@@ -1,7 +1,8 @@
 #!/usr/bin/env node
-import { Command, InvalidArgumentError } from "commander";
+import { Command, InvalidArgumentError, Option } from "commander";
 import { loadEnvFile } from "../launcher/environment.ts";
 import { addClientCommands } from "./client/index.ts";
+import type { Output } from "./client/print.ts";
 import { exitOnFailure } from "./failure.ts";
 import { addKeyCommands } from "./keys/index.ts";
 
@@ -16,28 +17,32 @@ program
   .command("init")
   .description("write a small working project: a config, an agent, a tool and a test")
   .argument("[dir]", "its folder", ".")
-  .action(async (dir: string) => (await import("./init/init.ts")).initCommand(dir));
+  .option("--json", "print {folder, files}")
+  .action(async (dir: string, options: Output) => (await import("./init/init.ts")).initCommand(dir, options));
 
 program
   .command("start")
   .description("run every role in one process, on a local Postgres and Redis unless their URLs are set")
   .option("--watch", "reload when the project's code or .env changes")
-  .action(async ({ watch }: { watch?: boolean }) => {
+  .addOption(readyAsJson().conflicts("watch"))
+  .action(async ({ watch, json }: Output & { watch?: boolean }) => {
     if (watch) await (await import("./watch/supervisor.ts")).watchCommand(shellEnvironment);
-    else await (await import("./server-commands.ts")).startCommand();
+    else await (await import("./server-commands.ts")).startCommand({ json });
   });
 
 program
   .command("gateway")
   .description("serve the task API and A2A")
-  .action(async () => (await import("./server-commands.ts")).gatewayCommand());
+  .addOption(readyAsJson())
+  .action(async (options: Output) => (await import("./server-commands.ts")).gatewayCommand(options));
 
 program
   .command("worker")
   .description("run agents")
   .option("--agents <a,b>", "run only these agents", nameList)
   .option("--concurrency <n>", "the most tasks to run at once", positiveInteger)
-  .action(async (options: { agents?: string[]; concurrency?: number }) =>
+  .addOption(readyAsJson())
+  .action(async (options: Output & { agents?: string[]; concurrency?: number }) =>
     (await import("./server-commands.ts")).workerCommand(options),
   );
 
@@ -45,19 +50,31 @@ program
   .command("tools")
   .description("serve the config's tools over MCP")
   .option("--stdio", "serve one client on stdin and stdout, starting the local services if none are running")
-  .action(async ({ stdio }: { stdio?: boolean }) => {
+  .addOption(readyAsJson().conflicts("stdio"))
+  .action(async ({ stdio, json }: Output & { stdio?: boolean }) => {
     const commands = await import("./server-commands.ts");
-    await (stdio ? commands.stdioToolsCommand() : commands.toolsCommand());
+    await (stdio ? commands.stdioToolsCommand() : commands.toolsCommand({ json }));
   });
 
 program
   .command("migrate")
   .description("bring the database up to date, and register the config's agents")
   .option("--sample-data", "also load the config's sample data")
-  .action(async (options: { sampleData?: boolean }) => (await import("./server-commands.ts")).migrateCommand(options));
+  .option("--json", "print {applied}")
+  .action(async (options: Output & { sampleData?: boolean }) =>
+    (await import("./server-commands.ts")).migrateCommand(options),
+  );
 
 addClientCommands(program);
 addKeyCommands(program);
+
+program
+  .command("replay")
+  .description("run a trace again on the config's agents, with no model and no effect, and show any difference")
+  .argument("<file>", "from `taskfleet trace` or TASKFLEET_TRACE_DIR")
+  .option("--json", "print {matches, differences, notes}")
+  .addHelpText("after", "\nExit codes: 0 it matches; 1 it differs; 2 it could not be replayed.")
+  .action(async (file: string, options: Output) => (await import("./replay-command.ts")).replayCommand(file, options));
 
 program
   .command("drill")
@@ -68,6 +85,10 @@ program
   .action(async (options: { tasks: number; seed?: string; json?: boolean }) =>
     (await import("./drill-command.ts")).drillCommand(options),
   );
+
+function readyAsJson(): Option {
+  return new Option("--json", "once ready, print the addresses as one line of JSON");
+}
 
 function nameList(value: string): string[] {
   const names = value.split(/[,\s]+/).filter(Boolean);

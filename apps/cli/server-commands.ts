@@ -1,39 +1,45 @@
 import { Console } from "node:console";
 import { launchFleet, launchRole, launchStdioTools, migrateDatabase } from "../launcher/launch.ts";
 import { readPlan } from "../launcher/plan.ts";
+import type { Ready } from "../launcher/role-process.ts";
 import { banner } from "./banner.ts";
+import { printJson, type Output } from "./client/print.ts";
 import { serve } from "./serve.ts";
 
-export function startCommand(): Promise<never> {
+export function startCommand({ json }: Output): Promise<never> {
   return serve(async () => {
     const plan = await readPlan(process.env);
     const fleet = await launchFleet(plan);
-    console.log(banner(plan, fleet));
+    console.log(json ? addresses(fleet) : banner(plan, fleet));
     return fleet;
   });
 }
 
-export function gatewayCommand(): Promise<never> {
+export function gatewayCommand({ json }: Output): Promise<never> {
   return serve(async () => {
     const gateway = await launchRole(process.env, { gateway: true });
-    console.log(`The gateway is ready at ${gateway.gatewayUrl}`);
+    console.log(json ? addresses(gateway) : `The gateway is ready at ${gateway.gatewayUrl}`);
     return gateway;
   });
 }
 
-export function workerCommand(options: { agents?: string[]; concurrency?: number }): Promise<never> {
+export function workerCommand({
+  json,
+  ...options
+}: Output & { agents?: string[]; concurrency?: number }): Promise<never> {
   return serve(async () => {
     const worker = await launchRole(process.env, { worker: options });
-    console.log(`The worker is ready to run ${options.agents?.join(", ") ?? "every agent in the config"}`);
-    console.log(`Its health is at ${worker.workerUrl}/health`);
+    const agents = options.agents?.join(", ") ?? "every agent in the config";
+    const inWords = `The worker is ready to run ${agents}\nIts health is at ${worker.workerUrl}/health`;
+    console.log(json ? addresses(worker) : inWords);
     return worker;
   });
 }
 
-export function toolsCommand(): Promise<never> {
+export function toolsCommand({ json }: Output): Promise<never> {
   return serve(async () => {
     const tools = await launchRole(process.env, { tools: true });
-    console.log(`The tool service is ready at ${tools.toolsUrl}`);
+    console.log(json ? addresses(tools) : `The tool service is ready at ${tools.toolsUrl}`);
     return tools;
   });
 }
@@ -44,10 +50,15 @@ export function stdioToolsCommand(): Promise<never> {
   return serve(() => launchStdioTools(process.env));
 }
 
-export async function migrateCommand(options: { sampleData?: boolean }): Promise<never> {
+export async function migrateCommand({ json, ...options }: Output & { sampleData?: boolean }): Promise<never> {
   const { applied } = await migrateDatabase(process.env, options);
-  for (const name of applied) console.log(`Applied ${name}`);
-  console.log(`The database is up to date${options.sampleData ? ", with sample data" : ""}.`);
+  const upToDate = `The database is up to date${options.sampleData ? ", with sample data" : ""}.`;
+  if (json) printJson({ applied });
+  else console.log([...applied.map((name) => `Applied ${name}`), upToDate].join("\n"));
   // The project's own code may have left a timer or a connection open.
   process.exit(0);
+}
+
+function addresses({ gatewayUrl, toolsUrl, workerUrl }: Ready): string {
+  return JSON.stringify({ gatewayUrl, toolsUrl, workerUrl });
 }

@@ -1,6 +1,7 @@
 import { Gauge, type Registry } from "prom-client";
 import { listLiveWorkers } from "../agents/live-workers.ts";
-import type { Backend } from "../backend.ts";
+import { listAgents } from "../agents/pausing.ts";
+import type { Queryable } from "../db/postgres.ts";
 import { readLoad, sumLoad } from "../measurements/load.ts";
 
 const OLDEST_DELIVERY = `
@@ -11,13 +12,14 @@ const OLDEST_DELIVERY = `
  * The whole fleet's state, read from Postgres at each scrape. Every gateway gives the same values, and still does while
  * no worker is running. Gives the way to refresh them, which never rejects.
  */
-export function createFleetGauges(registry: Registry, stores: Pick<Backend, "db" | "registry">): () => Promise<void> {
+export function createFleetGauges(registry: Registry, db: Queryable): () => Promise<void> {
   const gauge = (name: string, help: string, ...labelNames: string[]) =>
     new Gauge({ name: `taskfleet_${name}`, help, labelNames, registers: [registry] });
   const ofAgents = {
     backlog: gauge("backlog", "Tasks that are due and that no worker has.", "agent"),
     oldestWait: gauge("oldest_wait_seconds", "How long the oldest of the backlog has been due.", "agent"),
     running: gauge("running", "Tasks that a worker has.", "agent"),
+    paused: gauge("paused", "1 while the agent is paused.", "agent"),
     workers: gauge("workers", "Live workers that run the agent.", "agent"),
   };
   const deliveries = gauge("webhook_backlog", "Webhook deliveries that are pending.");
@@ -26,10 +28,10 @@ export function createFleetGauges(registry: Registry, stores: Pick<Backend, "db"
 
   const read = () =>
     Promise.all([
-      stores.registry.agents(),
-      readLoad(stores.db),
-      listLiveWorkers(stores.db),
-      stores.db.query<{ pending: number; seconds: number }>(OLDEST_DELIVERY),
+      listAgents(db),
+      readLoad(db),
+      listLiveWorkers(db),
+      db.query<{ pending: number; seconds: number }>(OLDEST_DELIVERY),
     ]);
 
   return async () => {
@@ -39,10 +41,11 @@ export function createFleetGauges(registry: Registry, stores: Pick<Backend, "db"
     for (const each of Object.values(ofAgents)) each.reset();
     if (!state) return;
     const [agents, loads, workers, { rows }] = state;
-    for (const { name: agent } of agents) {
+    for (const { name: agent, paused } of agents) {
       const { backlog, oldestWaitMs, running } = sumLoad(loads.filter((load) => load.agent === agent));
       ofAgents.backlog.set({ agent }, backlog);
       ofAgents.oldestWait.set({ agent }, oldestWaitMs / 1_000);
+      ofAgents.paused.set({ agent }, Number(paused));
       ofAgents.running.set({ agent }, running);
       ofAgents.workers.set({ agent }, workers.filter((worker) => worker.agents.includes(agent)).length);
     }

@@ -54,7 +54,7 @@ export async function openTelemetry(
   const spans = otlp && (await (await import("./otlp.ts")).startSpanExport(otlp, service, log));
   const registry = new Registry();
   const instruments = createInstruments(registry, agents);
-  const refreshGauges = hasGateway ? createFleetGauges(registry, stores) : undefined;
+  const refreshGauges = hasGateway ? createFleetGauges(registry, db) : undefined;
   const sampling = hasGateway ? sampleBacklog(db, log) : undefined;
   const tally = startTally(db, log);
 

@@ -7,6 +7,8 @@ import type { RunMemory } from "./run-memory.ts";
 import type { Run } from "./run.ts";
 
 const KEY = "profile";
+/** Its name in a trace. */
+export const PROFILE_STEP = "(profile)";
 
 /** The preferences that an earlier run of the task saw, or else those stored now. */
 export async function loadProfile(db: Queryable, task: TaskRow, { steps }: RunMemory): Promise<Preferences> {
@@ -18,5 +20,8 @@ export async function loadProfile(db: Queryable, task: TaskRow, { steps }: RunMe
 
 /** A replay must make the same calls, though the task itself may have changed the profile since. */
 export function pinProfile(run: Run): void {
-  if (!run.memory.steps.has(KEY)) run.remember(KEY, { ...run.request.profile }, "replay");
+  if (run.memory.steps.has(KEY)) return;
+  const output = { ...run.request.profile };
+  run.remember(KEY, output, "replay");
+  if (Object.keys(output).length > 0) run.recorder.begin("step", PROFILE_STEP, {}).end({ output });
 }

@@ -1,4 +1,4 @@
-import type { Failure } from "../../sdk/client/schemas.ts";
+import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { CUT_OFF, type CallSpan, type SpanDetail } from "../../shared/tasks/spans.ts";
 import type { Journal } from "./journal.ts";
 
@@ -49,7 +49,10 @@ export class Recorder {
   }
 
   /** Ends the calls that are still open, with the run's own error if it has one. */
-  close(error: Failure = CUT_OFF): void {
+  close(outcome: RunOutcome | null): void {
+    // Nothing is wrong with a step that its run pauses or hands off in.
+    const intended = outcome?.type === "pause" || outcome?.type === "handoff";
+    const error = intended ? undefined : ((outcome && "error" in outcome ? outcome.error : undefined) ?? CUT_OFF);
     this.#closed = true;
     for (const [span, timer] of this.#open) {
       clearTimeout(timer);

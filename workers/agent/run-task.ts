@@ -46,17 +46,23 @@ async function runAndStore(runtime: Runtime, { agent, execute, claim, started }:
   const request = requestOf(runtime, claim, { history: memory.history, profile });
   const run = new Run({ runtime, agent, claim, memory, request });
   if (agent.profile) pinProfile(run);
+  started(run);
+  const outcome = await runToOutcome(run, execute);
+  if (outcome) await run.journal.finish(outcome);
+}
+
+export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutcome | null> {
+  const { claim } = run;
   const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
   const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, MAX_TIMER_MS));
   // Any write finds that the time is up, and fails the task whose budget it is.
   const outOfTime =
     claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, MAX_TIMER_MS));
-  started(run);
   if (!run.over) void drive(run, execute);
   const outcome = await run.outcome;
   clearTimeout(deadline);
   if (outOfTime) clearTimeout(outOfTime);
-  if (outcome) await run.journal.finish(outcome);
+  return outcome;
 }
 
 /** The run may end first, by a cancel, a deadline or a wait, and then leaves this behind. */
@@ -83,7 +89,7 @@ function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
   return { type: "end", state: "completed", text: answer };
 }
 
-function requestOf(
+export function requestOf(
   { settings }: Runtime,
   { task, input }: Claim,
   known: Pick<AgentRequest, "history" | "profile">,

@@ -77,7 +77,7 @@ export class Run {
     if (this.#over) return;
     this.#over = true;
     this.journal.close();
-    this.recorder.close(outcome && "error" in outcome ? outcome.error : undefined);
+    this.recorder.close(outcome);
     this.#settle(outcome);
     // An abort costs an exception and its stack, which the common case can do without.
     const nothingLeft = outcome?.type === "end" && outcome.state === "completed";

@@ -11,6 +11,7 @@ interface ChatOptions {
   context?: string;
   metadata?: Record<string, unknown>;
   verbose?: boolean;
+  json?: boolean;
 }
 
 /** How long a task may be unclaimed before the user is told if no worker is there. */
@@ -20,7 +21,7 @@ const INTERRUPTED = 130;
 export async function askCommand(
   client: Client,
   words: string[],
-  options: ChatOptions & { task?: string; timeout?: number; json?: boolean },
+  options: ChatOptions & { task?: string; timeout?: number },
 ): Promise<number> {
   const { agent, context: contextId, metadata, verbose, json, timeout } = options;
   const text = words.join(" ");
@@ -38,7 +39,10 @@ export async function askCommand(
   return exitCodeOf(left.state);
 }
 
-export async function chatCommand(client: Client, { agent, context, metadata, verbose }: ChatOptions): Promise<void> {
+export async function chatCommand(
+  client: Client,
+  { agent, context, metadata, verbose, json }: ChatOptions,
+): Promise<void> {
   const contextId = context ?? randomUUID();
   const name = agent ?? (await client.agents())[0]?.name ?? "the fleet";
   note(`Talking to ${name}. Ctrl-D ends it, and --context ${shellWord(contextId)} takes it up again.`);
@@ -46,7 +50,9 @@ export async function chatCommand(client: Client, { agent, context, metadata, ve
   try {
     for (let text = await readText(keyboard); text !== undefined; text = await readText(keyboard)) {
       const { id } = await client.submit({ text, agent, contextId, metadata });
-      await explain(client, await attend(client, id, { keyboard, verbose }));
+      const left = await attend(client, id, { keyboard, verbose, json });
+      if (json) console.log(JSON.stringify(left));
+      else await explain(client, left);
     }
   } finally {
     keyboard.close();

@@ -3,8 +3,9 @@ import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
 import * as documents from "./knowledge/commands.ts";
-import { EXIT_CODES_HELP, withClient } from "./run.ts";
+import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand } from "./tasks.ts";
+import { traceCommand } from "./trace.ts";
 
 /** The commands that talk to a running gateway. */
 export function addClientCommands(program: Command): void {
@@ -18,9 +19,14 @@ export function addClientCommands(program: Command): void {
     .action(withClient(askCommand));
   conversing(program.command("chat"))
     .description("hold a conversation, a line at a time")
+    .option("--json", "print each task as one line of JSON")
+    .addHelpText("after", BASIC_EXIT_CODES_HELP)
     .action(withClient(chatCommand));
 
-  const tasks = program.command("tasks").description("list, show, cancel and retry tasks");
+  const tasks = program
+    .command("tasks")
+    .description("list, show, cancel and retry tasks")
+    .addHelpText("afterAll", BASIC_EXIT_CODES_HELP);
   listing(tasks, "list tasks, newest first")
     .addOption(new Option("--state <state>", "only those in this state").choices(TaskState.options))
     .option("--agent <name>", "only this agent's")
@@ -30,7 +36,20 @@ export function addClientCommands(program: Command): void {
   acting(tasks, "cancel", "cancel a task and its descendants").action(withClient(cancelCommand));
   acting(tasks, "retry", "go on from a failed task, repeating none of its effects").action(withClient(retryCommand));
 
-  const approvals = program.command("approvals").description("list and decide the calls that wait for a person");
+  program
+    .command("trace")
+    .description("export a task's waits, model calls and tool calls as JSON; at a terminal, draw them")
+    .argument("<id>")
+    .option("--out <file>", "write the JSON to this file, for `taskfleet replay`")
+    .option("--json", "print JSON, at a terminal too")
+    .addOption(new Option("--waterfall", "draw it, in a pipe too").conflicts(["json", "out"]))
+    .addHelpText("after", BASIC_EXIT_CODES_HELP)
+    .action(withClient(traceCommand));
+
+  const approvals = program
+    .command("approvals")
+    .description("list and decide the calls that wait for a person")
+    .addHelpText("afterAll", BASIC_EXIT_CODES_HELP);
   listing(approvals, "list approvals, newest first")
     .addOption(
       new Option("--state <state>", "only those in this state")

@@ -2,6 +2,10 @@ import type { Page } from "../../../sdk/client/index.ts";
 
 // Results go to stdout, and everything else to stderr.
 
+export interface Output {
+  json?: boolean;
+}
+
 const MAX_CELL = 60;
 
 /** Text from users, models and tools must not be able to move the cursor or rewrite what an approver sees. */

@@ -8,6 +8,8 @@ export const EXIT_CODES_HELP = `
 Exit codes: 0 completed; 1 failed, rejected, canceled or refused; 2 waits for an
 answer or an approval; 3 no gateway, or its database is away; 4 timed out.`;
 
+export const BASIC_EXIT_CODES_HELP = "\nExit codes: 0 done; 1 refused; 3 no gateway, or its database is away.";
+
 export function exitCodeOf(state: TaskState): number {
   if (state === "completed") return EXIT.ok;
   if (state === "input-required") return EXIT.inputRequired;

@@ -2,6 +2,7 @@ import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
 import { SetupError } from "../../launcher/environment.ts";
 import { packageRoot } from "../../launcher/package-root.ts";
+import { printJson, type Output } from "../client/print.ts";
 import { shellWord } from "../shell-word.ts";
 import { completeManifest, isProject, readManifest } from "./manifest.ts";
 
@@ -20,7 +21,7 @@ const tsconfig = {
 };
 
 /** Copies examples/starter into a folder, with what a project needs round it. It overwrites no file but package.json. */
-export function initCommand(dir: string): void {
+export function initCommand(dir: string, output: Output): void {
   const folder = resolve(dir);
   const existing = readManifest(folder);
   // In a CommonJS project, only this extension makes a file an ES module.
@@ -46,6 +47,7 @@ export function initCommand(dir: string): void {
     throw new SetupError(`Cannot write the project (${String(cause)}). Choose another folder.`, { cause });
   }
 
+  if (output.json) return printJson({ folder, files: files.map(({ name }) => name) });
   const steps = [
     ...(relative(".", folder) ? [`cd ${shellWord(dir)}`] : []),
     "npm install",

@@ -12,12 +12,13 @@ export async function step(frame: Frame, name: string, compute: () => unknown): 
   const stored = run.memory.steps.get(key);
   if (stored) return stored.value;
 
+  const { frames, playback } = run.runtime;
   const release = run.hold();
   const span = run.recorder.begin("step", name, {});
   const entered = { name, release, usesContext: false };
   try {
     const inside = { ...frame, steps: [...frame.steps, entered] };
-    const value = asStored(await run.runtime.frames.run(inside, compute));
+    const value = asStored(await frames.run(inside, playback ? () => playback.step(name, compute) : compute));
     if (run.over) return await never();
     // A copy, because the agent may change its value before the row is written.
     const output = structuredClone(value);

@@ -46,7 +46,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     const input = (await graphRun.begun())
       ? resumeInput(run)
       : (agent.input?.(context) ?? (await unseenMessages(run, graphRun)));
-    const callbacks = [new GraphCallbacks(run, warnOfLocalTool)];
+    const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {

@@ -87,6 +87,7 @@ export class GraphRun {
 
   /** Whether an earlier run stored a checkpoint, from which the graph goes on with no input. */
   async begun(): Promise<boolean> {
+    if (this.#run.runtime.playback) return this.#run.claim.resumed;
     this.#begun ??= this.#run.claim.resumed ? this.#find(this.#run.claim.task.scope, "") : Promise.resolve(undefined);
     return (await this.#begun) !== undefined;
   }
@@ -95,7 +96,7 @@ export class GraphRun {
   lastCompleted(): Promise<LastCompleted | undefined> {
     const run = this.#run;
     const { task } = run.claim;
-    const follows = this.#options.keepsState && task.parentId === null;
+    const follows = this.#options.keepsState && task.parentId === null && !run.runtime.playback;
     return (this.#lastCompleted ??= follows
       ? run.read(findLastCompleted(run.runtime.db, task))
       : Promise.resolve(undefined));
@@ -103,8 +104,9 @@ export class GraphRun {
 
   invoke<Result>(start: (config: GraphConfig) => Result): Result {
     const { request, runtime, signal } = this.#run;
+    const checkpointer = runtime.playback?.checkpointer ?? this.#checkpointer;
     // The internal key wins over a checkpointer that the graph was compiled with. A test pins that.
-    const configurable = { thread_id: request.contextId, __pregel_checkpointer: this.#checkpointer };
+    const configurable = { thread_id: request.contextId, __pregel_checkpointer: checkpointer };
     return runtime.frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
   }
 
@@ -139,6 +141,7 @@ export class GraphRun {
   }
 
   async #beforeEffect(): Promise<void> {
+    if (this.#run.runtime.playback) return;
     const leadingHere = Object.values(CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {}));
     const allKnown = (): boolean => leadingHere.every((id) => this.#known.has(id));
     // LangGraph does not wait for the checkpoint of a graph's input.

@@ -25,7 +25,7 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
     agent,
     runtime.settings.model,
     () => modelHost(currentFrame().run),
-    (reply, name) => recordCalls(reply, name, currentFrame),
+    runtime.playback?.model ?? ((reply, name) => recordCalls(reply, name, currentFrame)),
   );
   if (agent.run) return functionAgent(agent, model);
   return withListedTools(agent, (listed) =>

@@ -1,0 +1,116 @@
+import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
+import type { Serialized } from "@langchain/core/load/serializable";
+import { AIMessageChunk } from "@langchain/core/messages";
+import { MemorySaver } from "@langchain/langgraph-checkpoint";
+import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
+import type { Agent } from "../../../sdk/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { modelTools } from "../forms/model-tools.ts";
+import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
+import { plainMessage, plainPrompt } from "../models/record-calls.ts";
+import type { Playback } from "../runtime.ts";
+import type { ToolClient } from "../tool-client.ts";
+import { modelRequest, withoutIds, type Tape } from "./tape.ts";
+
+export interface Stage {
+  agent: Agent;
+  tape: Tape;
+  /** The number of the run that is going on. */
+  run(): number;
+  /** Ends the replay of this stint, because the trace has nothing to give it. */
+  halt(): Promise<never>;
+  /** The same, because the agent was about to call `what` for real. */
+  refuse(what: string): Promise<never>;
+}
+
+export function recordedTools(stage: Stage): ToolClient {
+  return {
+    async call({ name, arguments: input }) {
+      const span = stage.tape.take({ kind: "tool", name, input }, stage.run());
+      if (!span || !hasResult(span)) return stage.halt();
+      const { error, output, review } = span;
+      return error ? { status: "error", ...error, ...review } : { status: "ok", output, ...review };
+    },
+    close: () => Promise.resolve(),
+  };
+}
+
+export function createPlayback(stage: Stage): Playback {
+  const { tape } = stage;
+  return {
+    checkpointer: new MemorySaver(),
+    guard: new Guard(stage),
+
+    model: (offlineReply) =>
+      async function* (prompt, signal) {
+        const span = tape.take(modelRequest(plainPrompt(prompt), "model"), stage.run());
+        if (!span || !hasResult(span)) return await stage.halt();
+        if (span.error) throw new Error(span.error.message);
+        const recorded = ModelMessage.parse(span.output);
+        if (span.name !== "offline") return yield chunkOf(recorded, span);
+        // The offline rules are the agent's own code, so they run again.
+        for await (const chunk of offlineReply(prompt, signal)) {
+          const both = { recorded: withoutIds(recorded), replayed: asStored(withoutIds(plainMessage(chunk))) };
+          if (fingerprint(both.recorded) !== fingerprint(both.replayed)) {
+            tape.findings.push({ kind: "model", name: "offline reply", change: "changed", ...both });
+          }
+          yield chunk;
+        }
+      },
+
+    step(name, compute) {
+      const span = tape.take({ kind: "step", name, input: undefined }, stage.run());
+      if (!span) return stage.halt();
+      if (span.usesContext || !hasResult(span)) return compute();
+      if (span.error) throw new Error(span.error.message);
+      return span.output;
+    },
+  };
+}
+
+function hasResult({ cutOff, endedAt }: Span): boolean {
+  return endedAt !== null && !cutOff;
+}
+
+function chunkOf({ text, calls = [] }: ModelMessage, { name, tokens = { input: 0, output: 0 } }: Span): AIMessageChunk {
+  return new AIMessageChunk({
+    content: text,
+    tool_call_chunks: calls.map(({ id, tool, arguments: given }, place) => ({
+      type: "tool_call_chunk",
+      index: place + 1,
+      id,
+      name: tool,
+      args: typeof given === "string" ? given : JSON.stringify(given),
+    })),
+    response_metadata: { model_name: name },
+    usage_metadata: {
+      input_tokens: tokens.input,
+      output_tokens: tokens.output,
+      total_tokens: tokens.input + tokens.output,
+    },
+  });
+}
+
+/** Stops the models and tools that an agent runs by itself, since nothing can answer in their place. */
+class Guard extends BaseCallbackHandler {
+  readonly name = "taskfleet-replay";
+  override readonly awaitHandlers = true;
+  readonly #stage: Stage;
+  readonly #fleetTools: string[];
+
+  constructor(stage: Stage) {
+    super();
+    this.#stage = stage;
+    this.#fleetTools = modelTools(stage.agent).map(({ name }) => name);
+  }
+
+  override async handleChatModelStart({ id }: Serialized): Promise<void> {
+    if (id.at(-1) !== FLEET_MODEL_NAME) await this.#stage.refuse(`its own model, ${id.at(-1)}`);
+  }
+
+  override async handleToolStart(
+    ...[, , , , , , name = ""]: Parameters<NonNullable<BaseCallbackHandler["handleToolStart"]>>
+  ): Promise<void> {
+    if (!this.#fleetTools.includes(name)) await this.#stage.refuse(`a tool in its own process, ${name}`);
+  }
+}

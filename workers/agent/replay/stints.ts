@@ -1,0 +1,54 @@
+import { Message, type Task } from "../../../sdk/client/schemas.ts";
+import type { Span, Trace } from "../../../sdk/client/traces.ts";
+import type { Handoff } from "../../../sdk/context.ts";
+import { DEADLINE_EXCEEDED } from "../../../shared/tasks/retries.ts";
+
+/** One agent's time with a task: all its runs, up to the end or a handoff. It is replayed by itself. */
+export interface Stint {
+  task: Task;
+  agent: string;
+  handedOver: Handoff | null;
+  runs: Span[];
+  /** Its model calls, tool calls, steps, questions and child tasks, in order. */
+  calls: Span[];
+  /** Undefined if the agent's code did not get to choose it: the task is still open, say, or was canceled. */
+  ending: Ending | undefined;
+}
+
+export type Ending = { answer: string } | { handoff: string; note: string } | { error: string; message: string };
+
+export function stintsOf({ spans }: Trace, task: Task): Stint[] {
+  const stints: Stint[] = [];
+  const answers: Handoff["answers"] = [];
+  let handedOver: Handoff | null = null;
+  let stint: Stint | undefined;
+
+  for (const span of spans.filter(({ parentId }) => parentId === task.id)) {
+    if (span.kind === "run") {
+      if (!stint)
+        stints.push((stint = { task, agent: span.agent, handedOver, runs: [], calls: [], ending: undefined }));
+      stint.runs.push(span);
+      stint.calls.push(...spans.filter(({ parentId }) => parentId === span.id));
+      stint.ending = endingOf(span, task);
+    } else if (stint && span.kind === "handoff") {
+      const note = typeof span.input === "string" ? span.input : "";
+      stint.ending = { handoff: span.name, note };
+      handedOver = { from: stint.agent, note, answers: [...answers] };
+      stint = undefined;
+    } else if (span.kind === "question" || span.kind === "task") {
+      stint?.calls.push(span);
+      if (span.kind === "question" && span.output != null) {
+        answers.push({ question: Message.parse(span.input).text, answer: Message.parse(span.output) });
+      }
+    }
+  }
+  return stints;
+}
+
+function endingOf({ outcome, error }: Span, task: Task): Ending | undefined {
+  if (outcome === "completed") return { answer: task.text ?? "" };
+  const isOwn = outcome === "failed" || outcome === "rejected" || outcome === "error";
+  return isOwn && error && error.code !== DEADLINE_EXCEEDED.code
+    ? { error: error.code, message: error.message }
+    : undefined;
+}

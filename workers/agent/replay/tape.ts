@@ -1,0 +1,102 @@
+import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { PROFILE_STEP } from "../profile.ts";
+import type { Difference } from "./report.ts";
+import type { Stint } from "./stints.ts";
+
+/** A call, as far as it can be compared. */
+interface Request {
+  kind: Difference["kind"];
+  name: string;
+  input: unknown;
+}
+
+interface Recorded extends Request {
+  span: Span;
+  print: string;
+  /** Whether a replay may leave it out: its run went wrong, and the next may have taken another way. */
+  optional: boolean;
+  used: boolean;
+}
+
+type Finding = Omit<Difference, "taskId" | "agent">;
+
+/** A stint's recorded calls. They are found by content, since a graph's keys differ from one execution to the next. */
+export class Tape {
+  readonly findings: Finding[] = [];
+  readonly #recorded: Recorded[];
+  readonly #isComplete: boolean;
+  /** Code that runs again after a pause asks its model again, and enters again the step that it paused in. */
+  readonly #given = new Map<string, { span: Span; run: number }>();
+
+  /** `rerunsFromTop` is for a function, all of whose model calls outside steps are made again by each run. */
+  constructor({ runs, calls, ending }: Stint, { rerunsFromTop }: { rerunsFromTop: boolean }) {
+    this.#isComplete = ending !== undefined;
+    const wentWrong = new Set(runs.slice(0, -1).flatMap(({ id, outcome }) => (outcome === "paused" ? [] : id)));
+    const all = calls
+      .filter(({ kind, name }) => kind !== "step" || name !== PROFILE_STEP)
+      .map((span): Recorded => {
+        const request = requestOf(span);
+        const optional = wentWrong.has(span.parentId ?? "") || span.cutOff === true;
+        return { ...request, span, print: printOf(request), optional, used: false };
+      });
+    // Of a call that a later run made again, it is the later reply that the task went on with.
+    const lastRun = new Map(all.map(({ print, span }) => [print, span.parentId]));
+    this.#recorded = all.filter(
+      ({ kind, print, span, optional }) =>
+        lastRun.get(print) === span.parentId || !(optional || (rerunsFromTop && kind === "model")),
+    );
+  }
+
+  get used(): number {
+    return this.#recorded.filter(({ used }) => used).length;
+  }
+
+  /** The recorded call that stands for this one, which the replay's run number `run` makes. Notes how they differ. */
+  take(request: Request, run: number): Span | undefined {
+    const { kind, name, input: replayed } = request;
+    const print = printOf(request);
+    const unused = this.#recorded.filter((call) => !call.used && call.kind === kind);
+    const same = unused.find((call) => call.print === print);
+    const given = this.#given.get(print);
+    if (!same && (kind === "model" || kind === "step") && given && given.run < run) return given.span;
+
+    const call = same ?? unused.find((each) => kind === "model" || kind === "question" || each.name === name);
+    if (!call) {
+      if (this.#isComplete) this.findings.push({ kind, name, change: "added", replayed });
+      return undefined;
+    }
+    if (!same) this.findings.push({ kind, name: call.name, change: "changed", recorded: call.input, replayed });
+    call.used = true;
+    this.#given.set(print, { span: call.span, run });
+    return call.span;
+  }
+
+  /** Notes the recorded calls that the replay did not make. */
+  finish(): void {
+    for (const { kind, name, input, print, used, optional } of this.#recorded) {
+      const wasRepeat = kind === "model" && this.#given.has(print);
+      if (!used && !optional && !wasRepeat) this.findings.push({ kind, name, change: "missing", recorded: input });
+    }
+  }
+}
+
+function requestOf({ kind, name, input }: Span): Request {
+  if (kind === "model") return modelRequest(ModelInput.parse(input), name);
+  if (kind === "task") return { kind: "delegation", name, input };
+  return { kind: kind === "tool" || kind === "step" ? kind : "question", name, input };
+}
+
+export function modelRequest({ messages, tools }: ModelInput, name: string): Request {
+  return { kind: "model", name, input: { messages: messages.map(withoutIds), tools } };
+}
+
+/** A call's id is made up anew each time. */
+export function withoutIds({ calls, ...message }: ModelMessage): ModelMessage {
+  return calls ? { ...message, calls: calls.map(({ id: _id, ...call }) => call) } : message;
+}
+
+/** No model is called in a replay, so it does not matter which the agent has now. */
+function printOf({ kind, name, input }: Request): string {
+  return fingerprint([kind, kind === "model" ? "" : name, asStored(input)]);
+}
