@@ -3,7 +3,7 @@ import type { Agent, OfflineTurn } from "../../sdk/index.ts";
 const MAX_MOVES = 12;
 
 /** What the user replies when asked. No row has these values, so a call that holds one shows a question was asked. */
-export const REPLIES = { city: "Wuhan", origin: "Nanjing", date: "2041-05-06", returnDate: "2041-05-09" };
+export const REPLIES = { city: "Wuhan", origin: "Nanjing", date: "2001-05-06", returnDate: "2041-05-09" };
 
 /** The shape of an empty result of both tools. */
 const NOTHING_FOUND = { city: "", source: "sample data", days: [], flights: [] };

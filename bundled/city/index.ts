@@ -31,7 +31,7 @@ export const city: InstructedAgent = {
     "附近哪里可以买东西",
   ],
   tags: `time, date, clock, timezone, what day, which day, what year, what month, itinerary, attractions, sights, sightseeing,
-    museum, park, restaurant, dine, cuisine, cafe, bar, pub, shop, store, grocery, mall, places, nearby, nearest, closest,
+    museum, park, landmark, restaurant, eatery, to eat, dine, cuisine, cafe, bar, pub, shop, store, grocery, mall, nearby, nearest, closest,
     时间, 几点, 日期, 几号, 时区, 周几, 星期几, 哪一天, 行程, 景点, 门票, 游玩, 公园, 餐馆, 餐厅, 饭店, 美食, 吃饭, 酒吧,
     商店, 店铺, 商场, 超市, 购物, 附近, 周边, 周围`.split(/,\s+/),
   tools: [time, currentWeather, queryWeather, poi],

@@ -19,7 +19,7 @@ type Reading = (today: string, from: string) => Span | undefined;
 const RECENT_DAYS = 14;
 const one = (day: string): Span => ({ start: day, end: day });
 const mondayOf = (day: string): string => addDays(day, -((new Date(day).getUTCDay() + 6) % 7));
-const weeksIn = (words: string): number => (/last|上/i.test(words) ? -1 : (words.match(/next|下/gi)?.length ?? 0));
+const stepsIn = (words: string): number => (/last|上/i.test(words) ? -1 : (words.match(/next|下/gi)?.length ?? 0));
 
 /** What chrono-node does not read, or would guess at. */
 const forms: [RegExp, (match: string[]) => Reading][] = [
@@ -35,10 +35,21 @@ const forms: [RegExp, (match: string[]) => Reading][] = [
   ],
   [/\bday after tomorrow\b/gi, () => (today) => one(addDays(today, 2))],
   [/\bday before yesterday\b/gi, () => (today) => one(addDays(today, -2))],
-  [/\b(?:right now|now|currently|tonight)\b|现在|目前|当前/gi, () => one],
+  // Chrono would read the end of such a count, as the "one days" of "forty one days".
+  [/\b(?:(?:\w+ty|hundred|thousand)[ -]\w+ (?:day|week)s?|\w+ (?:day|week)s? and a half)\b/gi, () => () => undefined],
+  [
+    /(?<!from )\b(?:now|currently|tonight|this (?:morning|afternoon|evening))\b|(?<!从)(?:现在|目前|当前)(?!所在|的?位置)/gi,
+    () => one,
+  ],
+  [
+    /\b(\d\d?)(?:st|nd|rd|th)? of (this|next|the) month\b/gi,
+    ([, date, month = ""]) =>
+      (today) =>
+        optional(dayInMonth(today, stepsIn(month), Number(date))),
+  ],
   [
     new RegExp(
-      String.raw`(?:\b(?:next|coming) |未来|接下来的?|今后|最近|这)(${COUNT}|few|几) ?(?:days\b|天)|(${COUNT})[ -]day(?= forecast| weather)`,
+      String.raw`(?:\b(?:next|coming) |未来|接下来的?|今后|最近|这)(${COUNT}|few|几) ?(?:days\b|天)|(${COUNT})(?:[ -]day(?= forecast| weather)|天[以之]?内)`,
       "gi",
     ),
     ([, count, other]) =>
@@ -48,14 +59,14 @@ const forms: [RegExp, (match: string[]) => Reading][] = [
     /(?:\b(?:this|next|last|the) )?\bweekend\b|(?:[这本上]|下+)?个?周末/gi,
     ([words = ""]) =>
       (today) =>
-        fromToday(today, addDays(mondayOf(today), 7 * weeksIn(words) + 5), 2),
+        fromToday(today, addDays(mondayOf(today), 7 * stepsIn(words) + 5), 2),
   ],
   [
     /([这本上]|下+)?个?(?:周|星期|礼拜)([一二三四五六日天])(?!气)/g,
     ([, week, name = ""]) =>
       (today, from) => {
         const place = Math.min(6, "一二三四五六日天".indexOf(name));
-        if (week) return one(addDays(mondayOf(today), 7 * weeksIn(week) + place));
+        if (week) return one(addDays(mondayOf(today), 7 * stepsIn(week) + place));
         const day = addDays(mondayOf(from), place);
         return one(day < from ? addDays(day, 7) : day);
       },
@@ -64,18 +75,30 @@ const forms: [RegExp, (match: string[]) => Reading][] = [
     /(?<!day,? (?:of )?)\b(?:this|next|last|rest of the) week\b(?!,? (?:on )?\w+day)|(?:[这本上]|下+|未来)[一个]?(?:周|星期)/gi,
     ([words = ""]) =>
       (today) =>
-        fromToday(today, words.includes("未来") ? today : addDays(mondayOf(today), 7 * weeksIn(words)), 7),
+        fromToday(today, words.includes("未来") ? today : addDays(mondayOf(today), 7 * stepsIn(words)), 7),
   ],
 ];
 const DAY_OF_MONTH = new RegExp(
-  String.raw`\b(?:the )?(\d\d?)(?:st|nd|rd|th)\b(?: of this month)?(?! (?:of|street|st|ave|floor))|(?<![\d月])(${COUNT})[号日](?!游|线)`,
+  String.raw`\b(?:the )?(\d\d?)(?:st|nd|rd|th)\b(?! (?:of|street|st|ave|floor))|(?<![\d月])(${COUNT})[号日](?!游|线)`,
   "gi",
 );
 
-/** The dates of a text in order, with undefined for one that is unclear, and the text with them blanked out. */
-export function datesIn(text: string, today: string): { spans: (Span | undefined)[]; rest: string } {
+/** Chrono reads "March 5th", but not "March the 5th". */
+const ARTICLE_IN_DATE =
+  /(?<=\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|tember|ober|ember)?\.? )the(?= \w+(?:st|nd|rd|th)\b)/gi;
+
+interface Dates {
+  /** In order, with undefined for one that is unclear. */
+  spans: (Span | undefined)[];
+  /** Where each begins. */
+  offsets: number[];
+  /** The text, with each date blanked out after a bar. */
+  rest: string;
+}
+
+export function datesIn(text: string, today: string): Dates {
   const found: { index: number; read: Reading }[] = [];
-  let rest = text;
+  let rest = text.replaceAll(ARTICLE_IN_DATE, "   ");
   const take = (index: number, { length }: string, read: Reading) => {
     found.push({ index, read });
     rest = rest.slice(0, index) + "|".padEnd(length) + rest.slice(index + length);
@@ -86,7 +109,7 @@ export function datesIn(text: string, today: string): { spans: (Span | undefined
   for (const chrono of [chinese, english].map(withoutRanges)) {
     for (const result of chrono.parse(rest, noonOf(today), { forwardDate: true })) {
       if (
-        /^(sun|the day|for .*|\d+ ?[a-z])$/i.test(result.text) ||
+        /^(sun|now|现在|the day|for .*|\d+ ?[a-z])$/i.test(result.text) ||
         isVerb(result.text, rest) ||
         isOnlyTime(result.start)
       )
@@ -96,7 +119,7 @@ export function datesIn(text: string, today: string): { spans: (Span | undefined
         const isWeekday = /^(on )?\w+day$/i.test(result.text) && !result.start.isCertain("day");
         const { start, end } =
           (isWeekday && chrono.parse(result.text, noonOf(from), { forwardDate: true })[0]) || result;
-        if (/hour|minute|month|year|小时|分钟|个月/i.test(result.text)) return undefined;
+        if (/second(s| from)|hour|minute|month|year|小时|分钟|个月/i.test(result.text)) return undefined;
         const [first, last] = [dayIn(start, today), dayIn(end ?? start, today)];
         return first && last ? { start: first, end: last } : undefined;
       });
@@ -107,9 +130,9 @@ export function datesIn(text: string, today: string): { spans: (Span | undefined
   }
 
   const spans: (Span | undefined)[] = [];
-  for (const { read } of found.toSorted((a, b) => a.index - b.index))
-    spans.push(read(today, spans.at(-1)?.start ?? today));
-  return { spans, rest };
+  found.sort((a, b) => a.index - b.index);
+  for (const { read } of found) spans.push(read(today, spans.at(-1)?.start ?? today));
+  return { spans, offsets: found.map(({ index }) => index), rest };
 }
 
 /** The days that the request names, else the last that the user named, else a question. */
@@ -135,7 +158,7 @@ function isVerb(word: string, text: string): boolean {
 }
 
 function isOnlyTime(date: Parsed): boolean {
-  return !date.isCertain("day") && !date.isCertain("weekday") && !date.isCertain("month");
+  return (["day", "weekday", "month", "year"] as const).every((part) => !date.isCertain(part));
 }
 
 function dayIn(date: Parsed, today: string): string | undefined {
@@ -145,6 +168,11 @@ function dayIn(date: Parsed, today: string): string | undefined {
   const thisYear = Number(today.slice(0, 4));
   const choices = (lacksYear ? [thisYear - 1, thisYear, thisYear + 1] : [year]).map((each) => dayOf(each, month, day));
   return Day.safeParse(choices.find((each) => !lacksYear || each >= addDays(today, -RECENT_DAYS))).data;
+}
+
+function dayInMonth(today: string, monthsAhead: number, date: number): string | undefined {
+  const month = Number(today.slice(0, 4)) * 12 + Number(today.slice(5, 7)) - 1 + monthsAhead;
+  return Day.safeParse(dayOf(Math.floor(month / 12), (month % 12) + 1, date)).data;
 }
 
 function nextWithDate(from: string, date: number): string | undefined {

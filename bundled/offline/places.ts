@@ -10,9 +10,11 @@ export interface Mention {
   after: string;
 }
 
-const WORDS = String.raw`(?!I\b|Celsius|Fahrenheit|Please)\p{Lu}[\p{L}'-]*(?: (?!I\b|Please)\p{Lu}[\p{L}'-]*)*`;
-const NAME_AFTER_PREPOSITION = new RegExp(
-  String.raw`(?<=\b(?:[Ii]n|[Ff]or|at|[Tt]o|[Ff]rom|near|about) )${WORDS}(?:, ${WORDS})?`,
+/** "St. Louis" and "Las vegas" do not end at their first word. */
+const WORD = String.raw`(?!I\b|Celsius|Fahrenheit|Please)(?:(?:(?:St|Ft|Mt|\p{Lu})\. ?)+\p{Lu}|(?:L[ao]s|Santa|San|New) \p{L}|\p{Lu})[\p{L}'-]*`;
+const WORDS = String.raw`${WORD}(?: (?:(?:de|del|do|la|upon) )?${WORD})*(?: city\b)?`;
+const PROPER_NAME = new RegExp(
+  String.raw`(?<=\b(?:[Ii]n|[Ff]or|at|[Tt]o|[Ff]rom|near|about|around|out of|in the) )${WORDS}(?:, ${WORDS})?|(?<=\bthe )${WORDS}(?= weather| forecast)`,
   "gu",
 );
 /** Two capitals are an abbreviation only as capitals: "LA" is a city, and "La Paz" is another. */
@@ -41,7 +43,7 @@ export function placesIn(text: string, today: string): Mention[] {
       if (accept(name) && found.every((other) => end <= other.start || other.end <= start)) found.push({ start, end });
     }
   };
-  add(NAME_AFTER_PREPOSITION, (name) => !name.split(", ").every((part) => knownCity(part)) || Boolean(knownCity(name)));
+  add(PROPER_NAME, (name) => !name.split(", ").every((part) => knownCity(part)) || Boolean(knownCity(name)));
   for (const names of KNOWN_NAMES) add(names);
   for (const pattern of LIKELY_NAMES) add(pattern, (name) => !NOT_A_NAME.test(name));
 
@@ -66,7 +68,9 @@ export function whichCities(script: Script): string[] {
 export function citiesIn(text: string, today: string): string[] {
   const mentions = placesIn(text, today);
   const known = mentions.filter((mention) => mention.known);
-  return [...new Set((known.length > 0 ? known : mentions.slice(0, 1)).map(({ name }) => name))];
+  // Of names that it does not know, the one after "in" is likeliest to be the place.
+  const likeliest = [...mentions.filter(({ before }) => /\bin $/i.test(before)), ...mentions].slice(0, 1);
+  return [...new Set((known.length > 0 ? known : likeliest).map(({ name }) => name))];
 }
 
 export function askForCity({ ask, today }: Script, question: string): string {

@@ -48,7 +48,7 @@ export const flights = defineAgent({
     "Cancel flight booking FL-0A1B2C3D4E",
     "查一下去广州的航班",
   ],
-  tags: `fly, flying, plane, airline, airfare, airport, travel, trip, oneway, roundtrip, way ticket, 航班, 机票, 飞机`.split(
+  tags: `fly, flying, plane, airline, airfare, fare, airport, travel, trip, oneway, roundtrip, way ticket, 航班, 机票, 飞机`.split(
     /,\s+/,
   ),
   tools: [searchFlights, bookFlight, cancelBooking],

@@ -75,13 +75,45 @@ describe("offline", () => {
     [`Book a flight from Beijing to Atlantis on ${day}`, /do not know a city called "Atlantis"/],
     [`Book a flight from Beijing to Paris on ${day}`, /There is no flight/],
     [`Book a flight from Beijing to Shanghai on ${inDays(-2)}`, /is in the past/],
-    [`Book a round trip flight from Beijing to Shanghai on ${day}`, /one way at a time/],
+    [`Book a flight from Beijing to Shanghai on ${day}, returning on ${inDays(1)}`, /return is before the departure/],
     [`Book a hotel in Beijing from ${day} to ${inDays(1)}`, /ends .* before it starts/],
     [`Book a room at the Ritz in London on ${day}`, /found no Ritz, so no hotel is booked/],
     [`预订${day}上海的希尔顿酒店`, /没有找到希尔顿酒店/],
   ])("books nothing for: %s", async (text, reply) => {
     expect(await ask(text)).toMatchObject({ state: "completed", text: expect.stringMatching(reply) });
     expect(await bookings(offline)).toEqual([]);
+  });
+
+  test.each([
+    [`Book a round trip flight from Beijing to Shanghai on ${day}`, "On which date do you return?", inDays(5)],
+    [`Book a flight from Beijing to Shanghai. I must be back by ${inDays(5)}`, "For which date?", day],
+    [`预订${day}从北京到上海的往返机票`, "请问哪一天返程？", inDays(5)],
+  ])("a round trip asks for the date that it lacks, and books both ways: %s", async (text, question, reply) => {
+    const asked = await ask(text);
+    expect(asked).toMatchObject({ state: "input-required", text: question });
+    await answer(asked, reply);
+    expect(await bookings(offline)).toMatchObject([{ item: "TF121", first_day: day }, { first_day: inDays(5) }]);
+  });
+
+  test("a round trip with a hotel stays until the return, and with a full flight books neither way", async () => {
+    const request = `Book a flight from Shanghai to Beijing on ${day}, returning on ${inDays(5)}`;
+    await ask(`${request}, and a hotel`, { agent: "travel" });
+    expect(await bookings(offline)).toMatchObject([
+      { first_day: day },
+      { item: "TF121", first_day: inDays(5) },
+      { first_day: day, last_day: inDays(4) },
+    ]);
+    await clear(offline);
+    await sellOut(["TF121", "TF122"], inDays(5));
+    expect((await ask(request)).text).toMatch(/Every flight from Beijing .* is sold out/);
+    expect(await bookings(offline)).toEqual([]);
+  });
+
+  test.each([
+    ["Book a flight from Beijing to Shanghai next week", "On which day of those?"],
+    [`Book a flight from Beijing back to Shanghai on ${day}`, "For which date?"],
+  ])("a date is not guessed for: %s", async (text, question) => {
+    expect(await ask(text)).toMatchObject({ state: "input-required", text: question });
   });
 
   test("200 bookings at once for 10 seats make 10", async () => {

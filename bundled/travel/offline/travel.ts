@@ -1,6 +1,6 @@
 import { cityLabel } from "../../offline/places.ts";
 import { scripted, type Script } from "../../offline/script.ts";
-import { oneWayOnly } from "./flights.ts";
+import { whichFlightDays } from "./trip-days.ts";
 import * as trip from "./trip.ts";
 
 export const travelRules = scripted((script) => {
@@ -8,7 +8,6 @@ export const travelRules = scripted((script) => {
   const [flight, hotel] = [trip.FLIGHT.test(text), trip.HOTEL.test(text)];
   if (!flight && !hotel) return undefined;
   if (/\bcancel\b|取消|退[订票房]/i.test(text)) return delegate(flight ? "flights" : "hotels", text).text;
-  if (flight && trip.ROUND_TRIP.test(text)) return oneWayOnly(script);
 
   // Every question is asked before anything is booked.
   const requests = { flights: flight && flightRequest(script), hotels: hotel && hotelRequest(script) };
@@ -25,11 +24,11 @@ export const travelRules = scripted((script) => {
 function flightRequest(script: Script): string {
   const { origin, destination } = trip.whichRoute(script);
   const [from, to] = [cityLabel(script, origin), cityLabel(script, destination)];
-  const [date, seats] = [trip.whichTripDays(script).start, trip.seatsIn(script.text)];
+  const [{ out, back }, seats] = [whichFlightDays(script), trip.seatsIn(script.text)];
   const number = /\bTF\d+\b/i.exec(script.text)?.[0] ?? "";
   return script.say(
-    `${verb(script)} a flight ${number} from ${from} to ${to} on ${date}, ${seats} seats`,
-    `${verb(script)} ${date} 从${from}到${to}的航班 ${number}，${seats} 人`,
+    `${verb(script)} a flight ${number} from ${from} to ${to} on ${out}${back ? `, returning on ${back}` : ""}, ${seats} seats`,
+    `${verb(script)} ${out} 从${from}到${to}的航班 ${number}，${back ? `${back} 返程，` : ""}${seats} 人`,
   );
 }
 

@@ -1,13 +1,13 @@
-import { whichDays, type Span } from "../../offline/dates.ts";
 import { COUNT, numberOf } from "../../offline/language.ts";
 import { askForCity, placesIn, whichCities } from "../../offline/places.ts";
 import type { Script } from "../../offline/script.ts";
 import { cities } from "../../places/cities.ts";
 import { addDays } from "../../places/days.ts";
+import { whichFlightDays, whichTripDays } from "./trip-days.ts";
 
-export const FLIGHT = /\b(flights?|fly|flying|planes?|airlines?|seats?|TF\d+|FL-\w+)\b|航班|机票|飞/i;
+export const FLIGHT =
+  /\b(flights?|fly|flying|planes?|airlines?|seats?|(one.?way|round.?trip) tickets?|TF\d+|FL-\w+)\b|航班|机票|飞/i;
 export const HOTEL = /\b(hotels?|rooms?|inn|stay|HT-\w+)\b|酒店|宾馆|饭店|如家|[住房]/i;
-export const ROUND_TRIP = /\bround.?trip|\breturn|\bback on\b|往返|来回|返程/i;
 
 const FROM = /\b(from|out of|leaving|departing) $|从 ?$/i;
 const TO = /\b(to|into) $|[到去飞至往→-] ?$/i;
@@ -64,13 +64,13 @@ export function whichHotelCity(script: Script): string {
   return whichCities({ ...script, text })[0] ?? "";
 }
 
-/** The question is the same in every agent, so that an answer still counts after a handoff. */
-export function whichTripDays(script: Script): Span {
-  return whichDays(script, script.say("For which date?", "请问是哪一天？"));
-}
-
 export function whichStay(script: Script): { check_in: string; check_out: string } {
-  const { start, end } = whichTripDays(script);
+  const flights = FLIGHT.test(script.text) ? whichFlightDays(script) : undefined;
+  const days = flights?.back ? { start: flights.out, end: flights.back } : whichTripDays(script);
+  const [start, end] = [flights?.out ?? days.start, days.end];
   const nights = countOf(script.text, "nights?|个?晚|夜");
-  return { check_in: start, check_out: nights === undefined && end !== start ? end : addDays(start, nights ?? 1) };
+  return {
+    check_in: start,
+    check_out: nights === undefined && end !== days.start && end !== start ? end : addDays(start, nights ?? 1),
+  };
 }
