@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { createKey } from "../../shared/keys/keys.ts";
 import { joinedAnswer, officialClient, rpc, says, statesOf, V1 } from "./a2a-rig.ts";
 import { startRelay } from "./relay.ts";
 import { http, openEvents, startRig, type Rig } from "./rig.ts";
@@ -138,6 +139,18 @@ describe("repeated sends", () => {
     expect(new Set(await taskIdsOf("clerk", [request, request, request, request])).size).toBe(1);
     expect(new Set(await taskIdsOf("clerk", [request, reworded])).size).toBe(2);
     expect(new Set(await taskIdsOf("counter", [request, request])).size).toBe(2);
+  });
+
+  test("another caller's same message is another task, even within one tenant", async () => {
+    const { url } = await rig.addGateway({ auth: "keys" });
+    const request = says("mine", {}, AT_ONCE);
+    const send = async ({ key }) =>
+      (await rpc(`${url}/a2a/clerk`, "SendMessage", request, { ...V1, Authorization: `Bearer ${key}` })).result.task.id;
+    const newKey = () => createKey(rig.backend.db, { tenant: "acme", scopes: ["tasks"] });
+    const [one, other] = [await newKey(), await newKey()];
+    const first = await send(one);
+    expect(await send(one)).toBe(first);
+    expect(await send(other)).not.toBe(first);
   });
 
   test("a repeated answer does not answer the next question", async () => {
