@@ -81,6 +81,7 @@ export const gatewayRoutes: Record<string, Row> = {
 
   "GET /api/approvals": approvals,
   "GET /api/approvals/:id": { ...approvals, owned, path: (t) => `/api/approvals/${t.approval}` },
+  "POST /api/hitl/approve": { may: ["approve"], owned, body: (t) => ({ thread_id: t.context, approved: true }) },
   "POST /api/approvals/:id": {
     may: ["approve"],
     owned,
@@ -106,6 +107,8 @@ export const gatewayRoutes: Record<string, Row> = {
 
   "POST /query": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
   "POST /query/sync": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /api/chat": { ...tasks, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
+  "POST /api/chat/stream": { ...tasks, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
   "POST /v1/ask": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
 
   "GET /api/contexts/:id/messages": { ...chat, path: (t) => `/api/contexts/${t.context}/messages` },

@@ -47,9 +47,10 @@ export function addApproveShortcut(api: Api, services: Services): void {
       const approval = await onlyPending(services, caller, which);
       const before = await findTask(services, caller, approval.task?.rootId ?? "");
       const details = { arguments: edited ?? undefined, comment: comment ?? undefined };
+      const signal = untilClosed(c);
       await decideApproval(services, approval, { decision: approved ? "approve" : "reject", ...details }, caller.name);
 
-      const task = await settle(services, await followFrom(services, before, before.lastEvent, untilClosed(c)));
+      const task = await settle(services, await followFrom(services, before, before.lastEvent, signal));
       const standing = { thread_id: task.contextId, task_id: task.id, state: task.state };
       return c.json(caller.rights.includes("tasks") ? await chatReply(services, task) : standing, 200);
     },
