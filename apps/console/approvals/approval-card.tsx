@@ -36,7 +36,8 @@ function Pending({ approval }: { approval: Approval }) {
     <button
       className={className}
       disabled={decide.isPending || decide.isSuccess}
-      onClick={() => decide.mutate(decision)}
+      // A decided card leaves the inbox, so the second half of a double click would land on the next one.
+      onClick={({ detail: clicks }) => clicks < 2 && decide.mutate(decision)}
     >
       {words}
     </button>

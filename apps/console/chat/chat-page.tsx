@@ -21,22 +21,24 @@ export function ChatPage({ contextId }: { contextId: string | undefined }) {
 
   return (
     <div className="chat">
-      <nav className="recent" aria-label="Conversations">
-        <a className="button" href={href("chat")}>
-          <Icon name="plus" />
-          New conversation
-        </a>
-        {recent.map((each) => (
-          <a
-            key={each.contextId}
-            href={href("chat", { context: each.contextId })}
-            aria-current={each === known ? "true" : undefined}
-          >
-            <span className="clipped">{each.title}</span>
-            <small className="muted">{each.agent}</small>
+      {(recent.length > 0 || contextId !== undefined) && (
+        <nav className="recent" aria-label="Conversations">
+          <a className="button" href={href("chat")}>
+            <Icon name="plus" />
+            New conversation
           </a>
-        ))}
-      </nav>
+          {recent.map((each) => (
+            <a
+              key={each.contextId}
+              href={href("chat", { context: each.contextId })}
+              aria-current={each === known ? "true" : undefined}
+            >
+              <span className="clipped">{each.title}</span>
+              <small className="muted">{each.agent}</small>
+            </a>
+          ))}
+        </nav>
+      )}
       {agents.data ? (
         <Thread key={contextId} contextId={contextId} agents={agents.data} known={known} remember={remember} />
       ) : (

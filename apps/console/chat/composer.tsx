@@ -22,7 +22,7 @@ export function Composer({ composer, agents }: { composer: ComposerState; agents
       <div className="composer">
         <textarea
           aria-label={asking ? "Your answer" : "Message"}
-          placeholder={asking ? `Answer the question from ${asking.agent}` : `Message ${agent}`}
+          placeholder={asking ? `Answer: ${asking.text?.slice(0, 100)}` : `Message ${agent}`}
           rows={1}
           autoFocus={matchMedia("(pointer: fine)").matches}
           value={draft}

@@ -1,6 +1,7 @@
 import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { z } from "zod";
 import type { Client, Page, Task, Turn } from "../../../sdk/client/index.ts";
+import { isFinal } from "../../../sdk/client/schemas.ts";
 import { useSession } from "../shell/session.tsx";
 import { useStored } from "../shell/stored.ts";
 
@@ -16,14 +17,22 @@ export function useConversation(contextId: string | undefined, length: number) {
   const { client } = useSession();
   return useQuery({
     queryKey: ["conversation", contextId, length],
-    queryFn: () => readConversation(client, contextId, length),
+    queryFn: ({ client: cache, queryKey }) =>
+      readConversation(client, contextId, length, cache.getQueryData<Conversation>(queryKey)),
     enabled: contextId !== undefined,
     placeholderData: keepPreviousData,
   });
 }
 
-async function readConversation(client: Client, contextId = "", length: number): Promise<Conversation> {
+async function readConversation(
+  client: Client,
+  contextId = "",
+  length: number,
+  known?: Conversation,
+): Promise<Conversation> {
   const tasks = await readPages((cursor) => client.list({ contextId, parentId: "none", cursor }), length + 1);
+  if (known && known.tasks.at(-1)?.id === tasks[0]?.id && known.tasks.every(({ state }) => isFinal(state)))
+    return known;
   // After the tasks, so that it has the question of any task that asks.
   const turns = await readPages((cursor) => client.transcript(contextId, { cursor, limit: 200 }), Infinity);
   return { tasks: tasks.slice(0, length).toReversed(), turns, hasEarlier: tasks.length > length };

@@ -38,14 +38,14 @@ export function Exchange({ task, turns, age }: ExchangeProps) {
   const approvals = useQuery({
     queryKey: ["conversation", "approvals", id],
     queryFn: () => client.approvals({ taskId: id }),
-    enabled: (asked || age < FOLLOWED || !ended) && (progress.steps.length > 0 || waiting?.reason === "approval"),
+    enabled: turns.some(({ kind }) => kind === "question"),
     ...(ended && { refetchInterval: false }),
   }).data?.items;
 
-  // The transcript also has a line for each approval, which has a card here.
+  // The transcript has each approval as a question too. Here it has a card instead.
   const prompts = new Set(approvals?.map(({ summary }) => `Waiting for approval: ${summary}`));
   const dialogue = turns.filter(
-    (turn) => turn.kind === "answer" || (turn.kind === "question" && !prompts.has(turn.text)),
+    (turn) => turn.kind === "answer" || (turn.kind === "question" && approvals && !prompts.has(turn.text)),
   );
   const answer = (ended && text) || progress.texts[id];
 
@@ -81,7 +81,11 @@ export function Exchange({ task, turns, age }: ExchangeProps) {
         />
         {!ended && <WaitingNotice task={task} onlyTrouble />}
         {ended && error && (
-          <Notice tone="bad" title={error.message} action={state === "failed" && <RetryButton task={task} />} />
+          <Notice
+            tone="bad"
+            title={error.message}
+            action={state === "failed" && age === 0 && <RetryButton task={task} />}
+          />
         )}
         <footer className="meta">
           <span role="status">

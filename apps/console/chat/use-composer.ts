@@ -43,10 +43,10 @@ export function useComposer({ contextId, last, usualAgent = "", onSent }: Settin
   const sending = useMutation({
     async mutationFn({ text, to }: { text: string; to: string }) {
       await (asking ? client.answer(asking.id, text) : submit(text, to));
-      if (text === draft) setDraft("");
       // Until the conversation is read again, the next message would be taken for another answer.
       await queries.invalidateQueries({ queryKey: ["conversation", contextId] });
     },
+    onError: (_error, { text }) => setDraft(draft === text ? text : `${text}\n${draft}`.trim()),
   });
   const stopping = useMutation({ mutationFn: (task: Task) => client.cancel(task.id) });
 
@@ -63,7 +63,9 @@ export function useComposer({ contextId, last, usualAgent = "", onSent }: Settin
     error: sending.error ?? stopping.error,
     stop: stopping.mutate,
     send(this: void, text: string, to = agent): void {
-      if (text.trim() && !sending.isPending) sending.mutate({ text, to });
+      if (!text.trim() || sending.isPending) return;
+      if (text === draft) setDraft("");
+      sending.mutate({ text, to });
     },
   };
 }

@@ -28,12 +28,10 @@ export function Welcome({ agents, chosen, onChoose, onExample }: WelcomeProps) {
               <strong>{name}</strong>
               {index === 0 && <span className="tag">default</span>}
             </label>
-            <p className="muted" title={description}>
-              {description}
-            </p>
+            <p className="muted">{description}</p>
             {examples.slice(0, EXAMPLES_SHOWN).map((example) => (
-              <button key={example} className="example" title={example} onClick={() => onExample(example, name)}>
-                <span className="clipped">{example}</span>
+              <button key={example} className="example" onClick={() => onExample(example, name)}>
+                {example}
               </button>
             ))}
           </div>

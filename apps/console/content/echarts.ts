@@ -42,6 +42,8 @@ export function drawChart(element: HTMLElement, theme: Theme, removed: AbortSign
     title: { textStyle: { color: text, fontSize: 14 }, subtextStyle: { color: muted } },
     legend: { textStyle: { color: muted } },
     tooltip: { backgroundColor: surface, borderColor: line, textStyle: { color: text } },
+    grid: { left: 48, right: 24, top: 56, bottom: 56 },
+    bar: { barMaxWidth: 56 },
     pie: { label: { color: text } },
     categoryAxis: axis,
     valueAxis: axis,

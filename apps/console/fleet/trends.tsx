@@ -15,7 +15,7 @@ interface Trend {
 export function Trends({ series, stepSeconds }: { series: MetricsPoint[]; stepSeconds: number }) {
   const trends: Trend[] = [
     {
-      title: `Throughput, per ${roughly(stepSeconds * 1_000)}`,
+      title: `Tasks per ${stepSeconds === 60 ? "minute" : roughly(stepSeconds * 1_000)}`,
       type: "bar",
       unit: "tasks",
       blank: "No task ended in this period",
@@ -71,9 +71,11 @@ function optionsOf({ type, unit, lines }: Trend, series: MetricsPoint[], { PAINT
     series: Object.entries(lines).map(([name, read]) => ({
       name,
       type,
+      lineStyle: { width: 1.5 },
       stack: type === "bar" ? "ended" : undefined,
       symbol: "circle",
-      symbolSize: 3,
+      // A figure that has no neighbours is only a dot.
+      symbolSize: series.every((point) => read(point) !== undefined) ? 0 : 4,
       data: series.map((point) => [point.at, read(point) ?? null]),
     })),
   };

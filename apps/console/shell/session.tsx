@@ -8,6 +8,7 @@ import { Entrance, SignIn } from "./sign-in.tsx";
 import { forgetAllBut, useStored } from "./stored.ts";
 
 const REFRESH_MS = 3_000;
+const PATIENCE_MS = 15_000;
 const IDENTITY = ["identity"];
 
 interface Session {
@@ -95,7 +96,14 @@ function sessionOf(client: Client, { auth, caller }: Identity, signOut: () => vo
   };
 }
 
-const connect = (apiKey: string): Client => createClient({ url: new URL(".", location.href).href, apiKey });
+/** A gateway that has frozen must not pass for one with no news. Streams bring a signal, and notice silence themselves. */
+function connect(apiKey: string): Client {
+  return createClient({
+    url: new URL(".", location.href).href,
+    apiKey,
+    fetch: (url, request) => fetch(url, { ...request, signal: request?.signal ?? AbortSignal.timeout(PATIENCE_MS) }),
+  });
+}
 
 const isUnauthorized = (error: unknown): boolean => error instanceof GatewayError && error.status === 401;
 

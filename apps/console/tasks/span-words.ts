@@ -26,12 +26,11 @@ function describeKind({ kind, name, taskId, attempt = 1, outcome, tokens }: Span
       return { family: "task", label: name, note: tasks.find(({ id }) => id === taskId)?.state ?? "" };
     case "queue":
       return { family: "wait", label: QUEUES[name] ?? "Queued", note: "" };
-    case "run":
-      return {
-        family: "run",
-        label: `Attempt ${attempt}`,
-        note: `${name}, ${outcome?.replace("-", " ") ?? "running"}`,
-      };
+    case "run": {
+      // A run that goes on after a pause belongs to the same attempt.
+      const label = attempt > 1 ? `Attempt ${attempt}` : "Run";
+      return { family: "run", label, note: `${name}, ${outcome?.replace("-", " ") ?? "running"}` };
+    }
     case "model": {
       const used = (tokens?.input ?? 0) + (tokens?.output ?? 0);
       return { family: "model", label: name, note: used > 0 ? `model, ${count(used, "token")}` : "model" };

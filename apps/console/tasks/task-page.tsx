@@ -169,7 +169,7 @@ function Details({ task }: { task: Task }) {
             Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
             Created: <Time time={createdAt} />,
             Attempts: attempts,
-            "Model calls": usage.modelCalls,
+            "Model calls": usage.modelCalls > 0 && usage.modelCalls,
             "Tool calls": usage.toolCalls,
             Tokens:
               inputTokens + outputTokens > 0 &&

@@ -8,6 +8,7 @@ import { Loaded } from "../parts/loaded.tsx";
 import { useSession } from "../shell/session.tsx";
 import { SpanDetails } from "./span-details.tsx";
 import { describeSpan } from "./span-words.ts";
+import { WaitingNotice } from "./waiting.tsx";
 
 const ROWS_AT_ONCE = 300;
 
@@ -15,23 +16,36 @@ export function Timeline({ task }: { task: Task }) {
   const { client } = useSession();
   const trace = useQuery({
     queryKey: ["trace", task.id],
-    queryFn: ({ signal }) => client.trace(task.id, { signal }),
+    queryFn: () => client.trace(task.id),
     // The trace's own copy of the task says whether it is whole.
     refetchInterval: ({ state: { data } }) => (data?.tasks.every(({ state }) => isFinal(state)) ? false : 2_000),
   });
   return (
     <Loaded query={trace} what="the timeline">
       {(loaded) => (
-        <Panel
-          title="Timeline"
-          aside={
-            <button className="link" onClick={() => save(loaded)}>
-              Download the trace
-            </button>
-          }
-        >
-          <Waterfall trace={loaded} />
-        </Panel>
+        <>
+          {/* What holds up a tree is often a delegated task. One notice for each agent says why. */}
+          {[
+            ...new Map(
+              loaded.tasks
+                .slice(1)
+                .filter(({ waiting }) => waiting)
+                .map((each) => [each.agent, each]),
+            ).values(),
+          ].map((delegated) => (
+            <WaitingNotice key={delegated.id} task={delegated} onlyTrouble />
+          ))}
+          <Panel
+            title="Timeline"
+            aside={
+              <button className="link" onClick={() => save(loaded)}>
+                Download the trace
+              </button>
+            }
+          >
+            <Waterfall trace={loaded} />
+          </Panel>
+        </>
       )}
     </Loaded>
   );

@@ -43,13 +43,16 @@ export function DeliveryRecord({ delivery }: { delivery: Delivery }) {
           }}
         />
         {last && <Attempts attempts={attempts} />}
+        {!last && state === "pending" && (
+          <p>Not tried yet. A task’s posts go to a receiver in order, so this waits for any earlier one.</p>
+        )}
         <Refused error={redeliver.error} />
         <div className="actions">
           <button disabled={redeliver.isPending} onClick={() => redeliver.mutate()}>
             <Icon name="retry" />
             Redeliver
           </button>
-          <span className="muted">Posts it again now, with the same id and body.</span>
+          <span className="muted">Posts it again, with the same id and body.</span>
         </div>
       </div>
     </Disclosure>
