@@ -21,7 +21,7 @@ const gate = defineTool({
   name: "gate",
   description: "Tell whether a gate is open, at once or when it is",
   kind: "read",
-  timeoutMs: 120_000,
+  timeoutMs: 600_000,
   input: z.object({ name: z.string(), wait: z.boolean() }),
   output: z.object({ open: z.boolean() }),
   async run({ name, wait }, { db, signal }) {

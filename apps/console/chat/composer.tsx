@@ -56,12 +56,12 @@ export function Composer({ composer, agents }: { composer: ComposerState; agents
           {last && !isFinal(last.state) && (
             <button onClick={() => composer.stop(last)}>
               <Icon name="stop" />
-              Stop
+              <span className="wide-only">Stop</span>
             </button>
           )}
           <button className="primary" disabled={busy || !draft.trim()} onClick={() => composer.send(draft)}>
             <Icon name="send" />
-            {asking ? "Answer" : "Send"}
+            <span className="wide-only">{asking ? "Answer" : "Send"}</span>
           </button>
         </div>
       </div>
