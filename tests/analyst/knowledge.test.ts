@@ -14,7 +14,10 @@ import { sendJson, startLocalServer } from "./local-server.ts";
 const fleet = await startTestFleet(echoConfig);
 const pool = new pg.Pool({ connectionString: fleet.settings.databaseUrl });
 const endpoint = await startLocalServer();
-afterAll(() => Promise.all([pool.end(), fleet.stop(), endpoint.stop()]));
+afterAll(async () => {
+  endpoint.stop();
+  await Promise.all([pool.end(), fleet.stop()]);
+});
 const hasPgvector = (await fleet.query("select from pg_available_extensions where name = 'vector'")).length > 0;
 
 const knowledgeOf = (tenant: string, embeddings?) =>

@@ -73,7 +73,9 @@ describe("sql_query_tool", () => {
   test("cannot write through a function, even one with its owner's rights", async () => {
     await db.query(`create function public.wipe() returns void language sql security definer
       as 'delete from taskfleet_sample.sales'`);
-    onTestFinished(async () => void (await db.query("drop function public.wipe")));
+    onTestFinished(async () => {
+      await db.query("drop function public.wipe");
+    });
     await expect(read("select wipe()")).rejects.toThrow(/read-only transaction/);
   });
 

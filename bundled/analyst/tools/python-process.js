@@ -4,13 +4,17 @@ import { stdin, stdout } from "node:process";
 import { json } from "node:stream/consumers";
 import { Monty, MontyError } from "@pydantic/monty";
 
-const { code, inputs, limits, maxPrinted } = await json(stdin);
+/** @typedef {{ code: string, inputs: object, limits: object, maxPrinted: number }} Job */
+// oxlint-disable-next-line typescript/no-unsafe-type-assertion -- the parent has checked it, and zod would slow each start
+const { code, inputs, limits, maxPrinted } = /** @type {Job} */ (await json(stdin));
 let printed = "";
 
+/** @param {string} _stream @param {string} text */
 function printCallback(_stream, text) {
   if (printed.length <= maxPrinted) printed += text.slice(0, maxPrinted + 1);
 }
 
+/** @param {string} _key @param {unknown} value @returns {unknown} */
 function asJson(_key, value) {
   if (value instanceof Map) return Object.fromEntries(value);
   if (value instanceof Set) return [...value];
@@ -18,6 +22,7 @@ function asJson(_key, value) {
   return value;
 }
 
+/** @returns {{ result?: unknown, error?: string }} */
 function run() {
   try {
     const names = Object.keys(inputs);
