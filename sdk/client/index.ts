@@ -158,7 +158,9 @@ export function createClient(options: ClientOptions): Client {
     documents: (query) => request(pageOf(KnowledgeDocument), "/knowledge", { query }),
     removeDocument: (source) => request(KnowledgeDocument, "/knowledge", { method: "DELETE", query: { source } }),
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
-    erase: async (id) => void (await send(options, `/contexts/${encodeURIComponent(id)}`, { method: "DELETE" })),
+    async erase(id) {
+      await send(options, `/contexts/${encodeURIComponent(id)}`, { method: "DELETE" });
+    },
     me: () => request(Identity, "/me"),
     createToken: (body = {}) => request(Token, "/tokens", { body }),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { createRequestLimit } from "../../apps/gateway/access/request-limit.ts";
 import { createClient, type NewToken } from "../../sdk/client/index.ts";
+import { LOCAL_CALLER } from "../../shared/keys/caller.ts";
 import { http, openEvents } from "../gateway/rig.ts";
 import { eventsOf, notesOf, pendingApprovals } from "../support/notes.ts";
 import { bearer, startKeyedFleet, type KeyedFleet } from "./keyed-fleet.ts";
@@ -82,6 +84,16 @@ describe("a browser token", () => {
     expect((await http(url)).body.error.code).toBe("too_many_streams");
     expect(await server.answer(id, { text: "Yes", wait: true })).toMatchObject({ state: "completed" });
     await Promise.all(streams.map((stream) => stream.ended));
+  });
+
+  test("has a small share of its tenant's requests", () => {
+    const count = createRequestLimit(1_000);
+    const inContext = (contextId: string) => ({
+      ...LOCAL_CALLER,
+      conversation: { agent: "city", contextId, metadata: {} },
+    });
+    expect(() => Array.from({ length: 900 }, () => count(inContext("busy")))).toThrow("may make 300 requests a minute");
+    expect(() => count(inContext("quiet"))).not.toThrow();
   });
 
   test("works without keys too, and is worth nothing once they are on", async () => {

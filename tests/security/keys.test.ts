@@ -2,8 +2,13 @@ import { randomUUID } from "node:crypto";
 import { AgentCard } from "@a2a-js/sdk";
 import { ClientFactory } from "@a2a-js/sdk/client";
 import { Client as McpClient, StreamableHTTPClientTransport } from "@modelcontextprotocol/client";
+import { Hono } from "hono";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { allow, audiencesOf } from "../../apps/gateway/access/allow.ts";
+import { checkRights } from "../../apps/gateway/access/gate.ts";
+import type { Env } from "../../apps/gateway/http/request.ts";
 import { createClient } from "../../sdk/client/index.ts";
+import { LOCAL_CALLER } from "../../shared/keys/caller.ts";
 import { readSettings } from "../../shared/settings/read-settings.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { CALL_META } from "../../shared/tools/call-protocol.ts";
@@ -133,6 +138,15 @@ describe("keys", () => {
     const open = async (url: string) => (await fetch(url, { headers: { cookie } })).status;
     const urls = [signedIn.body.url, `${fleet.url}/queues/api/queues`, `${fleet.url}/api/workers`];
     expect(await Promise.all(urls.map(open))).toEqual([200, 200, 401]);
+  });
+
+  test("a route that declares nothing is closed to all, though a later wildcard is open", async () => {
+    const app = new Hono<Env>()
+      .get("/forgotten", (c) => c.json(audiencesOf(c)))
+      .get("/*", allow("anyone"), (c) => c.json(audiencesOf(c)));
+    expect(await (await app.request("/forgotten")).json()).toEqual([]);
+    expect(await (await app.request("/other")).json()).toEqual(["anyone"]);
+    expect(() => checkRights({ ...LOCAL_CALLER }, [])).toThrow("This route is closed");
   });
 
   test("an address other than loopback is accepted only with keys", () => {

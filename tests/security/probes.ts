@@ -15,7 +15,7 @@ export interface Probe extends Pick<Row, "may" | "owned"> {
   name: string;
   /** The role's route that it goes through. */
   route?: string;
-  send(credential: string | undefined, things: Things): Promise<Reply>;
+  send: (credential: string | undefined, things: Things) => Promise<Reply>;
 }
 
 const TASK_NOT_FOUND = '"code":-32001';

@@ -133,11 +133,11 @@ export const toolRoutes: Record<string, Row> = {
 export const workerRoutes: Record<string, Row> = { "GET /health": anyone, "GET /ready": anyone, "GET /metrics": admin };
 
 export interface A2aMethod {
-  params(things: Things): object;
+  params: (things: Things) => object;
   /** Its HTTP+JSON routes under an agent's base, and the path that fills them in. */
   rest: string[];
-  restPath(things: Things): string;
-  legacy?: { method: string; params(things: Things): object };
+  restPath: (things: Things) => string;
+  legacy?: { method: string; params: (things: Things) => object };
   owned?: true;
 }
 

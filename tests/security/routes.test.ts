@@ -5,7 +5,7 @@ import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { rpc, V1 } from "../gateway/a2a-rig.ts";
 import { http } from "../gateway/rig.ts";
 import { EVERY_SCOPE, startKeyedFleet, type KeyedFleet } from "./keyed-fleet.ts";
-import { a2aProbes, grpcClient, grpcMethods, httpProbe, type Probe } from "./probes.ts";
+import { a2aProbes, grpcClient, grpcMethods, httpProbe, type Probe, type Reply } from "./probes.ts";
 import { a2aMethods, gatewayRoutes, queueBoard, toolRoutes, workerRoutes } from "./route-table.ts";
 import type { Audience, Things } from "./route-table.ts";
 
@@ -83,7 +83,11 @@ async function makeThings(): Promise<Things> {
     asking,
     approval: (await client.approvals()).items[0]!.id,
     delivery: (await client.deliveries({ taskId: ended })).items[0]!.id,
-    ...{ context, pushConfig, document, user, hookUrl },
+    context,
+    pushConfig,
+    document,
+    user,
+    hookUrl,
   };
 }
 
@@ -93,7 +97,9 @@ function nobodysThings(): Things {
 }
 
 const guarded = (): Probe[] => probes.filter(({ may }) => may !== "anyone");
-const withoutIds = (text: string): string => text.replace(/[\da-f]{8}-[\da-f-]{27}/g, "<id>");
+// A refusal may repeat the id that it was given.
+const refusalOf = ({ status, text }: Reply) => (status < 400 ? "" : text.replace(/[\da-f]{8}-[\da-f-]{27}/g, "<id>"));
+const contentOf = ({ status, text }: Reply) => (status < 400 ? text : "");
 
 test("the table has every route that a role serves and every A2A method, and no other", () => {
   expect(new Set(probes.flatMap(({ route }) => route ?? []))).toEqual(new Set(served));
@@ -139,8 +145,8 @@ test("to another tenant's key, whatever the owner has is exactly like something 
   for (const { name, owned, send } of guarded()) {
     const [real, missing] = [await send(stranger.key, things), await send(stranger.key, nobodys)];
     expect.soft(real.status, name).toBe(owned ? 404 : missing.status);
-    if (real.status >= 400) expect.soft(withoutIds(real.text), name).toBe(withoutIds(missing.text));
-    else for (const secret of [SAID, KEPT, ...ownIds]) expect.soft(real.text, name).not.toContain(secret);
+    expect.soft(refusalOf(real), name).toBe(refusalOf(missing));
+    expect.soft(contentOf(real), name).not.toMatch(new RegExp([SAID, KEPT, ...ownIds].join("|")));
   }
   expect(await readAll()).toEqual(before);
 });
@@ -151,9 +157,9 @@ test("a key or a token of the owner's tenant that is for something else sees not
   const before = await owner.client.list({ contextId: things.context });
   for (const { name, owned, send } of guarded()) {
     for (const credential of [key, token]) {
-      const { status, text } = await send(credential, things);
-      if (owned) expect.soft([403, 404], name).toContain(status);
-      if (status < 400) expect.soft(text, name).not.toMatch(new RegExp([SAID, things.ended, things.asking].join("|")));
+      const reply = await send(credential, things);
+      expect.soft(!owned || [403, 404].includes(reply.status), `${name}: ${reply.status}`).toBe(true);
+      expect.soft(contentOf(reply), name).not.toMatch(new RegExp([SAID, things.ended, things.asking].join("|")));
     }
   }
   expect(await owner.client.list({ contextId: things.context })).toEqual(before);
