@@ -6,7 +6,8 @@ export { expect };
 
 export const test = base.extend<object, { fleet: Fleet }>({
   fleet: [
-    async ({ browserName: _ }, use) => {
+    // oxlint-disable-next-line no-empty-pattern -- Playwright reads what a fixture needs from this pattern.
+    async ({}, use) => {
       const fleet = await startFleet();
       await use(fleet);
       await fleet.stop();

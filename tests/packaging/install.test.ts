@@ -53,6 +53,8 @@ async function tryStart(cwd) {
   try {
     await expect.poll(() => /curl .*\n/.test(output) || npm.exitCode !== null, { timeout: 300_000 }).toBe(true);
     expect(output).toMatch(/Model +offline/);
+    const page = await fetch(/Console +(\S+)/.exec(output)![1]!);
+    expect(await page.text()).toContain("./assets/index-");
     return JSON.parse(await run(cwd, "sh", "-c", /curl .*/.exec(output)![0]));
   } finally {
     if (npm.exitCode === null) process.kill(-npm.pid!, "SIGINT");

@@ -1,9 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
 import { ApprovalState } from "../../../sdk/client/schemas.ts";
-import { stateLabel } from "../parts/badge.tsx";
 import { Empty, Page } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { Pager, Tabs } from "../parts/paging.tsx";
+import { Pager, StateTabs } from "../parts/paging.tsx";
 import type { Query } from "../shell/route.ts";
 import { useSession } from "../shell/session.tsx";
 import { ApprovalCard } from "./approval-card.tsx";
@@ -18,17 +17,7 @@ export function ApprovalsPage({ query }: { query: Query }) {
 
   return (
     <Page title="Approvals" lead="Tool calls that wait for a person, and what was decided.">
-      <Tabs
-        path="approvals"
-        query={query}
-        label="State"
-        name="state"
-        options={[
-          ["", "Inbox"],
-          ["past", "All past"],
-          ...PAST.options.map((state): [string, string] => [state, stateLabel(state)]),
-        ]}
-      />
+      <StateTabs path="approvals" query={query} groups={{ "": "Inbox", past: "All past" }} states={PAST.options} />
       <Loaded query={approvals} what="the approvals">
         {({ items, nextCursor }) => {
           // In the inbox a new request goes below the others, so that it cannot slide under a click.

@@ -1,7 +1,7 @@
 import type { Approval, Delivery, TaskState } from "../../../sdk/client/index.ts";
 
 export type Tone = "plain" | "info" | "good" | "warn" | "bad";
-type State = TaskState | Approval["state"] | Delivery["state"];
+export type State = TaskState | Approval["state"] | Delivery["state"];
 
 const STATES: Record<State, [label: string, tone: Tone]> = {
   submitted: ["Submitted", "plain"],

@@ -1,4 +1,5 @@
 import { href, type Query } from "../shell/route.ts";
+import { stateLabel, type State } from "./badge.tsx";
 
 interface ListPlace {
   path: string;
@@ -22,6 +23,16 @@ export function Tabs(props: ListPlace & { label: string; name: string; options: 
       ))}
     </nav>
   );
+}
+
+/** A tab for each state, after the `groups` of several. */
+export function StateTabs({
+  groups,
+  states,
+  ...place
+}: ListPlace & { groups: Record<string, string>; states: State[] }) {
+  const each = states.map((state): [string, string] => [state, stateLabel(state)]);
+  return <Tabs {...place} label="State" name="state" options={[...Object.entries(groups), ...each]} />;
 }
 
 export function Pager({ path, query, nextCursor }: ListPlace & { nextCursor: string | null }) {

@@ -4,9 +4,8 @@ import { z } from "zod";
 import { GatewayError, type Client, type TaskQuery } from "../../../sdk/client/index.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
 import { useAgents } from "../fleet/queries.ts";
-import { stateLabel } from "../parts/badge.tsx";
 import { Refused } from "../parts/notice.tsx";
-import { Tabs } from "../parts/paging.tsx";
+import { StateTabs } from "../parts/paging.tsx";
 import { go, type Query } from "../shell/route.ts";
 import { useSession } from "../shell/session.tsx";
 
@@ -34,17 +33,7 @@ export function TaskFilters({ query }: { query: Query }) {
 
   return (
     <>
-      <Tabs
-        path="tasks"
-        query={query}
-        label="State"
-        name="state"
-        options={[
-          ["", "All"],
-          ["open", "Open"],
-          ...TaskState.options.map((state): [string, string] => [state, stateLabel(state)]),
-        ]}
-      />
+      <StateTabs path="tasks" query={query} groups={{ "": "All", open: "Open" }} states={TaskState.options} />
       <div className="actions">
         <Search key={query.find} initial={query.find ?? ""} onSearch={search.mutate} />
         <select

@@ -1,9 +1,8 @@
 import { useQuery } from "@tanstack/react-query";
 import { DeliveryState } from "../../../sdk/client/webhooks.ts";
-import { stateLabel } from "../parts/badge.tsx";
 import { Empty, Page } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { Pager, Tabs } from "../parts/paging.tsx";
+import { Pager, StateTabs } from "../parts/paging.tsx";
 import type { Query } from "../shell/route.ts";
 import { useSession } from "../shell/session.tsx";
 import { DeliveryRecord } from "./delivery-record.tsx";
@@ -15,13 +14,7 @@ export function WebhooksPage({ query }: { query: Query }) {
 
   return (
     <Page title="Webhooks" lead="Every post to a receiver, with each attempt and its reply.">
-      <Tabs
-        path="webhooks"
-        query={query}
-        label="State"
-        name="state"
-        options={[["", "All"], ...DeliveryState.options.map((state): [string, string] => [state, stateLabel(state)])]}
-      />
+      <StateTabs path="webhooks" query={query} groups={{ "": "All" }} states={DeliveryState.options} />
       <Loaded query={deliveries} what="the deliveries">
         {({ items, nextCursor }) => (
           <>
