@@ -1,5 +1,6 @@
 import { HumanMessage } from "@langchain/core/messages";
 import { afterAll, expect, test } from "vitest";
+import { z } from "zod";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 import { double, hostedModel, streamed } from "./hosted-model.ts";
 
@@ -96,5 +97,22 @@ test("a request carries the agent's settings, and asks for token counts", async 
     stop: ["END"],
     tool_choice: { type: "function", function: { name: "double" } },
     stream_options: { include_usage: true },
+  });
+});
+
+test("limits that a local server cannot compile into a grammar are sent in words", async () => {
+  const schema = z.object({
+    email: z.email(),
+    phone: z.string().regex(/^\d+$/).describe("A number.").nullable(),
+    notes: z.array(z.string().max(20_000)),
+    pattern: z.string().max(40),
+  });
+  server.script(["Saved."]);
+  await hostedModel({ model: choice }).model.bindTools!([{ name: "save", schema }]).invoke("Save it");
+  expect(server.requests[0].body.tools[0].function.parameters.properties).toEqual({
+    email: { type: "string", format: "email" },
+    phone: { anyOf: [{ type: "string", description: "A number. Matches /^\\d+$/." }, { type: "null" }] },
+    notes: { type: "array", items: { type: "string", description: "At most 20000 characters." } },
+    pattern: { type: "string", maxLength: 40 },
   });
 });

@@ -1,6 +1,5 @@
 import { datesIn, whichDays, type Span } from "../../offline/dates.ts";
 import type { Script } from "../../offline/script.ts";
-import { daysBetween } from "../../places/days.ts";
 
 const ROUND_TRIP = /\bround.?trip|\breturn (flight|ticket)|往返|来回/i;
 const ONE_WAY = /\bone.?way|单程/i;
@@ -42,9 +41,9 @@ export function whichFlightDays(script: Script): { out: string; back?: string } 
   return { out: isPeriod ? askFor(say("On which day of those?", "请问具体是其中哪一天？")) : span.start };
 }
 
-/** "The weekend" is its Saturday, but "next week" is no day to fly on. */
+/** A period, such as "next week", is no day to fly on. */
 function dayOf(span: Span | undefined): string | undefined {
-  return span && daysBetween(span.start, span.end) < 2 ? span.start : undefined;
+  return span?.start === span?.end ? span?.start : undefined;
 }
 
 export function whichTripDays(script: Script): Span {

@@ -4,6 +4,7 @@ import { EventSourceParserStream } from "eventsource-parser/stream";
 import OpenAI from "openai";
 import { z } from "zod";
 import { BrokenReply } from "./model-failure.ts";
+import { portableSchema } from "./portable-schema.ts";
 import type { Delta, Endpoint, Replies } from "./provider.ts";
 
 const REASONING_FIELDS = ["reasoning_content", "reasoning"] as const;
@@ -41,8 +42,12 @@ export function openAiReplies(endpoint: Endpoint): Replies {
   const requests = new ChatOpenAICompletions({ model, apiKey, temperature, maxTokens, streaming: true });
 
   return async function* ({ messages, tools, toolChoice, stop }, signal) {
+    const shown = tools.map(({ type, function: tool }) => ({
+      type,
+      function: { ...tool, parameters: portableSchema(tool.parameters) },
+    }));
     const request = {
-      ...requests.invocationParams({ tools, tool_choice: toolChoice, stop }),
+      ...requests.invocationParams({ tools: shown, tool_choice: toolChoice, stop }),
       messages: messages.flatMap((message) => toWire(message, endpoint)),
     };
     const response = await client.chat.completions.create(request, { signal }).asResponse();
