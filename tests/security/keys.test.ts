@@ -31,16 +31,17 @@ const limited = (limits: Partial<Settings["tenantLimits"]>) =>
   fleet.addGateway({ tenantLimits: { ...fleet.settings.tenantLimits, ...limits } });
 
 describe("keys", () => {
-  test("the commands make, list and revoke a key, and only its hash is stored", async () => {
-    const keys = (...args: string[]) => runCommand(["keys", ...args], { services: fleet.services });
-    const options = ["--tenant", " acme ", "--scopes", "Tasks, approve", "--agents", "city,ctiy", "--name", "shop"];
-    const [made, misspelt, unknown] = await Promise.all([
-      keys("create", ...options, "--json"),
-      keys("create", "--scopes", "task"),
-      keys("revoke", "tfk_unknown"),
-    ]);
+  const keys = (...args: string[]) => runCommand(["keys", ...args], { services: fleet.services });
+
+  test("the commands name a mistake, and never repeat what may be a key", async () => {
+    const [misspelt, unknown] = await Promise.all([keys("create", "--scopes", "task"), keys("revoke", "tfk_unknown")]);
     expect(misspelt).toMatchObject({ code: 1, stderr: expect.stringContaining("tasks, approve, admin") });
     expect(unknown).toMatchObject({ code: 1, stderr: expect.not.stringContaining("tfk_") });
+  });
+
+  test("the commands make, list and revoke a key, and only its hash is stored", async () => {
+    const options = ["--tenant", " acme ", "--scopes", "Tasks, approve", "--agents", "city,ctiy", "--name", "shop"];
+    const made = await keys("create", ...options, "--json");
     expect(made.stderr).toContain("no agent is registered as ctiy");
     const { id, key, ...rest } = JSON.parse(made.stdout);
     expect(rest).toEqual({});
