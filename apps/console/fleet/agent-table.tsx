@@ -70,7 +70,8 @@ export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agent
                       <button
                         className="small"
                         aria-label={`${status.paused ? "Resume" : "Pause"} ${agent}`}
-                        onClick={() => toggle.mutate(status)}
+                        // A notice comes or goes and the rows move, so the second half of a double click would hit another agent.
+                        onClick={({ detail: clicks }) => clicks < 2 && toggle.mutate(status)}
                       >
                         <Icon name={status.paused ? "play" : "pause"} />
                         {status.paused ? "Resume" : "Pause"}

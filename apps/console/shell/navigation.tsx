@@ -58,7 +58,7 @@ export function Navigation({ section }: { section: string }) {
             <span className="wide-only clipped">
               Sign out
               <small className="clipped">
-                {key.name} · {key.tenant}
+                {key.tenant} · {key.name}
               </small>
             </span>
           </button>

@@ -24,7 +24,7 @@ export function TasksPage({ query }: { query: Query }) {
         {({ items, nextCursor }) => (
           <>
             {items.length > 0 ? (
-              <div className="card">
+              <div className="card task-list">
                 <Table label="Tasks" columns={["Request", "State", "Agent", "Note", "#Took", "#Created"]}>
                   {items.map((task) => (
                     <TaskRow key={task.id} task={task} />

@@ -20,7 +20,7 @@ export function DeliveryRecord({ delivery }: { delivery: Delivery }) {
     <>
       <StateBadge state={state} />
       <code className="event-type">{type}</code>
-      <span className="clipped grows muted">{url}</span>
+      <span className="clipped grows muted wide-only">{url}</span>
       <span className="muted wide-only">
         {count(attempts.length, "attempt")}
         {last && `, ${last.status ? `HTTP ${last.status}` : "no reply"}`}
