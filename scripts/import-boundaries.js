@@ -22,6 +22,7 @@ const boundaries = {
   "apps/cli/": ["apps/launcher/", "apps/drill/", "sdk/"],
   "apps/drill/": ["apps/launcher/", "sdk/"],
   "apps/console/": ["sdk/client/"],
+  "apps/demo/": ["apps/cli/", "apps/launcher/", "bundled/"],
   "examples/": [],
 };
 

@@ -13,6 +13,8 @@ export interface TestFleetOptions {
   concurrency?: number;
   /** The agents that the worker runs. Default: all. */
   agents?: string[];
+  /** SQL to load before the migrations run. */
+  dump?: string;
 }
 
 export type TestFleet = Awaited<ReturnType<typeof startTestFleet>>;
@@ -24,6 +26,7 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
   const services = await createServices();
   try {
     const settings = testSettings(services, options.settings);
+    if (options.dump) await queryOnce(settings.databaseUrl, options.dump);
     await migrate(settings.databaseUrl, flat, { sampleData: true });
     const roles = await startRoles({
       settings,
