@@ -1,0 +1,77 @@
+import { readFile, writeFile } from "node:fs/promises";
+import { join } from "node:path";
+import { expect, inject, onTestFinished, test } from "vitest";
+import { freePort } from "../../apps/launcher/services/ports.ts";
+import { isRoot } from "../../apps/launcher/services/postgres-account.ts";
+import { startPostgres } from "../../apps/launcher/services/postgres.ts";
+import { redisProgram } from "../../apps/launcher/services/programs.ts";
+import { createClient } from "../../sdk/client/index.ts";
+import { createPool } from "../../shared/db/postgres.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
+import { deleteExpired } from "../../workers/maintenance/retention.ts";
+import { runCommand, startProcess } from "../support/processes.ts";
+import { createServices, queryOnce, scratchFolder } from "../support/services.ts";
+import { makeCertificate, placeOrders, run, serve, shopConfig as config } from "./site.ts";
+
+test("the fleet runs through PgBouncer in transaction mode, on five server connections", async () => {
+  const direct = await createServices();
+  onTestFinished(() => direct.stop());
+  const { hostname, port, username, password, pathname } = new URL(direct.databaseUrl);
+  const listenPort = await freePort();
+  const ini = join(await scratchFolder(), "pgbouncer.ini");
+  await writeFile(
+    ini,
+    `[databases]
+fleet = host=${hostname} port=${port} user=${username} password=${password} dbname=${pathname.slice(1)}
+[pgbouncer]
+listen_addr = 127.0.0.1
+listen_port = ${listenPort}
+unix_socket_dir =
+auth_type = any
+pool_mode = transaction
+default_pool_size = 5
+server_round_robin = 1
+`,
+  );
+  await serve(listenPort, inject("deploy").pgbouncer, ...(isRoot() ? ["--user=nobody"] : []), ini);
+
+  const services = { ...direct, databaseUrl: `postgres://fleet@127.0.0.1:${listenPort}/fleet?pgbouncer=true` };
+  expect(await runCommand(["migrate"], { services, config })).toMatchObject({ code: 0 });
+  const fleet = await startProcess(["start"], { services, config });
+  await placeOrders(createClient({ url: fleet.gatewayUrl! }), direct.databaseUrl, 20);
+  const db = createPool(services.databaseUrl, createLog("silent"), 1);
+  await deleteExpired(db, 0).finally(() => db.end());
+  expect(await queryOnce(direct.databaseUrl, "select id from taskfleet.tasks")).toEqual([]);
+  expect(fleet.output()).not.toMatch(/prepared statement|pass failed/);
+});
+
+test("the fleet runs over TLS to both servers, and refuses a certificate that it cannot trust", async () => {
+  const folder = await scratchFolder();
+  const { cert, key } = await makeCertificate(folder);
+  const postgres = await startPostgres({ folder: join(folder, "postgres") });
+  onTestFinished(() => postgres.stop());
+  const data = join(folder, "postgres", "data");
+  await writeFile(join(data, "server.crt"), await readFile(cert));
+  await writeFile(join(data, "server.key"), await readFile(key), { mode: 0o600 });
+  await run("chown", `--reference=${data}`, join(data, "server.key"));
+  await queryOnce(postgres.url, "alter system set ssl = on");
+  await queryOnce(postgres.url, "select pg_reload_conf()");
+  await expect.poll(() => queryOnce(postgres.url, "show ssl")).toEqual([{ ssl: "on" }]);
+
+  const port = await freePort();
+  const tls = ["--tls-port", String(port), "--tls-cert-file", cert, "--tls-key-file", key, "--tls-auth-clients", "no"];
+  await serve(port, await redisProgram(), "--bind", "127.0.0.1", "--port", "0", "--save", "", ...tls);
+
+  const untrusted = `${postgres.url.replace("127.0.0.1", "localhost")}?sslmode=verify-full`;
+  const services = { databaseUrl: `${untrusted}&sslrootcert=${cert}`, redisUrl: `rediss://localhost:${port}` };
+  const refused = await runCommand(["migrate"], { services: { ...services, databaseUrl: untrusted }, config });
+  expect(refused.stderr).toContain("Cannot use Postgres (self-signed certificate");
+  expect(await runCommand(["migrate"], { services, config })).toMatchObject({ code: 0 });
+  expect((await runCommand(["gateway"], { services })).stderr).toContain("Cannot use Redis (self-signed certificate");
+
+  const fleet = await startProcess(["start"], { services, config, env: { NODE_EXTRA_CA_CERTS: cert } });
+  await placeOrders(createClient({ url: fleet.gatewayUrl! }), postgres.url, 2);
+  const encrypted =
+    "select distinct ssl from pg_stat_ssl join pg_stat_activity using (pid) where application_name = 'taskfleet'";
+  expect(await queryOnce(postgres.url, encrypted)).toEqual([{ ssl: true }]);
+});
