@@ -19,7 +19,11 @@ export const scenes: Scene[] = [
     replies: ["12345"],
   },
   { agent: "weather", shows: "a question in the caller's language", text: "今天天气如何", replies: ["北京"] },
-  { agent: "city", shows: "several tools and a skill", text: "I'm in Shanghai this weekend. Plan two days around the weather" },
+  {
+    agent: "city",
+    shows: "several tools and a skill",
+    text: "I'm in Shanghai this weekend. Plan two days around the weather",
+  },
   { agent: "travel", shows: "a supervisor with two child tasks", text: trip },
   { agent: "flights", shows: "one task changes hands", text: trip },
   { agent: "hotels", shows: "a specialist on its own", text: "Book a hotel in Shanghai", replies: ["tomorrow"] },

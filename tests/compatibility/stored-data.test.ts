@@ -10,11 +10,14 @@ it.each(readdirSync(dumps))("migrates %s, and finishes its tasks without repeati
   const dump = readFileSync(new URL(name, dumps), "utf8");
   const { client, query, stop } = await startTestFleet(storedConfig, { dump, settings: { retentionMs: Infinity } });
   onTestFinished(stop);
-  const rootOf = async (contextId: string) => (await client.list({ contextId })).items.find(({ parentId }) => !parentId)!;
+  const rootOf = async (contextId: string) =>
+    (await client.list({ contextId })).items.find(({ parentId }) => !parentId)!;
 
   const finished = await rootOf("finished");
   expect(finished).toMatchObject({ state: "completed", text: "one after 1" });
-  expect((await eventsOf(client, finished.id)).map(({ type }) => type)).toEqual(expect.arrayContaining(["tool_end", "hitl_request", "done"]));
+  expect((await eventsOf(client, finished.id)).map(({ type }) => type)).toEqual(
+    expect.arrayContaining(["tool_end", "hitl_request", "done"]),
+  );
   const next = await client.submit({ agent: "graph", text: "next", contextId: "finished", wait: true });
   expect((await client.answer(next.id, { text: "two", wait: true })).text).toBe("two after 3");
 

@@ -8,7 +8,8 @@ import { a2aMethods, gatewayRoutes, toolRoutes, workerRoutes } from "../security
 
 // Programs are written against all of this. A line may be added to a snapshot, and none may change or go.
 
-const matches = (name: string, lines: string[]) => expect(`${lines.join("\n")}\n`).toMatchFileSnapshot(`surface/${name}.txt`);
+const matches = (name: string, lines: string[]) =>
+  expect(`${lines.join("\n")}\n`).toMatchFileSnapshot(`surface/${name}.txt`);
 const read = (path: string) => readFileSync(new URL(`../../${path}`, import.meta.url), "utf8");
 
 it("keeps its exports", async () => {
@@ -19,23 +20,39 @@ it("keeps its exports", async () => {
     "taskfleet/testing": await import("../../apps/launcher/testing.ts"),
     "createClient()": createClient({ url: "http://127.0.0.1" }),
   };
-  await matches("exports", Object.entries(entries).flatMap(([entry, names]) => Object.keys(names).toSorted().map((name) => `${entry} ${name}`)));
+  await matches(
+    "exports",
+    Object.entries(entries).flatMap(([entry, names]) =>
+      Object.keys(names)
+        .toSorted()
+        .map((name) => `${entry} ${name}`),
+    ),
+  );
 });
 
 it("keeps the types that agents, tools and configs are written with", async () => {
   const index = read("dist/sdk/index.d.ts");
   const modules = new Set(Array.from(index.matchAll(/from "\.\/([\w-]+)\.ts"/g), ([, name]) => `sdk/${name}`));
   const declarations = [index, ...[...modules, "apps/launcher/testing"].map((path) => read(`dist/${path}.d.ts`))];
-  const lines = declarations.join("").replaceAll(/\/\*\*.*?\*\//gs, "").split("\n");
-  await matches("types", lines.filter((line) => line.trim() !== "" && !line.startsWith("import ")));
+  const lines = declarations
+    .join("")
+    .replaceAll(/\/\*\*.*?\*\//gs, "")
+    .split("\n");
+  await matches(
+    "types",
+    lines.filter((line) => line.trim() !== "" && !line.startsWith("import ")),
+  );
 });
 
 // Another test holds these tables equal to what the roles really serve.
 it("keeps its routes", () =>
   matches(
     "routes",
-    Object.entries({ gateway: gatewayRoutes, a2a: a2aMethods, tools: toolRoutes, worker: workerRoutes }).flatMap(([role, table]) =>
-      Object.keys(table).toSorted().map((route) => `${role} ${route}`),
+    Object.entries({ gateway: gatewayRoutes, a2a: a2aMethods, tools: toolRoutes, worker: workerRoutes }).flatMap(
+      ([role, table]) =>
+        Object.keys(table)
+          .toSorted()
+          .map((route) => `${role} ${route}`),
     ),
   ));
 
@@ -45,7 +62,11 @@ it("keeps its commands and flags", () => {
   const usage = (command: Command, parent = ""): string[] => {
     const name = `${parent} ${command.name()}`.trim();
     const words = command.registeredArguments.map((each) => (each.required ? `<${each.name()}>` : `[${each.name()}]`));
-    return [[name, ...words].join(" "), ...command.options.map(({ flags }) => `${name} ${flags}`), ...command.commands.flatMap((each) => usage(each, name))];
+    return [
+      [name, ...words].join(" "),
+      ...command.options.map(({ flags }) => `${name} ${flags}`),
+      ...command.commands.flatMap((each) => usage(each, name)),
+    ];
   };
   return matches("commands", usage(program));
 });
