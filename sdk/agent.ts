@@ -88,7 +88,7 @@ export interface InstructedAgent extends AgentBase {
 
 /** A plain function. Its result is the answer; if it returns nothing, the answer is what it wrote. */
 export interface FunctionAgent extends AgentBase {
-  run(context: AgentContext): string | void | Promise<string | void>;
+  run: (context: AgentContext) => string | void | Promise<string | void>;
   instructions?: never;
   graph?: never;
 }

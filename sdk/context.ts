@@ -55,28 +55,28 @@ export interface AgentContext extends AgentRequest {
   signal: AbortSignal;
 
   /** Streams the next piece of the answer. */
-  write(text: string): void;
+  write: (text: string) => void;
   /** Tells those who follow the task what the agent is doing. */
-  think(text: string): void;
+  think: (text: string) => void;
   /** Attaches a result to the task. A later one of the same name replaces it. */
-  artifact(artifact: Artifact): void;
+  artifact: (artifact: Artifact) => void;
 
   /** Calls one of the agent's tools. Throws `ToolError` if the tool fails or a person refuses the call. */
-  call<Input extends z.ZodObject, Output extends z.ZodObject>(
+  call: <Input extends z.ZodObject, Output extends z.ZodObject>(
     tool: Tool<Input, Output>,
     input: z.input<Input>,
     options?: CallOptions,
-  ): Promise<z.output<Output>>;
+  ) => Promise<z.output<Output>>;
   /** Pauses the task as `input-required` until the caller answers. */
-  ask(question: string, options?: { data?: unknown }): Promise<Message>;
+  ask: (question: string, options?: { data?: unknown }) => Promise<Message>;
   /** Runs a child task on another agent. A child that fails is a result, not an exception. */
-  delegate(agent: string, request: string | Message, options?: CallOptions): Promise<ChildResult>;
+  delegate: (agent: string, request: string | Message, options?: CallOptions) => Promise<ChildResult>;
   /** Moves this task to another agent. Nothing after it runs. */
-  handoff(agent: string, note?: string): Promise<never>;
+  handoff: (agent: string, note?: string) => Promise<never>;
   /** Stores a JSON value that could come out differently next time: a model's choice, the time, a random id. */
-  step<Value>(name: string, compute: () => Value | Promise<Value>): Promise<Value>;
+  step: <Value>(name: string, compute: () => Value | Promise<Value>) => Promise<Value>;
   /** The registered agents that this one may delegate or hand off to. */
-  agents(): Promise<AgentInfo[]>;
+  agents: () => Promise<AgentInfo[]>;
   /** The agent's skills, for code that builds its own prompt. */
-  skills(): Skill[];
+  skills: () => Skill[];
 }

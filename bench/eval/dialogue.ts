@@ -14,8 +14,21 @@ const NOTHING_FOUND = { city: "", source: "sample data", days: [], flights: [] }
  */
 export async function callsFor(agent: Agent, text: string, today: string): Promise<Record<string, unknown>[]> {
   const turn: OfflineTurn = {
-    ...{ text, today, timezone: "UTC", taskId: "", contextId: "", tenant: "", metadata: {}, profile: {}, history: [] },
-    ...{ agents: [], offered: [], results: [], answers: [], children: [], prompt: [] },
+    text,
+    today,
+    timezone: "UTC",
+    taskId: "",
+    contextId: "",
+    tenant: "",
+    metadata: {},
+    profile: {},
+    history: [],
+    agents: [],
+    offered: [],
+    results: [],
+    answers: [],
+    children: [],
+    prompt: [],
     handedOver: { from: "router", note: "", answers: [] },
   };
   for (let moves = 0; moves < MAX_MOVES; moves++) {

@@ -29,7 +29,12 @@ export async function evaluateRouting(rows: RoutingRow[], rig: Rig) {
   const reached = new Map<string, string[]>();
   const standIn = ({ name, description, examples, tags, routable, tools }: Agent) =>
     defineAgent({
-      ...{ name, description, examples, tags, routable, tools },
+      name,
+      description,
+      examples,
+      tags,
+      routable,
+      tools,
       run: ({ contextId }) => void reached.set(contextId, [...(reached.get(contextId) ?? []), name]),
     });
   const agents = bundledAgents().map((agent) => (agent === router ? agent : standIn(agent)));

@@ -33,7 +33,7 @@ const clerk = defineAgent({
   async run(ctx) {
     await ctx.call(tally, {});
     const { text } = await ctx.ask("What shall I pass on?");
-    await ctx.artifact({ name: "note", text });
+    ctx.artifact({ name: "note", text });
     return (await ctx.delegate("echo", text)).text;
   },
 });

@@ -93,7 +93,9 @@ export const fleetWithHistory: Contender = async (site, plan) => {
     fetch: () => `/${rows[Math.floor(Math.random() * rows.length)]?.id}`,
   };
   for (const [name, path] of Object.entries(paths)) {
-    const ask: Ask = async () => void (await send(`${url}/api/tasks${path()}`));
+    const ask: Ask = async () => {
+      await send(`${url}/api/tasks${path()}`);
+    };
     const { p50Ms } = await measure(site, { warmUpMs: 300, roundMs: 500, rounds: 3 }, { ask, clients: 1 });
     plan.report(`history: ${name}, p50 ms`, p50Ms);
   }

@@ -97,6 +97,6 @@ else {
   );
   console.log(machine);
   console.table(Object.fromEntries(details));
-  console.table(Object.fromEntries(results.map(({ name, figures: _, ...row }) => [name, row])));
+  console.table(results, ["name", "figure", "ours", "peer", "ratio", "reach", "reached"]);
   console.table(also);
 }

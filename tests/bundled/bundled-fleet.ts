@@ -29,7 +29,7 @@ export async function startBundledFleet({
     ask: (text: string, details = {}) => client.submit({ ...details, text, wait: true }),
     answer: ({ id }, text: string) => client.answer(id, { text, wait: true }),
     /** The delegations, handoffs and tool calls of an ended task's tree, in order. */
-    async steps(task) {
+    steps: async (task) => {
       return (await events(task)).flatMap(({ type, data }) => {
         if (type === "tool_start") return `${data.agent} calls ${data.tool}`;
         if (type === "delegate") return `${data.agent} delegates to ${data.to}`;
@@ -37,7 +37,7 @@ export async function startBundledFleet({
       });
     },
     /** Calls a tool as an MCP client would, and gives its result or `{error}`. */
-    async callTool(name: string, given: object) {
+    callTool: async (name: string, given: object) => {
       const response = await fetch(new URL("/tools/call", fleet.toolsUrl), {
         method: "POST",
         headers: { "content-type": "application/json", authorization: `Bearer ${fleet.settings.toolsToken}` },

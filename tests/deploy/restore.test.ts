@@ -9,7 +9,9 @@ import { run, shopConfig as config } from "./site.ts";
 
 test("a pg_dump restored beside an empty Redis finishes the tasks that were open, and repeats no write", async () => {
   const [original, restored] = await Promise.all([createServices(), createServices()]);
-  onTestFinished(async () => void (await Promise.all([original.stop(), restored.stop()])));
+  onTestFinished(async () => {
+    await Promise.all([original.stop(), restored.stop()]);
+  });
   await runCommand(["migrate"], { services: original, config });
   const first = await startProcess(["start"], { services: original, config, env: { SHOP_HANGS_ON: "running" } });
   const before = createClient({ url: first.gatewayUrl! });

@@ -33,18 +33,18 @@ export default defineConfig({
       description: "Writes a note, or mails one",
       tools: [note, mail],
       async run(ctx) {
-        const { hold, block, poison } = ctx.metadata;
+        const { hold, block, poison } = ctx.metadata as { hold?: string; block?: string; poison?: boolean };
         if (hold) await holdUntil(hold, `run ${ctx.taskId}`);
         if (poison) process.kill(process.pid, "SIGKILL");
         // Only the first worker blocks, and it stays blocked until the file exists.
         if (block && process.env.BLOCKS) {
           console.log("blocking");
-          while (!existsSync(String(block))) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
+          while (!existsSync(block)) Atomics.wait(new Int32Array(new SharedArrayBuffer(4)), 0, 0, 10);
           ctx.write("stale");
           ctx.signal.addEventListener("abort", () => console.log("gave up"));
           await ctx.call(note, { text: "stale" }, { key: "stale" });
         }
-        if (block) await holdUntil(`${String(block)}.end`, `takeover ${ctx.taskId}`);
+        if (block) await holdUntil(`${block}.end`, `takeover ${ctx.taskId}`);
         return (await ctx.call(ctx.text === "mail" ? mail : note, { text: ctx.text })).text;
       },
     }),

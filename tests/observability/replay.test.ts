@@ -147,7 +147,7 @@ describe("a replay", () => {
     expect(await replayed(waiting)).toMatchObject({ matches: true, notes: [expect.stringContaining("ends before")] });
     const changesOf = async (run: typeof diarist.run) =>
       (await replayed(trace, { ...diarist, run })).differences.map(({ kind, change }) => `${kind} ${change}`);
-    expect(await changesOf(async (ctx) => `${await diarist.run(ctx)}!`)).toEqual(["ending changed"]);
+    expect(await changesOf(async (ctx) => `${(await diarist.run(ctx)) as string}!`)).toEqual(["ending changed"]);
     expect(await changesOf(async (ctx) => (await ctx.call(note, { text: "New" }), diarist.run(ctx)))).toEqual([
       "tool added",
     ]);

@@ -61,7 +61,9 @@ async function runAll(count: number): Promise<void> {
 }
 
 describe("an agent's queue", () => {
-  beforeEach(async () => void (await fleet.client.pauseAgent("clerk")));
+  beforeEach(async () => {
+    await fleet.client.pauseAgent("clerk");
+  });
 
   it("gives tenants a turn each, and keeps each tenant's order", async () => {
     await submit("a", 30);

@@ -47,7 +47,7 @@ const clerk = defineAgent({
     await ctx.call(note, { text: ctx.text });
     if (broken) throw new TaskError("Broken");
     if (ctx.text === "ask") await ctx.ask("Sure?");
-    await ctx.artifact({ name: "receipt", text: "1" });
+    ctx.artifact({ name: "receipt", text: "1" });
     return (await ctx.delegate("chat", ctx.text)).text;
   },
 });
@@ -94,7 +94,7 @@ const callDirectly = (name: string) =>
 
 test("every table has a rule", async () => {
   const tables = await query("select tablename from pg_tables where schemaname = 'taskfleet' and tablename <> 'notes'");
-  expect(tables.map(({ tablename }) => tablename).toSorted()).toEqual(
+  expect(tables.map(({ tablename }) => String(tablename)).toSorted()).toEqual(
     [...CLEARED, ...SELF_CLEARING, ...KEPT].toSorted(),
   );
 });

@@ -1,3 +1,4 @@
+/* oxlint-disable vitest/no-conditional-expect -- Which rules apply depends on the state that the moves reached. */
 import { randomUUID } from "node:crypto";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, it } from "vitest";
@@ -58,6 +59,8 @@ const kinds = [
 const move = fc.record({ kind: fc.constantFrom(...kinds), pick: fc.nat(99), store: fc.nat(1) });
 type Move = typeof move extends fc.Arbitrary<infer Value> ? Value : never;
 
+type Row = Awaited<ReturnType<TestDatabase["rows"]>>[number];
+
 /** The rows of one tenant, which stands for one run of the property. */
 async function snapshot(tenant: string) {
   const [world] = await database.rows(
@@ -67,10 +70,10 @@ async function snapshot(tenant: string) {
        (select coalesce(json_agg(l), '[]') from taskfleet.leases l join taskfleet.tasks t on t.id = task_id where tenant = $1) as leases`,
     [tenant],
   );
-  return world as Record<"tasks" | "waits" | "events" | "leases", any[]>;
+  return world as Record<"tasks" | "waits" | "events" | "leases", Row[]>;
 }
 type World = Awaited<ReturnType<typeof snapshot>>;
-const refOf = (task: any): TaskRef => ({
+const refOf = (task: Row): TaskRef => ({
   id: task.id,
   tenant: task.tenant,
   contextId: task.context_id,
@@ -80,7 +83,7 @@ const refOf = (task: any): TaskRef => ({
 async function make({ kind, pick, store: which }: Move, tenant: string, world: World, runs: TestRun[]) {
   const store = stores[which]!;
   const one = <Item>(items: Item[]): Item | undefined => items[pick % items.length];
-  const taskWhere = (test: (task: any) => unknown) => one(world.tasks.filter(test));
+  const taskWhere = (test: (task: Row) => unknown) => one(world.tasks.filter(test));
   const stands = ({ task, lease }: TestRun) =>
     world.leases.some(({ task_id, number }) => task_id === task.id && number === lease);
 
@@ -110,7 +113,8 @@ async function make({ kind, pick, store: which }: Move, tenant: string, world: W
   }
   if (kind === "staleWrite") {
     const stale = one(runs.filter((run) => !stands(run)));
-    return stale && expect(write(store, stale, completed)).rejects.toBeInstanceOf(LeaseLost);
+    if (stale) await expect(write(store, stale, completed)).rejects.toBeInstanceOf(LeaseLost);
+    return undefined;
   }
   const run = one(runs.filter(stands));
   const outcome = outcomes[kind]!();

@@ -20,7 +20,9 @@ function outline(value: unknown, depth: number): unknown {
 }
 
 function outlineFields(fields: [string, unknown][], depth: number): object {
-  const shown = fields.slice(0, MAX_FIELDS).map(([name, value]) => [clip(name, MAX_TEXT), outline(value, depth - 1)]);
+  const shown = fields
+    .slice(0, MAX_FIELDS)
+    .map(([name, value]): [string, unknown] => [clip(name, MAX_TEXT), outline(value, depth - 1)]);
   const left = fields.length - shown.length;
   return Object.fromEntries(left > 0 ? [...shown, ["…", `${left} more fields`]] : shown);
 }

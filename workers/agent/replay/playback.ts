@@ -47,7 +47,10 @@ export function createPlayback(stage: Stage): Playback {
         if (!span || !hasResult(span)) return await stage.halt();
         if (span.error) throw new Error(span.error.message);
         const recorded = ModelMessage.parse(span.output);
-        if (span.name !== "offline") return yield chunkOf(recorded, span);
+        if (span.name !== "offline") {
+          yield chunkOf(recorded, span);
+          return;
+        }
         // The offline rules are the agent's own code, so they run again.
         for await (const chunk of offlineReply(prompt, signal)) {
           const both = { recorded: withoutIds(recorded), replayed: asStored(withoutIds(plainMessage(chunk))) };
