@@ -11,7 +11,7 @@ import type { Stint } from "./stints.ts";
 export interface LoneTask {
   row: TaskRow;
   store: TaskStore;
-  artifacts(): Task["artifacts"];
+  artifacts: () => Task["artifacts"];
 }
 
 /** A stint's task, ready to claim, in a tree that is only ever in memory. */
