@@ -1,17 +1,33 @@
 import { availableParallelism } from "node:os";
-import { defineConfig } from "vitest/config";
+import { defineConfig, type TestProjectInlineConfiguration, type TestUserConfig } from "vitest/config";
+
+const servers = "tests/support/global-setup.ts";
+
+/** Tests wait on real servers and processes, so a limit only catches a hang. */
+function suite(name: string, limitMs: number, test: TestUserConfig): TestProjectInlineConfiguration {
+  const expect = { poll: { timeout: limitMs / 2, interval: 25 } };
+  return {
+    test: { name, include: [`tests/${name}/*.test.ts`], testTimeout: limitMs, hookTimeout: limitMs, expect, ...test },
+  };
+}
 
 export default defineConfig({
   test: {
-    include: ["tests/**/*.test.ts"],
-    exclude: ["tests/packaging/**", "tests/interop/**", "tests/deploy/**"],
-    globalSetup: "tests/support/global-setup.ts",
-    // Loading LangChain takes seconds, so a worker does it once. Each file has its own database and Redis.
-    isolate: false,
     maxWorkers: Math.min(availableParallelism() + 1, 8),
-    // Tests wait on real servers and processes, so these limits only catch a hang.
-    testTimeout: 60_000,
-    hookTimeout: 120_000,
-    expect: { poll: { timeout: 30_000, interval: 25 } },
+    projects: [
+      suite("main", 120_000, {
+        include: ["tests/**/*.test.ts"],
+        exclude: ["tests/{processes,interop,deploy,packaging}/**"],
+        globalSetup: servers,
+        // Loading LangChain takes seconds, so a worker does it once. Each file has its own database and Redis.
+        isolate: false,
+      }),
+      // Each of these tests starts and kills several processes.
+      suite("processes", 180_000, { globalSetup: servers, isolate: false }),
+      // The rest install programs from npm, PyPI and conda-forge.
+      suite("interop", 180_000, { globalSetup: ["tests/interop/install.ts", servers], fileParallelism: false }),
+      suite("deploy", 600_000, { globalSetup: ["tests/deploy/install.ts", servers], fileParallelism: false }),
+      suite("packaging", 600_000, {}),
+    ],
   },
 });

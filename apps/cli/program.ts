@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from "commander";
+import { VERSION } from "../launcher/package-root.ts";
 import { addClientCommands } from "./client/index.ts";
 import type { Output } from "./client/print.ts";
 import { addKeyCommands } from "./keys/index.ts";
@@ -8,6 +9,7 @@ import { addKeyCommands } from "./keys/index.ts";
 const shellEnvironment = { ...process.env };
 export const program = new Command("taskfleet")
   .description("Runs fleets of AI agents: no accepted task is lost, and no write is repeated.")
+  .version(VERSION)
   .addHelpText("after", "\nSettings are read from the environment and from .env.");
 
 program

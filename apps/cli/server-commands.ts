@@ -1,6 +1,5 @@
 import { Console } from "node:console";
-import { launchFleet, launchRole, launchStdioTools, migrateDatabase } from "../launcher/launch.ts";
-import { readPlan } from "../launcher/plan.ts";
+import { launchFleet, launchRole, launchStdioTools, migrateDatabase, planRoles } from "../launcher/launch.ts";
 import type { Ready } from "../launcher/role-process.ts";
 import { banner } from "./banner.ts";
 import { printJson, type Output } from "./client/print.ts";
@@ -8,7 +7,7 @@ import { serve } from "./serve.ts";
 
 export function startCommand({ json }: Output): Promise<never> {
   return serve(async () => {
-    const plan = await readPlan(process.env);
+    const plan = await planRoles(process.env);
     const fleet = await launchFleet(plan);
     console.log(json ? addresses(fleet) : banner(plan, fleet));
     return fleet;

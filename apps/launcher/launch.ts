@@ -7,7 +7,7 @@ import type { Settings } from "../../shared/settings/settings.ts";
 import { SetupError } from "../../shared/settings/setup-error.ts";
 import { createLog } from "../../shared/telemetry/log.ts";
 import { readPlan, type Plan } from "./plan.ts";
-import { startRoles, startStdioTools } from "./roles.ts";
+import { importRoles, startRoles, startStdioTools } from "./roles.ts";
 import {
   joinLocalServices,
   startLocalServices,
@@ -21,6 +21,17 @@ export type RunningRoles = Awaited<ReturnType<typeof startRoles>>;
 /** A gateway knows the agents from the database alone, and runs none of the project's code. */
 const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] };
 
+const everyRole: Roles = { gateway: true, tools: true, worker: {} };
+
+/** The plan of a process that will run these roles. */
+export async function planRoles(environment: Environment, roles = everyRole): Promise<Plan> {
+  // A bad setting is reported at once.
+  readSettings(environment);
+  // Loading a config installs module hooks, which double the time of every later import.
+  await importRoles(roles);
+  return readPlan(environment, roles.worker ? roles.worker.agents : []);
+}
+
 /** Starts the servers whose URLs were not given. Undefined if both were. */
 export async function startMissingServices(given: GivenSettings): Promise<LocalServices | undefined> {
   return given.databaseUrl && given.redisUrl ? undefined : startLocalServices({ ...given, detached: true });
@@ -32,8 +43,7 @@ export async function prepareLocalDatabase({ given, config }: Plan, local: Servi
 }
 
 export function startEveryRole({ given, config }: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
-  const roles = { gateway: true, tools: true, worker: {} };
-  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
+  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles: everyRole });
 }
 
 /** Every role in this process, on local services where a URL is missing. */
@@ -52,10 +62,9 @@ export async function launchFleet(plan: Plan): Promise<RunningRoles> {
 
 /** One role. Where a URL is missing, it joins the `start` that is running on the data folder. */
 export async function launchRole(environment: Environment, roles: Roles): Promise<RunningRoles> {
-  const agents = roles.worker ? roles.worker.agents : [];
   const { given, config } = roles.gateway
     ? { given: readSettings(environment), config: noConfig }
-    : await readPlan(environment, agents);
+    : await planRoles(environment, roles);
   const local = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
   return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
 }

@@ -34,7 +34,22 @@ interface Role extends Stoppable {
   url: string;
 }
 
-/** The one place where roles are wired. Each is imported only if it is wanted, since LangGraph alone takes a while. */
+// Each role is imported only if it is wanted, since LangGraph alone takes a while.
+const importGateway = () => import("../gateway/gateway.ts");
+const importTools = () => import("../tools/tool-service.ts");
+const importWorker = () =>
+  Promise.all([
+    import("../../workers/agent/worker.ts"),
+    import("../../workers/maintenance/maintenance.ts"),
+    import("../../workers/webhooks/sender.ts"),
+    import("../../workers/agent/listener.ts"),
+  ]);
+
+export async function importRoles({ gateway, tools, worker }: RoleOptions["roles"]): Promise<void> {
+  await Promise.all([gateway && importGateway(), tools && importTools(), worker && importWorker()]);
+}
+
+/** The one place where roles are wired. */
 export async function startRoles(
   given: RoleOptions,
 ): Promise<Stoppable & { gatewayUrl?: string; toolsUrl?: string; workerUrl?: string }> {
@@ -57,12 +72,9 @@ export async function startRoles(
   }
 
   try {
-    if (roles.gateway)
-      started.gateway = await (await import("../gateway/gateway.ts")).startGateway(settings, log, { telemetry });
+    if (roles.gateway) started.gateway = await (await importGateway()).startGateway(settings, log, { telemetry });
     if (roles.tools) {
-      started.tools = await (
-        await import("../tools/tool-service.ts")
-      ).startToolService(settings, config, log, telemetry);
+      started.tools = await (await importTools()).startToolService(settings, config, log, telemetry);
     }
     const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
     if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, telemetry);
@@ -102,12 +114,7 @@ async function startWorker(
 ): Promise<Role> {
   const agents = chosenAgents(config, choice.agents);
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
-    await Promise.all([
-      import("../../workers/agent/worker.ts"),
-      import("../../workers/maintenance/maintenance.ts"),
-      import("../../workers/webhooks/sender.ts"),
-      import("../../workers/agent/listener.ts"),
-    ]);
+    await importWorker();
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
   const backend = await openBackend(settings, log, { patienceMs: Infinity, telemetry });
   const listener = await startWorkerListener(settings, backend, telemetry).catch(async (error: unknown) => {

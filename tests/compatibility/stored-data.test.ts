@@ -16,7 +16,7 @@ it.each(readdirSync(dumps))("migrates %s, and finishes its tasks without repeati
   const finished = await rootOf("finished");
   expect(finished).toMatchObject({ state: "completed", text: "one after 1" });
   expect((await eventsOf(client, finished.id)).map(({ type }) => type)).toEqual(
-    expect.arrayContaining(["tool_end", "hitl_request", "done"]),
+    expect.arrayContaining(["tool_end", "token", "done"]),
   );
   const next = await client.submit({ agent: "graph", text: "next", contextId: "finished", wait: true });
   expect((await client.answer(next.id, { text: "two", wait: true })).text).toBe("two after 3");

@@ -1,8 +1,7 @@
 // One version of the project's code, in a process of its own, because Node cannot unload a module.
 import { once } from "node:events";
 import { loadEnvFile } from "../../launcher/environment.ts";
-import { prepareLocalDatabase, startEveryRole } from "../../launcher/launch.ts";
-import { readPlan } from "../../launcher/plan.ts";
+import { planRoles, prepareLocalDatabase, startEveryRole } from "../../launcher/launch.ts";
 import { banner } from "../banner.ts";
 import { exitOnFailure } from "../failure.ts";
 import { serve } from "../serve.ts";
@@ -18,7 +17,7 @@ const portOf = (url: string | undefined) => (url ? Number(new URL(url).port) : 0
 await exitOnFailure(() =>
   serve(async () => {
     loadEnvFile(".env", process.env);
-    const plan = await readPlan(process.env);
+    const plan = await planRoles(process.env);
     const { local, last } = Briefing.parse(await tellSupervisor("loaded"));
     plan.given.port ||= portOf(last?.gatewayUrl);
     plan.given.toolsPort ||= portOf(last?.toolsUrl);

@@ -4,12 +4,12 @@ import { afterAll, beforeAll, expect, test } from "vitest";
 import { createClient } from "../../sdk/client/index.ts";
 import { runCommand, spawnProcess } from "../support/processes.ts";
 import { createServices, queryOnce, type Services } from "../support/services.ts";
-import { joinedAnswer, officialClient, says, statesOf } from "./a2a-rig.ts";
-import { collect } from "./rig.ts";
+import { joinedAnswer, officialClient, says, statesOf } from "../gateway/a2a-rig.ts";
+import { collect } from "../gateway/rig.ts";
 
 // Two gateways, a worker and a tool service, each a real process.
 
-const config = resolve("tests/gateway/shop.config.ts");
+const config = resolve("tests/processes/shop.config.ts");
 let services: Services;
 let fleet: Awaited<ReturnType<typeof startProcesses>>;
 

@@ -6,7 +6,7 @@ import { createClient, type Client } from "../../sdk/client/index.ts";
 import { runCommand, spawnProcess } from "../support/processes.ts";
 import { createServices, scratchFolder, type Services } from "../support/services.ts";
 
-const config = resolve("tests/gateway/shop.config.ts");
+const config = resolve("tests/processes/shop.config.ts");
 let services: Services;
 let fleet: Awaited<ReturnType<typeof spawnProcess>>;
 let client: Client;
