@@ -24,7 +24,7 @@ const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleDat
 const everyRole: Roles = { gateway: true, tools: true, worker: {} };
 
 /** The plan of a process that will run these roles. */
-export async function planRoles(environment: Environment, roles = everyRole): Promise<Plan> {
+export async function planRoles(environment: Environment, roles: Roles = everyRole): Promise<Plan> {
   // A bad setting is reported at once.
   readSettings(environment);
   // Loading a config installs module hooks, which double the time of every later import.
