@@ -25,7 +25,7 @@ export function word(say: Say, value: keyof typeof chinese): string {
 }
 
 export function report(say: Say, lines: string[]): string {
-  return [...lines, say("(Sample data.)", "（示例数据）")].join("\n");
+  return [...lines, "", say("(Sample data.)", "（示例数据）")].join("\n");
 }
 
 export function customerLine(say: Say, { id, name, email, phone, status }: Customer): string {
