@@ -1,4 +1,4 @@
-// Whether anything grows under steady use: npm run bench:soak -- [--minutes 10] [--rounds-per-second 0.2]
+// Whether anything grows under steady use: npm run bench:soak -- [--minutes 10] [--rounds-per-second 2]
 import { execFileSync } from "node:child_process";
 import { randomUUID } from "node:crypto";
 import { join } from "node:path";
@@ -19,7 +19,7 @@ const FLAT = 1.15;
 const amount = z.coerce.number().positive();
 const { values } = parseArgs({ options: { minutes: { type: "string" }, "rounds-per-second": { type: "string" } } });
 const { minutes, "rounds-per-second": rate } = z
-  .object({ minutes: amount.default(10), "rounds-per-second": amount.default(0.2) })
+  .object({ minutes: amount.default(10), "rounds-per-second": amount.default(2) })
   .parse(values);
 
 /** Six trees, which between them write to every table that retention clears. */

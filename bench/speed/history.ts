@@ -22,7 +22,8 @@ export async function fillHistory(
 async function copyTask({ db }: Site, task: z.infer<typeof Submitted>, count: number): Promise<void> {
   const { rows: tables } = await db.query<{ name: string; columns: { name: string; type: string }[] }>(
     `select table_name as name, json_agg(json_build_object('name', column_name, 'type', data_type)) as columns
-     from information_schema.columns where table_schema = 'taskfleet' and is_identity = 'NO' group by table_name`,
+     from information_schema.columns
+     where table_schema = 'taskfleet' and is_identity = 'NO' and is_generated = 'NEVER' group by table_name`,
   );
   for (const { name, columns } of tables) {
     const has = (wanted: string): boolean => columns.some((column) => column.name === wanted);
@@ -40,7 +41,9 @@ async function copyTask({ db }: Site, task: z.infer<typeof Submitted>, count: nu
 
 /** The nth copy has its own ids, spread as real ones are, and is n tenths of a second older. */
 function copyOf({ name, type }: { name: string; type: string }): string {
-  if (type === "uuid") return `md5("${name}"::text || n)::uuid`;
-  if (name === "context_id") return `md5("${name}" || n)::uuid::text`;
+  // With the version and variant digits of a real UUID, which the API checks.
+  const id = `overlay(overlay(md5("${name}"::text || n) placing '4' from 13) placing '8' from 17)::uuid`;
+  if (type === "uuid") return id;
+  if (name === "context_id") return `${id}::text`;
   return type.startsWith("timestamp") ? `"${name}" - n * interval '100 ms'` : `"${name}"`;
 }

@@ -11,7 +11,7 @@ const Completed = z.object({
   result: z.object({
     task: z.object({
       status: z.object({ state: z.literal("TASK_STATE_COMPLETED") }),
-      artifacts: z.array(z.object({ parts: z.array(z.object({ text: z.string() })) })),
+      artifacts: z.array(z.object({ parts: z.array(z.object({ text: z.string().optional() })) })),
     }),
   }),
 });
@@ -40,7 +40,7 @@ export function a2aRequest(method: string, text: string): object {
 
 export async function a2aAnswer(url: string, text: string): Promise<string> {
   const reply = await send(url, a2aRequest("SendMessage", text));
-  const answer = Completed.safeParse(reply).data?.result.task.artifacts.at(-1)?.parts[0]?.text;
+  const answer = Completed.safeParse(reply).data?.result.task.artifacts[0]?.parts[0]?.text;
   if (answer === undefined) throw new Error(`${url} did not complete the task: ${JSON.stringify(reply)}`);
   return answer;
 }
