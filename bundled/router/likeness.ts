@@ -11,16 +11,21 @@ export interface Fit {
   score: number;
 }
 
+interface Card {
+  agent: AgentInfo;
+  sentences: Terms[];
+  evidence: Terms;
+}
+
+/** Reading the cards costs far more than ranking a request by them. */
+const readCards = new WeakMap<AgentInfo, Card>();
+
 /** Gives the agents, best first. */
 export type Ranking = (text: string) => Fit[];
 
 /** Ranks agents by their cards alone: name, description, examples and tags. */
 export function likenessTo(agents: AgentInfo[]): Ranking {
-  const cards = agents.map((agent) => {
-    const sentences = [...agent.examples, ...agent.description.split(/[.;:,。；，]/)].map(termsOf);
-    const labels = [agent.name, ...agent.tags].map(termsOf);
-    return { agent, sentences, evidence: evidenceOf(sentences, labels) };
-  });
+  const cards = agents.map(cardOf);
   const totals: Terms = new Map();
   for (const { evidence } of cards)
     for (const [term, part] of evidence) totals.set(term, (totals.get(term) ?? 0) + part);
@@ -39,6 +44,16 @@ export function likenessTo(agents: AgentInfo[]): Ranking {
     });
     return fits.toSorted((a, b) => b.score - a.score);
   };
+}
+
+function cardOf(agent: AgentInfo): Card {
+  const known = readCards.get(agent);
+  if (known) return known;
+  const sentences = [...agent.examples, ...agent.description.split(/[.;:,。；，]/)].map(termsOf);
+  const labels = [agent.name, ...agent.tags].map(termsOf);
+  const card = { agent, sentences, evidence: evidenceOf(sentences, labels) };
+  readCards.set(agent, card);
+  return card;
 }
 
 /**
