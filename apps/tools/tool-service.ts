@@ -4,11 +4,11 @@ import {
   WebStandardStreamableHTTPServerTransport,
 } from "@modelcontextprotocol/server";
 import { Hono, type Context } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import { cors } from "hono/cors";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import type { Failure } from "../../sdk/client/schemas.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
+import { limitBody } from "../../shared/limit-body.ts";
 import { listen } from "../../shared/listen.ts";
 import { loopbackGuard } from "../../shared/loopback-guard.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
@@ -39,7 +39,7 @@ export async function startToolService(
     .use(settings.auth === "none" ? keepPagesAway : (_c, next) => next())
     .use(cors({ origin: settings.corsOrigins, allowMethods: ["GET", "POST"], exposeHeaders: ["Retry-After"] }))
     .use(admitClients(settings, config, toolbox, refuse))
-    .use(bodyLimit({ maxSize: MAX_REQUEST_BYTES, onError: tooLarge }))
+    .use(limitBody(MAX_REQUEST_BYTES, tooLarge))
     .route("/mcp", mcpRoute(toolbox, log))
     .route("/tools", plainRoutes(toolbox));
 

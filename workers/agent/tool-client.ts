@@ -1,12 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StreamableHTTPClientTransport, StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
+import { StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
 import { CallToolResultSchema, ErrorCode, McpError } from "@modelcontextprotocol/sdk/types.js";
 import { z } from "zod";
 import { messageOf } from "../../shared/describe-error.ts";
 import { CALL_META, CallReply, REPLY_META, type CallMeta } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
 import { Outage } from "./outage.ts";
+import { toolTransport } from "./tool-transport.ts";
 
 /** A short fault is ridden out in place. A longer one gives up the worker's slot. */
 const RETRY_DELAYS_MS = [0, 50, 250];
@@ -33,12 +34,12 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
 
   async function connect(): Promise<Client> {
     const client = new Client({ name: "taskfleet-worker", version: VERSION });
-    const headers: Record<string, string> = token === undefined ? {} : { Authorization: `Bearer ${token}` };
-    const transport = new StreamableHTTPClientTransport(new URL(url), { requestInit: { headers } });
-    await client.connect(transport, { timeout: CONNECT_TIMEOUT_MS }).catch((error: unknown) => {
-      connecting = undefined;
-      throw error;
-    });
+    await client
+      .connect(toolTransport(new URL(url), token), { timeout: CONNECT_TIMEOUT_MS })
+      .catch((error: unknown) => {
+        connecting = undefined;
+        throw error;
+      });
     return client;
   }
 

@@ -1,20 +1,18 @@
 import type { Context, MiddlewareHandler } from "hono";
-import { bodyLimit } from "hono/body-limit";
 import type { z } from "zod";
 import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
 import { isTooDeep, TOO_DEEP } from "../../../shared/json-depth.ts";
+import { limitBody } from "../../../shared/limit-body.ts";
 import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { HttpError } from "./errors.ts";
 import type { Env } from "./request.ts";
 
 export const MAX_BODY_BYTES = 4 * 1024 * 1024;
+const checkSize = limitBody(MAX_BODY_BYTES, refuseSize);
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
 export async function readJson(c: Context<Env, string>): Promise<unknown> {
-  if (Number(c.req.header("content-length")) > MAX_BODY_BYTES) refuseSize();
-  // Only for a body of unknown length, because the middleware costs a whole web Request and stream.
-  if (c.req.header("transfer-encoding"))
-    await bodyLimit({ maxSize: MAX_BODY_BYTES, onError: refuseSize })(c, async () => {});
+  await checkSize(c, async () => {});
   const body = await c.req.json<unknown>().catch((error: unknown) => {
     throw new HttpError(400, "invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
   });
