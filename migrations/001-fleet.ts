@@ -74,6 +74,8 @@ create table taskfleet.tasks (
 );
 create index tasks_newest on taskfleet.tasks (tenant, created_at, id);
 create index tasks_open on taskfleet.tasks (tenant, created_at, id) where phase <> 'ended';
+create index tasks_unsuccessful on taskfleet.tasks (tenant, state, created_at, id)
+  where state in ('failed', 'canceled', 'rejected');
 create index tasks_in_context on taskfleet.tasks (context_id, tenant, created_at);
 create index tasks_in_tree on taskfleet.tasks (root_id) where parent_id is not null;
 create index tasks_in_line on taskfleet.tasks (context_id, tenant, turn, created_at, id) where turn is not null;
