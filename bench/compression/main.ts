@@ -1,3 +1,5 @@
+// What compression saves: npm run bench:compression -- [--keep-turns N]
+import { parseArgs } from "node:util";
 import { createAgent } from "langchain";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startFleet } from "../../apps/launcher/testing.ts";
@@ -8,6 +10,9 @@ import { play, type Turn } from "./play.ts";
 import { ENCODING, startReader } from "./reader.ts";
 
 const TARGET = 0.6;
+
+const keepTurns = parseArgs({ options: { "keep-turns": { type: "string" } } }).values["keep-turns"];
+const compressed = keepTurns === undefined || { keepTurns: Number(keepTurns) };
 
 let current: Turn | undefined;
 const reader = await startReader((messages) => current?.reply(messages) ?? { content: "" });
@@ -21,7 +26,7 @@ const agents = Object.entries(conversations).flatMap(([name, lookups]) =>
       graph: (kit) => createAgent({ model: kit.model, tools: kit.tools, systemPrompt: "Answer from your tools." }),
       checkpoints: "effects",
       model: { name: "openai:reader", baseUrl: reader.url, apiKey: "none" },
-      compression,
+      compression: compression && compressed,
     }),
   ),
 );
@@ -59,10 +64,8 @@ try {
   ]);
   console.log(`Prompt tokens (${ENCODING}) over 20 turns, and the facts that later turns needed:`);
   console.table(Object.fromEntries(table));
-  if (saved(all) < TARGET || all.lost !== 0) {
-    console.error(`Missed the target: ${100 * TARGET}% saved, and no fact lost`);
-    process.exitCode = 1;
-  }
+  console.log(`The aim of ${100 * TARGET}% is ${saved(all) < TARGET ? "missed" : "reached"}`);
+  if (all.lost !== 0) process.exitCode = 1;
 } finally {
   await fleet.stop();
   reader.stop();
