@@ -13,6 +13,8 @@ import { startWebhookReceiver, type WebhookReceiver } from "./webhook-receiver.t
 const ARRIVAL_MS = 40;
 /** Longer than the longest delay between retries. If no task moves for this long, those still open are lost. */
 const STALL_MS = 45_000;
+/** Tasks that go round in circles do move. If none ends for this long, they are lost too. */
+const LOOPING_MS = 120_000;
 const AUDIT_MS = 10_000;
 
 export interface DrillOptions {
@@ -87,13 +89,17 @@ async function storm(
   const callers = new AbortController();
   setMaxListeners(0, callers.signal);
   let done = 0;
+  let lastEndAt = performance.now();
   const send = async (wave: Job[]): Promise<void> => {
     for (const job of wave) {
       void play(job, cluster.client, outside, callers.signal)
         .catch(
           (error: unknown) => callers.signal.aborted || problem(`${job.script.label}: its caller got ${String(error)}`),
         )
-        .finally(() => done++);
+        .finally(() => {
+          done++;
+          lastEndAt = performance.now();
+        });
       await sleep(ARRIVAL_MS, undefined, { signal });
     }
   };
@@ -110,7 +116,7 @@ async function storm(
     }
     progress(`${done} of ${jobs.length} tasks ended. Waiting for the rest`);
     await untilStill(
-      () => done === jobs.length,
+      () => done === jobs.length || performance.now() - lastEndAt > LOOPING_MS,
       () => jobs.reduce((sum, { events }) => sum + events.length, 0),
       signal,
     );
