@@ -14,7 +14,6 @@ export interface Effect {
 
 /** Raised by the ledger's trigger, at the commit. */
 export const LEASE_LOST_STATE = "TF001";
-export const TRANSACTION_ENDED_STATE = "TF002";
 
 /** An `Effect` as JSON, or null. */
 export const effectAt = (scope: string, key: string): string => `

@@ -3,8 +3,6 @@ import type { Config } from "../../sdk/index.ts";
 import { startTestFleet, type TestFleetOptions } from "../support/fleet.ts";
 import type { ModelRequest, ScriptedModel, ScriptedReply } from "../support/scripted-model.ts";
 
-export type BundledFleet = Awaited<ReturnType<typeof startBundledFleet>>;
-
 /** The bundled agents, on the offline engine or on a scripted OpenAI-compatible server. */
 export async function startBundledFleet({
   model,
