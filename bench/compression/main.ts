@@ -64,8 +64,10 @@ try {
   ]);
   console.log(`Prompt tokens (${ENCODING}) over 20 turns, and the facts that later turns needed:`);
   console.table(Object.fromEntries(table));
-  console.log(`The aim of ${100 * TARGET}% is ${saved(all) < TARGET ? "missed" : "reached"}`);
-  if (all.lost !== 0) process.exitCode = 1;
+  if (saved(all) < TARGET || all.lost !== 0) {
+    console.error(`Missed the target: ${100 * TARGET}% saved, and no fact lost`);
+    process.exitCode = 1;
+  }
 } finally {
   await fleet.stop();
   reader.stop();
