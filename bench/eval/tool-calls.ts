@@ -33,6 +33,8 @@ export async function evaluateToolCalls(rows: ToolCallRow[], rig: Rig) {
     rows: rows.length,
     direct: score(results.map(({ direct }) => direct)),
     loop: score(results.map(({ loop }) => loop)),
+    rightOnlyDirectly: results.filter(({ direct, loop }) => direct.rightCall && !loop.rightCall).length,
+    rightOnlyInLoop: results.filter(({ direct, loop }) => loop.rightCall && !direct.rightCall).length,
   };
 }
 
@@ -51,7 +53,8 @@ function withoutNameClashes(rows: ToolCallRow[]): ToolCallRow[][] {
 
 function agentFor({ functions }: ToolCallRow, index: number) {
   const tools = functions.map(({ name, description, parameters }) => {
-    const input = z.instanceof(z.ZodObject).parse(z.fromJSONSchema(parameters));
+    // As a user would write it: zod's own reading of the schema would invite arguments that the row does not list.
+    const input = z.object(z.instanceof(z.ZodObject).parse(z.fromJSONSchema(parameters)).shape);
     return defineTool({ name, description, kind: "read", input, output: z.object({}), run: () => ({}) });
   });
   return defineAgent({ name: `row-${index}`, description: "A row", instructions: INSTRUCTIONS, tools, maxSteps: 3 });

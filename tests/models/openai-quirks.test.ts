@@ -100,6 +100,17 @@ test("a request carries the agent's settings, and asks for token counts", async 
   });
 });
 
+test("an integer is shown with its own bounds, and not with those of every integer", async () => {
+  const schema = z.object({ id: z.int(), seats: z.int().min(1), rooms: z.int().min(1).max(9) });
+  server.script(["Saved."]);
+  await hostedModel({ model: choice }).model.bindTools!([{ name: "save", schema }]).invoke("Save it");
+  expect(server.requests[0].body.tools[0].function.parameters.properties).toEqual({
+    id: { type: "integer" },
+    seats: { type: "integer", minimum: 1 },
+    rooms: { type: "integer", minimum: 1, maximum: 9 },
+  });
+});
+
 test("limits that a local server cannot compile into a grammar are sent in words", async () => {
   const schema = z.object({
     email: z.email(),
