@@ -1,5 +1,6 @@
-const PASSAGE_LENGTH = 1000;
-const OVERLAP = 150;
+/** In UTF-8 bytes, which come to about as many tokens in Chinese as in English. Small embedding models take only 512. */
+const PASSAGE_BYTES = 1000;
+const OVERLAP_BYTES = 150;
 
 /** The splitter cuts before a separator, which would give a full stop to the next passage. So each gets a mark. */
 const MARK = "\u001f";
@@ -27,8 +28,9 @@ export function tidyText(text: string): string {
 export async function passagesOf(text: string): Promise<Passage[]> {
   const { RecursiveCharacterTextSplitter } = await import("@langchain/textsplitters");
   const splitter = new RecursiveCharacterTextSplitter({
-    chunkSize: PASSAGE_LENGTH,
-    chunkOverlap: OVERLAP,
+    chunkSize: PASSAGE_BYTES,
+    chunkOverlap: OVERLAP_BYTES,
+    lengthFunction: (piece) => Buffer.byteLength(piece),
     separators: ["\n# ", "\n## ", "\n### ", "\n\n", MARK, "\n", " ", ""],
   });
   const pages = text.split("\f");

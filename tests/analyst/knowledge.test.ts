@@ -121,7 +121,7 @@ describe("BM25", () => {
     const text = Array.from({ length: 300 }, (_, n) => `这是第${n}句话。`).join("");
     await Promise.all(["甲", "乙"].map((title) => knowledge.add({ source: "long", title, text })));
     const { passages } = await knowledge.search("299");
-    expect(passages).toMatchObject([{ text: expect.stringMatching(/^这是.{1,1000}299句话。$/) }]);
+    expect(passages).toMatchObject([{ text: expect.stringMatching(/^这是.{1,333}299句话。$/) }]);
   });
 });
 
@@ -144,6 +144,18 @@ describe("with an embedding model", () => {
     endpoint.handle(embed);
     const found = await knowledge.search("automobile");
     expect([found.method, sources(found)]).toEqual(hasPgvector ? ["hybrid", ["earlier", "later"]] : ["bm25", []]);
+  });
+
+  test.runIf(hasPgvector)("a passage that is too long for the model is embedded by its start", async () => {
+    endpoint.handle((request, response) =>
+      JSON.parse(request.body).input.some((text) => text.length > 200)
+        ? sendJson(response, { error: { message: "input (583 tokens) is too large to process" } }, 400)
+        : embed(request, response),
+    );
+    await knowledgeOf("wordy").add({ source: "long", text: `Wash the car. ${"Rinse it well. ".repeat(40)}` });
+    await knowledgeOf("wordy").add({ source: "short", text: "Water the ferns" });
+    const found = await knowledgeOf("wordy", embeddings).search("automobile");
+    expect([found.method, found.note, sources(found)]).toEqual(["hybrid", undefined, ["long", "short"]]);
   });
 
   test("OpenAI's key goes to no other endpoint", () => {
