@@ -7,13 +7,37 @@ import { routerConfig } from "./router/index.ts";
 import { travelConfig } from "./travel/index.ts";
 import { weatherConfig } from "./weather/index.ts";
 
-export * from "./analyst/index.ts";
-export * from "./city/index.ts";
-export * from "./customer-service/index.ts";
-export * from "./echo/index.ts";
-export * from "./router/index.ts";
-export * from "./travel/index.ts";
-export * from "./weather/index.ts";
+export { analyst, analystConfig } from "./analyst/index.ts";
+export { chartGenerator } from "./analyst/tools/chart.ts";
+export { dataCleaner } from "./analyst/tools/data-cleaner.ts";
+export { fileSystem } from "./analyst/tools/files.ts";
+export { httpRequest } from "./analyst/tools/http-request.ts";
+export { knowledgeSearch } from "./analyst/tools/knowledge.ts";
+export { pythonSandbox } from "./analyst/tools/python.ts";
+export { sqlChange } from "./analyst/tools/sql/change.ts";
+export { sqlQuery } from "./analyst/tools/sql/query.ts";
+export { webSearch } from "./analyst/tools/web-search.ts";
+
+export { city, cityConfig } from "./city/index.ts";
+export { poi } from "./city/poi.ts";
+export { time } from "./city/time.ts";
+
+export { customerData } from "./customer-service/customer-data.ts";
+export { getCustomer, listCustomers, updateCustomer } from "./customer-service/customer-tools.ts";
+export { customerServiceConfig } from "./customer-service/index.ts";
+export { support } from "./customer-service/support.ts";
+export { createTicket, getCustomerHistory, listTickets } from "./customer-service/ticket-tools.ts";
+
+export { echo, echoConfig } from "./echo/index.ts";
+export { router, routerConfig } from "./router/index.ts";
+
+export { cancelBooking } from "./travel/bookings.ts";
+export { bookFlight, searchFlights } from "./travel/flight-tools.ts";
+export { bookHotel, searchHotels } from "./travel/hotel-tools.ts";
+export { flights, hotels, travel, travelConfig } from "./travel/index.ts";
+
+export { weather, weatherConfig } from "./weather/index.ts";
+export { currentWeather, queryWeather } from "./weather/tools.ts";
 
 /** The fleet that runs when there is no `taskfleet.config.ts`. */
 export const bundledConfig = defineConfig({

@@ -5,7 +5,7 @@ const key = z.string().optional();
 const range = "must be a whole number of milliseconds, from 1 to 600000";
 const milliseconds = z.coerce.number(range).pipe(z.int(range).min(1, range).max(600_000, range));
 
-const Settings = z
+export const ProviderSettings = z
   .object({
     TASKFLEET_WEATHER: z
       .string()
@@ -28,12 +28,12 @@ const Settings = z
     path: ["OPENWEATHER_API_KEY"],
     error: "must be set when TASKFLEET_WEATHER is openweather",
   });
-export type ProviderSettings = z.infer<typeof Settings>;
+export type ProviderSettings = z.infer<typeof ProviderSettings>;
 
 /** The bundled tools' settings. An empty value counts as unset. */
 export function providerSettings(): ProviderSettings {
-  const given = Object.keys(Settings.shape).map((name) => [name, process.env[name]?.trim() || undefined]);
-  const { data, error } = Settings.safeParse(Object.fromEntries(given));
+  const given = Object.keys(ProviderSettings.shape).map((name) => [name, process.env[name]?.trim() || undefined]);
+  const { data, error } = ProviderSettings.safeParse(Object.fromEntries(given));
   if (error) throw new Error(error.issues.map(({ path, message }) => `${path.join()} ${message}`).join("; "));
   return data;
 }

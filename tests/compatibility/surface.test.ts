@@ -1,10 +1,13 @@
 import { readFileSync } from "node:fs";
 import type { Command } from "commander";
-import { expect, it } from "vitest";
+import { expect, it, onTestFinished } from "vitest";
 import { program } from "../../apps/cli/program.ts";
+import { echoConfig } from "../../bundled/index.ts";
+import { ProviderSettings } from "../../bundled/outside/settings.ts";
 import { createClient } from "../../sdk/client/index.ts";
 import { Variables } from "../../shared/settings/read-settings.ts";
 import { a2aMethods, gatewayRoutes, toolRoutes, workerRoutes } from "../security/route-table.ts";
+import { startTestFleet } from "../support/fleet.ts";
 
 // Programs are written against all of this. A line may be added to a snapshot, and none may change or go.
 
@@ -33,7 +36,10 @@ it("keeps its exports", async () => {
 it("keeps the types that agents, tools and configs are written with", async () => {
   const index = read("dist/sdk/index.d.ts");
   const modules = new Set(Array.from(index.matchAll(/from "\.\/([\w-]+)\.ts"/g), ([, name]) => `sdk/${name}`));
-  const declarations = [index, ...[...modules, "apps/launcher/testing"].map((path) => read(`dist/${path}.d.ts`))];
+  const declarations = [
+    index,
+    ...[...modules, "sdk/client/index", "apps/launcher/testing"].map((path) => read(`dist/${path}.d.ts`)),
+  ];
   const lines = declarations
     .join("")
     .replaceAll(/\/\*\*.*?\*\//gs, "")
@@ -56,7 +62,43 @@ it("keeps its routes", () =>
     ),
   ));
 
-it("keeps its settings", () => matches("settings", Object.keys(Variables.shape).toSorted()));
+/** A line for each field of a JSON schema, with its type. A named schema is listed once, under its name. */
+function fields(path: string, schema): string[] {
+  const choices = schema.anyOf ?? schema.oneOf ?? schema.allOf;
+  if (choices) return choices.flatMap((choice) => fields(path, choice));
+  if (schema.items) return fields(`${path}[]`, schema.items);
+  if (schema.properties) {
+    return Object.entries(schema.properties).flatMap(([name, field]) =>
+      fields(`${path}.${name}${schema.required?.includes(name) ? "" : "?"}`, field),
+    );
+  }
+  const kinds = schema.enum?.map((value) => JSON.stringify(value)) ?? [schema.$ref?.split("/").at(-1) ?? schema.type];
+  return kinds.flat().map((kind) => `${path} ${kind ?? "unknown"}`);
+}
+
+it("keeps the fields of its requests and replies", async () => {
+  const fleet = await startTestFleet(echoConfig);
+  onTestFinished(() => fleet.stop());
+  const { paths, components } = await (await fetch(`${fleet.url}/openapi.json`)).json();
+  const bodies = (name, body) => Object.values(body?.content ?? {}).flatMap(({ schema = {} }) => fields(name, schema));
+  const operation = (route, { parameters = [], requestBody, responses }) => [
+    ...parameters.flatMap((each) => fields(`${route} ${each.in}.${each.name}${each.required ? "" : "?"}`, each.schema)),
+    ...bodies(`${route} body`, requestBody),
+    ...Object.entries(responses).flatMap(([status, reply]) =>
+      status < "4" ? bodies(`${route} ${status}`, reply) : [],
+    ),
+  ];
+  const lines = [
+    ...Object.entries(components.schemas).flatMap(([name, schema]) => fields(name, schema)),
+    ...Object.entries(paths).flatMap(([path, methods]) =>
+      Object.entries(methods).flatMap(([method, each]) => operation(`${method.toUpperCase()} ${path}`, each)),
+    ),
+  ];
+  await matches("fields", [...new Set(lines)].toSorted());
+});
+
+it("keeps its settings", () =>
+  matches("settings", Object.keys({ ...Variables.shape, ...ProviderSettings.shape }).toSorted()));
 
 it("keeps its commands and flags", () => {
   const usage = (command: Command, parent = ""): string[] => {
