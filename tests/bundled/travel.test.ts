@@ -69,6 +69,13 @@ describe("offline", () => {
     expect(await bookings(offline)).toMatchObject([{ item: "H21" }]);
   });
 
+  test("a flight with too few seats is not called sold out", async () => {
+    await offline.query("insert into taskfleet_sample.inventory values ('TF121', $1, 2), ('TF122', $1, 0)", [day]);
+    expect((await ask(`Book 3 seats on a flight from Beijing to Shanghai on ${day}`)).text).toMatch(/has 3 seats left/);
+    expect((await ask(`预订 ${day} 从北京到上海的航班，3 人`)).text).toMatch(/余座均不足 3 个/);
+    expect(await bookings(offline)).toEqual([]);
+  });
+
   test.each([
     [`Find flights from Beijing to Shanghai on ${day}`, /TF121 at 08:30.*10 seats left/],
     [`How much is it to book a hotel in London on ${day}?`, /Home Inn, ¥260/],

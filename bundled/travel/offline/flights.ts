@@ -35,6 +35,13 @@ function search(script: Script, origin: string, destination: string, date: strin
     `Every flight ${trip} is sold out, so no flight is booked (sample data).`,
     `${trip}的航班均已售罄，未预订航班（示例数据）。`,
   );
+  const seats = seatsIn(text);
+  const tooFew =
+    flights.some(({ seats_left }) => seats_left > 0) &&
+    say(
+      `No flight ${trip} has ${seats} seats left, so no flight is booked (sample data).`,
+      `${trip}的航班余座均不足 ${seats} 个，未预订航班（示例数据）。`,
+    );
   const lines = flights.map(({ flight_id, departs, price_cny, seats_left }) =>
     say(
       `- ${flight_id} at ${departs}, ¥${price_cny}, ${seats_left} seats left`,
@@ -43,8 +50,8 @@ function search(script: Script, origin: string, destination: string, date: strin
   );
   return {
     date,
-    open: flights.find(({ seats_left }) => seats_left >= seatsIn(text)),
-    whyNotOpen: none || soldOut,
+    open: flights.find(({ seats_left }) => seats_left >= seats),
+    whyNotOpen: none || tooFew || soldOut,
     listing: none || [say(`Flights ${trip} (sample data):`, `${trip}的航班（示例数据）：`), ...lines].join("\n"),
   };
 }

@@ -36,7 +36,7 @@ function serve(script: Script): string {
     return `${say(`I found no ${wanted}, so no hotel is booked.`, `没有找到${wanted}，未预订酒店。`)}\n${list}`;
   const rooms = roomsIn(text);
   const open = (named.length > 0 ? named : hotels).find(({ rooms_left }) => rooms_left >= rooms);
-  if (!open) return `${say("The rooms are sold out, so no hotel is booked.", "房间已售罄，未预订酒店。")}\n${list}`;
+  if (!open) return `${say("Too few rooms are left, so no hotel is booked.", "剩余房间不足，未预订酒店。")}\n${list}`;
 
   const { reference, total_cny } = call(bookHotel, { hotel_id: open.hotel_id, ...stay, rooms });
   return say(

@@ -12,7 +12,7 @@ const errorsInChinese = {
   past_date: "这个日期已经过去了，未做预订。",
   bad_range: "离店日期早于入住日期，未做预订。",
   bad_stay: "住宿须为 1 到 30 晚，未做预订。",
-  sold_out: "已售罄，未做预订。",
+  sold_out: "剩余座位或房间不足，未做预订。",
 };
 
 interface Specialty {
