@@ -1,11 +1,10 @@
-// There are no foreign keys: a tool's open transaction must not hold a lock on its task's row.
+// The ledger has no foreign key to its task, since a tool's open transaction must not hold a lock on that row.
 export const fleet = `
 create table taskfleet.agents (
   name text primary key,
   info json not null,
   is_default boolean not null default false,
-  paused boolean not null default false,
-  registered_at timestamptz not null default now()
+  paused boolean not null default false
 );
 create index agents_paused on taskfleet.agents (name) where paused;
 
@@ -116,7 +115,6 @@ create table taskfleet.artifacts (
   task_id uuid not null,
   name text not null,
   tenant text not null,
-  root_id uuid not null,
   event_id integer not null,
   artifact json not null,
   primary key (task_id, name)

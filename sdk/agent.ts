@@ -74,7 +74,7 @@ interface AgentBase {
 /** A model in a loop with the agent's tools. It can also ask, and delegate or hand off to the agents listed. */
 export interface InstructedAgent extends AgentBase {
   instructions: string | ((request: AgentRequest) => string);
-  /** The most model calls in one task. Default: 12. */
+  /** The most replies of the model in one task, not counting empty ones. Default: 12. */
   maxSteps?: number;
   /** The most tool calls and delegations in one task. The model is told that further ones were refused. */
   maxToolCalls?: number;

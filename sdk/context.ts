@@ -67,7 +67,7 @@ export interface AgentContext extends AgentRequest {
     input: z.input<Input>,
     options?: CallOptions,
   ) => Promise<z.output<Output>>;
-  /** Pauses the task as `input-required` until the caller answers. */
+  /** Pauses the task as `input-required` until the caller answers. The words and `data` must be the same on every run. */
   ask: (question: string, options?: { data?: unknown }) => Promise<Message>;
   /** Runs a child task on another agent. A child that fails is a result, not an exception. */
   delegate: (agent: string, request: string | Message, options?: CallOptions) => Promise<ChildResult>;

@@ -1,9 +1,9 @@
 export { defineAgent } from "./agent.ts";
-export type { Agent, GraphKit, InstructedAgent, ModelChoice } from "./agent.ts";
-export type { AgentInfo, Artifact, Message, Metadata, Turn } from "./client/schemas.ts";
+export type { Agent, Budget, FunctionAgent, GraphAgent, GraphKit, InstructedAgent, ModelChoice } from "./agent.ts";
+export type { AgentInfo, Artifact, Failure, FileContent, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
 export type { Config, Migration, StandingWebhook } from "./config.ts";
-export type { AgentContext, AgentRequest, ChildResult } from "./context.ts";
+export type { AgentContext, AgentRequest, ChildResult, Handoff } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
 export type { Http, HttpReply, HttpRequest } from "./http.ts";
 export type { Knowledge } from "./knowledge.ts";

@@ -1,17 +1,10 @@
 import { z } from "zod";
-import type { Metadata } from "./client/schemas.ts";
 import { ToolError } from "./errors.ts";
 import { defineTool } from "./tool.ts";
+import { userIdOf } from "./user-id.ts";
 
 /** A profile is in every prompt of its user, so it is kept small. */
 const MAX_PREFERENCES = 50;
-
-const UserId = z.union([z.string().regex(/^[^\p{Cc}\p{Cs}]{1,256}$/u), z.int().transform(String)]);
-
-/** Whose profile a task uses. The number 7 and the text "7" are one user. */
-export function userIdOf(metadata: Metadata): string | undefined {
-  return UserId.safeParse(metadata.userId).data;
-}
 
 /** Stores a preference of the task's `metadata.userId`. Agents with `profile: true` are given it from then on. */
 export const remember = defineTool({

@@ -3,6 +3,7 @@ import { VERSION } from "../launcher/package-root.ts";
 import { addClientCommands } from "./client/index.ts";
 import type { Output } from "./client/print.ts";
 import { addKeyCommands } from "./keys/index.ts";
+import { nameList } from "./name-list.ts";
 
 // Each command imports its code when it runs, so that --help and the client commands load no server.
 
@@ -59,8 +60,9 @@ program
   .command("migrate")
   .description("bring the database up to date, and register the config's agents")
   .option("--sample-data", "also load the config's sample data")
+  .option("--prune", "forget the agents that the config lacks, unless they have a worker or an open task")
   .option("--json", "print {applied}")
-  .action(async (options: Output & { sampleData?: boolean }) =>
+  .action(async (options: Output & { sampleData?: boolean; prune?: boolean }) =>
     (await import("./server-commands.ts")).migrateCommand(options),
   );
 
@@ -87,12 +89,6 @@ program
 
 function readyAsJson(): Option {
   return new Option("--json", "once ready, print the addresses as one line of JSON");
-}
-
-function nameList(value: string): string[] {
-  const names = value.split(/[,\s]+/).filter(Boolean);
-  if (names.length === 0) throw new InvalidArgumentError("It must name at least one agent.");
-  return names;
 }
 
 function positiveInteger(value: string): number {

@@ -1,5 +1,5 @@
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { checkSchema, migrate } from "../../shared/db/migrate.ts";
+import { checkSchema, migrate, type MigrateOptions } from "../../shared/db/migrate.ts";
 import { createPool, type Pool } from "../../shared/db/postgres.ts";
 import type { Environment } from "../../shared/settings/env-file.ts";
 import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
@@ -10,6 +10,7 @@ import { readPlan, type Plan } from "./plan.ts";
 import { importRoles, startRoles, startStdioTools } from "./roles.ts";
 import {
   joinLocalServices,
+  joinOrStartLocalServices,
   startLocalServices,
   type LocalServices,
   type ServiceAddresses,
@@ -73,12 +74,13 @@ export async function launchRole(environment: Environment, roles: Roles): Promis
 export async function launchStdioTools(environment: Environment) {
   const plan = await readPlan(environment, []);
   const { given, config } = plan;
-  const joined = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
-  const own = joined ? undefined : await startMissingServices(given);
+  const local =
+    given.databaseUrl && given.redisUrl ? undefined : await joinOrStartLocalServices({ ...given, detached: true });
+  const own = local?.own;
   try {
     await prepareLocalDatabase(plan, own);
     await own?.publish(undefined);
-    const settings = withServices(given, joined ?? own);
+    const settings = withServices(given, local);
     const tools = await startStdioTools({ settings, config, log: createLog(given.logLevel) });
     return { ...tools, stop: () => tools.stop().finally(() => own?.stop()) };
   } catch (error) {
@@ -88,12 +90,11 @@ export async function launchStdioTools(environment: Environment) {
 }
 
 /** Migrates the given database, else that of the running `start`, else the data folder's. */
-export async function migrateDatabase(environment: Environment, options: { sampleData?: boolean }) {
+export async function migrateDatabase(environment: Environment, options: MigrateOptions) {
   const { given, config } = await readPlan(environment, []);
-  const url = given.databaseUrl ?? (await joinLocalServices(given.dataDir))?.databaseUrl;
-  if (url) return migrate(url, config, options);
-  const local = await startLocalServices(given);
-  return migrate(local.databaseUrl, config, options).finally(() => local.stop());
+  if (given.databaseUrl) return migrate(given.databaseUrl, config, options);
+  const { databaseUrl, own } = await joinOrStartLocalServices(given);
+  return migrate(databaseUrl, config, options).finally(() => own?.stop());
 }
 
 /** Runs `use` on the given database, else that of the running `start`, else the data folder's, which it migrates. */
@@ -105,13 +106,14 @@ export async function withDatabase<Result>(environment: Environment, use: (db: P
       .then(() => use(db))
       .finally(() => db.end());
   }
-  const url = given.databaseUrl ?? (await joinLocalServices(given.dataDir))?.databaseUrl;
-  if (url) return useAt(url);
-  const plan = await readPlan(environment, []);
-  const local = await startLocalServices(given);
-  return prepareLocalDatabase(plan, local)
-    .then(() => useAt(local.databaseUrl))
-    .finally(() => local.stop());
+  if (given.databaseUrl) return useAt(given.databaseUrl);
+  const { databaseUrl, own } = await joinOrStartLocalServices(given);
+  try {
+    if (own) await prepareLocalDatabase(await readPlan(environment, []), own);
+    return await useAt(databaseUrl);
+  } finally {
+    await own?.stop();
+  }
 }
 
 function withServices(given: GivenSettings, local: ServiceAddresses | undefined): Settings {

@@ -8,7 +8,6 @@ import { readToolsToken } from "../../shared/keys/tokens.ts";
 import { httpUrl } from "../../shared/listen.ts";
 import { checkRedis } from "../../shared/queue/redis.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
-import { SetupError } from "../../shared/settings/setup-error.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/telemetry/telemetry.ts";
 import { readFleetSecret, registerStandingWebhooks } from "../../shared/webhooks/webhooks.ts";
@@ -123,9 +122,10 @@ async function startWorker(
   });
   try {
     const tools = config.tools.filter((tool) => agents.some((agent) => agent.tools?.includes(tool)));
-    await registerConfig(backend.db, { agents, tools }, { makeDefault: false });
     // A worker beside a gateway is a `start`, whose config is the whole fleet's.
-    await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: roles.gateway === true });
+    const isWholeFleet = roles.gateway === true;
+    await registerConfig(backend.db, { agents, tools }, { makeDefault: isWholeFleet && !choice.agents });
+    await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: isWholeFleet });
     const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {
       agents,
@@ -156,10 +156,5 @@ async function startWorker(
 }
 
 function chosenAgents({ agents }: FleetConfig, names: string[] | undefined): Agent[] {
-  const unknown = names?.find((name) => !agents.some((agent) => agent.name === name));
-  if (unknown !== undefined) {
-    const known = agents.map(({ name }) => name).join(", ");
-    throw new SetupError(`--agents names "${unknown}", which the config lacks. It has: ${known}`);
-  }
   return agents.filter(({ name }) => names?.includes(name) ?? true);
 }

@@ -13,7 +13,7 @@ import { startThrowAwayServices } from "./services/local-services.ts";
 export interface FleetOptions {
   /** Replaces every agent's model: `"offline"`, a model's name, or a LangChain chat model such as a fake one. */
   model?: ModelChoice;
-  /** Settings by name, such as `process.env`. Default: none. Those for servers and ports are ignored. */
+  /** Settings by name, such as `process.env`. Default: none. Those for servers, ports and keys are ignored. */
   env?: Record<string, string | undefined>;
 }
 
@@ -41,6 +41,9 @@ const isolation = {
   REDIS_URL: undefined,
   HOST: undefined,
   PORT: "0",
+  TASKFLEET_AUTH: undefined,
+  TASKFLEET_GRPC_PORT: undefined,
+  TASKFLEET_WORKER_PORT: undefined,
   TASKFLEET_PUBLIC_URL: undefined,
   TASKFLEET_TOOLS_PORT: "0",
   TASKFLEET_TOOLS_URL: undefined,

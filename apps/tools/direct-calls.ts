@@ -1,7 +1,7 @@
 import { NIL, v7 } from "uuid";
 import type { Tool, ToolCaller } from "../../sdk/index.ts";
+import { derivedId } from "../../shared/db/derived-id.ts";
 import { fingerprint, toJson } from "../../shared/db/json.ts";
-import { derivedId } from "../../shared/tasks/new-task.ts";
 import type { CallReply, NeedsApproval } from "../../shared/tools/call-protocol.ts";
 import { notifyStanding } from "../../shared/webhooks/notify.ts";
 import { approvalAt, type CallApproval } from "./approval-gate.ts";

@@ -17,6 +17,12 @@ export async function perform(host: ToolHost, call: Call, { effect, approval }: 
   if (effect && effect.fingerprint !== call.fingerprint) return diverged(call);
   if (effect?.outcome) return effect.outcome;
   const admitted = admit(call, approval);
+  // An error would invite a corrected call under a new key, although this one may have taken effect.
+  const isRefused = "status" in admitted && admitted.status === "error";
+  if (effect && call.run && (isRefused || call.tool.kind !== "external")) {
+    const message = `${call.tool.name} was cut off, and has since changed so that the call no longer fits it`;
+    return { status: "halt", code: "incompatible_checkpoint", message };
+  }
   if ("status" in admitted) return admitted;
   if (call.tool.kind === "read") return readCall(host, call, admitted);
   if (call.tool.kind === "write") return writeCall(host, call, admitted);

@@ -1,8 +1,8 @@
 import { ToolError, type Database, type ToolContext } from "../../sdk/index.ts";
+import { derivedId } from "../../shared/db/derived-id.ts";
 import { toJson } from "../../shared/db/json.ts";
 import { describeIssues, messageOf } from "../../shared/describe-error.ts";
 import { openKnowledge } from "../../shared/knowledge/knowledge.ts";
-import { derivedId } from "../../shared/tasks/new-task.ts";
 import type { CallOutcome } from "../../shared/tools/call-protocol.ts";
 import { failed, NoReply, type Call, type ToolHost } from "./call.ts";
 import { loginUrl } from "./login-url.ts";

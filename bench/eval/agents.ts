@@ -27,7 +27,7 @@ async function play(fleet: TestFleet, { name: agent }: Agent, text: string, { mi
     type === "tool_start" ? { ...data, ...ends.get(data.callId) } : [],
   );
   const written = ({ tool, arguments: given }: (typeof calls)[number]) => `${tool} ${JSON.stringify(given)}`;
-  for (const call of calls) if (call.error) miss(text, `${written(call)}: ${call.error}`);
+  for (const call of calls) if (call.error) miss(text, `${written(call)}: ${call.error.message}`);
   if (task.error) miss(text, task.error.message);
   return {
     agent,

@@ -27,7 +27,7 @@ export async function withFleet<Result>(
   use: (fleet: TestFleet) => Promise<Result>,
 ): Promise<Result> {
   const model = { name, temperature: 0, maxTokens: MAX_TOKENS };
-  const fleet = await startFleet(config, { model, env: { ...process.env, TASKFLEET_AUTH: undefined } });
+  const fleet = await startFleet(config, { model, env: process.env });
   try {
     return await use(fleet);
   } finally {

@@ -29,7 +29,7 @@ export async function searchAmap(
     name: "AMap",
     baseUrl: settings.AMAP_BASE_URL ?? "https://restapi.amap.com",
     key: ["key", settings.AMAP_API_KEY],
-    timeoutMs: settings.TASKFLEET_PROVIDER_TIMEOUT_MS,
+    timeoutMs: settings.TASKFLEET_LOOKUP_TIMEOUT_MS,
     signal,
     faultIn,
   };

@@ -12,7 +12,7 @@ export const ProviderSettings = z
       .toLowerCase()
       .pipe(z.enum(["sample", "open-meteo", "openweather"], "must be sample, open-meteo or openweather"))
       .optional(),
-    TASKFLEET_PROVIDER_TIMEOUT_MS: milliseconds.default(6000),
+    TASKFLEET_LOOKUP_TIMEOUT_MS: milliseconds.default(6000),
     TASKFLEET_ANALYST_TIMEOUT_MS: milliseconds.default(10_000),
     OPEN_METEO_API_KEY: key,
     OPEN_METEO_BASE_URL: url,

@@ -24,7 +24,7 @@ export const eventData = {
     ok: z.boolean(),
     durationMs: z.number(),
     output: z.unknown().optional(),
-    error: z.string().optional(),
+    error: Failure.optional(),
   }),
   hitl_request: origin.extend({
     approvalId: z.uuid(),

@@ -110,7 +110,13 @@ export function createClient(options: ClientOptions): Client {
   const approvalPath = (id: string): string => `/approvals/${encodeURIComponent(id)}`;
 
   async function request<Reply>(reply: z.ZodType<Reply>, path: string, call?: Call): Promise<Reply> {
-    return reply.parse(await (await send(options, path, call)).json());
+    const body: unknown = await (await send(options, path, call)).json();
+    const { data, error } = reply.safeParse(body);
+    if (!error) return data;
+    // A later gateway may have more values for a field, such as another reason for waiting.
+    if (error.issues.some(({ code }) => code !== "invalid_value")) throw error;
+    // oxlint-disable-next-line typescript/no-unsafe-type-assertion
+    return body as Reply;
   }
 
   const get: Client["get"] = (id, call) => request(Task, taskPath(id), call);

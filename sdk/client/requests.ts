@@ -59,13 +59,17 @@ export const TaskQuery = PageQuery.extend({
 });
 export type TaskQuery = Partial<z.infer<typeof TaskQuery>> & { metadata?: Record<string, string | number | boolean> };
 
+// A misspelt filter is refused. Ignored, it would list the approvals of other tasks to a script that decides them.
 export const ApprovalQuery = PageQuery.extend({
   taskId: z.uuid().optional().meta({ description: "A root's id finds its descendants' approvals too." }),
   state: ApprovalState.optional(),
-});
+}).strict();
 export type ApprovalQuery = Partial<z.infer<typeof ApprovalQuery>>;
 
-export const DeliveryQuery = PageQuery.extend({ taskId: z.uuid().optional(), state: DeliveryState.optional() });
+export const DeliveryQuery = PageQuery.extend({
+  taskId: z.uuid().optional(),
+  state: DeliveryState.optional(),
+}).strict();
 export type DeliveryQuery = Partial<z.infer<typeof DeliveryQuery>>;
 
 export interface Page<Item> {

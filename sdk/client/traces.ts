@@ -91,7 +91,7 @@ export const Trace = z
     takenAt: z.iso.datetime().meta({ description: "Where the open spans have got to." }),
     tasks: z.array(Task).meta({ description: "The task and its descendants, parents first." }),
     spans: z.array(Span).meta({ description: "Depth first, and siblings in order of time: a waterfall's rows." }),
-    setting: z
+    replay: z
       .object({
         requestedAt: z.iso.datetime(),
         timezone: z.string(),

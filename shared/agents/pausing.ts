@@ -1,17 +1,8 @@
-import type { AgentInfo, AgentStatus } from "../../sdk/client/schemas.ts";
 import type { Backend } from "../backend.ts";
 import type { Queryable } from "../db/postgres.ts";
 
 // A claim reads the pause from Postgres, so it holds whatever Redis remembers. The queue is paused too, so that its
 // jobs keep their places.
-
-/** Every registered agent as it is now, the default first. */
-export async function listAgents(db: Queryable): Promise<AgentStatus[]> {
-  const { rows } = await db.query<{ info: AgentInfo; paused: boolean }>(
-    "select info, paused from taskfleet.agents order by is_default desc, name",
-  );
-  return rows.map(({ info, paused }) => ({ ...info, paused }));
-}
 
 /** A paused agent starts no run. Its runs in progress go on, and it still accepts tasks. */
 export async function setPaused(

@@ -1,4 +1,4 @@
-import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
+import type { AgentInfo, AgentStatus, ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Tool } from "../../sdk/index.ts";
 import { toJson } from "../db/json.ts";
 import type { Queryable } from "../db/postgres.ts";
@@ -31,6 +31,24 @@ export async function registerConfig(
   );
 }
 
+/** Forgets what the config lacks. An agent stays while it has a worker or an open task, and a tool while one lists it. */
+export async function pruneRegistry(
+  db: Queryable,
+  { agents, tools }: Pick<FleetConfig, "agents" | "tools">,
+): Promise<void> {
+  await db.query(
+    `delete from taskfleet.agents a where name <> all($1)
+       and not exists (select from taskfleet.workers where a.name = any(agents) and alive_until > now())
+       and not exists (select from taskfleet.tasks where a.name in (agent, entry_agent) and phase <> 'ended')`,
+    [agents.map(({ name }) => name)],
+  );
+  await db.query(
+    `delete from taskfleet.tools t where name <> all($1)
+       and not exists (select from taskfleet.agents a, json_array_elements_text(a.info->'tools') listed where listed = t.name)`,
+    [tools.map(({ name }) => name)],
+  );
+}
+
 /** Records mounted tools as their server has listed them. */
 export function recordListedTools(db: Queryable, tools: Tool[]): Promise<void> {
   return record(db, "tools", tools.map(describeTool));
@@ -50,6 +68,14 @@ async function record(db: Queryable, table: string, infos: object[], sketchy: { 
      where ${table}.info::text <> excluded.info::text and excluded.name <> all($2)`,
     [toJson(infos), sketchy.map(({ name }) => name)],
   );
+}
+
+/** Every registered agent as it is now, the default first. */
+export async function listAgents(db: Queryable): Promise<AgentStatus[]> {
+  const { rows } = await db.query<{ info: AgentInfo; paused: boolean }>(
+    "select info, paused from taskfleet.agents order by is_default desc, name",
+  );
+  return rows.map(({ info, paused }) => ({ ...info, paused }));
 }
 
 export function createRegistry(db: Queryable): Registry {

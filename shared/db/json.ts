@@ -13,7 +13,7 @@ export function asStored(value: unknown): unknown {
   return value === undefined ? undefined : JSON.parse(toJson(value));
 }
 
-/** A short digest of a JSON value, whatever the order of its keys. */
+/** A short digest of a JSON value, whatever the order of its keys. Stored keys rest on it, so it can never change. */
 export function fingerprint(value: unknown): string {
   const canonical = JSON.stringify([value], (_key, member: unknown) =>
     member !== null && typeof member === "object" && !Array.isArray(member)

@@ -3,7 +3,7 @@ import pg from "pg";
 import { fleetMigrations } from "../../migrations/index.ts";
 import type { Migration } from "../../sdk/index.ts";
 import type { FleetConfig } from "../agents/fleet-config.ts";
-import { registerConfig } from "../agents/registry.ts";
+import { pruneRegistry, registerConfig } from "../agents/registry.ts";
 import { messageOf } from "../describe-error.ts";
 import { openKnowledge } from "../knowledge/knowledge.ts";
 import { SetupError } from "../settings/setup-error.ts";
@@ -18,6 +18,12 @@ interface NamedMigration {
   migration: Migration;
 }
 
+export interface MigrateOptions {
+  sampleData?: boolean;
+  /** Not the default, because other configs may serve agents on the same database. */
+  prune?: boolean;
+}
+
 const UNDEFINED_TABLE = "42P01";
 
 /**
@@ -27,7 +33,7 @@ const UNDEFINED_TABLE = "42P01";
 export async function migrate(
   databaseUrl: string,
   config: FleetConfig,
-  options: { sampleData?: boolean } = {},
+  options: MigrateOptions = {},
 ): Promise<{ applied: string[] }> {
   const client = new pg.Client({ connectionString: databaseUrl, connectionTimeoutMillis: 5_000 });
   await client.connect().catch((error: unknown) => Promise.reject(unreachableDatabase(error)));
@@ -38,6 +44,7 @@ export async function migrate(
     const missing = await missingMigrations(client, config);
     for (const migration of missing) await apply(db.kysely(), migration);
     await registerConfig(client, config, { makeDefault: true });
+    if (options.prune) await pruneRegistry(client, config);
     await registerStandingWebhooks(client, config.webhooks, { removeOthers: true });
     const knowledge = openKnowledge({ db, tenant: DEFAULT_TENANT });
     if (options.sampleData) for (const load of config.sampleData) await load(db, { knowledge });

@@ -6,7 +6,7 @@ export type Columns<Row> = { [Field in keyof Row]-?: string };
 
 /** One row that waits for its transaction, and the statement that writes all rows of its kind at once. */
 export interface PendingRow {
-  statement: { name: string; text: string };
+  statement: { name: string; text: string; last: boolean };
   row: object;
 }
 
@@ -28,14 +28,18 @@ export function assignments(columns: object): string {
     .join(", ");
 }
 
-/** Declares a statement over many rows. `sql` is given the FROM item that holds them, whose alias is `r`. */
+/**
+ * Declares a statement over many rows. `sql` is given the FROM item that holds them, whose alias is `r`. A batch keeps
+ * no order among one change's statements, so one that alters rows which the same change may insert must run `last`.
+ */
 export function rowWriter<Row extends object>(
   name: string,
   columns: Columns<Row>,
   sql: (rows: string) => string,
+  { last = false } = {},
 ): (row: Row) => PendingRow {
   const definitions = Object.entries<string>(columns).map(([field, type]) => `"${field}" ${type}`);
-  const statement = { name, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
+  const statement = { name, last, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
   return (row) => ({ statement, row });
 }
 
@@ -60,5 +64,7 @@ export function writeQueries(pending: PendingRow[]): QueryConfig[] {
     if (rows) rows.push(row);
     else groups.set(statement, [row]);
   }
-  return Array.from(groups, ([statement, rows]) => ({ ...statement, values: [toJson(rows)] }));
+  return [...groups]
+    .toSorted(([a], [b]) => Number(a.last) - Number(b.last))
+    .map(([{ name, text }, rows]) => ({ name, text, values: [toJson(rows)] }));
 }

@@ -1,4 +1,3 @@
-import { messageOf } from "../describe-error.ts";
 import type { EmbeddingSettings } from "../settings/settings.ts";
 import { HITS, type Hit } from "./bm25.ts";
 import type { Library } from "./documents.ts";
@@ -7,7 +6,10 @@ import { embed } from "./embeddings.ts";
 /** The most that every common endpoint takes in one request. */
 const BATCH = 10;
 
-/** Made on first use and not by a migration, so that a fleet with no embedding model needs no pgvector. */
+/**
+ * Made on first use and not by a migration, so that a fleet with no embedding model needs no pgvector. A failure is
+ * returned and not raised, which would abort the transaction of a write tool.
+ */
 const CREATE_TABLE = `do $$ begin
   if to_regclass('taskfleet.knowledge_vectors') is not null then return; end if;
   perform pg_advisory_xact_lock(hashtextextended('taskfleet.knowledge_vectors', 0));
@@ -16,7 +18,9 @@ const CREATE_TABLE = `do $$ begin
     document_id bigint, position integer, model text not null, embedding vector not null,
     primary key (document_id, position),
     foreign key (document_id, position) references taskfleet.knowledge_passages on delete cascade);
-end $$`;
+exception when others then perform set_config('taskfleet.vector_failure', sqlerrm, true);
+end $$;
+select current_setting('taskfleet.vector_failure', true) as failure`;
 
 export interface VectorLibrary extends Library {
   embeddings: EmbeddingSettings;
@@ -29,10 +33,11 @@ export interface VectorLibrary extends Library {
  */
 export async function embedPending(library: VectorLibrary, most: number, source?: string): Promise<number> {
   const { db, tenant, embeddings, signal } = library;
-  await db.query(CREATE_TABLE).catch((cause: unknown) => {
+  const failure = (await db.query<{ failure: string | null }>(CREATE_TABLE)).rows[0]?.failure;
+  if (failure) {
     const fix = 'install it, and run "create extension vector" as a superuser';
-    throw new Error(`pgvector cannot be used (${messageOf(cause)}): ${fix}`, { cause });
-  });
+    throw new Error(`pgvector cannot be used (${failure}): ${fix}`);
+  }
   const { rows } = await db.query<{ id: string; position: number; text: string; pending: number }>(
     `select id, position, concat_ws(E'\\n', title, text) as text, count(*) over ()::integer as pending
      from taskfleet.knowledge_documents join taskfleet.knowledge_passages p on document_id = id

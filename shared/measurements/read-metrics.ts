@@ -1,5 +1,5 @@
 import type { Figures, Metrics, MetricsPoint, MetricsWindow } from "../../sdk/client/metrics.ts";
-import { listLiveWorkers } from "../agents/live-workers.ts";
+import { listLiveWorkers } from "../agents/workers.ts";
 import type { Backend } from "../backend.ts";
 import { percentiles, sumCounts } from "./histogram.ts";
 import { readLoad, sumLoad } from "./load.ts";

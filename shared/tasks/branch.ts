@@ -1,7 +1,8 @@
+import { NIL } from "uuid";
 import type { Metadata } from "../../sdk/client/schemas.ts";
+import { derivedId } from "../db/derived-id.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { rowWriter } from "../db/row-writer.ts";
-import { derivedId } from "./new-task.ts";
 import { Refusal } from "./refusal.ts";
 import type { TaskRow } from "./rows.ts";
 import type { Tree } from "./tree.ts";
@@ -50,7 +51,14 @@ interface Copy {
   rootId: string;
 }
 
-/** With the checkpoint go those of subgraphs that keep their own state. Pending writes stay behind. */
+const VERSIONS = "json_each_text(convert_from(c.checkpoint, 'utf8')::json->'channel_versions')";
+const HOLDS_WANTED = `(v.thread, v.tenant, v.namespace, v.channel, v.version)
+  = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value)`;
+
+/**
+ * With the checkpoint go those of subgraphs that keep their own state. Its pending writes stay behind. A delta channel
+ * has no value, and is rebuilt from the ancestors: so they go too, under no scope, with what they hold of such channels.
+ */
 const copyPast = rowWriter<Copy>(
   "copy-past",
   {
@@ -63,7 +71,7 @@ const copyPast = rowWriter<Copy>(
     rootId: "uuid",
   },
   (rows) => `
-    with copies as (select * from ${rows}),
+    with recursive copies as (select * from ${rows}),
     chosen as (
       select distinct on (r."rootId", c.namespace) c.*, r.target, r.scope as new_scope, r."rootId" as new_root
       from copies r
@@ -72,6 +80,15 @@ const copyPast = rowWriter<Copy>(
       join taskfleet.checkpoints c on (c.thread, c.tenant, c.agent) = (point.thread, point.tenant, point.agent)
         and c.position <= point.position and c.namespace !~ ':'
       order by r."rootId", c.namespace, c.position desc),
+    lineage as (
+      select *, false as is_ancestor, array(
+        select wanted.key from ${VERSIONS} wanted where not exists (
+          select from taskfleet.checkpoint_values v where ${HOLDS_WANTED})) as valueless
+      from chosen c
+      union all
+      select parent.*, c.target, '${NIL}', c.new_root, true, c.valueless
+      from lineage c join taskfleet.checkpoints parent
+        on (parent.thread, parent.tenant, parent.namespace, parent.id) = (c.thread, c.tenant, c.namespace, c.parent_id)),
     copied_turns as (
       insert into taskfleet.turns (context_id, tenant, position, turn)
       select r.target, r.tenant, wanted.place, t.turn
@@ -80,12 +97,18 @@ const copyPast = rowWriter<Copy>(
     copied_values as (
       insert into taskfleet.checkpoint_values (thread, tenant, namespace, channel, version, root_id, type, value)
       select c.target, v.tenant, v.namespace, v.channel, v.version, c.new_root, v.type, v.value
-      from chosen c, json_each_text(convert_from(c.checkpoint, 'utf8')::json->'channel_versions') wanted,
-        taskfleet.checkpoint_values v
-      where (v.thread, v.tenant, v.namespace, v.channel, v.version)
-        = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value))
-    insert into taskfleet.checkpoints (thread, tenant, namespace, id, scope, root_id, checkpoint, metadata)
-    select target, tenant, namespace, id, new_scope, new_root, checkpoint, metadata from chosen`,
+      from lineage c, ${VERSIONS} wanted, taskfleet.checkpoint_values v
+      where ${HOLDS_WANTED} and (not is_ancestor or v.channel = any(valueless))
+      on conflict do nothing),
+    copied_writes as (
+      insert into taskfleet.checkpoint_writes
+        (thread, tenant, namespace, checkpoint_id, graph_task, index, path, root_id, channel, type, value)
+      select c.target, w.tenant, w.namespace, c.id, w.graph_task, w.index, w.path, c.new_root, w.channel, w.type, w.value
+      from lineage c join taskfleet.checkpoint_writes w
+        on (w.thread, w.tenant, w.namespace, w.checkpoint_id) = (c.thread, c.tenant, c.namespace, c.id)
+      where is_ancestor and w.channel = any(valueless))
+    insert into taskfleet.checkpoints (thread, tenant, namespace, id, parent_id, scope, root_id, checkpoint, metadata)
+    select target, tenant, namespace, id, parent_id, new_scope, new_root, checkpoint, metadata from lineage`,
 );
 
 /** Gives a task that was just added the past of a checkpoint. */

@@ -15,8 +15,8 @@ export function contextKey({ tenant, contextId }: Pick<TaskRef, "tenant" | "cont
 }
 
 /**
- * Takes each context's lock if it is free, and answers `{locked}` for each in order. Nobody waits for one of these
- * locks, so they cannot deadlock and a busy context holds up no other.
+ * Takes each context's lock if it is free, and answers `{locked}` for each in order. Nobody who holds one waits for
+ * another, so they cannot deadlock and a busy context holds up no other.
  */
 export function lockContexts(requests: TreeRequest[]): QueryConfig {
   return {

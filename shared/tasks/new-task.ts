@@ -1,15 +1,9 @@
-import { v5 } from "uuid";
 import type { Message } from "../../sdk/client/schemas.ts";
 import { noUsage, type TaskOrigin, type TaskProgress, type TaskRow } from "./rows.ts";
 import { addMilestone } from "./spans.ts";
 import type { Tree } from "./tree.ts";
 
 type NewTask = Pick<TaskOrigin, "id" | "traceId" | "entryAgent" | "metadata"> & Partial<TaskOrigin & TaskProgress>;
-
-/** An id that is the same whenever it is made from the same two parts. */
-export function derivedId(from: string, name: string): string {
-  return v5(Buffer.from(name), from);
-}
 
 /** Adds a task that is ready to run. */
 export function addTask(tree: Tree, fields: NewTask, input: Message): TaskRow {

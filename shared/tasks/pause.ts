@@ -1,8 +1,9 @@
 import { v7 } from "uuid";
 import type { Message } from "../../sdk/client/schemas.ts";
 import type { Handoff } from "../../sdk/context.ts";
+import { derivedId } from "../db/derived-id.ts";
 import { payFor } from "./budgets.ts";
-import { addTask, derivedId } from "./new-task.ts";
+import { addTask } from "./new-task.ts";
 import type { ApprovalRequest, TaskRow, WaitRequest, WaitRow } from "./rows.ts";
 import { dropWaits, endTask, promptOf, schedule } from "./state-machine.ts";
 import { insertWait } from "./tables.ts";

@@ -1,13 +1,14 @@
 import { randomBytes } from "node:crypto";
 import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../sdk/client/schemas.ts";
+import { derivedId } from "../db/derived-id.ts";
 import { fingerprint } from "../db/json.ts";
 import { sqlState } from "../db/postgres.ts";
 import type { TraceContext } from "../telemetry/trace-ids.ts";
 import { addWebhook } from "../webhooks/notify.ts";
 import type { Target } from "../webhooks/rows.ts";
 import { beginBranch, type BranchPoint } from "./branch.ts";
-import { addTask, derivedId } from "./new-task.ts";
+import { addTask } from "./new-task.ts";
 import type { StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
 import { refOf, type TaskRef, type TaskRow } from "./rows.ts";
@@ -50,14 +51,15 @@ export async function submitTask(
 ): Promise<{ task: TaskRow; created: boolean }> {
   const { agent, input, metadata, contextId, idempotencyKey, webhook, branch } = submission;
   const fromCheckpoint = branch?.checkpointId;
-  // A push config is no part of an A2A message: a repeat that has another adds it.
+  // The hash is stored, so it covers only what the caller sent. A push config is no part of an A2A message: a repeat
+  // that has another adds it.
   const request = {
     agent,
     input,
     metadata,
     contextId,
     fromCheckpoint,
-    webhook: webhook?.pushConfig ? undefined : webhook,
+    webhook: webhook?.pushConfig === null ? [webhook.url, webhook.headers, webhook.secret] : undefined,
   };
   const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
   const conflict = (): Refusal =>

@@ -66,11 +66,8 @@ export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, sp
     }
     if (event.type !== "artifact") continue;
     const { artifact } = event.data;
-    const { tenant, rootId } = task;
-    artifacts.set(
-      artifact.name,
-      putArtifact({ taskId: task.id, name: artifact.name, tenant, rootId, eventId, artifact }),
-    );
+    const { tenant } = task;
+    artifacts.set(artifact.name, putArtifact({ taskId: task.id, name: artifact.name, tenant, eventId, artifact }));
   }
   for (const row of [...artifacts.values(), ...rows]) tree.write(row);
   for (const span of spans) addSpan(tree, task, span);

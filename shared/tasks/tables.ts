@@ -79,6 +79,7 @@ export const deleteLease = rowWriter<{ taskId: string }>(
   "delete-leases",
   { taskId: "uuid" },
   (rows) => `delete from taskfleet.leases l using ${rows} where l.task_id = r."taskId"`,
+  { last: true },
 );
 
 interface EventRow {
@@ -110,14 +111,13 @@ interface ArtifactRow {
   taskId: string;
   name: string;
   tenant: string;
-  rootId: string;
   eventId: number;
   artifact: Artifact;
 }
 
 export const putArtifact = rowInserter<ArtifactRow>(
   "artifacts",
-  { taskId: "uuid", name: "text", tenant: "text", rootId: "uuid", eventId: "integer", artifact: "json" },
+  { taskId: "uuid", name: "text", tenant: "text", eventId: "integer", artifact: "json" },
   "on conflict (task_id, name) do update set artifact = excluded.artifact",
 );
 
@@ -159,6 +159,7 @@ export const settleWait = rowWriter<{ id: string; state: WaitState; result: unkn
     update taskfleet.waits w
     set state = r.state, result = r.result, settled_at = now(), key = case when r."releaseKey" then null else w.key end
     from ${rows} where w.id = r.id and w.state = 'pending'`,
+  { last: true },
 );
 
 export const releaseFailedChildren = rowWriter<{ rootId: string }>(

@@ -1,6 +1,6 @@
 import { Gauge, type Registry } from "prom-client";
-import { listLiveWorkers } from "../agents/live-workers.ts";
-import { listAgents } from "../agents/pausing.ts";
+import { listAgents } from "../agents/registry.ts";
+import { listLiveWorkers } from "../agents/workers.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { readLoad, sumLoad } from "../measurements/load.ts";
 

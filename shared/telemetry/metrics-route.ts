@@ -14,7 +14,7 @@ export function metricsRoute({ auth }: Settings, db: Queryable, scrape: () => Pr
     const caller = await keyring.identify(bearerOf(c.req.header("authorization"))).catch(() => undefined);
     if (caller?.rights.includes("admin")) return scrape();
     if (caller === undefined) {
-      return c.json({ error: { code: "database_unavailable", message: "The key could not be checked" } }, 503);
+      return c.json({ error: { code: "unavailable", message: "The key could not be checked" } }, 503);
     }
     const message = 'This needs a key with the scope admin: send the header "Authorization: Bearer <key>"';
     return c.json({ error: { code: caller ? "forbidden" : "unauthorized", message } }, caller ? 403 : 401);

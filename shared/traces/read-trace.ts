@@ -23,7 +23,7 @@ export async function readTrace(
     takenAt: utc(rows.now),
     tasks: rows.tasks.map(publicTask),
     spans: depthFirst(rows.tasks.flatMap((each) => spansOfTask(each, rows))),
-    setting: {
+    replay: {
       requestedAt: utc(task.requestedAt),
       timezone: timeZoneOf(task.metadata, timezone),
       tenant: task.tenant,

@@ -1,5 +1,5 @@
 import type { TaskEvent } from "../../sdk/client/events.ts";
-import { derivedId } from "../tasks/new-task.ts";
+import { derivedId } from "../db/derived-id.ts";
 import { Refusal } from "../tasks/refusal.ts";
 import type { TaskRef, TaskRow } from "../tasks/rows.ts";
 import type { Tree } from "../tasks/tree.ts";

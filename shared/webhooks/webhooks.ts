@@ -1,8 +1,8 @@
 import { NIL } from "uuid";
 import type { StandingWebhook } from "../../sdk/config.ts";
+import { derivedId } from "../db/derived-id.ts";
 import type { Queryable } from "../db/postgres.ts";
 import { writeQueries } from "../db/row-writer.ts";
-import { derivedId } from "../tasks/new-task.ts";
 import type { TaskRef } from "../tasks/rows.ts";
 import type { TaskStore } from "../tasks/store.ts";
 import { addWebhook } from "./notify.ts";

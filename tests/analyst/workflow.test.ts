@@ -161,7 +161,7 @@ describe("a change by SQL", () => {
     expect(await decide({})).toMatchObject({ status: 409, error: { code: "several_approvals" } });
     expect(await decide({ task_id, args: { sql: raise(3) } })).toMatchObject({ status: 400 });
     expect(await decide({ task_id, approved: "false" })).toMatchObject({ status: 400 });
-    expect(await decide({ task_id })).toMatchObject({ task_id, state: "completed" });
+    expect(await decide({ task_id, metadata: {} })).toMatchObject({ task_id, state: "completed" });
   });
 });
 

@@ -131,7 +131,7 @@ describe("Open-Meteo", () => {
   });
 
   test("silence is a timeout", async () => {
-    use({ TASKFLEET_PROVIDER_TIMEOUT_MS: "50" });
+    use({ TASKFLEET_LOOKUP_TIMEOUT_MS: "50" });
     expect((await callTool("query_weather", london)).error.message).toBe("Open-Meteo failed: no reply within 50 ms");
   });
 });
@@ -237,7 +237,7 @@ test.each([
   [{ TASKFLEET_WEATHER: "metoffice" }, "TASKFLEET_WEATHER must be sample, open-meteo or openweather"],
   [{ TASKFLEET_WEATHER: "OpenWeather" }, "OPENWEATHER_API_KEY must be set"],
   [{ AMAP_BASE_URL: "restapi.amap.com" }, "AMAP_BASE_URL must be an http"],
-  [{ TASKFLEET_PROVIDER_TIMEOUT_MS: "5s" }, "TASKFLEET_PROVIDER_TIMEOUT_MS must be a whole number"],
+  [{ TASKFLEET_LOOKUP_TIMEOUT_MS: "5s" }, "TASKFLEET_LOOKUP_TIMEOUT_MS must be a whole number"],
 ])("%j stops the start", (settings, message) => {
   use(settings);
   expect(() => flattenConfig(bundledConfig)).toThrow(

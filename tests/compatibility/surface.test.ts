@@ -36,9 +36,10 @@ it("keeps its exports", async () => {
 it("keeps the types that agents, tools and configs are written with", async () => {
   const index = read("dist/sdk/index.d.ts");
   const modules = new Set(Array.from(index.matchAll(/from "\.\/([\w-]+)\.ts"/g), ([, name]) => `sdk/${name}`));
+  const client = ["index", "connection", "stream"].map((name) => `sdk/client/${name}`);
   const declarations = [
     index,
-    ...[...modules, "sdk/client/index", "apps/launcher/testing"].map((path) => read(`dist/${path}.d.ts`)),
+    ...[...modules, ...client, "apps/launcher/testing"].map((path) => read(`dist/${path}.d.ts`)),
   ];
   const lines = declarations
     .join("")
@@ -65,12 +66,13 @@ it("keeps its routes", () =>
 /** A line for each field of a JSON schema, with its type. A named schema is listed once, under its name. */
 function fields(path: string, schema): string[] {
   const choices = schema.anyOf ?? schema.oneOf ?? schema.allOf;
-  if (choices) return choices.flatMap((choice) => fields(path, choice));
+  if (choices) return choices.flatMap((choice) => fields(choice.title ? `${path}<${choice.title}>` : path, choice));
   if (schema.items) return fields(`${path}[]`, schema.items);
   if (schema.properties) {
-    return Object.entries(schema.properties).flatMap(([name, field]) =>
+    const members = Object.entries(schema.properties).flatMap(([name, field]) =>
       fields(`${path}.${name}${schema.required?.includes(name) ? "" : "?"}`, field),
     );
+    return schema.type.includes("null") ? [`${path} null`, ...members] : members;
   }
   const kinds = schema.enum?.map((value) => JSON.stringify(value)) ?? [schema.$ref?.split("/").at(-1) ?? schema.type];
   return kinds.flat().map((kind) => `${path} ${kind ?? "unknown"}`);
@@ -88,7 +90,7 @@ it("keeps the fields of its requests and replies", async () => {
       status < "4" ? bodies(`${route} ${status}`, reply) : [],
     ),
   ];
-  const lines = [
+  const lines: string[] = [
     ...Object.entries(components.schemas).flatMap(([name, schema]) => fields(name, schema)),
     ...Object.entries(paths).flatMap(([path, methods]) =>
       Object.entries(methods).flatMap(([method, each]) => operation(`${method.toUpperCase()} ${path}`, each)),

@@ -1,4 +1,9 @@
-import { afterAll, beforeAll, expect, test } from "vitest";
+import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
+import { openFeed } from "../../apps/gateway/feed/feed.ts";
+import { answer, followFrom } from "../../apps/gateway/tasks/send.ts";
+import { eventsUntilSettled } from "../../apps/gateway/tasks/settle.ts";
+import { readTask } from "../../shared/tasks/reads.ts";
+import { createLog } from "../../shared/telemetry/log.ts";
 import { http, openEvents, startRig, type Rig } from "./rig.ts";
 
 let rig: Rig;
@@ -48,6 +53,22 @@ test("/query streams the work as it happens, and a failure is not a success", as
     { type: "response", data: "It broke" },
     { status: "complete", success: false, state: "failed" },
   ]);
+});
+
+test("an answer's events are reported although the task already waits again when it is read", async () => {
+  const { id } = (await http(`${rig.a.url}/api/tasks`, { text: "two questions" })).body;
+  await (await rig.claim(id)).ask("First?", "Second?");
+  const { backend } = rig;
+  const feed = openFeed(backend.db, rig.settings.redisUrl, createLog("silent"));
+  onTestFinished(() => feed.close());
+  const services = { ...backend, feed };
+  const task = await readTask(backend.db, "default", id);
+  const after = await answer(services, task, { text: "Yes" });
+
+  const events = [];
+  const followed = await followFrom(services, task, after, new AbortController().signal);
+  for await (const batch of eventsUntilSettled(services, followed)) events.push(...batch);
+  expect(events).toMatchObject([{ data: { state: "input-required", text: "Second?" } }]);
 });
 
 test("/agents and /agent-card give the cards", async () => {

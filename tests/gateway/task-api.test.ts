@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { get } from "node:http";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { createClient } from "../../sdk/client/index.ts";
 import { Task } from "../../sdk/client/schemas.ts";
 import { announceWorker } from "../../shared/agents/workers.ts";
 import { submitTask } from "../../shared/tasks/requests.ts";
@@ -87,6 +88,8 @@ describe("bad input", () => {
     ["a malformed task id", "/tasks/%00/events", undefined, 404, /no task/],
     ["an unknown approval", "/approvals/7", { decision: "approve" }, 404, /no approval/],
     ["a bad state", "/tasks?state=done", undefined, 400, /^state:.*input-required/],
+    ["a misspelt filter", "/tasks?context_id=c", undefined, 400, /context_id/],
+    ["a misspelt approvals filter", "/approvals?task_id=t", undefined, 400, /task_id/],
     ["a bad cursor", "/tasks?cursor=abc", undefined, 400, /cursor/],
     ["a bad approvals cursor", "/approvals?cursor=abc", undefined, 400, /cursor/],
     ["a NUL in a filter", "/tasks?metadata.user=%00", undefined, 400, /control characters/],
@@ -281,4 +284,12 @@ test("while Postgres is away callers get 503 and Retry-After, and then all is we
   expect((await client.submit("after")).state).toBe("submitted");
   expect((await http(`${url}/ready`)).status).toBe(200);
   await stop();
+});
+
+test("the client takes a value that a later gateway has added, and no reply of another shape", async () => {
+  const task = await rig.a.client.submit("Hello");
+  const answering = (body: object) => createClient({ url: rig.a.url, fetch: async () => Response.json(body) });
+  const later = { ...task, waiting: { reason: "full-moon", since: task.createdAt } };
+  expect(await answering(later).get(task.id)).toEqual(later);
+  await expect(answering({ ...task, id: 7 }).get(task.id)).rejects.toThrow(/expected string/);
 });

@@ -36,6 +36,7 @@ test("init adds to a CommonJS project and changes nothing that it had", async ()
 
 test.for([
   ["notes.ts", "notes.ts exists, so nothing was written"],
+  ["taskfleet.config.js", "taskfleet.config.js exists, so nothing was written"],
   ["package.json", "package.json is not a valid package.json"],
 ])("init writes nothing beside a %s that it cannot keep", async ([name, message]) => {
   const cwd = await projectFolder({ [name!]: "mine" });

@@ -5,7 +5,11 @@ import { dirname, join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { Redis } from "ioredis";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
-import { joinLocalServices, startLocalServices } from "../../apps/launcher/services/local-services.ts";
+import {
+  joinLocalServices,
+  joinOrStartLocalServices,
+  startLocalServices,
+} from "../../apps/launcher/services/local-services.ts";
 import { isListening } from "../../apps/launcher/services/ports.ts";
 import { postgresProgram, redisProgram } from "../../apps/launcher/services/programs.ts";
 import { queryOnce, scratchFolder } from "../support/services.ts";
@@ -140,4 +144,18 @@ describe("on a machine with no servers", () => {
 
     await expect(redisProgram({ machine, report() {} })).rejects.toThrow("failed (error: no route to the channel)");
   });
+});
+
+test("of two commands that find a folder free at once, one starts its services and the other joins", async () => {
+  const dataDir = await scratchFolder();
+  const both = await Promise.all(
+    [1, 2].map(async () => {
+      const services = await joinOrStartLocalServices({ dataDir });
+      onTestFinished(() => services.own?.stop());
+      await services.own?.publish(undefined);
+      return services;
+    }),
+  );
+  expect(both.filter(({ own }) => own)).toHaveLength(1);
+  expect(both[0].databaseUrl).toBe(both[1].databaseUrl);
 });

@@ -1,7 +1,7 @@
 import { FakeListChatModel } from "@langchain/core/utils/testing";
 import { afterAll, beforeEach, expect, test } from "vitest";
 import { z } from "zod";
-import { defineAgent, defineTool } from "../../sdk/index.ts";
+import { defineAgent, defineTool, TaskError } from "../../sdk/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { startScriptedAnthropic } from "../support/scripted-anthropic.ts";
 import { scriptedTokens } from "../support/scripted-model.ts";
@@ -32,6 +32,15 @@ const fleet = await startTestFleet(
       agent("openai", { model: viaOpenAi }),
       agent("anthropic", { model: viaAnthropic }),
       agent("both", { model: viaOpenAi, fallbackModel: viaAnthropic }),
+      agent("strict", {
+        model: viaOpenAi,
+        onToolError({ message }) {
+          throw new TaskError(message, { code: "unpaid" });
+        },
+      }),
+      agent("mute", {
+        offline: ({ results }) => (results[0] ? { answer: "" } : { calls: [{ tool: "pay", arguments: { cents: 1 } }] }),
+      }),
       agent("own", { model: new FakeListChatModel({ responses: ["From my own model"] }), tools: [] }),
     ],
   },
@@ -101,11 +110,13 @@ test.each([
 test.each([
   ["arguments that are not JSON", { name: "pay", arguments: '{"cents": 12' }, /not a whole JSON object/],
   ["a missing field", { name: "pay", arguments: {} }, /Invalid arguments for pay: cents/],
+  ["a question that is the request", { name: "ask_user", arguments: { question: "Pay" } }, /user's own request/],
   ["an invented tool", { name: "wire money", arguments: { cents: 12 } }, /no tool "wire money". The tools are: pay/],
 ])("the model is told of %s, and nothing is written for it", async (_, call, told) => {
   openAi.script([{ calls: [call] }, paying(5), "Paid."]);
   expect((await ask()).text).toBe("Paid.");
   expect(openAi.requests[1].results[0]).toMatch(told);
+  expect(openAi.requests[1].body.messages.at(-1).name).toMatch(/^\w+$/);
   expect(await payments()).toEqual([5]);
 });
 
@@ -120,6 +131,45 @@ test.each([
 ])("%s", async (_, script, outcome) => {
   openAi.script(script);
   expect(await ask()).toMatchObject(outcome);
+});
+
+test("a model that loops on one write makes it once, and again only after the user has spoken", async () => {
+  openAi.script(() => paying(5));
+  expect(await ask()).toMatchObject({ state: "failed", error: { code: "step_limit" } });
+  expect(openAi.requests[2].results[1]).toMatch(/made before/);
+  expect(await payments()).toEqual([5]);
+
+  openAi.script([paying(6), { calls: [{ name: "ask_user", arguments: { question: "Again?" } }] }, paying(6), "Paid."]);
+  expect((await client.answer((await ask()).id, { text: "Yes", wait: true })).text).toBe("Paid.");
+  expect(await payments()).toEqual([5, 6, 6]);
+});
+
+test("a call that a person refused is not put to them again", async () => {
+  openAi.script([paying(1000), paying(1000), "Not paid."]);
+  const { id } = await ask();
+  await client.reject((await client.approvals({ taskId: id })).items[0].id);
+  expect(await client.wait(id)).toMatchObject({ state: "completed", text: "Not paid." });
+});
+
+test("a reply that repeats a call up to its token limit makes none", async () => {
+  openAi.script([{ ...paying(5, 5, 5), finishReason: "length" }, "Nothing was paid."]);
+  expect((await ask()).state).toBe("completed");
+  expect(await payments()).toEqual([]);
+});
+
+test("a task that `onToolError` ended calls the tool again when it is retried", async () => {
+  openAi.script([paying(-1), "Paid."]);
+  await fleet.query("alter table payments add constraint positive check (cents > 0)");
+  const failed = await ask("strict");
+  await fleet.query("alter table payments drop constraint positive");
+  expect(failed.error).toEqual({ code: "unpaid", message: expect.stringContaining("positive") });
+  expect((await client.wait((await client.retry(failed.id)).id)).text).toBe("Paid.");
+  expect(await payments()).toEqual([-1]);
+});
+
+test("offline rules that give an empty answer still see the write that they made", async () => {
+  expect((await ask("mute")).error.code).toBe("empty_reply");
+  expect(await payments()).toEqual([1]);
 });
 
 test("a cut stream makes no call, and its words are replaced", async () => {

@@ -6,7 +6,7 @@ import { ChatOpenAI } from "@langchain/openai";
 import { createAgent } from "langchain";
 import { afterAll, describe, expect, test } from "vitest";
 import { z } from "zod";
-import { FLEET_MODEL_NAME } from "../../workers/agent/models/agent-model.ts";
+import { FLEET_MODEL_NAME } from "../../workers/agent/models/fleet-model.ts";
 import { scriptedSignature, startScriptedAnthropic } from "../support/scripted-anthropic.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 import { double, hostedModel, streamed } from "./hosted-model.ts";

@@ -148,7 +148,7 @@ describe("a trace", () => {
     await client.wait(id);
     const trace = await client.trace(id);
     expect(outline(trace)).toEqual(["task holder", "queue context", "queue queue", "run holder"]);
-    expect(trace.setting.history.map(({ text }) => text)).toEqual(["First", "Done."]);
+    expect(trace.replay.history.map(({ text }) => text)).toEqual(["First", "Done."]);
   });
 
   test("is written to the trace folder when its task ends, and its spans go with the task", async () => {

@@ -8,7 +8,7 @@ import { defineAgent, defineTool, type Agent } from "../../sdk/index.ts";
 import { migrate } from "../../shared/db/migrate.ts";
 import { createLog } from "../../shared/telemetry/log.ts";
 import { ended, gate, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
-import { createServices, testSettings } from "../support/services.ts";
+import { createServices, queryOnce, testSettings } from "../support/services.ts";
 
 /** One database, on which each `deploy` stops every role and starts them again with other code. */
 async function site() {
@@ -22,7 +22,7 @@ async function site() {
   async function deploy(agent: Agent) {
     await running?.stop();
     const config = flattenConfig({ agents: [agent], include: [notesConfig] });
-    await migrate(settings.databaseUrl, config);
+    await migrate(settings.databaseUrl, config, { prune: true });
     running = await startRoles({
       settings,
       config,
@@ -99,6 +99,35 @@ it("keeps an approval through a restart, fails if its arguments no longer parse,
   const retry = await client.retry(task.id);
   expect((await ended(client, retry.id)).text).toBe("saved");
   expect(await notesOf({ settings }, task.id, retry.id)).toEqual(["long text"]);
+});
+
+it("does not call a cut-off call invalid when a deploy has changed its tool", async () => {
+  const { deploy } = await site();
+  const using = (input: z.ZodObject) => {
+    const send = defineTool({ ...note, kind: "external", input, timeoutMs: 50, run: () => new Promise(() => {}) });
+    const run = (ctx) => ctx.call(send, { text: "long text" }).then(JSON.stringify, String);
+    return defineAgent({ name: "a", description: "a", tools: [send], run });
+  };
+  const task = await (await deploy(using(note.input))).submit({ text: "go", wait: true });
+  const client = await deploy(using(z.object({ text: z.string().max(3) })));
+  await client.resolve((await pendingApprovals(client, task.id))[0]!.id, { id: 1 });
+  expect((await ended(client, task.id)).error?.code).toBe("incompatible_checkpoint");
+});
+
+it("prunes an agent and its tools once the config has dropped it and its tasks have ended", async () => {
+  const { deploy, settings } = await site();
+  const named = (name: string, tools = [note]) =>
+    defineAgent({ name, description: name, tools, run: async (ctx) => (await ctx.ask("Name?")).text });
+  const registered = async () =>
+    (await queryOnce(settings.databaseUrl, "select name from taskfleet.agents union select name from taskfleet.tools"))
+      .map(({ name }) => String(name))
+      .toSorted();
+  const task = await (await deploy(named("old"))).submit({ text: "go", wait: true });
+  const client = await deploy(named("new", []));
+  expect(await registered()).toEqual(["new", "note", "old"]);
+  await client.cancel(task.id);
+  await deploy(named("new", []));
+  expect(await registered()).toEqual(["new"]);
 });
 
 it("releases a run that outlasts the drain, at no cost to its attempts", async () => {

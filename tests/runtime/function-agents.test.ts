@@ -195,6 +195,31 @@ describe("replay", () => {
     expect(await notesOf(fleet, task.id)).toHaveLength(1);
   });
 
+  it("takes one key for calls to different tools", async () => {
+    const task = await start({
+      a: async (ctx) => (
+        await ctx.call(random, {}, { key: "k" }),
+        await ctx.call(note, { text: "1" }, { key: "k" }),
+        "ok"
+      ),
+    });
+    expect(task.text).toBe("ok");
+  });
+
+  it("gives questions of the same words their own answers, in whichever order they are reached", async () => {
+    let orders = ["A", "B"];
+    const asking = await start({
+      async a(ctx) {
+        const said = await Promise.all(orders.map(async (data) => data + (await ctx.ask("Refund?", { data })).text));
+        return said.toSorted().join();
+      },
+    });
+    orders = ["B", "A"];
+    await answer(asking.id, " yes");
+    await answer(asking.id, " no");
+    expect((await ended(fleet.client, asking.id)).text).toBe("A yes,B no");
+  });
+
   it("asks for a key when one tool writes twice", async () => {
     const task = await start({
       a: async (ctx) => (await ctx.call(note, { text: "1" }), await ctx.call(note, { text: "1" }), "both"),

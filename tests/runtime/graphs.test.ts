@@ -131,6 +131,20 @@ beforeAll(async () => {
         log: [...(await Promise.all([save("p"), save("q")])), String(interrupt("More?"))],
       }));
     }),
+    logging("falls-back", ({ context }) =>
+      oneNode(async () => {
+        await context()
+          .call(guardedNote, { text: "first choice" })
+          .catch(() => context().call(note, { text: "fallback" }));
+        return "saved";
+      }).compile(),
+    ),
+    logging("swallows", ({ context }) =>
+      oneNode(() => context().ask("Sure?").then(String, String))
+        .addNode("save", async () => (await context().call(note, { text: "unasked" }), {}))
+        .addEdge("node", "save")
+        .compile(),
+    ),
     logging("endless", () =>
       oneNode(() => "again")
         .addEdge("node", "node")
@@ -177,6 +191,33 @@ describe("a user's graph", () => {
     expect((await answer(task.id, "the first", { day: 1 })).text).toBe('go Oslo/{"day":1}');
     expect(visits.filter((node) => node === "before")).toHaveLength(1);
     expect(await fleet.query("select from taskfleet.checkpoints where root_id = $1", [task.id])).not.toHaveLength(0);
+  });
+
+  it("makes no fallback's write when a node catches its pause", async () => {
+    const task = await send("falls-back");
+    expect(task.waiting?.reason).toBe("approval");
+    await fleet.client.approve((await pendingApprovals(fleet.client, task.id))[0]!.id);
+    expect((await ended(fleet.client, task.id)).state).toBe("completed");
+    expect(await notesOf(fleet, task.id)).toEqual(["first choice"]);
+  });
+
+  it("fails before the next node when a node swallows its pause", async () => {
+    const task = await send("swallows");
+    expect(task.error?.code).toBe("pause_caught");
+    expect(await notesOf(fleet, task.id)).toEqual([]);
+  });
+
+  it("branches with the messages of a delta channel, and again from the branch", async () => {
+    const branch = async ({ contextId }, text) => {
+      const [last] = (await fleet.client.history(contextId)).items;
+      return fleet.client.submit({ fromCheckpoint: last!.id, text, wait: true });
+    };
+    const first = await send("remembers", "1");
+    await send("remembers", "2", first.contextId);
+    const third = await branch(first, "3");
+    expect(third.text).toBe("saw 1,saw,2,saw,3");
+    await fleet.client.erase(first.contextId);
+    expect((await branch(third, "4")).text).toBe("saw 1,saw,2,saw,3,saw,4");
   });
 
   it("gives no question the answer to another, or an approval", async () => {

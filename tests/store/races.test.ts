@@ -122,3 +122,26 @@ it("ends a task whose worker goes on renewing past the deadline", async () => {
   await reapLease(b, task);
   expect(await row(task)).toMatchObject({ state: "failed", error: { code: "deadline_exceeded" } });
 });
+
+it("leaves no lease or open wait to a task whose time ran out in the change that made it, in any batch", async () => {
+  const runs = (count: number) => Promise.all(Array.from({ length: count }, () => running(a)));
+  const [[lone, ending, pausing], unclaimed] = [await runs(3), await submit(a)];
+  const asking = await running(a);
+  await write(a, asking, waitingFor("question"));
+  const account = { limits: { timeMs: 1 }, modelCalls: 0, toolCalls: 0, timeMs: 1, timedUntil: new Date() };
+  const late = [unclaimed.id, pausing!.task.id];
+  await database.rows("update taskfleet.tasks set account = $2 where id = any($1)", [late, account]);
+
+  // The first goes alone, and the rest gather behind it.
+  await Promise.all([
+    write(a, lone!),
+    write(a, ending!, completed),
+    answerQuestion(a, asking.task, { text: "yes" }),
+    claim(a, unclaimed),
+    write(a, pausing!, waitingFor("approval")),
+  ]);
+  expect([(await row(unclaimed)).state, (await row(pausing!.task)).state]).toEqual(["failed", "failed"]);
+  const left = `select from taskfleet.leases where task_id = any($1)
+    union all select from taskfleet.waits where task_id = any($1) and state = 'pending'`;
+  expect(await database.rows(left, [late])).toEqual([]);
+});

@@ -33,9 +33,9 @@ export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
     think: (text) => think(frame(), text),
     artifact: (artifact) => attach(frame(), artifact),
     call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
-      trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, options?.key))),
+      trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, scoped(tool.name, options)))),
     ask: (question, options) => ask(frame(), question, options?.data),
-    delegate: (agent, request, options) => delegate(frame(), agent, request, options?.key),
+    delegate: (agent, request, options) => delegate(frame(), agent, request, scoped(agent, options)),
     handoff: (agent, note = "") => handOff(frame(), agent, note),
     step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
       trusted<Value>(await step(frame(), name, compute)),
@@ -44,6 +44,11 @@ export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
   };
   const root: Frame = { run, flow, context, steps: [] };
   return root;
+}
+
+/** A key need only differ from those of other calls to the same tool or agent. */
+function scoped(name: string, options: CallOptions | undefined): string | undefined {
+  return options?.key === undefined ? undefined : `${name}/${options.key}`;
 }
 
 /** The value was checked, or made by the caller's own code, before it went through JSON and lost its type. */

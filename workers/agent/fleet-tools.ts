@@ -25,3 +25,6 @@ export const fleetTools = {
     input: z.object({ name: z.string(), file: z.string().optional() }),
   },
 };
+
+/** Sent as the user's turn, although it is no new request. */
+export const EMPTY_REPLY_NUDGE = "[Your reply was empty. Answer, or call a tool.]";

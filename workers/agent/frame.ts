@@ -7,6 +7,8 @@ export interface Place {
   prefix: string;
   /** How often each key has been used here, in this run. */
   uses: Map<string, number>;
+  /** The key of a wait that has been thrown at the code here, which may have caught it. */
+  suspendedAt?: string;
 }
 
 /** What differs between a function and a graph. */

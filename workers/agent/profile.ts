@@ -1,5 +1,5 @@
 import { Preferences } from "../../sdk/client/memory.ts";
-import { userIdOf } from "../../sdk/remember.ts";
+import { userIdOf } from "../../sdk/user-id.ts";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import { readPreferences } from "../../shared/memory/profiles.ts";
 import type { TaskRow } from "../../shared/tasks/rows.ts";

@@ -1,5 +1,6 @@
 import { TaskError, type Agent, type AgentRequest } from "../../sdk/index.ts";
 import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { longestTimerMs } from "../../shared/settings/setting-kinds.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
 import { LeaseLost } from "../../shared/tasks/refusal.ts";
 import { DEADLINE_EXCEEDED } from "../../shared/tasks/retries.ts";
@@ -12,8 +13,6 @@ import { loadMemory } from "./run-memory.ts";
 import { Run } from "./run.ts";
 import type { Runtime } from "./runtime.ts";
 import { dayIn } from "./today.ts";
-
-const MAX_TIMER_MS = 2 ** 31 - 1;
 
 export interface Assignment {
   agent: Agent;
@@ -54,10 +53,10 @@ async function runAndStore(runtime: Runtime, { agent, execute, claim, started }:
 export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutcome | null> {
   const { claim } = run;
   const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
-  const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, MAX_TIMER_MS));
+  const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, longestTimerMs));
   // Any write finds that the time is up, and fails the task whose budget it is.
   const outOfTime =
-    claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, MAX_TIMER_MS));
+    claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, longestTimerMs));
   if (!run.over) void drive(run, execute);
   const outcome = await run.outcome;
   clearTimeout(deadline);

@@ -13,12 +13,13 @@ import { toolTransport } from "./tool-transport.ts";
 const RETRY_DELAYS_MS = [0, 50, 250];
 const CONNECT_TIMEOUT_MS = 5_000;
 const INVALID_PARAMS: number = ErrorCode.InvalidParams;
+const TIMED_OUT: number = ErrorCode.RequestTimeout;
 
 export interface ToolRequest {
   name: string;
   arguments: Record<string, unknown>;
   meta: CallMeta;
-  /** How long to wait for a reply before asking again. */
+  /** How long to wait for a reply before the run gives up its lease, and another asks again. */
   patienceMs: number;
   signal: AbortSignal;
 }
@@ -43,7 +44,7 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
     return client;
   }
 
-  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply> {
+  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply | "silence"> {
     try {
       // The service is stateless, so one handshake serves for every replica and every restart.
       const client = await (connecting ??= connect());
@@ -54,6 +55,7 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       const reply = CallReply.parse(result._meta?.[REPLY_META]);
       return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
     } catch (error) {
+      if (error instanceof McpError && error.code === TIMED_OUT) return "silence";
       if (error instanceof StreamableHTTPError && error.code === 413) {
         return { status: "error", code: "invalid_arguments", message: `The arguments for ${name} are too large` };
       }
@@ -67,8 +69,10 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
         if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
         const reply = await send(request);
-        if (reply.status !== "later") return reply;
-        fault = reply.message;
+        if (reply !== "silence" && reply.status !== "later") return reply;
+        fault = reply === "silence" ? "the tool service did not answer in time" : reply.message;
+        // A frozen service may wake and make the call, after a repeat has failed. Giving up the lease fences it off.
+        if (reply === "silence") break;
       }
       throw new Outage(`No result from ${request.name} yet: ${fault}`, { code: "tool_service_unavailable" });
     },

@@ -28,7 +28,7 @@ export function addClientCommands(program: Command): void {
     .description("list, show, cancel and retry tasks")
     .addHelpText("afterAll", BASIC_EXIT_CODES_HELP);
   listing(tasks, "list tasks, newest first")
-    .addOption(new Option("--state <state>", "only those in this state").choices(TaskState.options))
+    .addOption(new Option("--state <state>", "only those in this state").choices([...TaskState.options, "open"]))
     .option("--agent <name>", "only this agent's")
     .option("--context <id>", "only this conversation's")
     .action(withClient(listTasksCommand));

@@ -9,7 +9,7 @@ export interface ListOptions {
 
 export async function listTasksCommand(
   client: Client,
-  { json, context, ...query }: ListOptions & { state?: TaskState; agent?: string; context?: string },
+  { json, context, ...query }: ListOptions & { state?: TaskState | "open"; agent?: string; context?: string },
 ): Promise<void> {
   const page = await client.list({ ...query, contextId: context });
   if (json) return printJson(page);

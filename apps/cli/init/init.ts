@@ -1,5 +1,6 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { join, relative, resolve } from "node:path";
+import { CONFIG_NAMES } from "../../launcher/config/load-config.ts";
 import { SetupError } from "../../launcher/environment.ts";
 import { packageRoot } from "../../launcher/package-root.ts";
 import { printJson, type Output } from "../client/print.ts";
@@ -30,7 +31,7 @@ export function initCommand(dir: string, output: Output): void {
     name: `${name}.${extension}`,
     text: ownFile(`examples/starter/${name}.ts`).replaceAll('.ts"', `.${extension}"`),
   }));
-  const taken = ["taskfleet.config.ts", ...code.map(({ name }) => name)].find((name) => existsSync(join(folder, name)));
+  const taken = [...CONFIG_NAMES, ...code.map(({ name }) => name)].find((name) => existsSync(join(folder, name)));
   if (taken) throw new SetupError(`${join(dir, taken)} exists, so nothing was written. Choose another folder.`);
 
   const surroundings = [

@@ -2,6 +2,7 @@ import { InvalidArgumentError, Option, type Command } from "commander";
 import { Scope } from "../../../sdk/client/access.ts";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import type { NewKey } from "../../launcher/keys.ts";
+import { nameList } from "../name-list.ts";
 
 interface AsJson {
   json?: boolean;
@@ -16,7 +17,7 @@ export function addKeyCommands(program: Command): void {
     .addOption(
       new Option("--scopes <a,b>", `any of ${Scope.options.join(", ")}`).argParser(scopes).default(["tasks"], "tasks"),
     )
-    .option("--agents <a,b>", "only these agents, the first by default", names)
+    .option("--agents <a,b>", "only these agents, the first by default", nameList)
     .option("--name <name>", "what its decisions are recorded under; default: its id", identifier)
     .option("--json", "print {id, key}")
     .action(async (options: NewKey & AsJson) => (await import("./commands.ts")).createKeyCommand(options));
@@ -40,14 +41,8 @@ function identifier(value: string): string {
   return data;
 }
 
-function names(value: string): string[] {
-  const given = [...new Set(value.split(/[,\s]+/).filter(Boolean))];
-  if (given.length === 0) throw new InvalidArgumentError("It must name at least one.");
-  return given;
-}
-
 function scopes(value: string): Scope[] {
-  const { data } = Scope.array().safeParse(names(value.toLowerCase()));
+  const { data } = Scope.array().safeParse(nameList(value.toLowerCase()));
   if (!data) throw new InvalidArgumentError(`The scopes are ${Scope.options.join(", ")}.`);
   return data;
 }

@@ -96,7 +96,7 @@ function ToolCall({ step, progress }: { step: Extract<Step, { kind: "tool" }>; p
       <div className="pair">
         <Verbatim label="Arguments" value={step.arguments} />
         <Verbatim label="Result" value={end?.output} />
-        <Verbatim label="Error" value={end?.error} />
+        <Verbatim label="Error" value={end?.error?.message} />
       </div>
     </Disclosure>
   );

@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { AgentStatus, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
-import { listLiveWorkers } from "../../../shared/agents/live-workers.ts";
+import { listAgents } from "../../../shared/agents/registry.ts";
+import { listLiveWorkers } from "../../../shared/agents/workers.ts";
 import { allow } from "../access/allow.ts";
-import { listAgents } from "../../../shared/agents/pausing.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 

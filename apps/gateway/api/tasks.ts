@@ -4,6 +4,7 @@ import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/cli
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { listTasks } from "../../../shared/tasks/list-tasks.ts";
 import { publicTask } from "../../../shared/tasks/reads.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { retryRef, retryTask } from "../../../shared/tasks/requests.ts";
 import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
 import { taskTarget } from "../../../shared/webhooks/targets.ts";
@@ -158,8 +159,11 @@ export function addTaskRoutes(api: Api, services: Services): void {
 
 const METADATA_PREFIX = "metadata.";
 
+/** The query's other parameters, each of which must be `metadata.<key>`. */
 function metadataFilter(c: Context): Record<string, string> {
-  const entries = Object.entries(c.req.query()).filter(([name]) => name.startsWith(METADATA_PREFIX));
+  const entries = Object.entries(c.req.query()).filter(([name]) => !Object.hasOwn(TaskQuery.shape, name));
+  const [unknown] = entries.find(([name]) => !name.startsWith(METADATA_PREFIX)) ?? [];
+  if (unknown !== undefined) throw new Refusal("invalid_request", `There is no filter ${JSON.stringify(unknown)}`);
   const checked = parse(z.record(Identifier, Identifier), Object.fromEntries(entries));
   return Object.fromEntries(
     Object.entries(checked).map(([name, value]) => [name.slice(METADATA_PREFIX.length), value]),

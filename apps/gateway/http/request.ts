@@ -23,5 +23,5 @@ export function untilClosed({ env: { outgoing }, var: { caller, held } }: Contex
 
 /** The gateway's address as its clients know it, with no final slash. */
 export function publicUrlOf(c: Context, { publicUrl }: Settings): string {
-  return publicUrl?.replace(/\/+$/, "") ?? new URL(c.req.url).origin;
+  return publicUrl ?? new URL(c.req.url).origin;
 }

@@ -15,6 +15,7 @@ import { findApproval, findTask } from "../tasks/find.ts";
 import { followFrom } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { chatReply, ChatReply } from "./chat.ts";
+import { ShortcutRequest } from "./deliver.ts";
 
 // Strict, so that an edit under a misspelt name cannot approve the original arguments.
 const Request = z
@@ -23,6 +24,7 @@ const Request = z
     approved: z.boolean(),
     arguments: Decision.shape.arguments.nullable(),
     comment: Decision.shape.comment.nullable(),
+    metadata: ShortcutRequest.shape.metadata.meta({ description: "Has no effect: a task keeps its own." }),
     task_id: z.string().nullish().meta({ description: "Chooses among the thread's tasks, if several wait." }),
   })
   .meta({ example: { thread_id: "report-7", approved: true } });

@@ -1,12 +1,12 @@
 import { z } from "zod";
-import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { NewTask } from "../../../sdk/client/requests.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
-import { eventsUntilSettled } from "../tasks/settle.ts";
+import { settle } from "../tasks/settle.ts";
 import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+import { readToolCalls, ToolCall } from "./tool-calls.ts";
 
 const AGENT = "city";
 
@@ -19,13 +19,6 @@ const Headers = z.object({
     .regex(/^[ -~]{0,128}$/, "Expected at most 128 ASCII characters")
     .optional()
     .meta({ description: "Becomes the task's trace id." }),
-});
-export const ToolCall = z.object({
-  name: z.string(),
-  arguments: z.unknown(),
-  ok: z.boolean(),
-  output: z.unknown(),
-  error: z.string().nullable(),
 });
 const Reply = ShortcutReply.extend({
   answer: z.string(),
@@ -51,32 +44,16 @@ export function addAskShortcut(api: Api, services: Services): void {
         contextId: conversation_id ?? undefined,
         traceId: c.req.valid("header")["x-trace-id"] || undefined,
       };
-      const batches = eventsUntilSettled(services, await deliver(c, services, AGENT, { ...rest, text: query }, ids));
-      const events: TaskEvent[] = [];
-      let step = await batches.next();
-      for (; !step.done; step = await batches.next()) events.push(...step.value);
-
-      const { id, state, text, error, traceId, contextId } = step.value;
+      const task = await settle(services, await deliver(c, services, AGENT, { ...rest, text: query }, ids));
+      const { id, state, text, error, traceId, contextId } = task;
       const answer = text ?? error?.message ?? "";
-      const reply = { answer, trace_id: traceId, conversation_id: contextId, tool_calls: toolCalls(events) };
+      const reply = {
+        answer,
+        trace_id: traceId,
+        conversation_id: contextId,
+        tool_calls: await readToolCalls(services, task),
+      };
       return c.json({ ...reply, task_id: id, state }, 200, { "x-trace-id": traceId });
     },
   );
-}
-
-/** A call that a crash made start twice is listed once. */
-export function toolCalls(events: TaskEvent[]): z.infer<typeof ToolCall>[] {
-  const starts = new Map(events.flatMap(({ type, data }) => (type === "tool_start" ? [[data.callId, data]] : [])));
-  const ends = new Map(events.flatMap(({ type, data }) => (type === "tool_end" ? [[data.callId, data]] : [])));
-  return [...starts].flatMap(([callId, start]) => {
-    const end = ends.get(callId);
-    if (!end) return [];
-    return {
-      name: end.tool,
-      arguments: start.arguments,
-      ok: end.ok,
-      output: end.output ?? null,
-      error: end.error ?? null,
-    };
-  });
 }

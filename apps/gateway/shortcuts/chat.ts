@@ -2,7 +2,7 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Usage } from "../../../sdk/client/schemas.ts";
-import { readEvents, type StoredTask } from "../../../shared/tasks/reads.ts";
+import type { StoredTask } from "../../../shared/tasks/reads.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
@@ -11,12 +11,10 @@ import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import type { Followed } from "../tasks/send.ts";
 import { eventsUntilSettled, settle } from "../tasks/settle.ts";
-import { ToolCall, toolCalls } from "./ask.ts";
 import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+import { readToolCalls, ToolCall } from "./tool-calls.ts";
 
 const AGENT = "analyst";
-/** Far more than a task's steps can write. */
-const MAX_EVENTS = 100_000;
 
 const Chat = ShortcutRequest.extend({
   message: z.string(),
@@ -66,16 +64,14 @@ export function addChatShortcuts(api: Api, services: Services): void {
   );
 }
 
-/** The calls are read from the log, so that those made before a pause are there too. */
-export async function chatReply({ db }: Services, task: StoredTask): Promise<z.infer<typeof ChatReply>> {
+export async function chatReply(services: Services, task: StoredTask): Promise<z.infer<typeof ChatReply>> {
   const { id, state, contextId, text, error, artifacts, usage } = task;
-  const events = await readEvents(db, task.rootId, 0, MAX_EVENTS);
   const artifact = (name: string): unknown => artifacts.find((each) => each.name === name)?.data;
   return {
     thread_id: contextId,
     answer: text ?? error?.message ?? "",
     plan: artifact("plan") ?? [],
-    tool_results: toolCalls(events.filter(({ data }) => data.taskId === id)),
+    tool_results: await readToolCalls(services, task),
     critique: artifact("critique") ?? null,
     usage,
     task_id: id,

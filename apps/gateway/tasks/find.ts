@@ -54,7 +54,7 @@ export async function findApproval(services: Services, viewer: Viewer, id: strin
   throw new Refusal("not_found", `There is no approval ${id}`);
 }
 
-/** Of a conversation's turns or checkpoints, those whose root tasks the caller may see. */
+/** Of a conversation's turns, those whose root tasks the caller may see. */
 export async function visibleItems<Item>(
   { db }: Services,
   { agents }: Viewer,

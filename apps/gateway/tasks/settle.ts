@@ -11,17 +11,19 @@ import type { Followed } from "./send.ts";
  */
 export async function* eventsUntilSettled(
   services: Services,
-  { task, follower }: Followed,
+  { task, follower, after }: Followed,
 ): AsyncGenerator<TaskEvent[], StoredTask> {
   try {
-    while (!isSettled(task.state)) {
+    // A read of the task can be ahead of the follower. The events between are still given, but are no news of it.
+    for (let given = after; !isSettled(task.state) || given < task.lastEvent;) {
       const events = await follower.next();
       if (events.length === 0) break;
       yield events;
-      const own = events.filter(({ data }) => data.taskId === task.id);
-      task = own.reduce(applyEvent, task);
+      given = events.at(-1)?.id ?? given;
+      const news = events.filter(({ id, data }) => id > task.lastEvent && data.taskId === task.id);
+      task = news.reduce(applyEvent, task);
       // Events do not tell all about a task that waits, and somebody may have answered it already.
-      if (task.state === "input-required") task = await findTask(services, task, task.id);
+      if (news.length > 0 && task.state === "input-required") task = await findTask(services, task, task.id);
     }
     return task;
   } finally {
@@ -30,7 +32,7 @@ export async function* eventsUntilSettled(
 }
 
 export async function settle(services: Services, followed: Followed): Promise<StoredTask> {
-  const events = eventsUntilSettled(services, followed);
+  const events = eventsUntilSettled(services, { ...followed, after: followed.task.lastEvent });
   for (;;) {
     const step = await events.next();
     if (step.done) return step.value;

@@ -66,7 +66,7 @@ const OwnTool = fields(
     ),
     description: text,
     kind: z.enum(["read", "write", "external"], '"read", "write" or "external"'),
-    idempotent: z.union([flag, z.object({ when: callback })], "must be true, false or { when }").optional(),
+    idempotent: z.union([flag, z.object({ when: callback })], "true, false or { when }").optional(),
     input: objectSchema("input"),
     output: objectSchema("output"),
     approval: either((value) => (typeof value === "boolean" ? flag : approvalRule)).optional(),

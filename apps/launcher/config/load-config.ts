@@ -6,11 +6,16 @@ import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { flattenConfig } from "./flatten-config.ts";
 
-const defaultNames = ["taskfleet.config.ts", "taskfleet.config.mts", "taskfleet.config.js", "taskfleet.config.mjs"];
+export const CONFIG_NAMES = [
+  "taskfleet.config.ts",
+  "taskfleet.config.mts",
+  "taskfleet.config.js",
+  "taskfleet.config.mjs",
+];
 
 /** The file that was named, else the one in this folder. Undefined means the bundled config. */
 export function findConfigFile(named: string | undefined): string | undefined {
-  if (named === undefined) return defaultNames.find((name) => existsSync(name));
+  if (named === undefined) return CONFIG_NAMES.find((name) => existsSync(name));
   if (statSync(named, { throwIfNoEntry: false })?.isFile()) return named;
   throw new SetupError(`There is no config file at ${resolve(named)}. Correct TASKFLEET_CONFIG, or unset it.`);
 }

@@ -42,13 +42,15 @@ export interface LocalServicesOptions extends Search {
   detached?: boolean;
 }
 
+class FolderInUse extends SetupError {}
+
 /** Runs Postgres and Redis on a data folder. */
 export async function startLocalServices(options: LocalServicesOptions): Promise<LocalServices> {
   const { dataDir, detached } = options;
   await makeDataDir(dataDir);
   const lock = await tryLock(join(dataDir, "lock"));
   if ("heldBy" in lock) {
-    throw new SetupError(
+    throw new FolderInUse(
       `Taskfleet is already running on ${dataDir} (process ${lock.heldBy}). Stop it, or set another TASKFLEET_DATA_DIR.`,
     );
   }
@@ -94,6 +96,23 @@ export async function joinLocalServices(dataDir: string): Promise<ServiceAddress
     const published = await readState(publishedFile(dataDir), Published);
     if (published?.pid === holder) return published;
     await sleep(100);
+  }
+}
+
+/** Joins the folder's services, or else starts them. They are `own` if this process did, and so must stop them. */
+export async function joinOrStartLocalServices(
+  options: LocalServicesOptions,
+): Promise<ServiceAddresses & { own?: LocalServices }> {
+  for (;;) {
+    const joined = await joinLocalServices(options.dataDir);
+    if (joined) return joined;
+    try {
+      const own = await startLocalServices(options);
+      return { ...own, own };
+    } catch (error) {
+      // Another command found the folder free at the same moment, and came first.
+      if (!(error instanceof FolderInUse)) throw error;
+    }
   }
 }
 

@@ -25,7 +25,7 @@ export const webSearch = defineTool({
   input: z.object({ query: z.string().trim().min(1).max(499), limit: z.int().min(1).max(10).default(5) }),
   output: z.object({ engine: z.enum(["DuckDuckGo", "SearXNG"]), results: z.array(Result) }),
   async run({ query, limit }, { signal }) {
-    const { SEARXNG_URL, DUCKDUCKGO_BASE_URL, TASKFLEET_PROVIDER_TIMEOUT_MS: timeoutMs } = providerSettings();
+    const { SEARXNG_URL, DUCKDUCKGO_BASE_URL, TASKFLEET_LOOKUP_TIMEOUT_MS: timeoutMs } = providerSettings();
     const baseUrl = SEARXNG_URL ?? DUCKDUCKGO_BASE_URL ?? "https://html.duckduckgo.com";
     const results = await (SEARXNG_URL ? searxng : duckDuckGo)({ query, baseUrl, timeoutMs, signal });
     return { engine: SEARXNG_URL ? ("SearXNG" as const) : ("DuckDuckGo" as const), results: results.slice(0, limit) };

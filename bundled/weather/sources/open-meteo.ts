@@ -43,7 +43,7 @@ export function openMeteo(settings: ProviderSettings, signal: AbortSignal): Weat
       name: "Open-Meteo",
       baseUrl,
       key: ["apikey", key],
-      timeoutMs: settings.TASKFLEET_PROVIDER_TIMEOUT_MS,
+      timeoutMs: settings.TASKFLEET_LOOKUP_TIMEOUT_MS,
       signal,
     };
   };

@@ -36,7 +36,7 @@ export function openWeather(settings: ProviderSettings, signal: AbortSignal): We
     name: "OpenWeather",
     baseUrl: settings.OPENWEATHER_BASE_URL ?? "https://api.openweathermap.org",
     key: ["appid", settings.OPENWEATHER_API_KEY],
-    timeoutMs: settings.TASKFLEET_PROVIDER_TIMEOUT_MS,
+    timeoutMs: settings.TASKFLEET_LOOKUP_TIMEOUT_MS,
     signal,
   };
   return {

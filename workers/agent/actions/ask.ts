@@ -6,8 +6,10 @@ import { never, type Run } from "../run.ts";
 
 export async function ask(frame: Frame, text: string, data?: unknown): Promise<Message> {
   if (frame.run.over) return never();
-  const key = contentKey(frame, "ask", text);
-  return answerOrWait(frame.run, key, Message.parse(asStored({ text, data }))) ?? suspend(frame, key);
+  const question = Message.parse(asStored({ text, data }));
+  // With its data, or parallel questions of the same words could get each other's answers.
+  const key = contentKey(frame, "ask", question.data === undefined ? text : [text, question.data]);
+  return answerOrWait(frame.run, key, question) ?? suspend(frame, key);
 }
 
 /** The answer to the question under `key`. If there is none yet, the run's pause will wait for it. */

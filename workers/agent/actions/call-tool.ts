@@ -23,6 +23,10 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   const given = Arguments.safeParse(asStored(input)).data;
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
+  // A `catch` that took a pause for a failure must not go on to its fallback.
+  const { suspendedAt } = frame.flow.place();
+  if (suspendedAt !== undefined && tool.kind !== "read") return suspend(frame, suspendedAt);
+
   const release = run.hold();
   const key = await (name === undefined && tool.kind === "read"
     ? contentKey(frame, `read/${tool.name}`, given)
@@ -108,7 +112,7 @@ function announce(run: Run, { name }: Tool, given: unknown, key: string): (outco
     const durationMs = Math.round(performance.now() - startedAt);
     const result =
       outcome.status === "error"
-        ? { ok: false, error: outcome.message }
+        ? { ok: false, error: { code: outcome.code, message: outcome.message } }
         : { ok: true, output: JSON.stringify(outcome.output).length <= MAX_SHOWN_OUTPUT ? outcome.output : undefined };
     run.journal.count({ toolCalls: 1 });
     run.journal.emit({ type: "tool_end", data: { ...call, durationMs, ...result } });

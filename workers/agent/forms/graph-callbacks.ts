@@ -4,7 +4,7 @@ import { AIMessage, type BaseMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { Journal } from "../journal.ts";
-import { FLEET_MODEL_NAME } from "../models/agent-model.ts";
+import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
 import { plainMessage, plainPrompt } from "../models/record-calls.ts";
 import type { OpenSpan, Recorder } from "../recorder.ts";
 import type { Run } from "../run.ts";

@@ -14,6 +14,9 @@ import type { Run } from "../run.ts";
 /** Marks the interrupts that the fleet's own waits throw. */
 export const FLEET_WAIT = "taskfleet:";
 
+const PAUSE_CAUGHT =
+  "A node caught the exception by which the graph pauses for a person or another agent. Catch only ToolError, and rethrow the rest";
+
 const CheckpointMap = z.record(z.string(), z.string());
 
 export interface GraphOptions {
@@ -56,6 +59,8 @@ export class GraphRun {
         await options.checkResumable?.(tuple).catch((error: unknown) => run.stop(error));
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
+        // A graph that has met a wait ends no step.
+        if (namespace === "" && run.waiting) await run.stop(new TaskError(PAUSE_CAUGHT, { code: "pause_caught" }));
         for (const row of rows) journal.add(row, use);
         this.#known.add(id);
         this.#written.add(namespace);
@@ -74,7 +79,7 @@ export class GraphRun {
       run,
       {
         place: () => this.#place(),
-        suspend: (key) => Promise.reject(new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }])),
+        suspend: (key) => this.#suspend(key),
         beforeEffect: () => this.#beforeEffect(),
       },
       model,
@@ -138,6 +143,14 @@ export class GraphRun {
       this.#places.set(scratchpad, place);
     }
     return place;
+  }
+
+  async #suspend(key: string): Promise<never> {
+    const place = this.#place();
+    // Calls that were begun side by side with this one still go on.
+    await Promise.resolve();
+    place.suspendedAt = key;
+    throw new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }]);
   }
 
   async #beforeEffect(): Promise<void> {

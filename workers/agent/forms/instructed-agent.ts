@@ -9,11 +9,12 @@ import {
 } from "@langchain/core/messages";
 import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
-import { TaskError } from "../../../sdk/index.ts";
+import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { listedAgents } from "../actions/other-agents.ts";
-import { fleetTools } from "../fleet-tools.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
-import { CALL_LIMIT, callBudget, reviewFailures } from "./call-limits.ts";
+import { failureIn } from "../tool-failure.ts";
+import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
 import { GraphRun } from "./graph-run.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
 import type { Execute } from "./prepare-agent.ts";
@@ -38,13 +39,13 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
 
   async function think({ messages }: typeof Loop.State): Promise<typeof Loop.Update> {
     const frame = currentFrame();
-    reviewFailures(agent, messages);
+    checkArgumentRetries(agent, messages);
     if (messages.filter(({ type }) => type === "ai").length >= maxSteps) {
       throw new TaskError(`The model had no answer after ${maxSteps} steps`, { code: "step_limit" });
     }
     const prompt = [await instructions(agent, frame), ...frame.context.messages, ...messages];
     for (let empty = 0; empty <= EMPTY_REPLIES_ALLOWED; empty++) {
-      const nudge = empty > 0 ? [new HumanMessage("[Your reply was empty. Answer, or call a tool.]")] : [];
+      const nudge = empty > 0 ? [new HumanMessage(EMPTY_REPLY_NUDGE)] : [];
       const reply = await streamReply(frame, await boundModel.stream([...prompt, ...nudge]));
       if (callsOf(reply).length > 0 || reply.text.trim() !== "") return { messages: [reply] };
     }
@@ -101,6 +102,7 @@ async function act(
 ): Promise<ToolMessage[]> {
   const calls = callsOf(messages.at(-1));
   const hasRoomFor = callBudget(agent, messages);
+  const isSettled = settledCalls(agent, messages);
   const answer = async (call: (typeof calls)[number]): Promise<ToolMessage> => {
     const tool = tools.find(({ name }) => name === call.name);
     if (!tool) {
@@ -108,7 +110,14 @@ async function act(
       return resultMessage(call, refused("unknown_tool", `There is no tool "${call.name}". The tools are: ${known}`));
     }
     if (typeof call.args !== "object") {
-      return resultMessage(call, refused("invalid_arguments", "The arguments were not a whole JSON object"));
+      return resultMessage(
+        call,
+        refused("invalid_arguments", "The arguments were not a whole JSON object, or the reply was cut off"),
+      );
+    }
+    if (isSettled(tool.name, call.args)) {
+      const message = "This same call was made before, so it was not made again. Its earlier result stands";
+      return resultMessage(call, refused(REPEATED, message));
     }
     if (!hasRoomFor(tool.name)) {
       const message = `A request may make ${agent.maxToolCalls} tool calls, so this one was not made. Answer with what you have`;
@@ -119,5 +128,9 @@ async function act(
   const handoffs = calls.filter(({ name }) => name === fleetTools.handoff.name);
   const results = await Promise.all(calls.filter((call) => !handoffs.includes(call)).map(answer));
   for (const call of handoffs) results.push(await answer(call));
+  // Before the results are stored, so that a retry of a task that this ends makes the calls again.
+  for (const failure of results.map(failureIn)) {
+    if (failure) agent.onToolError?.(new ToolError(failure.message, { code: failure.code }));
+  }
   return results;
 }

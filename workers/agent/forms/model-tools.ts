@@ -11,6 +11,7 @@ import { fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
 import { loadSkills } from "../skills/load-skills.ts";
 import { loadSkill, skillTool } from "../skills/skill-tool.ts";
+import { REPEATED } from "./call-limits.ts";
 
 /** Something that a model can call: one of the agent's tools, or one of the fleet's abilities. */
 export interface ModelTool {
@@ -42,7 +43,11 @@ export function modelTools(agent: Agent): ModelTool[] {
 }
 
 export function askTool(): ModelTool {
-  return ability(fleetTools.ask, "*", (frame, { question }) => ask(frame, question));
+  return ability(fleetTools.ask, "*", (frame, { question }) => {
+    // A small model takes this tool for a place to put the user's question.
+    if (question.trim() !== frame.context.text.trim()) return ask(frame, question);
+    throw new ToolError("That is the user's own request. Answer it, with another tool if one fits", { code: REPEATED });
+  });
 }
 
 function ability<Input extends z.ZodObject>(

@@ -10,8 +10,6 @@ import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { providerReply } from "./provider-reply.ts";
 
-export { FLEET_MODEL_NAME } from "./fleet-model.ts";
-
 /** An agent's model, shared by all its runs. `currentHost` gives the run that is calling, and `around` sees each reply. */
 export function createAgentModel(
   agent: Agent,

@@ -2,7 +2,8 @@ import { AIMessage, AIMessageChunk, ToolMessage, type BaseMessage } from "@langc
 import { z } from "zod";
 import { Artifact, Failure, finalStates, Message } from "../../../sdk/client/schemas.ts";
 import type { Agent, OfflineMove, OfflineResult, OfflineTurn } from "../../../sdk/index.ts";
-import { fleetTools } from "../fleet-tools.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
+import { failureIn } from "../tool-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import type { Prompt } from "./provider.ts";
 import { assembleCalls } from "./tool-calls.ts";
@@ -12,7 +13,6 @@ const CHINESE = /\p{Script=Han}/u;
 const EXAMPLES_SHOWN = 5;
 
 const Output = z.object({ output: z.unknown() });
-const Failed = z.object({ code: z.string() }).catch({ code: "tool_error" });
 const ChildResult = z.object({
   taskId: z.string(),
   agent: z.string(),
@@ -68,17 +68,19 @@ async function offlineTurn(messages: BaseMessage[], offered: string[], host: Mod
 
 /** Only those since the last request, because a graph's state also holds the calls of earlier tasks. */
 function resultsOf(messages: BaseMessage[]): OfflineResult[] {
-  const recent = messages.slice(messages.findLastIndex(({ type }) => type === "human") + 1);
+  const request = messages.findLastIndex(({ type, text }) => type === "human" && text !== EMPTY_REPLY_NUDGE);
+  const recent = messages.slice(request + 1);
   const replies = recent.filter((message) => ToolMessage.isInstance(message));
   const calls = recent.flatMap((message) => (AIMessage.isInstance(message) ? (message.tool_calls ?? []) : []));
   return calls.flatMap(({ id, name, args }): OfflineResult[] => {
     const reply = replies.find((each) => each.tool_call_id === id);
     if (!reply) return [];
     const call = { tool: name, arguments: args };
-    if (reply.status === "error") {
-      return [{ ...call, ok: false, error: reply.text.replace(/^Error: /, ""), ...Failed.parse(reply.artifact) }];
-    }
     // A tool of the user's own graph has no artifact.
+    if (reply.status === "error") {
+      const { code, message } = failureIn(reply) ?? { code: "tool_error", message: reply.text };
+      return [{ ...call, ok: false, error: message, code }];
+    }
     return [{ ...call, ok: true, output: Output.safeParse(reply.artifact).data?.output ?? reply.text }];
   });
 }

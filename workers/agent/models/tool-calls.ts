@@ -29,8 +29,9 @@ export function assembleCalls(fragments: CallFragment[], history: BaseMessage[],
     // Nine letters and digits is the one form of id that every provider accepts back.
     const id = call.id && !taken.has(call.id) ? call.id : randomBytes(5).toString("hex").slice(1);
     taken.add(id);
-    const cutOff = truncated && place === calls.length - 1;
-    const args = call.args.trim() || (cutOff ? "" : "{}");
+    const args = call.args.trim() || "{}";
+    // A reply that reached its token limit is often a model repeating itself, so even its whole calls are not made.
+    const fault = truncated ? "cut off" : !isJsonObject(args) && "not a JSON object";
     return {
       type: "tool_call_chunk",
       // LangChain's event stream keeps index 0 for the text.
@@ -38,7 +39,7 @@ export function assembleCalls(fragments: CallFragment[], history: BaseMessage[],
       id,
       name: call.name,
       // LangChain completes broken JSON, which would turn a cut `{"cents": 1250` into a call. The prefix prevents it.
-      args: isJsonObject(args) ? args : `not a JSON object: ${args}`,
+      args: fault ? `${fault}: ${args}` : args,
     };
   });
 }

@@ -15,7 +15,7 @@ export interface LoneTask {
 }
 
 /** A stint's task, ready to claim, in a tree that is only ever in memory. */
-export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["setting"]): LoneTask {
+export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["replay"]): LoneTask {
   const { id, contextId, traceId, metadata, input } = task;
   const nothing = { tasks: [], leases: [], waits: [], rival: [], subscribers: [], pausedAgents: [] };
   const snapshot = { ...nothing, now: task.createdAt, turns: 0, input };

@@ -37,7 +37,7 @@ export interface Replayed {
 /** Runs an agent as a worker would, pauses included, with the trace in the place of all that is outside it. */
 export async function replayStint(agent: Agent, stint: Stint, { trace, ...given }: Surroundings): Promise<Replayed> {
   const tape = new Tape(stint, { rerunsFromTop: agent.run !== undefined });
-  const { row, store, artifacts } = loneTask(stint, trace.setting);
+  const { row, store, artifacts } = loneTask(stint, trace.replay);
   let run: Run | undefined;
   let refused: string | undefined;
   const stage: Stage = {
@@ -59,7 +59,7 @@ export async function replayStint(agent: Agent, stint: Stint, { trace, ...given 
   };
   const execute = prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, runtime);
 
-  const history = stint.task.id === trace.taskId ? trace.setting.history : [];
+  const history = stint.task.id === trace.taskId ? trace.replay.history : [];
   const pinned = stint.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);
   const profile = Preferences.parse((agent.profile && pinned?.output) || {});
   const memory: RunMemory = { history, steps: new Map(), waits: new Map() };

@@ -18,7 +18,7 @@ export async function replay(
   agents: Agent[],
   { settings, log }: Pick<Surroundings, "settings" | "log">,
 ): Promise<ReplayReport> {
-  const { retryOf, timezone } = trace.setting;
+  const { retryOf, timezone } = trace.replay;
   if (retryOf !== null) {
     throw new SetupError(
       `This task is a retry, and began half way. Replay the trace of ${retryOf}, which it went on from.`,
@@ -55,7 +55,7 @@ async function replayTask(
       whole = false;
       continue;
     }
-    if (agent.graph && task.id === trace.taskId && trace.setting.history.some((turn) => turn.agent === agent.name)) {
+    if (agent.graph && task.id === trace.taskId && trace.replay.history.some((turn) => turn.agent === agent.name)) {
       notes.push(
         `The graph of ${agent.name} began from the transcript: a trace lacks the state that earlier tasks left.`,
       );
@@ -92,8 +92,10 @@ function compare(place: Omit<Difference, "change">, recorded: unknown, replayed:
 }
 
 /** The fleet's agents as the trace has them, and as the config describes its own today. */
-function registryOf({ setting }: Trace, own: Agent[]): Registry {
-  const agents = [...new Map([...setting.agents, ...own.map(describeAgent)].map((info) => [info.name, info])).values()];
+function registryOf(trace: Trace, own: Agent[]): Registry {
+  const agents = [
+    ...new Map([...trace.replay.agents, ...own.map(describeAgent)].map((info) => [info.name, info])).values(),
+  ];
   return {
     agents: async () => agents,
     agent: async (name) => agents.find((agent) => agent.name === name),

@@ -1,0 +1,27 @@
+import { z } from "zod";
+import { readEvents, type StoredTask } from "../../../shared/tasks/reads.ts";
+import type { Services } from "../services.ts";
+
+/** Far more than a task's steps can write. */
+const MAX_EVENTS = 100_000;
+
+export const ToolCall = z.object({
+  name: z.string(),
+  arguments: z.unknown(),
+  ok: z.boolean(),
+  output: z.unknown(),
+  error: z.string().nullable(),
+});
+
+/** A task's finished calls, those from before a pause too. One that a crash made start twice is listed once. */
+export async function readToolCalls({ db }: Services, task: StoredTask): Promise<z.infer<typeof ToolCall>[]> {
+  const events = (await readEvents(db, task.rootId, 0, MAX_EVENTS)).filter(({ data }) => data.taskId === task.id);
+  const starts = new Map(events.flatMap(({ type, data }) => (type === "tool_start" ? [[data.callId, data]] : [])));
+  const ends = new Map(events.flatMap(({ type, data }) => (type === "tool_end" ? [[data.callId, data]] : [])));
+  return [...starts].flatMap(([callId, start]) => {
+    const end = ends.get(callId);
+    if (!end) return [];
+    const { tool: name, ok, output = null, error } = end;
+    return { name, arguments: start.arguments, ok, output, error: error?.message ?? null };
+  });
+}
