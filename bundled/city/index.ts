@@ -1,4 +1,5 @@
 import { defineConfig, type InstructedAgent } from "../../sdk/index.ts";
+import { comingDays } from "../places/days.ts";
 import { weatherConfig } from "../weather/index.ts";
 import { currentWeather, queryWeather } from "../weather/tools.ts";
 import { cityRules } from "./offline.ts";
@@ -38,9 +39,12 @@ export const city: InstructedAgent = {
   skills: [new URL("skills", import.meta.url)],
   maxToolCalls: 3,
   argumentRetries: 1,
-  instructions: `You are a city guide. Take every fact from your tools, and call those that you need together.
+  instructions: ({
+    today,
+  }) => `You are a city guide. Take every fact from your tools, and call those that you need together.
 Use weather for now, and query_weather for other days. If you lack the city, ask with ask_user.
-If a tool fails, say what is missing. Name each source, and call sample data sample data. Answer in the user's language.`,
+If a tool fails, say what is missing. Name each source, and call sample data sample data. Answer in the user's language.
+${comingDays(today)}`,
   offline: cityRules,
 };
 

@@ -2,6 +2,7 @@ import { z } from "zod";
 import { ToolError } from "../../sdk/index.ts";
 
 const DAY_MS = 86_400_000;
+const weekdays = new Intl.DateTimeFormat("en", { weekday: "long", timeZone: "UTC" });
 
 /** A calendar day as YYYY-MM-DD. It also takes 2025/7/30 and 2025年7月30日, which cannot be misread. */
 export const Day = z
@@ -19,6 +20,15 @@ export function dayOf(year: number, month: number, day: number): string {
 
 export function addDays(day: string, count: number): string {
   return new Date(Date.parse(day) + count * DAY_MS).toISOString().slice(0, 10);
+}
+
+/** For a prompt, since models look a date up more reliably than they count to it. */
+export function comingDays(today: string): string {
+  const named = ["Tomorrow (明天)", "The day after tomorrow (后天)"].map(
+    (name, index) => `${name} is ${addDays(today, index + 1)}.`,
+  );
+  const week = Array.from({ length: 7 }, (_, index) => addDays(today, index + 1));
+  return [...named, ...week.map((day) => `The coming ${weekdays.format(new Date(day))} is ${day}.`)].join(" ");
 }
 
 export function daysBetween(from: string, to: string): number {

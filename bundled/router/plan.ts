@@ -1,6 +1,7 @@
 import { SystemMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import type { AgentContext, AgentInfo } from "../../sdk/index.ts";
+import { termsOf } from "./terms.ts";
 
 export const PLAN_TOOL = "route";
 export const MAX_STEPS = 6;
@@ -38,7 +39,20 @@ export async function makePlan(ctx: AgentContext, agents: AgentInfo[]): Promise<
     .describe("Send the request to agents.");
   const prompt = new SystemMessage([INSTRUCTIONS, ...agents.map(card), situation(ctx)].join("\n\n").trim());
   const plan = await ctx.model.withStructuredOutput(Plan, { name: PLAN_TOOL }).invoke([prompt, ...ctx.messages]);
-  return Plan.parse(plan).steps;
+  const { steps } = Plan.parse(plan);
+  return steps.length > 1 ? withoutPadding(steps, ctx.handedOver?.note || ctx.text, agents) : steps;
+}
+
+/** A small model pads a plan with repeats and with the cards' examples, some of which would change a customer's data. */
+function withoutPadding(steps: Step[], text: string, agents: AgentInfo[]): Step[] {
+  const examples = new Set(agents.flatMap((agent) => agent.examples));
+  const asked = termsOf(text);
+  return steps.filter(({ agent, request }, index) => {
+    const isRepeat = steps.findIndex((other) => other.agent === agent && other.request === request) < index;
+    const isCopied =
+      examples.has(request) && ![...termsOf(request)].some(([term, size]) => size === 1 && asked.has(term));
+    return !isRepeat && !isCopied;
+  });
 }
 
 export function lastToAnswer({ history }: Pick<AgentContext, "history">): string | undefined {

@@ -1,4 +1,5 @@
 import { defineAgent, defineConfig } from "../../sdk/index.ts";
+import { comingDays } from "../places/days.ts";
 import { cancelBooking } from "./bookings.ts";
 import { bookFlight, searchFlights } from "./flight-tools.ts";
 import { bookHotel, searchHotels } from "./hotel-tools.ts";
@@ -7,14 +8,17 @@ import { hotelRules } from "./offline/hotels.ts";
 import { travelRules } from "./offline/travel.ts";
 import { migrations, sampleData } from "./tables.ts";
 
-const COMMON = `If a city or a date is missing, or a date such as 03/04 can be read two ways, ask with ask_user.
-The flights and hotels are sample data; say so. Answer in the user's language.`;
+const common = (
+  today: string,
+) => `If a city or a date is missing, or a date such as 03/04 can be read two ways, ask with ask_user.
+The flights and hotels are sample data; say so. Answer in the user's language.
+${comingDays(today)}`;
 
-const specialist = (what: string, other: string) => `You search, book and cancel ${what}.
+const specialist = (what: string, other: string, today: string) => `You search, book and cancel ${what}.
 Book only when asked to, and once. Unless the user chose, book the cheapest that has room. Give the reference.
 If the user also wants ${other}, do your part first, then hand off to ${other} with a note of what you booked.
 If ${other} handed the task to you, do not hand it back, and repeat its booking in your answer.
-${COMMON}`;
+${common(today)}`;
 
 export const travel = defineAgent({
   name: "travel",
@@ -28,10 +32,12 @@ export const travel = defineAgent({
   tags: ["flight", "fly", "hotel", "room", "航班", "机票", "酒店"],
   delegates: ["flights", "hotels"],
   maxToolCalls: 2,
-  instructions: `You arrange trips. Delegate the flight to flights, and then the hotel to hotels, once each.
+  instructions: ({
+    today,
+  }) => `You arrange trips. Delegate the flight to flights, and then the hotel to hotels, once each.
 Each sees only the text that you send, so give it the cities and the dates, and nothing of the other's part.
 Report both references. If a part failed, say exactly which, and what is booked.
-${COMMON}`,
+${common(today)}`,
   offline: travelRules,
 });
 
@@ -53,7 +59,7 @@ export const flights = defineAgent({
   ),
   tools: [searchFlights, bookFlight, cancelBooking],
   handoffs: ["hotels"],
-  instructions: specialist("flights", "hotels"),
+  instructions: ({ today }) => specialist("flights", "hotels", today),
   offline: flightRules,
 });
 
@@ -75,7 +81,7 @@ export const hotels = defineAgent({
   ),
   tools: [searchHotels, bookHotel, cancelBooking],
   handoffs: ["flights"],
-  instructions: specialist("hotels", "flights"),
+  instructions: ({ today }) => specialist("hotels", "flights", today),
   offline: hotelRules,
 });
 

@@ -1,6 +1,7 @@
 import { defineAgent, defineConfig, TaskError } from "../../sdk/index.ts";
 import { providerSettings } from "../outside/settings.ts";
 import { cities } from "../places/cities.ts";
+import { comingDays } from "../places/days.ts";
 import { migrations, refresh } from "./cache.ts";
 import { weatherRules } from "./offline.ts";
 import { sampleWeather } from "./sources/sample.ts";
@@ -27,9 +28,10 @@ export const weather = defineAgent({
     /,\s+/,
   ),
   tools: [queryWeather],
-  instructions: `You report the weather from query_weather, and from nothing else.
+  instructions: ({ today }) => `You report the weather from query_weather, and from nothing else.
 You need a city and a date. If either is missing, or a date such as 03/04 can be read two ways, ask with ask_user.
-If there are no days, say so. Name the source, and call sample data sample data. Answer in the user's language.`,
+If there are no days, say so. Name the source, and call sample data sample data. Answer in the user's language.
+${comingDays(today)}`,
   onToolError({ code, message }) {
     if (BROKEN.includes(code)) throw new TaskError(message, { code: "weather_unavailable" });
   },

@@ -3,6 +3,7 @@ import { datesIn } from "../../bundled/offline/dates.ts";
 import { isChinese } from "../../bundled/offline/language.ts";
 import { citiesIn } from "../../bundled/offline/places.ts";
 import { knownCity } from "../../bundled/places/cities.ts";
+import { comingDays } from "../../bundled/places/days.ts";
 
 const wednesday = "2025-07-23";
 const read = (text, today = wednesday) =>
@@ -117,4 +118,8 @@ test.each([
   ["Change my name to 张三", false],
 ])("%s is Chinese: %s", (text, expected) => {
   expect(isChinese(text)).toBe(expected);
+});
+
+test("a prompt is given the coming days, across a year's end", () => {
+  expect(comingDays("2025-12-30")).toMatch(/^Tomorrow \S+ is 2025-12-31\..* is 2026-01-01\..*Tuesday is 2026-01-06\.$/);
 });

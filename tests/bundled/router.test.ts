@@ -1,10 +1,11 @@
-import { afterAll, expect, test } from "vitest";
+import { afterAll, expect, onTestFinished, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig } from "../../bundled/index.ts";
 import { offlinePlan } from "../../bundled/router/offline.ts";
 import { defineAgent, TaskError } from "../../sdk/index.ts";
 import { describeAgent } from "../../shared/agents/describe.ts";
-import { startBundledFleet } from "./bundled-fleet.ts";
+import { startScriptedOpenAi } from "../support/scripted-openai.ts";
+import { route, startBundledFleet } from "./bundled-fleet.ts";
 
 /** Each of the pair waits for the other to start, so they end only if they run at once. */
 const started = new Set();
@@ -101,4 +102,17 @@ test.each([
   const task = await fleet.ask(text);
   expect(task).toMatchObject({ agent: "router", state: "completed", text: expect.stringMatching(reply) });
   expect(task.text).not.toContain("echo");
+});
+
+test("a model's plan loses its repeats, and the cards' examples that the user did not ask for", async () => {
+  const model = await startScriptedOpenAi();
+  const onModel = await startBundledFleet({ model, config });
+  onTestFinished(() => Promise.all([onModel.stop(), model.stop()]));
+  const note = { agent: "notes", request: "Note the milk" };
+  const copied = { agent: "customer-data", request: "Update my email to new@email.com" };
+  const asked = { agent: "customer-data", request: "List all active customers" };
+  model.script([route(note, copied, note, asked), "Five"]);
+  const task = await onModel.ask("Note the milk, and tell me which customers we have");
+  const { items } = await onModel.client.list({ parentId: task.id });
+  expect(items.map(({ input }) => String(input.text)).toSorted()).toEqual([asked.request, note.request]);
 });
