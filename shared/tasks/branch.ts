@@ -82,13 +82,14 @@ const copyPast = rowWriter<Copy>(
       order by r."rootId", c.namespace, c.position desc),
     lineage as (
       select *, false as is_ancestor, array(
-        select wanted.key from ${VERSIONS} wanted where not exists (
+        select wanted.key from ${VERSIONS} wanted where wanted.key !~ '^(__|branch:to:)' and not exists (
           select from taskfleet.checkpoint_values v where ${HOLDS_WANTED})) as valueless
       from chosen c
       union all
       select parent.*, c.target, '${NIL}', c.new_root, true, c.valueless
       from lineage c join taskfleet.checkpoints parent
-        on (parent.thread, parent.tenant, parent.namespace, parent.id) = (c.thread, c.tenant, c.namespace, c.parent_id)),
+        on (parent.thread, parent.tenant, parent.namespace, parent.id) = (c.thread, c.tenant, c.namespace, c.parent_id)
+      where cardinality(c.valueless) > 0),
     copied_turns as (
       insert into taskfleet.turns (context_id, tenant, position, turn)
       select r.target, r.tenant, wanted.place, t.turn

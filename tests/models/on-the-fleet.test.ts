@@ -144,6 +144,12 @@ test("a model that loops on one write makes it once, and again only after the us
   expect(await payments()).toEqual([5, 6, 6]);
 });
 
+test("a write may be made again after another, which may have undone it", async () => {
+  openAi.script([paying(5), paying(-5), paying(5), "Paid."]);
+  await ask();
+  expect(await payments()).toEqual([-5, 5, 5]);
+});
+
 test("a call that a person refused is not put to them again", async () => {
   openAi.script([paying(1000), paying(1000), "Not paid."]);
   const { id } = await ask();

@@ -44,6 +44,7 @@ const logging = (name: string, graph: (kit: GraphKit) => { invoke(input: never):
     description: name,
     tools: [note, guardedNote],
     delegates: ["plain"],
+    handoffs: ["plain"],
     attempts: 2,
     graph,
     input: ({ text }) => ({ log: [text] }),
@@ -51,6 +52,13 @@ const logging = (name: string, graph: (kit: GraphKit) => { invoke(input: never):
   });
 const oneNode = (node: () => Promise<string> | string, options = {}) =>
   new StateGraph(Log).addNode("node", async () => ({ log: [await node()] }), options).addEdge(START, "node");
+let isMended = false;
+const swallow = (error: unknown) => (isMended ? Promise.reject(error) : "");
+const swallowing = ({ context }: GraphKit) =>
+  oneNode(() => context().ask("Sure?").then(String, swallow))
+    .addNode("save", async () => (await context().call(note, { text: "saved" }), {}))
+    .addEdge("node", "save")
+    .compile();
 const repeatBack = ({ messages }: { messages: { text: string }[] }) => ({
   messages: [new AIMessage(`saw ${messages.map(({ text }) => text.split(" ")[0]).join(",")}`)],
 });
@@ -131,20 +139,40 @@ beforeAll(async () => {
         log: [...(await Promise.all([save("p"), save("q")])), String(interrupt("More?"))],
       }));
     }),
-    logging("falls-back", ({ context }) =>
-      oneNode(async () => {
-        await context()
-          .call(guardedNote, { text: "first choice" })
-          .catch(() => context().call(note, { text: "fallback" }));
+    logging("falls-back", ({ context }) => {
+      const save = () => context().call(guardedNote, { text: "first choice" }).then(String);
+      const inner = oneNode(save).compile();
+      return oneNode(async () => {
+        const { text, call, delegate, handoff } = context();
+        const fallback = { delegate: () => delegate("plain", "hi"), handoff: () => handoff("plain") }[text];
+        await (text === "subgraph" ? inner.invoke({}) : save()).catch(fallback ?? (() => call(note, { text })));
         return "saved";
-      }).compile(),
-    ),
-    logging("swallows", ({ context }) =>
-      oneNode(() => context().ask("Sure?").then(String, String))
-        .addNode("save", async () => (await context().call(note, { text: "unasked" }), {}))
+      }).compile();
+    }),
+    logging("twins", ({ context }) => {
+      const asks = oneNode(async () => (await context().ask("Sure?")).text).compile();
+      const goesOn = oneNode(() => "first")
+        .addNode("save", async () => (await context().call(note, { text: "beside" }), {}))
         .addEdge("node", "save")
-        .compile(),
+        .compile();
+      return oneNode(async () => {
+        const [going, asking] = [goesOn.invoke({}), asks.invoke({})];
+        await Promise.allSettled([going, asking]);
+        return [...(await going).log, ...(await asking).log].join();
+      }).compile();
+    }),
+    logging("swallows", (kit) => swallowing(kit)),
+    logging("swallows-within", (kit) =>
+      new StateGraph(Log).addNode("inner", swallowing(kit)).addEdge(START, "inner").compile(),
     ),
+    logging("swallows-a-task", ({ context }) => {
+      const ask = graphTask("ask", () => context().ask("Sure?"));
+      return entrypoint("flow", async () => {
+        await ask().catch(swallow);
+        await context().call(note, { text: "saved" }).catch(swallow);
+        return { log: [] };
+      });
+    }),
     logging("endless", () =>
       oneNode(() => "again")
         .addEdge("node", "node")
@@ -193,18 +221,33 @@ describe("a user's graph", () => {
     expect(await fleet.query("select from taskfleet.checkpoints where root_id = $1", [task.id])).not.toHaveLength(0);
   });
 
-  it("makes no fallback's write when a node catches its pause", async () => {
-    const task = await send("falls-back");
+  it.each(["write", "subgraph", "delegate", "handoff"])("takes no fallback for a caught pause: %s", async (text) => {
+    const task = await send("falls-back", text);
     expect(task.waiting?.reason).toBe("approval");
     await fleet.client.approve((await pendingApprovals(fleet.client, task.id))[0]!.id);
-    expect((await ended(fleet.client, task.id)).state).toBe("completed");
+    expect((await ended(fleet.client, task.id)).text).toBe(`${text} saved`);
     expect(await notesOf(fleet, task.id)).toEqual(["first choice"]);
+    expect((await fleet.client.list({ parentId: task.id })).items).toEqual([]);
   });
 
-  it("fails before the next node when a node swallows its pause", async () => {
-    const task = await send("swallows");
-    expect(task.error?.code).toBe("pause_caught");
-    expect(await notesOf(fleet, task.id)).toEqual([]);
+  it.each(["swallows", "swallows-within", "swallows-a-task"])(
+    "fails unwritten if it %s a pause, and asks when mended",
+    async (agent) => {
+      isMended = false;
+      const task = await send(agent);
+      expect(task.error?.code).toBe("pause_caught");
+      isMended = true;
+      const retry = await fleet.client.wait((await fleet.client.retry(task.id)).id);
+      expect(retry.text).toBe("Sure?");
+      expect(await notesOf(fleet, task.id, retry.id)).toEqual([]);
+    },
+  );
+
+  it("lets a subgraph go on while another of the same node has paused", async () => {
+    const task = await send("twins");
+    expect(await notesOf(fleet, task.id)).toEqual(["beside"]);
+    expect((await answer(task.id, "yes")).text).toBe("go first,yes");
+    expect(await notesOf(fleet, task.id)).toEqual(["beside"]);
   });
 
   it("branches with the messages of a delta channel, and again from the branch", async () => {

@@ -7,8 +7,6 @@ export interface Place {
   prefix: string;
   /** How often each key has been used here, in this run. */
   uses: Map<string, number>;
-  /** The key of a wait that has been thrown at the code here, which may have caught it. */
-  suspendedAt?: string;
 }
 
 /** What differs between a function and a graph. */
@@ -16,6 +14,8 @@ export interface Flow {
   place(): Place;
   /** Leaves the code that met an open wait. */
   suspend(key: string): Promise<never>;
+  /** The key of a wait that has been thrown at the code here, which goes on although it should have stopped. */
+  caughtWait?(): string | undefined;
   /** Stores all that led to an effect, before the effect. */
   beforeEffect(): Promise<void>;
 }
@@ -50,6 +50,12 @@ export function leaveSteps({ steps }: Frame): void {
 export function suspend(frame: Frame, key: string): Promise<never> {
   leaveSteps(frame);
   return frame.flow.suspend(key);
+}
+
+/** A `catch` that took a pause for a failure must not go on to its fallback, so it is given the pause again. */
+export function suspendIfCaught(frame: Frame): Promise<never> | undefined {
+  const key = frame.flow.caughtWait?.();
+  return key === undefined ? undefined : suspend(frame, key);
 }
 
 /** A replay must run such steps again, to see what they call. */

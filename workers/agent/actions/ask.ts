@@ -1,11 +1,13 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { contentKey, suspend, type Frame } from "../frame.ts";
+import { contentKey, suspend, suspendIfCaught, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
 
 export async function ask(frame: Frame, text: string, data?: unknown): Promise<Message> {
   if (frame.run.over) return never();
+  const paused = suspendIfCaught(frame);
+  if (paused) return paused;
   const question = Message.parse(asStored({ text, data }));
   // With its data, or parallel questions of the same words could get each other's answers.
   const key = contentKey(frame, "ask", question.data === undefined ? text : [text, question.data]);

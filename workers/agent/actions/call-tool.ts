@@ -4,7 +4,7 @@ import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { LeaseLost } from "../../../shared/tasks/refusal.ts";
 import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
-import { contentKey, suspend, uniqueKey, type Frame } from "../frame.ts";
+import { contentKey, suspend, suspendIfCaught, uniqueKey, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
 import { attach } from "./report.ts";
 
@@ -23,9 +23,8 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   const given = Arguments.safeParse(asStored(input)).data;
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
-  // A `catch` that took a pause for a failure must not go on to its fallback.
-  const { suspendedAt } = frame.flow.place();
-  if (suspendedAt !== undefined && tool.kind !== "read") return suspend(frame, suspendedAt);
+  const paused = tool.kind === "read" ? undefined : suspendIfCaught(frame);
+  if (paused) return paused;
 
   const release = run.hold();
   const key = await (name === undefined && tool.kind === "read"

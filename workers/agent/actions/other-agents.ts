@@ -1,7 +1,7 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import { ToolError, type AgentInfo, type ChildResult } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { leaveSteps, suspend, uniqueKey, type Frame } from "../frame.ts";
+import { leaveSteps, suspend, suspendIfCaught, uniqueKey, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
 import { answersSoFar } from "./ask.ts";
 import { diverged } from "./call-tool.ts";
@@ -27,6 +27,8 @@ export async function delegate(
 ): Promise<ChildResult> {
   const { run } = frame;
   if (run.over) return never();
+  const paused = suspendIfCaught(frame);
+  if (paused) return paused;
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
   const print = fingerprint([agent, input]);
   const key = await uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
@@ -41,6 +43,8 @@ export async function delegate(
 
 export async function handOff(frame: Frame, to: string, note: string): Promise<never> {
   const { run } = frame;
+  const paused = suspendIfCaught(frame);
+  if (paused) return paused;
   await checkListed(run, "handoffs", to);
   leaveSteps(frame);
   await run.endWhenQuiet(() => ({ type: "handoff", to, note, answers: answersSoFar(run) }));

@@ -34,7 +34,7 @@ export interface CheckpointHost {
   /** Called with the checkpoint that `latest` named. */
   loaded(tuple: CheckpointTuple): Promise<void>;
   addCheckpoint(rows: PendingRow[], about: { id: string; namespace: string; isInput: boolean }): Promise<void>;
-  addWrite(row: PendingRow, channel: string): void;
+  addWrite(row: PendingRow, channel: string, graphTask?: string): void;
   /** Stores the rows so far, if any is of that namespace, so that they can be read back. */
   flush(namespace: string | undefined): Promise<void>;
 }
@@ -125,7 +125,11 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     const serialized = await Promise.all(writes.map(([channel, value]) => this.#serialize(channel, value)));
     for (const [place, write] of serialized.entries()) {
       const index = WRITES_IDX_MAP[write.channel] ?? place;
-      this.#host.addWrite(putWrite({ ...located, ...write, checkpointId, graphTask, index, path }), write.channel);
+      this.#host.addWrite(
+        putWrite({ ...located, ...write, checkpointId, graphTask, index, path }),
+        write.channel,
+        graphTask,
+      );
     }
   }
 

@@ -1,4 +1,4 @@
-import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
+import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langchain/core/messages";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
@@ -26,24 +26,31 @@ export function callBudget(
 }
 
 /**
- * Gives a test of whether a call is settled: since the user last spoke, the same write was made or a person refused the
- * same call. A model that asks for it again is looping. Other calls may well repeat, as when one polls.
+ * Gives a test of whether a call is settled: since the user last spoke, a person has refused it, or it is among the latest
+ * writes. A model that asks for it again is looping. Other calls may well repeat, as when one polls.
  */
 export function settledCalls(
   { tools = [] }: InstructedAgent,
   messages: BaseMessage[],
 ): (tool: string, given: unknown) => boolean {
-  const calls = messages.flatMap((message) => (AIMessage.isInstance(message) ? (message.tool_calls ?? []) : []));
-  const settled = new Set<string>();
-  for (const result of messages.filter((message) => ToolMessage.isInstance(message))) {
-    const call = calls.findLast(({ id }) => id === result.tool_call_id);
+  const settled = { refused: new Set<string>(), written: new Set<string>() };
+  let calls: ToolCall[] = [];
+  let writtenByReply = new Set<string>();
+  for (const message of messages) {
+    if (AIMessage.isInstance(message)) [calls, writtenByReply] = [message.tool_calls ?? [], new Set()];
+    const call = ToolMessage.isInstance(message) && calls.find(({ id }) => id === message.tool_call_id);
     if (!call) continue;
-    const code = failureIn(result)?.code;
-    const isWrite = tools.some(({ name, kind }) => name === call.name && kind === "write");
-    if (call.name === fleetTools.ask.name && !code) settled.clear();
-    else if (code ? code === "rejected" : isWrite) settled.add(fingerprint([call.name, call.args]));
+    const code = failureIn(message)?.code;
+    if (code === "rejected") settled.refused.add(fingerprint([call.name, call.args]));
+    else if (code) continue;
+    else if (call.name === fleetTools.ask.name) for (const prints of Object.values(settled)) prints.clear();
+    else if (tools.some(({ name, kind }) => name === call.name && kind === "write")) {
+      // An earlier write may since have been undone, as when a booking is canceled.
+      settled.written = writtenByReply.add(fingerprint([call.name, call.args]));
+    }
   }
-  return (tool, given) => settled.size > 0 && settled.has(fingerprint([tool, given]));
+  return (tool, given) =>
+    Object.values(settled).some((prints) => prints.size > 0 && prints.has(fingerprint([tool, given])));
 }
 
 /** Ends the task if too many of the model's replies had invalid arguments. */

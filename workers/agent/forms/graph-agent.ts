@@ -14,6 +14,7 @@ import { GraphRun } from "./graph-run.ts";
 import { resumableOn } from "./graph-shape.ts";
 import { langChainTools } from "./langchain-tools.ts";
 import type { Execute } from "./prepare-agent.ts";
+import { pauseCaught } from "./suspensions.ts";
 
 const DEFAULT_MAX_STEPS = 100;
 const WithMessages = z.object({ messages: z.array(z.unknown()) });
@@ -54,6 +55,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
         throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
       });
     if (noteInterrupts(run, state)) return "paused";
+    if (run.waiting) throw pauseCaught();
     return { answer: agent.output ? agent.output(state, context) : defaultOutput(agent, state, run) };
   };
 }

@@ -10,12 +10,10 @@ import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
 import { findLatest, findLastCompleted, type LastCompleted } from "../checkpoints/latest.ts";
 import type { Frame, Place } from "../frame.ts";
 import type { Run } from "../run.ts";
+import { pauseCaught, Suspensions } from "./suspensions.ts";
 
 /** Marks the interrupts that the fleet's own waits throw. */
 export const FLEET_WAIT = "taskfleet:";
-
-const PAUSE_CAUGHT =
-  "A node caught the exception by which the graph pauses for a person or another agent. Catch only ToolError, and rethrow the rest";
 
 const CheckpointMap = z.record(z.string(), z.string());
 
@@ -40,6 +38,7 @@ export class GraphRun {
   readonly #written = new Set<string>();
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
+  readonly #suspensions = new Suspensions();
   #begun: Promise<string | undefined> | undefined;
   #lastCompleted: Promise<LastCompleted | undefined> | undefined;
 
@@ -59,16 +58,18 @@ export class GraphRun {
         await options.checkResumable?.(tuple).catch((error: unknown) => run.stop(error));
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
-        // A graph that has met a wait ends no step.
-        if (namespace === "" && run.waiting) await run.stop(new TaskError(PAUSE_CAUGHT, { code: "pause_caught" }));
+        if (this.#suspensions.haltsGraph(namespace)) await run.stop(pauseCaught());
         for (const row of rows) journal.add(row, use);
         this.#known.add(id);
         this.#written.add(namespace);
         if (options.everyStep && !isInput) await run.save();
       },
-      addWrite: (row, channel) => {
+      addWrite: (row, channel, graphTask) => {
+        const isPause = channel === INTERRUPT || channel === RESUME;
+        // A retry would take the node for done, and go on with nobody asked.
+        if (!isPause && graphTask && this.#suspensions.haltsTask(graphTask)) return;
         // Stored apart from the pause, these would make LangGraph give one question's answer to the next.
-        journal.add(row, channel === INTERRUPT || channel === RESUME ? "pause" : use);
+        journal.add(row, isPause ? "pause" : use);
         if (options.everyStep) journal.saveSoon();
       },
       flush: async (namespace) => {
@@ -80,6 +81,7 @@ export class GraphRun {
       {
         place: () => this.#place(),
         suspend: (key) => this.#suspend(key),
+        caughtWait: () => this.#suspensions.waitIn(this.#place().prefix),
         beforeEffect: () => this.#beforeEffect(),
       },
       model,
@@ -146,16 +148,15 @@ export class GraphRun {
   }
 
   async #suspend(key: string): Promise<never> {
-    const place = this.#place();
     // Calls that were begun side by side with this one still go on.
     await Promise.resolve();
-    place.suspendedAt = key;
+    this.#suspensions.add(key, this.#place().prefix, Object.keys(checkpointsLeadingHere()));
     throw new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }]);
   }
 
   async #beforeEffect(): Promise<void> {
     if (this.#run.runtime.playback) return;
-    const leadingHere = Object.values(CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {}));
+    const leadingHere = Object.values(checkpointsLeadingHere());
     const allKnown = (): boolean => leadingHere.every((id) => this.#known.has(id));
     // LangGraph does not wait for the checkpoint of a graph's input.
     if (!allKnown()) await setImmediate();
@@ -166,6 +167,11 @@ export class GraphRun {
       "Compile the subgraph with no checkpointer option, and invoke it with the node's config";
     await this.#run.stop(new TaskError(message, { code: "unsafe_call" }));
   }
+}
+
+/** The current checkpoint of each graph that the code runs in, by namespace. */
+function checkpointsLeadingHere(): Record<string, string> {
+  return CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {});
 }
 
 function nodeConfig(): LangGraphRunnableConfig | undefined {
