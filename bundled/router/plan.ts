@@ -6,6 +6,8 @@ import { termsOf } from "./terms.ts";
 export const PLAN_TOOL = "route";
 export const MAX_STEPS = 6;
 const EXAMPLES_SHOWN = 6;
+/** An id, a date, a phone number or an address. */
+const VALUE = /[\w.+-]*[\d@][\w.@-]*/g;
 
 export interface Step {
   agent: string;
@@ -40,7 +42,8 @@ export async function makePlan(ctx: AgentContext, agents: AgentInfo[]): Promise<
   const prompt = new SystemMessage([INSTRUCTIONS, ...agents.map(card), situation(ctx)].join("\n\n").trim());
   const plan = await ctx.model.withStructuredOutput(Plan, { name: PLAN_TOOL }).invoke([prompt, ...ctx.messages]);
   const { steps } = Plan.parse(plan);
-  return steps.length > 1 ? withoutPadding(steps, ctx.handedOver?.note || ctx.text, agents) : steps;
+  // A lone step is handed the user's own words, so only its choice of agent counts.
+  return steps.length > 1 || ctx.handedOver ? withoutPadding(steps, ctx.handedOver?.note || ctx.text, agents) : steps;
 }
 
 /** A small model pads a plan with repeats and with the cards' examples, some of which would change a customer's data. */
@@ -49,8 +52,9 @@ function withoutPadding(steps: Step[], text: string, agents: AgentInfo[]): Step[
   const asked = termsOf(text);
   return steps.filter(({ agent, request }, index) => {
     const isRepeat = steps.findIndex((other) => other.agent === agent && other.request === request) < index;
-    const isCopied =
-      examples.has(request) && ![...termsOf(request)].some(([term, size]) => size === 1 && asked.has(term));
+    const isRelated = [...termsOf(request)].some(([term, size]) => size === 1 && asked.has(term));
+    const hasOwnValue = request.match(VALUE)?.some((value) => !text.includes(value));
+    const isCopied = examples.has(request) && (!isRelated || hasOwnValue);
     return !isRepeat && !isCopied;
   });
 }

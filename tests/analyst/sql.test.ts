@@ -46,7 +46,7 @@ describe("sql_query_tool", () => {
     const sql = `select 1.50 as n, 9007199254740993 as n, timestamptz '2025-01-01 00:00Z', true, null, '{"a":1}'::json; -- end`;
     expect(await read(sql)).toMatchObject({
       rows: [[1.5, "9007199254740993", "2025-01-01 09:00:00+09", true, null, { a: 1 }]],
-      sampleData: false,
+      sample_data: false,
     });
   });
 
@@ -80,7 +80,7 @@ describe("sql_query_tool", () => {
   });
 
   test("reads no further than its row cap", async () => {
-    expect(await read("select generate_series(1, 1000000000)")).toMatchObject({ rowCount: 200, truncated: true });
+    expect(await read("select generate_series(1, 1000000000)")).toMatchObject({ row_count: 200, truncated: true });
   });
 
   test("is stopped at its time, which it cannot put off", async () => {
@@ -115,7 +115,7 @@ describe("sql_execute_dml", () => {
     const before = await units();
     const repeat = () => change(`${RAISE} returning units`, { idempotencyKey: "same" });
     const [first, ...others] = [...(await Promise.all([repeat(), repeat()])), await repeat()];
-    expect(first).toMatchObject({ command: "UPDATE", rowCount: 1, columns: ["units"] });
+    expect(first).toMatchObject({ command: "UPDATE", row_count: 1, columns: ["units"] });
     expect(others).toEqual([first, first]);
     expect(await units()).toBe(before + 1);
   });
@@ -127,7 +127,7 @@ describe("sql_execute_dml", () => {
       create constraint trigger durable after update on taskfleet_sample.sales
         initially deferred for each row execute function public.durable()`);
     expect(await change(`${RAISE} and set_config('synchronous_commit', 'off', false) > ''`)).toMatchObject({
-      rowCount: 1,
+      row_count: 1,
     });
   });
 
@@ -145,7 +145,7 @@ describe("sql_execute_dml", () => {
 
     const before = await units();
     expect(await change(RAISE, { loginUrl: (...login) => loginUrl(url.href, ...login) })).toMatchObject({
-      rowCount: 1,
+      row_count: 1,
     });
     expect(await units()).toBe(before + 1);
   });
@@ -165,6 +165,6 @@ test("a database user that cannot create logins is told what to grant, and that 
   const refusal = await read("select 1", asOwner).catch((error) => error);
   expect(refusal).toMatchObject({ code: "sql_disabled" });
   await db.query(refusal.message.split("run: ")[1]);
-  expect(await change(RAISE, asOwner)).toMatchObject({ rowCount: 1 });
-  expect(await read("select count(*) from sales", asOwner)).toMatchObject({ rows: [[72]], sampleData: true });
+  expect(await change(RAISE, asOwner)).toMatchObject({ row_count: 1 });
+  expect(await read("select count(*) from sales", asOwner)).toMatchObject({ rows: [[72]], sample_data: true });
 });

@@ -154,8 +154,8 @@ describe("file_system_tool", () => {
 
   test("reads a long file in pages, under any spelling of its path", async () => {
     await write("\\reports\\./q1.txt", `${"文".repeat(8000)}end`);
-    const { nextOffset } = await files("read", "/reports//q1.txt");
-    expect(await files("read", "reports/q1.txt", { offset: nextOffset })).toEqual({
+    const { next_offset } = await files("read", "/reports//q1.txt");
+    expect(await files("read", "reports/q1.txt", { offset: next_offset })).toEqual({
       path: "reports/q1.txt",
       content: "end",
       characters: 8003,

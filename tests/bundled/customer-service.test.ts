@@ -146,6 +146,7 @@ describe("offline", () => {
     ["Don't change my email to x@example.com", []],
     ["How do I close my account?", ["no"]],
     ["Change my email", ["not an address", "cancel"]],
+    ["Why can't I activate my account?", ["no"]],
     ["Change my address to 1 High Street", []],
   ])("changes nothing for %s", async (text, answers) => {
     const before = await customer(offline, 1);
@@ -153,6 +154,23 @@ describe("offline", () => {
     for (const each of answers) task = await answer(task, each);
     expect(task.state).toBe("completed");
     expect(await customer(offline, 1)).toEqual(before);
+  });
+
+  test.each([
+    ["My name is Alice, and I want to change my email to a@b.com", { email: "a@b.com" }],
+    ["My phone is 555-0101, please change it to 555-0199", { phone: "555-0199" }],
+    ["我的电话是555-0101，请改成555-0199", { phone: "555-0199" }],
+    ["My new email is a@b.com", { email: "a@b.com" }],
+    ["As discussed in ticket ID 4, change my email to a@b.com", { email: "a@b.com" }],
+  ])("changes only what is asked for in: %s", async (text, changes) => {
+    const { updated_at: _, ...before } = await customer(offline, 1);
+    await ask(text, { agent: "customer-data", metadata: { customerId: 1 } });
+    expect(await customer(offline, 1)).toMatchObject({ ...before, ...changes });
+  });
+
+  test("enabling something else does not reopen an account", async () => {
+    const task = await ask("Enable email notifications for customer 3", { agent: "customer-data" });
+    expect([task.state, (await customer(offline, 3)).status]).toEqual(["completed", "disabled"]);
   });
 
   test("closes an account once that is confirmed", async () => {

@@ -112,7 +112,7 @@ test("a model's plan loses its repeats, and the cards' examples that the user di
   const copied = { agent: "customer-data", request: "Update my email to new@email.com" };
   const asked = { agent: "customer-data", request: "List all active customers" };
   model.script([route(note, copied, note, asked), "Five"]);
-  const task = await onModel.ask("Note the milk, and tell me which customers we have");
+  const task = await onModel.ask("Note the milk, and tell me the email of the customers we have");
   const { items } = await onModel.client.list({ parentId: task.id });
   expect(items.map(({ input }) => String(input.text)).toSorted()).toEqual([asked.request, note.request]);
 });

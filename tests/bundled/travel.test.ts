@@ -69,6 +69,16 @@ describe("offline", () => {
     expect(await bookings(offline)).toMatchObject([{ item: "H21" }]);
   });
 
+  test("a question about a booking neither repeats nor cancels it", async () => {
+    const { contextId, text } = await ask(`Book a flight from Beijing to Shanghai on ${day}`, { agent: "flights" });
+    const [reference] = /FL-\w+/.exec(text);
+    const before = await bookings(offline);
+    for (const question of ["Did you book my flight?", "我的航班订好了吗", `Can I still cancel ${reference}?`]) {
+      expect((await ask(question, { agent: "flights", contextId })).text).not.toMatch(/Booked|已预订|is canceled/);
+    }
+    expect(await bookings(offline)).toEqual(before);
+  });
+
   test("a flight with too few seats is not called sold out", async () => {
     await offline.query("insert into taskfleet_sample.inventory values ('TF121', $1, 2), ('TF122', $1, 0)", [day]);
     expect((await ask(`Book 3 seats on a flight from Beijing to Shanghai on ${day}`)).text).toMatch(/has 3 seats left/);

@@ -41,13 +41,13 @@ function outputParts(result: Result, say: Say): Part[] {
   const more = say("There is more than is shown here.", "还有更多内容未显示。");
   const nothing = say("Nothing was found.", "没有找到结果。");
   return (
-    of(sqlQuery, ({ columns, rows, truncated, sampleData }) => [
+    of(sqlQuery, ({ columns, rows, truncated, sample_data }) => [
       rows.length > 0 ? table(columns, rows) : nothing,
       truncated && more,
-      sampleData && say("This is sample data.", "以上为示例数据。"),
+      sample_data && say("This is sample data.", "以上为示例数据。"),
     ]) ??
-    of(sqlChange, ({ command, rowCount, columns, rows }) => [
-      say(`${command} changed ${rowCount} row${rowCount === 1 ? "" : "s"}.`, `${command} 更改了 ${rowCount} 行。`),
+    of(sqlChange, ({ command, row_count, columns, rows }) => [
+      say(`${command} changed ${row_count} row${row_count === 1 ? "" : "s"}.`, `${command} 更改了 ${row_count} 行。`),
       rows.length > 0 && table(columns, rows),
     ]) ??
     of(pythonSandbox, ({ printed, truncated, result: value }) => [
@@ -66,9 +66,9 @@ function outputParts(result: Result, say: Say): Part[] {
     of(webSearch, ({ results }) => [
       results.map(({ title, url, snippet }) => `- ${title} (${url})\n  ${snippet}`).join("\n") || nothing,
     ]) ??
-    of(fileSystem, ({ path, content, files, characters, nextOffset }) => {
+    of(fileSystem, ({ path, content, files, characters, next_offset }) => {
       if (files) return [files.map((file) => `- ${file.path}`).join("\n") || nothing];
-      if (content !== undefined) return [block(content), nextOffset !== undefined && more];
+      if (content !== undefined) return [block(content), next_offset !== undefined && more];
       return [say(`Wrote ${characters} characters to ${path}.`, `已向 ${path} 写入 ${characters} 个字符。`)];
     }) ??
     of(chartGenerator, () => [say("The chart is attached.", "图表已附上。")]) ??

@@ -9,7 +9,7 @@ const Output = z.object({
   path: z.string(),
   content: z.string().optional(),
   characters: z.int().optional().describe("The whole file's length"),
-  nextOffset: z.int().optional().describe("Set if there is more to read"),
+  next_offset: z.int().optional().describe("Set if there is more to read"),
   files: z.array(z.object({ path: z.string(), characters: z.int() })).optional(),
 });
 type Output = z.infer<typeof Output>;
@@ -70,7 +70,7 @@ async function read({ db, tenant }: ToolContext, path: string, offset: number): 
   const [file] = rows;
   if (!file) throw new ToolError(`The workspace has no file ${path}`, { code: "not_found" });
   const end = offset + PAGE_LENGTH;
-  return { path, ...file, nextOffset: end < file.characters ? end : undefined };
+  return { path, ...file, next_offset: end < file.characters ? end : undefined };
 }
 
 async function write({ db, tenant }: ToolContext, path: string, content: string): Promise<Output> {

@@ -10,8 +10,13 @@ const IDS = new RegExp(
   "gi",
 );
 
+const OTHER_ID =
+  /(?:\b(?:order|ticket|booking|invoice|transaction|payment|case)s? ids?|(?:订单|工单|交易|发票) ?(?:id|编号))/gi;
+
 export function customerIdsIn(text: string): number[] {
-  const lists = [...text.replaceAll(EMAIL, " ").matchAll(IDS)].map((match) => match[1] ?? match[2] ?? "");
+  const lists = [...text.replaceAll(EMAIL, " ").replaceAll(OTHER_ID, "_").matchAll(IDS)].map(
+    (match) => match[1] ?? match[2] ?? "",
+  );
   return [...new Set(lists.flatMap((list) => list.match(/\d+/g) ?? []).map(Number))];
 }
 

@@ -41,7 +41,11 @@ export function specialistRules(specialty: Specialty): OfflineRules {
 }
 
 function cancel({ text, say, ask, call }: Script): string {
-  if (/\b(don't|do not|how|if|policy)\b|不要|别|怎么|如何|能否/i.test(text)) {
+  if (
+    /\b(don't|do not|how|if|policy|(can|could|may|did) (i|we)|did you|what happens)\b|不要|别|怎么|如何|能否|能不能|了吗|(还能|可以)[^,。]*吗/i.test(
+      text,
+    )
+  ) {
     return say(
       "Nothing was canceled. To cancel, say so with the reference.",
       "没有取消任何预订。如需取消，请给出预订号。",

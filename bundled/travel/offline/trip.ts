@@ -15,7 +15,8 @@ const HOTEL_NAME =
   /\b(?!Book|Reserve|Find|The|An? )(?:\p{Lu}\p{L}+ )+(?:Hotel|Inn)\b|(?<=\b(?:at|book) the )[\p{L} ]{2,30}?(?=,|\.|$| (?:in|on|for|from|and|tomorrow|today|tonight|next)\b)|(?<=[订住的])(?:(?![订住的和])\p{sc=Han}){2,8}?(?:酒店|宾馆|饭店)/u;
 
 export function wantsToBook({ text }: Script): boolean {
-  const onlyAsking = /\b(don't|do not|not to|without|before i|how (do|can|much))\b|不要|先不|别订|多少钱|怎么/i;
+  const onlyAsking =
+    /\b(don't|do not|not to|without|before i|how (do|can|much)|(did|have) (you|i|we) book)\b|不要|先不|别订|多少钱|怎么|订单|[订买][好到上]?了[^,。]*[吗没]|已经?预?[订买]/i;
   return /\b(book|reserve|buy)\b|[订买]/i.test(text) && !onlyAsking.test(text);
 }
 

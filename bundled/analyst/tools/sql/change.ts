@@ -3,7 +3,7 @@ import { defineTool, ToolError } from "../../../../sdk/index.ts";
 import { isSyntaxError, MAX_SQL_LENGTH, Table, tableOf, withSession, type Session } from "./session.ts";
 
 const Command = z.enum(["INSERT", "UPDATE", "DELETE", "MERGE"]);
-const Change = Table.extend({ command: Command, rowCount: z.int().describe("How many rows were changed") });
+const Change = Table.extend({ command: Command, row_count: z.int().describe("How many rows were changed") });
 const ONLY_DML = "This tool runs one INSERT, UPDATE, DELETE or MERGE, and nothing was changed";
 
 /**
@@ -50,7 +50,7 @@ async function changeOnce({ client, runOne }: Session, sql: string, nonce: strin
   const command = Command.safeParse(result.command).data;
   if (!command) throw new ToolError(ONLY_DML, { code: "sql_error" });
 
-  const change = { command, rowCount: result.rowCount ?? 0, ...tableOf(result) };
+  const change = { command, row_count: result.rowCount ?? 0, ...tableOf(result) };
   // The statement may have changed a setting, such as synchronous_commit.
   await client.query("reset all; set local idle_in_transaction_session_timeout = 10000");
   await client.query("select taskfleet_sample.record_change($1, $2)", [nonce, JSON.stringify(change)]);

@@ -21,9 +21,9 @@ export const sqlQuery = defineTool({
   kind: "read",
   input: z.object({ sql: z.string().trim().max(MAX_SQL_LENGTH).nullish().describe("One SELECT") }),
   output: Table.extend({
-    rowCount: z.int(),
+    row_count: z.int(),
     truncated: z.boolean().describe("There were more rows than these"),
-    sampleData: z.boolean(),
+    sample_data: z.boolean(),
   }),
   run: ({ sql }, context) =>
     withSession("reader", context, async ({ client, runOne }) => {
@@ -34,7 +34,7 @@ export const sqlQuery = defineTool({
       });
       const result = await runOne(`fetch ${MAX_ROWS + 1} from result`);
       const table = tableOf(result);
-      const sampleData = Boolean((await client.query(READ_SAMPLE_DATA)).rowCount);
-      return { ...table, rowCount: table.rows.length, truncated: result.rows.length > MAX_ROWS, sampleData };
+      const sample_data = Boolean((await client.query(READ_SAMPLE_DATA)).rowCount);
+      return { ...table, row_count: table.rows.length, truncated: result.rows.length > MAX_ROWS, sample_data };
     }),
 });
