@@ -84,6 +84,10 @@ export const Task = z
     input: Message,
     metadata: Metadata,
     text: z.string().nullable().meta({ description: "The answer, or the open question." }),
+    questionId: z
+      .uuid()
+      .nullable()
+      .meta({ description: "Of that question. An answer that names it can reach no other." }),
     artifacts: z.array(Artifact),
     error: Failure.nullable().meta({ description: "Why the task failed, or why it is being tried again." }),
     attempts: z.int(),

@@ -51,6 +51,7 @@ export function publicTask(task: StoredTask): Task {
     input,
     metadata,
     text,
+    questionId: waiting === "question" ? task.shownWait : null,
     artifacts,
     error,
     attempts,

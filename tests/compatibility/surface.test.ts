@@ -1,10 +1,12 @@
 import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { expect, it, onTestFinished } from "vitest";
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { program } from "../../apps/cli/program.ts";
-import { echoConfig } from "../../bundled/index.ts";
+import { bundledConfig, echoConfig } from "../../bundled/index.ts";
 import { ProviderSettings } from "../../bundled/outside/settings.ts";
 import { createClient } from "../../sdk/client/index.ts";
+import { describeTool } from "../../shared/agents/describe.ts";
 import { Variables } from "../../shared/settings/read-settings.ts";
 import { a2aMethods, gatewayRoutes, toolRoutes, workerRoutes } from "../security/route-table.ts";
 import { startTestFleet } from "../support/fleet.ts";
@@ -97,6 +99,16 @@ it("keeps the fields of its requests and replies", async () => {
     ),
   ];
   await matches("fields", [...new Set(lines)].toSorted());
+});
+
+it("keeps the bundled tools' arguments and results", () => {
+  const lines = flattenConfig(bundledConfig)
+    .tools.map(describeTool)
+    .flatMap(({ name, inputSchema, outputSchema }) => [
+      ...fields(`${name} input`, inputSchema),
+      ...fields(`${name} output`, outputSchema),
+    ]);
+  return matches("tools", [...new Set(lines)].toSorted());
 });
 
 it("keeps its settings", () =>

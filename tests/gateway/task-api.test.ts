@@ -293,3 +293,12 @@ test("the client takes a value that a later gateway has added, and no reply of a
   expect(await answering(later).get(task.id)).toEqual(later);
   await expect(answering({ ...task, id: 7 }).get(task.id)).rejects.toThrow(/expected string/);
 });
+
+test("an answer that names the task's question does not reach the next one when it is repeated", async () => {
+  const { client } = rig.a;
+  const { id } = await client.submit("Hello");
+  await (await rig.claim(id)).ask("First?", "Second?");
+  const { questionId } = await client.get(id);
+  expect(await client.answer(id, { text: "Yes", questionId })).toMatchObject({ text: "Second?" });
+  await expect(client.answer(id, { text: "Yes", questionId })).rejects.toMatchObject({ code: "no_open_question" });
+});

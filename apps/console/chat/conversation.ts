@@ -53,9 +53,10 @@ export type Recent = z.infer<typeof Recent>;
 
 const MOST_RECENT = 30;
 
-/** The conversations that were held in this browser, latest first. */
+/** The conversations that were held in this browser under this tenant, latest first. */
 export function useRecent(): [Recent[], (conversation: Recent) => void] {
-  const [recent, store] = useStored(localStorage, "conversations", z.array(Recent), []);
+  const { key } = useSession();
+  const [recent, store] = useStored(localStorage, `conversations.${key?.tenant ?? ""}`, z.array(Recent), []);
   return [
     recent,
     ({ contextId, agent, title }) => {

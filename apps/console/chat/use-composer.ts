@@ -17,9 +17,9 @@ interface Setting {
 export type ComposerState = ReturnType<typeof useComposer>;
 
 export function useComposer({ contextId, last, usualAgent = "", onSent }: Setting) {
-  const { client } = useSession();
+  const { client, key } = useSession();
   const queries = useQueryClient();
-  const [draft, setDraft] = useStored(sessionStorage, `draft.${contextId ?? ""}`, z.string(), "");
+  const [draft, setDraft] = useStored(sessionStorage, `draft.${key?.tenant ?? ""}.${contextId ?? ""}`, z.string(), "");
   const [agent = usualAgent, setAgent] = useState<string>();
   const inherited = last && Object.keys(last.metadata).length > 0 ? JSON.stringify(last.metadata) : "";
   const [metadata = inherited, setMetadata] = useState<string>();
@@ -42,7 +42,9 @@ export function useComposer({ contextId, last, usualAgent = "", onSent }: Settin
 
   const sending = useMutation({
     async mutationFn({ text, to }: { text: string; to: string }) {
-      await (asking ? client.answer(asking.id, text) : submit(text, to));
+      await (asking
+        ? client.answer(asking.id, { text, questionId: asking.questionId ?? undefined })
+        : submit(text, to));
       // Until the conversation is read again, the next message would be taken for another answer.
       await queries.invalidateQueries({ queryKey: ["conversation", contextId] });
     },

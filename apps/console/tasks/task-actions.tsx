@@ -47,7 +47,10 @@ export function RetryButton({ task, onRetry }: { task: Task; onRetry?: (retry: T
 export function AnswerForm({ task }: { task: Task }) {
   const { client } = useSession();
   const [text, setText] = useState("");
-  const answer = useMutation({ mutationFn: () => client.answer(task.id, text), onSuccess: () => setText("") });
+  const answer = useMutation({
+    mutationFn: () => client.answer(task.id, { text, questionId: task.questionId ?? undefined }),
+    onSuccess: () => setText(""),
+  });
   return (
     <>
       <form className="actions" action={() => answer.mutate()}>
