@@ -61,7 +61,7 @@ program
   .description("bring the database up to date, and register the config's agents")
   .option("--sample-data", "also load the config's sample data")
   .option("--prune", "forget the agents that the config lacks, unless they have a worker or an open task")
-  .option("--json", "print {applied}")
+  .option("--json", "print {applied, pruned?}")
   .action(async (options: Output & { sampleData?: boolean; prune?: boolean }) =>
     (await import("./server-commands.ts")).migrateCommand(options),
   );

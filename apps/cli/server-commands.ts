@@ -49,11 +49,15 @@ export function stdioToolsCommand(): Promise<never> {
   return serve(() => launchStdioTools(process.env));
 }
 
-export async function migrateCommand({ json, ...options }: Output & { sampleData?: boolean }): Promise<never> {
-  const { applied } = await migrateDatabase(process.env, options);
+export async function migrateCommand({
+  json,
+  ...options
+}: Output & { sampleData?: boolean; prune?: boolean }): Promise<never> {
+  const { applied, pruned } = await migrateDatabase(process.env, options);
+  const forgotten = (pruned ?? []).map((name) => `Forgot the agent ${name}`);
   const upToDate = `The database is up to date${options.sampleData ? ", with sample data" : ""}.`;
-  if (json) printJson({ applied });
-  else console.log([...applied.map((name) => `Applied ${name}`), upToDate].join("\n"));
+  if (json) printJson({ applied, pruned });
+  else console.log([...applied.map((name) => `Applied ${name}`), ...forgotten, upToDate].join("\n"));
   // The project's own code may have left a timer or a connection open.
   process.exit(0);
 }

@@ -44,7 +44,9 @@ export async function prepareLocalDatabase({ given, config }: Plan, local: Servi
 }
 
 export function startEveryRole({ given, config }: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
-  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles: everyRole });
+  // A local database is this project's alone.
+  const roles = { ...everyRole, worker: { prunes: !given.databaseUrl } };
+  return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
 }
 
 /** Every role in this process, on local services where a URL is missing. */

@@ -1,6 +1,6 @@
 import type { Agent } from "../../sdk/index.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { registerConfig } from "../../shared/agents/registry.ts";
+import { pruneRegistry, registerConfig } from "../../shared/agents/registry.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { checkSchema } from "../../shared/db/migrate.ts";
 import { createPool } from "../../shared/db/postgres.ts";
@@ -23,6 +23,8 @@ interface WorkerChoice {
   /** Default: all of the config's. */
   agents?: string[];
   concurrency?: number;
+  /** Whether to forget the agents that the config no longer has. */
+  prunes?: boolean;
 }
 
 interface Stoppable {
@@ -125,6 +127,7 @@ async function startWorker(
     // A worker beside a gateway is a `start`, whose config is the whole fleet's.
     const isWholeFleet = roles.gateway === true;
     await registerConfig(backend.db, { agents, tools }, { makeDefault: isWholeFleet && !choice.agents });
+    if (choice.prunes) await pruneRegistry(backend.db, config);
     await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: isWholeFleet });
     const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {

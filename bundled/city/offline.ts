@@ -1,6 +1,8 @@
 import { datesIn, whichDays } from "../offline/dates.ts";
+import { COUNT, numberOf } from "../offline/language.ts";
 import { citiesIn, cityLabel, whichCities } from "../offline/places.ts";
 import { scripted, type Script } from "../offline/script.ts";
+import { addDays } from "../places/days.ts";
 import { errorsInChinese, forecast, sourceLabel, WEATHER } from "../weather/offline.ts";
 import { currentWeather } from "../weather/tools.ts";
 import { poi } from "./poi.ts";
@@ -14,6 +16,8 @@ const KINDS = {
   shopping: /\b(shop\w*|stores?|buy|malls?)\b|购物|商[店场]|超市|买/i,
   sight: /\b(sights?\w*|attractions?|museums?|parks?|visit|to (do|see))\b|景点|[玩逛]|公园|博物馆/i,
 };
+/** "Plan three days from Saturday", but not "in three days". */
+const LENGTH_OF_VISIT = new RegExp(`(?<!\\bin )(${COUNT})(?:[ -]days?\\b(?! from now| later)|天(?![之以]?后))`, "i");
 const PLACES_A_DAY = 2;
 
 export const cityRules = scripted(
@@ -87,11 +91,10 @@ function places(script: Script, types: string): string {
 function itinerary(script: Script): string {
   const { say, call } = script;
   const [city = ""] = whichCities(script);
-  const { text, days } = forecast(
-    script,
-    city,
-    whichDays(script, say("Which days will you be there?", "请问是哪几天？")),
-  );
+  const span = whichDays(script, say("Which days will you be there?", "请问是哪几天？"));
+  const count = LENGTH_OF_VISIT.exec(script.text)?.[1];
+  const visit = count ? { ...span, end: addDays(span.start, numberOf(count) - 1) } : span;
+  const { text, days } = forecast(script, city, visit);
   const found = call(poi, { city, types: "sight" });
   const credit = sourceLabel(say, found.source);
   if (found.places.length === 0)

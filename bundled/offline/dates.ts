@@ -87,6 +87,9 @@ const DAY_OF_MONTH = new RegExp(
 const ARTICLE_IN_DATE =
   /(?<=\b(?:jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec)(?:r?uary|ch|il|e|y|ust|t|tember|ober|ember)?\.? )the(?= \w+(?:st|nd|rd|th)\b)/gi;
 
+/** Chrono takes these for dates: a bare "two days" for "in two days", say. */
+const NO_DATE = /^(sun|now|现在|the day|for .*|\d+ ?[a-z]|(?!next|last|this|past|coming)\w+ (days?|weeks?))$/i;
+
 interface Dates {
   /** In order, with undefined for one that is unclear. */
   spans: (Span | undefined)[];
@@ -108,12 +111,7 @@ export function datesIn(text: string, today: string): Dates {
     for (const match of rest.matchAll(form)) take(match.index, match[0], reading(match));
   for (const chrono of [chinese, english].map(withoutRanges)) {
     for (const result of chrono.parse(rest, noonOf(today), { forwardDate: true })) {
-      if (
-        /^(sun|now|现在|the day|for .*|\d+ ?[a-z])$/i.test(result.text) ||
-        isVerb(result.text, rest) ||
-        isOnlyTime(result.start)
-      )
-        continue;
+      if (NO_DATE.test(result.text) || isVerb(result.text, rest) || isOnlyTime(result.start)) continue;
       take(result.index, result.text, (_, from) => {
         // "Friday to Monday" is the Monday after that Friday.
         const isWeekday = /^(on )?\w+day$/i.test(result.text) && !result.start.isCertain("day");

@@ -31,15 +31,19 @@ export async function registerConfig(
   );
 }
 
-/** Forgets what the config lacks. An agent stays while it has a worker or an open task, and a tool while one lists it. */
+/**
+ * Forgets what the config lacks, and resolves with those agents' names. An agent stays while it has a worker or an open
+ * task, and a tool while an agent lists it.
+ */
 export async function pruneRegistry(
   db: Queryable,
   { agents, tools }: Pick<FleetConfig, "agents" | "tools">,
-): Promise<void> {
-  await db.query(
+): Promise<string[]> {
+  const { rows } = await db.query<{ name: string }>(
     `delete from taskfleet.agents a where name <> all($1)
        and not exists (select from taskfleet.workers where a.name = any(agents) and alive_until > now())
-       and not exists (select from taskfleet.tasks where a.name in (agent, entry_agent) and phase <> 'ended')`,
+       and not exists (select from taskfleet.tasks where a.name in (agent, entry_agent) and phase <> 'ended')
+     returning name`,
     [agents.map(({ name }) => name)],
   );
   await db.query(
@@ -47,6 +51,7 @@ export async function pruneRegistry(
        and not exists (select from taskfleet.agents a, json_array_elements_text(a.info->'tools') listed where listed = t.name)`,
     [tools.map(({ name }) => name)],
   );
+  return rows.map(({ name }) => name).toSorted();
 }
 
 /** Records mounted tools as their server has listed them. */

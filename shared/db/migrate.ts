@@ -34,7 +34,7 @@ export async function migrate(
   databaseUrl: string,
   config: FleetConfig,
   options: MigrateOptions = {},
-): Promise<{ applied: string[] }> {
+): Promise<{ applied: string[]; pruned?: string[] }> {
   const client = new pg.Client({ connectionString: databaseUrl, connectionTimeoutMillis: 5_000 });
   await client.connect().catch((error: unknown) => Promise.reject(unreachableDatabase(error)));
   try {
@@ -44,12 +44,12 @@ export async function migrate(
     const missing = await missingMigrations(client, config);
     for (const migration of missing) await apply(db.kysely(), migration);
     await registerConfig(client, config, { makeDefault: true });
-    if (options.prune) await pruneRegistry(client, config);
+    const pruned = options.prune ? await pruneRegistry(client, config) : undefined;
     await registerStandingWebhooks(client, config.webhooks, { removeOthers: true });
     const knowledge = openKnowledge({ db, tenant: DEFAULT_TENANT });
     if (options.sampleData) for (const load of config.sampleData) await load(db, { knowledge });
     await commit(client);
-    return { applied: missing.map(({ name }) => name) };
+    return { applied: missing.map(({ name }) => name), pruned };
   } finally {
     await client.end();
   }

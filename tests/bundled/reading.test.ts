@@ -123,3 +123,11 @@ test.each([
 test("a prompt is given the coming days, across a year's end", () => {
   expect(comingDays("2025-12-30")).toMatch(/^Tomorrow \S+ is 2025-12-31\..* is 2026-01-01\..*Tuesday is 2026-01-06\.$/);
 });
+
+test("a length of time is no date, on any day of the week", () => {
+  for (let day = 21; day <= 27; day++) {
+    const today = `2025-07-${day}`;
+    expect(read("I'm there this weekend. Plan two days", today)).toEqual(read("this weekend", today));
+  }
+  expect(read("in two days")).toEqual(read("2025-07-25"));
+});

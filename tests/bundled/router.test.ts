@@ -116,3 +116,11 @@ test("a model's plan loses its repeats, and the cards' examples that the user di
   const { items } = await onModel.client.list({ parentId: task.id });
   expect(items.map(({ input }) => String(input.text)).toSorted()).toEqual([asked.request, note.request]);
 });
+
+test("each bundled agent understands the examples that it suggests", async () => {
+  const suggested = flattenConfig(bundledConfig).agents.flatMap(({ name, examples = [] }) =>
+    examples.map((text) => fleet.ask(text, { agent: name })),
+  );
+  const lost = (await Promise.all(suggested)).filter(({ text }) => /did not understand|没能理解/.test(text));
+  expect(lost.map(({ agent, input }) => `${agent}: ${input.text}`)).toEqual([]);
+});

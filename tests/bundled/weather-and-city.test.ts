@@ -209,3 +209,17 @@ describe("/v1/ask", () => {
     expect(await post(body, headers)).toMatchObject({ status: 400, error: { code: "invalid_request" } });
   });
 });
+
+test.each([
+  [`Plan three days in Shanghai starting ${inDays(2)}`, [2, 3, 4]],
+  [`${inDays(2)} 去上海，两天行程怎么安排`, [2, 3]],
+  ["Plan my visit to Shanghai in three days", [3]],
+])("the days of a plan: %s", async (request, days) => {
+  const { text } = await offline.ask(request, { agent: "city" });
+  expect(text.split(/Plan \(|行程（/)[1].match(/\d{4}-\d\d-\d\d/g)).toEqual(days.map(inDays));
+});
+
+test("a day that comes with the city is not asked for", async () => {
+  const task = await offline.answer(await offline.ask("What is the weather?", { agent: "weather" }), "London tomorrow");
+  expect(task).toMatchObject({ state: "completed", text: expect.stringContaining(inDays(1)) });
+});

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
 import { resolve } from "node:path";
-import { afterAll, beforeAll, describe, expect, test } from "vitest";
+import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { commandFile, neutralEnvironment } from "../../apps/launcher/role-process.ts";
 import { createClient, type Client } from "../../sdk/client/index.ts";
 import { runCommand, spawnProcess } from "../support/processes.ts";
@@ -30,6 +30,14 @@ async function awaitingApproval(text: string) {
   await client.answer(id, { text: "9000", wait: true });
   return (await client.approvals({ taskId: id })).items[0]!;
 }
+
+test("a task of a paused agent is not said to lack a worker", async () => {
+  await client.pauseAgent("clerk");
+  onTestFinished(() => client.resumeAgent("clerk"));
+  const { id } = await client.submit({ agent: "clerk", text: "held" });
+  expect((await taskfleet("tasks", "show", id)).stdout).toContain("its paused agent to be resumed");
+  await client.cancel(id);
+});
 
 describe("ask", () => {
   test("prints the answer once, as text that cannot drive the terminal", async () => {

@@ -92,6 +92,10 @@ test("--watch reloads on the same port, and keeps serving through a broken edit"
   await expect.poll(reloads).toBe(2);
   expect(await answer()).toBe("three");
 
+  await writeFile(join(cwd, "taskfleet.config.ts"), configOf('() => "four"').replace("mine", "renamed"));
+  await expect.poll(reloads).toBe(3);
+  expect((await (await fetch(`${fleet.gatewayUrl}/api/agents`)).json()).items).toMatchObject([{ name: "renamed" }]);
+
   expect(await fleet.kill("SIGTERM")).toEqual({ code: 0, signal: null });
   expect(await serversUp(cwd)).toEqual([false, false]);
 });

@@ -2,6 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Client, Task } from "../../../sdk/client/index.ts";
 import { shellWord } from "../shell-word.ts";
 import { converse, type Manner } from "./converse.ts";
+import { isHeldByPause } from "./paused.ts";
 import { note, print, printJson } from "./print.ts";
 import { openKeyboard, readText } from "./prompts.ts";
 import { exitCodeOf } from "./run.ts";
@@ -59,18 +60,18 @@ export async function chatCommand(
   }
 }
 
+async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
+  const task = await client.get(taskId);
+  if (task.waiting?.reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
+  else if (await isHeldByPause(client, task)) note(`${task.agent} is paused; the task waits until it is resumed.`);
+}
+
 /** Converses, and says what is going on if the task cannot start or the user gives up. */
 async function attend(client: Client, taskId: string, manner: Manner): Promise<Task> {
-  const check = setTimeout(() => {
-    client.get(taskId).then(
-      ({ agent, waiting }) =>
-        waiting?.reason === "no-worker" && note(`No worker is running ${agent}; the task waits for one.`),
-      // The stream reports a gateway that stays away.
-      () => {},
-    );
-  }, NO_WORKER_CHECK_MS);
+  // The stream reports a gateway that stays away.
+  const check = setTimeout(() => void noteWhyIdle(client, taskId).catch(() => {}), NO_WORKER_CHECK_MS);
   const leave = (): void => {
-    note(`\nThe task goes on. To stop it: taskfleet tasks cancel ${taskId}`);
+    note(`\nThe task goes on. To stop it: npx taskfleet tasks cancel ${taskId}`);
     process.exit(INTERRUPTED);
   };
   process.once("SIGINT", leave);
@@ -85,13 +86,14 @@ async function attend(client: Client, taskId: string, manner: Manner): Promise<T
 /** Says what became of a task that did not complete, and what can be done about it. */
 async function explain(client: Client, { id, state, text, error, waiting }: Task): Promise<void> {
   if (state === "completed") return;
-  if (state === "submitted" || state === "working") return note(`The task goes on. See: taskfleet tasks show ${id}`);
+  if (state === "submitted" || state === "working")
+    return note(`The task goes on. See: npx taskfleet tasks show ${id}`);
   if (state !== "input-required") {
     return note(`Task ${id} ${state === "failed" ? state : `was ${state}`}${error ? `: ${error.message}` : "."}`);
   }
   print(text ?? "");
-  if (waiting?.reason === "question") return note(`To answer: taskfleet ask --task ${id} "your answer"`);
+  if (waiting?.reason === "question") return note(`To answer: npx taskfleet ask --task ${id} "your answer"`);
   const { items } = await client.approvals({ taskId: id, state: "pending" });
   for (const approval of items.toReversed())
-    note(`To decide on ${approval.tool}: taskfleet approvals approve|reject ${approval.id}`);
+    note(`To decide on ${approval.tool}: npx taskfleet approvals approve|reject ${approval.id}`);
 }

@@ -1,4 +1,5 @@
 import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
+import { isHeldByPause } from "./paused.ts";
 import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
 
 export interface ListOptions {
@@ -26,7 +27,9 @@ export async function showCommand(client: Client, id: string, { json }: { json?:
   const task = await client.get(id);
   if (json) return printJson(task);
   const { items: children } = await client.list({ parentId: task.id, limit: 100 });
-  const rows = Object.entries(fieldsOf(task)).flatMap(([name, value]) => (value ? [[name, value]] : []));
+  const rows = Object.entries(fieldsOf(task, await isHeldByPause(client, task))).flatMap(([name, value]) =>
+    value ? [[name, value]] : [],
+  );
   const childRows = children.toReversed().map((child) => ["Child", `${child.id} ${child.agent} ${child.state}`]);
   printTable([...rows, ...childRows]);
 }
@@ -41,13 +44,15 @@ const WAITS_FOR = {
   approval: "an approval",
 };
 
-function fieldsOf(task: Task): Record<string, string | null | false> {
+function fieldsOf(task: Task, isPaused: boolean): Record<string, string | null | false> {
   const { agent, agentVersion, state, waiting, error, usage, metadata } = task;
   return {
     Task: task.id,
     Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
     State: state,
-    "Waits for": waiting && `${WAITS_FOR[waiting.reason]} (since ${localTime(waiting.since)})`,
+    "Waits for":
+      waiting &&
+      `${isPaused ? "its paused agent to be resumed" : WAITS_FOR[waiting.reason]} (since ${localTime(waiting.since)})`,
     Context: task.contextId,
     Parent: task.parentId,
     Created: localTime(task.createdAt),

@@ -11,7 +11,7 @@ const MINE = /\b(my|i|his|her|their)\b|我的|我有/i;
 const SERIOUS =
   /charge|\bbilled\b|refund|money back|fraud|stol|suspicious|locked|blocked|frozen|扣[款费了]|收费|退款|退钱|盗|冻结|锁/i;
 const PROBLEM =
-  /can(no|')?t|unable|n[o']t work|broken|error|fail|crash|declined|rejected|wrong|forg[eo]t|password|payment|transaction|complain|无法|不了|失败|错误|故障|忘|投诉|账单/i;
+  /can(no|')?t|unable|n[o']t work|broken|error|fail|crash|declined|rejected|wrong|forg[eo]t|password|payment|\bfees?\b|transaction|complain|无法|不了|失败|错误|故障|忘|投诉|账单/i;
 const URGENT = /urgent|immediately|asap|right now|紧急|立[即刻]|马上/i;
 const HELP = /\b(help|support|assist\w*|problem|issue|trouble|account)\b|帮|问题|账[户号]/i;
 

@@ -6,8 +6,8 @@ import { addDays } from "../../places/days.ts";
 import { whichFlightDays, whichTripDays } from "./trip-days.ts";
 
 export const FLIGHT =
-  /\b(flights?|fly|flying|planes?|airlines?|seats?|(one.?way|round.?trip) tickets?|TF\d+|FL-\w+)\b|航班|机票|飞/i;
-export const HOTEL = /\b(hotels?|rooms?|inn|stay|HT-\w+)\b|酒店|宾馆|饭店|如家|[住房]/i;
+  /\b(flights?|fly|flying|planes?|airlines?|seats?|round.?trip|buy tickets|one.?way (?:tickets?|trip)|TF\d+|FL-\w+)\b|航班|机票|飞/i;
+export const HOTEL = /\b(hotels?|rooms?|inn|stay|vacanc(?:y|ies)|HT-\w+)\b|酒店|宾馆|饭店|如家|[住房]/i;
 
 const FROM = /\b(from|out of|leaving|departing) $|从 ?$/i;
 const TO = /\b(to|into) $|[到去飞至往→-] ?$/i;

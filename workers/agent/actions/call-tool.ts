@@ -6,6 +6,7 @@ import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
 import { contentKey, suspend, suspendIfCaught, uniqueKey, type Frame } from "../frame.ts";
 import { never, type Run } from "../run.ts";
+import { withComment } from "../tool-failure.ts";
 import { attach } from "./report.ts";
 
 const Arguments = z.record(z.string(), z.unknown());
@@ -43,8 +44,7 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
 /** For hand-written code, to which a failure is an exception. */
 export function outputOf(outcome: CallOutcome): unknown {
   if (outcome.status === "ok") return outcome.output;
-  const message = outcome.comment ? `${outcome.message}. Comment: ${outcome.comment}` : outcome.message;
-  throw new ToolError(message, { code: outcome.code });
+  throw new ToolError(withComment(outcome), { code: outcome.code });
 }
 
 async function outcomeOf(
