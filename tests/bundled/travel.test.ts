@@ -188,6 +188,15 @@ describe("on a model", () => {
     expect(await childrenOf(hosted, task)).toEqual(["flights", "hotels"]);
   });
 
+  test.each([
+    ["hotels", "book_hotel", { hotel_id: "SH", check_in: day }],
+    ["flights", "book_flight", { flight_id: "PEK1", date: day }],
+  ])("%s books nothing under an id that its model made up", async (agent, tool, given) => {
+    model.script(inTurn(call(tool, given), ({ results }) => results[0]));
+    expect((await hosted.ask(TRIP, { agent })).text).toMatch(/^Error: There is no (hotel SH|flight PEK1)/);
+    expect(await bookings(hosted)).toEqual([]);
+  });
+
   test("a specialist's note reaches the other", async () => {
     const handOff = (request) => call("handoff", { agent: "hotels", note: `Booked ${reference(request)}` });
     model.script(inTurn(flight, handOff, hotel, (request) => `${request.user} ${reference(request)}`));
