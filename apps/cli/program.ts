@@ -1,4 +1,5 @@
 import { Command, InvalidArgumentError, Option } from "commander";
+import type { MigrateOptions } from "../launcher/launch.ts";
 import { VERSION } from "../launcher/package-root.ts";
 import { addClientCommands } from "./client/index.ts";
 import type { Output } from "./client/print.ts";
@@ -62,9 +63,7 @@ program
   .option("--sample-data", "also load the config's sample data")
   .option("--prune", "forget the agents that the config lacks, unless they have a worker or an open task")
   .option("--json", "print {applied, pruned?}")
-  .action(async (options: Output & { sampleData?: boolean; prune?: boolean }) =>
-    (await import("./server-commands.ts")).migrateCommand(options),
-  );
+  .action(async (options: Output & MigrateOptions) => (await import("./server-commands.ts")).migrateCommand(options));
 
 addClientCommands(program);
 addKeyCommands(program);

@@ -1,5 +1,12 @@
 import { Console } from "node:console";
-import { launchFleet, launchRole, launchStdioTools, migrateDatabase, planRoles } from "../launcher/launch.ts";
+import {
+  launchFleet,
+  launchRole,
+  launchStdioTools,
+  migrateDatabase,
+  planRoles,
+  type MigrateOptions,
+} from "../launcher/launch.ts";
 import type { Ready } from "../launcher/role-process.ts";
 import { banner } from "./banner.ts";
 import { printJson, type Output } from "./client/print.ts";
@@ -49,10 +56,7 @@ export function stdioToolsCommand(): Promise<never> {
   return serve(() => launchStdioTools(process.env));
 }
 
-export async function migrateCommand({
-  json,
-  ...options
-}: Output & { sampleData?: boolean; prune?: boolean }): Promise<never> {
+export async function migrateCommand({ json, ...options }: Output & MigrateOptions): Promise<never> {
   const { applied, pruned } = await migrateDatabase(process.env, options);
   const forgotten = (pruned ?? []).map((name) => `Forgot the agent ${name}`);
   const upToDate = `The database is up to date${options.sampleData ? ", with sample data" : ""}.`;

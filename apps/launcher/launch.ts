@@ -16,6 +16,8 @@ import {
   type ServiceAddresses,
 } from "./services/local-services.ts";
 
+export type { MigrateOptions };
+
 type Roles = Parameters<typeof startRoles>[0]["roles"];
 export type RunningRoles = Awaited<ReturnType<typeof startRoles>>;
 

@@ -119,6 +119,6 @@ function scriptOf(turn: OfflineTurn, inChinese: Record<string, string>): Script 
   };
 }
 
-function readable(text: string): string {
+export function readable(text: string): string {
   return clean(text).slice(0, MAX_LENGTH).toWellFormed();
 }

@@ -1,7 +1,7 @@
 import { datesIn, whichDays, type Span } from "../offline/dates.ts";
-import { clean, type Say } from "../offline/language.ts";
+import type { Say } from "../offline/language.ts";
 import { citiesIn, cityLabel, whichCities } from "../offline/places.ts";
-import { scripted, type Script } from "../offline/script.ts";
+import { readable, scripted, type Script } from "../offline/script.ts";
 import { daysBetween } from "../places/days.ts";
 import { conditionsInChinese, type DayWeather } from "./sources/source.ts";
 import { queryWeather } from "./tools.ts";
@@ -26,7 +26,9 @@ export const weatherRules = scripted((script) => {
     return say(`Ask about ${MAX_CITIES} cities at most.`, `一次最多查询 ${MAX_CITIES} 个城市。`);
   const question = say("For which day?", "请问是哪一天？");
   // The day may have come with the city, as in "London tomorrow".
-  const withCity = script.answers.filter((each) => each.question !== question).map(({ answer }) => clean(answer.text));
+  const withCity = script.answers
+    .filter((each) => each.question !== question)
+    .map(({ answer }) => readable(answer.text));
   const span = whichDays({ ...script, saidBefore: [...withCity, ...script.saidBefore] }, question);
   return names.map((city) => forecast(script, city, span).text).join("\n\n");
 }, errorsInChinese);

@@ -87,9 +87,7 @@ export function createRegistry(db: Queryable): Registry {
   let cache: { agents: Promise<AgentInfo[]>; until: number } | undefined;
 
   function reload(): Promise<AgentInfo[]> {
-    const agents = db
-      .query<{ info: AgentInfo }>("select info from taskfleet.agents order by is_default desc, name")
-      .then(({ rows }) => rows.map(({ info }) => info));
+    const agents = listAgents(db).then((all) => all.map(({ paused: _paused, ...info }) => info));
     cache = { agents, until: performance.now() + CACHE_MS };
     agents.catch(() => (cache = undefined));
     return agents;

@@ -3,7 +3,7 @@ import { messageOf } from "../describe-error.ts";
 import type { EmbeddingSettings } from "../settings/settings.ts";
 
 const TIMEOUT_MS = 20_000;
-/** How llama.cpp, Ollama, vLLM, TEI and OpenAI refuse a text that is over the model's limit. */
+/** The words in which an endpoint refuses a text that is over the model's limit. It has no status of its own. */
 const TOO_LONG = /too (large|long)|context (length|size)|less than \d+ tokens/i;
 const SHORTEST_CUT = 50;
 

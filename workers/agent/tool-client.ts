@@ -44,7 +44,7 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
     return client;
   }
 
-  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply | "silence"> {
+  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply> {
     try {
       // The service is stateless, so one handshake serves for every replica and every restart.
       const client = await (connecting ??= connect());
@@ -55,7 +55,10 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       const reply = CallReply.parse(result._meta?.[REPLY_META]);
       return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
     } catch (error) {
-      if (error instanceof McpError && error.code === TIMED_OUT) return "silence";
+      // A frozen service may wake and make the call, after a repeat has failed. Giving up the lease fences it off.
+      if (error instanceof McpError && error.code === TIMED_OUT) {
+        throw noResult(name, "the tool service did not answer in time");
+      }
       if (error instanceof StreamableHTTPError && error.code === 413) {
         return { status: "error", code: "invalid_arguments", message: `The arguments for ${name} are too large` };
       }
@@ -69,17 +72,19 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
         if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
         const reply = await send(request);
-        if (reply !== "silence" && reply.status !== "later") return reply;
-        fault = reply === "silence" ? "the tool service did not answer in time" : reply.message;
-        // A frozen service may wake and make the call, after a repeat has failed. Giving up the lease fences it off.
-        if (reply === "silence") break;
+        if (reply.status !== "later") return reply;
+        fault = reply.message;
       }
-      throw new Outage(`No result from ${request.name} yet: ${fault}`, { code: "tool_service_unavailable" });
+      throw noResult(request.name, fault);
     },
     async close() {
       await connecting?.then((client) => client.close()).catch(() => {});
     },
   };
+}
+
+function noResult(tool: string, fault: string): Outage {
+  return new Outage(`No result from ${tool} yet: ${fault}`, { code: "tool_service_unavailable" });
 }
 
 function faultOf(error: unknown): string {

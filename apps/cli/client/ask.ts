@@ -2,10 +2,10 @@ import { randomUUID } from "node:crypto";
 import type { Client, Task } from "../../../sdk/client/index.ts";
 import { shellWord } from "../shell-word.ts";
 import { converse, type Manner } from "./converse.ts";
-import { isHeldByPause } from "./paused.ts";
 import { note, print, printJson } from "./print.ts";
 import { openKeyboard, readText } from "./prompts.ts";
 import { exitCodeOf } from "./run.ts";
+import { waitReasonOf } from "./wait-reason.ts";
 
 interface ChatOptions {
   agent?: string;
@@ -62,8 +62,9 @@ export async function chatCommand(
 
 async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
   const task = await client.get(taskId);
-  if (task.waiting?.reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
-  else if (await isHeldByPause(client, task)) note(`${task.agent} is paused; the task waits until it is resumed.`);
+  const reason = await waitReasonOf(client, task);
+  if (reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
+  if (reason === "paused") note(`${task.agent} is paused; the task waits until it is resumed.`);
 }
 
 /** Converses, and says what is going on if the task cannot start or the user gives up. */

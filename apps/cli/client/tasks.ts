@@ -1,6 +1,6 @@
 import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
-import { isHeldByPause } from "./paused.ts";
 import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
+import { waitReasonOf, type Reason } from "./wait-reason.ts";
 
 export interface ListOptions {
   limit: number;
@@ -27,15 +27,16 @@ export async function showCommand(client: Client, id: string, { json }: { json?:
   const task = await client.get(id);
   if (json) return printJson(task);
   const { items: children } = await client.list({ parentId: task.id, limit: 100 });
-  const rows = Object.entries(fieldsOf(task, await isHeldByPause(client, task))).flatMap(([name, value]) =>
+  const rows = Object.entries(fieldsOf(task, await waitReasonOf(client, task))).flatMap(([name, value]) =>
     value ? [[name, value]] : [],
   );
   const childRows = children.toReversed().map((child) => ["Child", `${child.id} ${child.agent} ${child.state}`]);
   printTable([...rows, ...childRows]);
 }
 
-const WAITS_FOR = {
+const WAITS_FOR: Record<Reason, string> = {
   queue: "a worker's free slot",
+  paused: "its paused agent to be resumed",
   "no-worker": "a worker: none is running this agent",
   context: "an earlier task of its conversation",
   retry: "its next attempt",
@@ -44,15 +45,13 @@ const WAITS_FOR = {
   approval: "an approval",
 };
 
-function fieldsOf(task: Task, isPaused: boolean): Record<string, string | null | false> {
+function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string | null | undefined | false> {
   const { agent, agentVersion, state, waiting, error, usage, metadata } = task;
   return {
     Task: task.id,
     Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
     State: state,
-    "Waits for":
-      waiting &&
-      `${isPaused ? "its paused agent to be resumed" : WAITS_FOR[waiting.reason]} (since ${localTime(waiting.since)})`,
+    "Waits for": waiting && reason && `${WAITS_FOR[reason]} (since ${localTime(waiting.since)})`,
     Context: task.contextId,
     Parent: task.parentId,
     Created: localTime(task.createdAt),

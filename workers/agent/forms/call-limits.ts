@@ -1,6 +1,6 @@
 import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langchain/core/messages";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
-import { TaskError } from "../../../sdk/index.ts";
+import { TaskError, type Failure } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import { failureIn } from "../tool-failure.ts";
@@ -33,35 +33,46 @@ export function settledCalls(
   { tools = [] }: InstructedAgent,
   messages: BaseMessage[],
 ): (tool: string, given: unknown) => boolean {
-  const settled = { refused: new Set<string>(), written: new Set<string>() };
-  let calls: ToolCall[] = [];
-  let writtenByReply = new Set<string>();
-  for (const message of messages) {
-    if (AIMessage.isInstance(message)) [calls, writtenByReply] = [message.tool_calls ?? [], new Set()];
-    const call = ToolMessage.isInstance(message) && calls.find(({ id }) => id === message.tool_call_id);
-    if (!call) continue;
-    const code = failureIn(message)?.code;
-    if (code === "rejected") settled.refused.add(fingerprint([call.name, call.args]));
-    else if (code) continue;
-    else if (call.name === fleetTools.ask.name) for (const prints of Object.values(settled)) prints.clear();
-    else if (tools.some(({ name, kind }) => name === call.name && kind === "write")) {
-      // An earlier write may since have been undone, as when a booking is canceled.
-      settled.written = writtenByReply.add(fingerprint([call.name, call.args]));
+  const isWrite = (call: ToolCall) => tools.some(({ name, kind }) => name === call.name && kind === "write");
+  const printOf = ({ name, args }: ToolCall) => fingerprint([name, args]);
+  let refused: string[] = [];
+  let written: string[] = [];
+  for (const round of roundsOf(messages)) {
+    let writtenNow: string[] = [];
+    for (const { call, failure } of round) {
+      if (!call) continue;
+      if (failure?.code === "rejected") refused.push(printOf(call));
+      if (failure) continue;
+      if (call.name === fleetTools.ask.name) [refused, written, writtenNow] = [[], [], []];
+      if (isWrite(call)) writtenNow.push(printOf(call));
     }
+    // An earlier write may since have been undone, as when a booking is canceled.
+    if (writtenNow.length > 0) written = writtenNow;
   }
-  return (tool, given) =>
-    Object.values(settled).some((prints) => prints.size > 0 && prints.has(fingerprint([tool, given])));
+  const settled = new Set([...refused, ...written]);
+  return (tool, given) => settled.size > 0 && settled.has(fingerprint([tool, given]));
 }
 
 /** Ends the task if too many of the model's replies had invalid arguments. */
 export function checkArgumentRetries({ argumentRetries = Infinity }: InstructedAgent, messages: BaseMessage[]): void {
-  const rounds: string[][] = [];
-  for (const message of messages) {
-    if (message.type === "ai") rounds.push([]);
-    const failure = failureIn(message);
-    if (failure?.code === INVALID) rounds.at(-1)?.push(failure.message);
-  }
-  const invalid = rounds.flatMap(([first]) => first ?? []);
+  const invalid = roundsOf(messages).flatMap(
+    (round) => round.find(({ failure }) => failure?.code === INVALID)?.failure?.message ?? [],
+  );
   if (invalid.length <= argumentRetries) return;
   throw new TaskError(`The model used up its retries for invalid arguments. ${invalid.at(-1)}`, { code: INVALID });
+}
+
+/** The results of each of the model's replies. One whose arguments were not JSON has no `call`. */
+function roundsOf(messages: BaseMessage[]): { call?: ToolCall; failure?: Failure }[][] {
+  const rounds: ReturnType<typeof roundsOf> = [];
+  let calls: ToolCall[] = [];
+  for (const message of messages) {
+    if (AIMessage.isInstance(message)) {
+      calls = message.tool_calls ?? [];
+      rounds.push([]);
+    } else if (ToolMessage.isInstance(message)) {
+      rounds.at(-1)?.push({ call: calls.find(({ id }) => id === message.tool_call_id), failure: failureIn(message) });
+    }
+  }
+  return rounds;
 }
