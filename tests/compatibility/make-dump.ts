@@ -1,26 +1,42 @@
 // Prints a dump of today's format: npx tsx tests/compatibility/make-dump.ts > tests/compatibility/dumps/VERSION.sql
 import { execFileSync } from "node:child_process";
 import { dirname, join } from "node:path";
+import pg from "pg";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startEveryRole } from "../../apps/launcher/launch.ts";
 import { startThrowAwayServices } from "../../apps/launcher/services/local-services.ts";
 import { postgresProgram } from "../../apps/launcher/services/programs.ts";
 import { createClient } from "../../sdk/client/index.ts";
 import { migrate } from "../../shared/db/migrate.ts";
+import { hashOf } from "../../shared/keys/credentials.ts";
+import { createKey } from "../../shared/keys/keys.ts";
 import { readSettings } from "../../shared/settings/read-settings.ts";
-import { storedConfig } from "./stored.config.ts";
+import { repeatedRequest, sendRepeatedMessage, STORED_KEY, storedConfig } from "./stored.config.ts";
 
 const services = await startThrowAwayServices();
 const config = flattenConfig(storedConfig);
 await migrate(services.databaseUrl, config);
-const given = readSettings({ PORT: "0", TASKFLEET_TOOLS_PORT: "0", TASKFLEET_LOG_LEVEL: "error" });
-const roles = await startEveryRole({ given, config, models: [] }, services);
-const client = createClient({ url: roles.gatewayUrl! });
+const db = new pg.Pool({ connectionString: services.databaseUrl });
+await createKey(db, { tenant: "acme", scopes: ["tasks", "approve", "admin"] });
+await db.query("update taskfleet.keys set hash = $1", [hashOf(STORED_KEY)]);
+await db.end();
 
-const finished = await client.submit({ agent: "graph", text: "finished", contextId: "finished", wait: true });
+const given = readSettings({
+  TASKFLEET_AUTH: "keys",
+  PORT: "0",
+  TASKFLEET_TOOLS_PORT: "0",
+  TASKFLEET_LOG_LEVEL: "error",
+});
+const roles = await startEveryRole({ given, config, models: [] }, services);
+const client = createClient({ url: roles.gatewayUrl!, apiKey: STORED_KEY });
+
+const finished = await client.wait((await client.submit(...repeatedRequest)).id);
 await client.answer(finished.id, { text: "one", wait: true });
 await client.submit({ agent: "function", text: "paused", contextId: "paused", wait: true });
 await client.submit({ agent: "instructed", text: "approval", contextId: "approval", wait: true });
+await client.submit({ agent: "failing", text: "failed", contextId: "failed", metadata: { userId: 7 }, wait: true });
+await client.addDocument({ source: "manual", text: "Descale the kettle monthly. 每月清洗水壶。" });
+await sendRepeatedMessage(roles.gatewayUrl!);
 await roles.stop();
 
 const flags = ["--inserts", "--no-owner", "--exclude-table-data=taskfleet.workers"];
