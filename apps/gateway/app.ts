@@ -38,7 +38,7 @@ export function createApp(services: Services): Api {
   app.onError((error, c) => errorReply(c, publicError(error, services.log)));
   app.notFound((c) => {
     const message = `There is no route ${c.req.method} ${c.req.path}. The API is described at /docs`;
-    return errorReply(c, new HttpError(404, "not_found", message));
+    return errorReply(c, new HttpError("not_found", message));
   });
 
   // Probes have no key, and come to whatever address the machine has.

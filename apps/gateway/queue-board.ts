@@ -23,7 +23,7 @@ export function queueBoard(path: string, { registry, dispatcher, redis }: Servic
       await next();
     })
     .use("/api/*", async (_c, next) => {
-      if (redis.status !== "ready") throw new HttpError(503, "unavailable", "Redis is unavailable: try again soon");
+      if (redis.status !== "ready") throw new HttpError("unavailable", "Redis is unavailable: try again soon");
       const queues = (await registry.agents()).map(({ name }) => dispatcher.queue(name));
       board.replaceQueues(queues.map((queue) => new BullMQAdapter(queue, { readOnlyMode: true })));
       await next();

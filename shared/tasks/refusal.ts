@@ -1,4 +1,4 @@
-export type RefusalCode =
+type RefusalCode =
   | "invalid_request"
   | "not_found"
   | "task_ended"

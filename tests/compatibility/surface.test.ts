@@ -3,6 +3,7 @@ import type { Command } from "commander";
 import { expect, it, onTestFinished } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { program } from "../../apps/cli/program.ts";
+import { ERROR_STATUS } from "../../apps/gateway/http/errors.ts";
 import { bundledConfig, echoConfig } from "../../bundled/index.ts";
 import { ProviderSettings } from "../../bundled/outside/settings.ts";
 import { createClient } from "../../sdk/client/index.ts";
@@ -63,6 +64,22 @@ it("keeps its routes", () =>
           .toSorted()
           .map((route) => `${role} ${route}`),
     ),
+  ));
+
+it("keeps the paths and the older names of A2A's methods", () =>
+  matches(
+    "a2a",
+    Object.entries(a2aMethods)
+      .flatMap(([method, { rest, legacy }]) => [...rest, legacy?.method ?? []].flat().map((way) => `${method} ${way}`))
+      .toSorted(),
+  ));
+
+it("keeps its error codes", () =>
+  matches(
+    "errors",
+    Object.entries(ERROR_STATUS)
+      .map(([code, status]) => `${status} ${code}`)
+      .toSorted(),
   ));
 
 /** A line for each field of a JSON schema, with its type. A named schema is listed once, under its name. */

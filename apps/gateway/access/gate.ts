@@ -42,7 +42,7 @@ export async function identify({ keyring }: Services, credential: string | undef
   const message = credential
     ? "The key or token is unknown, revoked or expired"
     : 'This needs an API key: send the header "Authorization: Bearer <key>"';
-  throw new HttpError(401, "unauthorized", message, { "WWW-Authenticate": "Bearer" });
+  throw new HttpError("unauthorized", message, { "WWW-Authenticate": "Bearer" });
 }
 
 export function checkRights(caller: Caller, audiences: Audience[]): void {

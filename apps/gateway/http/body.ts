@@ -14,7 +14,7 @@ const checkSize = limitBody(MAX_BODY_BYTES, refuseSize);
 export async function readJson(c: Context<Env, string>): Promise<unknown> {
   await checkSize(c, async () => {});
   const body = await c.req.json<unknown>().catch((error: unknown) => {
-    throw new HttpError(400, "invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
+    throw new HttpError("invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
   });
   checkDepth(body);
   return body;
@@ -38,5 +38,5 @@ export function parse<Value>(schema: z.ZodType<Value>, input: unknown): Value {
 }
 
 function refuseSize(): never {
-  throw new HttpError(413, "too_large", `A request's body may be ${MAX_BODY_BYTES / 1024 / 1024} MiB at most`);
+  throw new HttpError("too_large", `A request's body may be ${MAX_BODY_BYTES / 1024 / 1024} MiB at most`);
 }

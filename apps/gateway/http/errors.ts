@@ -1,37 +1,15 @@
 import type { Context } from "hono";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
-import { Refusal, type RefusalCode } from "../../../shared/tasks/refusal.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 
-/** A failure as the caller may see it. */
-export class HttpError extends Error {
-  override readonly name = "HttpError";
-  readonly status: ContentfulStatusCode;
-  readonly code: string;
-  readonly headers: Record<string, string>;
-
-  constructor(status: ContentfulStatusCode, code: string, message: string, headers: Record<string, string> = {}) {
-    super(message);
-    this.status = status;
-    this.code = code;
-    this.headers = status === 503 ? RETRY_SOON : headers;
-  }
-}
-
-const RETRY_SOON = { "Retry-After": "2" };
-
-export function forbidden(message: string): HttpError {
-  return new HttpError(403, "forbidden", message);
-}
-
-export function tooMany(code: string, limit: string, retryAfterSeconds: number): HttpError {
-  const message = `${limit}: try again in ${retryAfterSeconds} s`;
-  return new HttpError(429, code, message, { "Retry-After": String(retryAfterSeconds) });
-}
-
-const STATUS: Record<RefusalCode, ContentfulStatusCode> = {
+/** Every code that a caller can get, with its status. */
+export const ERROR_STATUS = {
+  invalid_json: 400,
   invalid_request: 400,
+  unauthorized: 401,
+  forbidden: 403,
   not_found: 404,
   task_ended: 409,
   no_open_question: 409,
@@ -40,15 +18,49 @@ const STATUS: Record<RefusalCode, ContentfulStatusCode> = {
   idempotency_conflict: 409,
   context_busy: 409,
   context_full: 409,
-};
+  several_approvals: 409,
+  too_large: 413,
+  rate_limited: 429,
+  queue_full: 429,
+  too_many_streams: 429,
+  internal: 500,
+  unavailable: 503,
+} as const;
+type ErrorCode = keyof typeof ERROR_STATUS;
+
+const RETRY_SOON = { "Retry-After": "2" };
+
+/** A failure as the caller may see it. */
+export class HttpError extends Error {
+  override readonly name = "HttpError";
+  readonly status: ContentfulStatusCode;
+  readonly code: ErrorCode;
+  readonly headers: Record<string, string>;
+
+  constructor(code: ErrorCode, message: string, headers: Record<string, string> = {}) {
+    super(message);
+    this.status = ERROR_STATUS[code];
+    this.code = code;
+    this.headers = code === "unavailable" ? RETRY_SOON : headers;
+  }
+}
+
+export function forbidden(message: string): HttpError {
+  return new HttpError("forbidden", message);
+}
+
+export function tooMany(code: ErrorCode, limit: string, retryAfterSeconds: number): HttpError {
+  const message = `${limit}: try again in ${retryAfterSeconds} s`;
+  return new HttpError(code, message, { "Retry-After": String(retryAfterSeconds) });
+}
 
 /** The text of an unexpected error goes to the log, and never to the caller. */
 export function publicError(error: unknown, log: Log): HttpError {
   if (error instanceof HttpError) return error;
-  if (error instanceof Refusal) return new HttpError(STATUS[error.code], error.code, error.message);
-  if (isDatabaseOutage(error)) return new HttpError(503, "unavailable", "The database is unavailable: try again soon");
+  if (error instanceof Refusal) return new HttpError(error.code, error.message);
+  if (isDatabaseOutage(error)) return new HttpError("unavailable", "The database is unavailable: try again soon");
   log.error({ err: error }, "a request failed");
-  return new HttpError(500, "internal", "The gateway failed; its log has the cause");
+  return new HttpError("internal", "The gateway failed; its log has the cause");
 }
 
 export function errorReply(c: Context, { status, code, message, headers }: HttpError): Response {

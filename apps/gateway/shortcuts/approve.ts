@@ -70,9 +70,5 @@ async function onlyPending(
   if (!first) throw new Refusal("not_found", `The thread ${JSON.stringify(contextId)} has no pending approval`);
   if (others.length === 0) return first;
   const ids = [first, ...others].map(({ id }) => id).join(", ");
-  throw new HttpError(
-    409,
-    "several_approvals",
-    `Several approvals are pending. Decide each at /api/approvals/:id: ${ids}`,
-  );
+  throw new HttpError("several_approvals", `Several approvals are pending. Decide each at /api/approvals/:id: ${ids}`);
 }
