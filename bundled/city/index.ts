@@ -3,6 +3,7 @@ import { comingDays } from "../places/days.ts";
 import { weatherConfig } from "../weather/index.ts";
 import { currentWeather, queryWeather } from "../weather/tools.ts";
 import { cityRules } from "./offline.ts";
+import { placeWords } from "./place-words.ts";
 import { poi } from "./poi.ts";
 import { migrations, sampleData } from "./sample-pois.ts";
 import { time } from "./time.ts";
@@ -25,16 +26,18 @@ export const city: InstructedAgent = {
     "Suggest a place for dinner or lunch near the centre",
     "Find things to do and places to visit in Beijing",
     "Where can I buy souvenirs in this area?",
+    "Which places round here serve breakfast?",
     "纽约那边现在几点钟",
     "后天是几月几号，星期几",
     "上海哪里有好吃的餐厅，人均不要太贵",
     "推荐北京值得游玩的景点",
     "附近哪里可以买东西",
   ],
-  tags: `time, date, clock, timezone, what day, which day, what year, what month, itinerary, attractions, sights, sightseeing,
-    museum, park, landmark, restaurant, eatery, to eat, dine, cuisine, cafe, bar, pub, shop, store, grocery, mall, nearby, nearest, closest,
-    时间, 几点, 日期, 几号, 时区, 周几, 星期几, 哪一天, 行程, 景点, 门票, 游玩, 公园, 餐馆, 餐厅, 饭店, 美食, 吃饭, 酒吧,
-    商店, 店铺, 商场, 超市, 购物, 附近, 周边, 周围`.split(/,\s+/),
+  tags: `time, date, clock, timezone, what day, which day, what year, what month, itinerary,
+    nearby, nearest, closest, good place, best place,
+    时间, 几点, 日期, 几号, 时区, 周几, 星期几, 哪一天, 行程, 附近, 周边, 周围`
+    .split(/,\s+/)
+    .concat(...Object.values(placeWords)),
   tools: [time, currentWeather, queryWeather, poi],
   skills: [new URL("skills", import.meta.url)],
   maxToolCalls: 3,

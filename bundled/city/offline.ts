@@ -5,16 +5,17 @@ import { scripted, type Script } from "../offline/script.ts";
 import { addDays } from "../places/days.ts";
 import { errorsInChinese, forecast, sourceLabel, WEATHER } from "../weather/offline.ts";
 import { currentWeather } from "../weather/tools.ts";
+import { anyOf, placeWords } from "./place-words.ts";
 import { poi } from "./poi.ts";
 import { time } from "./time.ts";
 
 const ITINERARY = /\b(itinerary|plan)\b|行程|安排|攻略/i;
-const TIME = /\b(time|date|clock|(what|which) (day|month|year))\b|几点|时间|日期|几号|[期周]几|哪一?天/i;
+const TIME = /\b(time|timezone|date|clock|(what|which) (day|month|year))\b|几点|时[间区]|日期|几号|[期周]几|哪一?天/i;
 const ZONE = /\b[A-Z][a-z]+\/[A-Za-z_]+|\b(UTC|GMT)\b/;
 const KINDS = {
-  food: /\b(eat|food|restaurants?|dinner|lunch|cafe|coffee|bars?|pubs?)\b|[吃餐]|饭店|美食|酒吧/i,
-  shopping: /\b(shop\w*|stores?|buy|malls?)\b|购物|商[店场]|超市|买/i,
-  sight: /\b(sights?\w*|attractions?|museums?|parks?|visit|to (do|see))\b|景点|[玩逛]|公园|博物馆/i,
+  food: anyOf(placeWords.food, /\b(eat|breakfast|lunch|dinner|coffee)\b|[吃餐]/),
+  shopping: anyOf(placeWords.shopping, /\b(shop\w*|buy)\b|买/),
+  sight: anyOf(placeWords.sight, /\b(sights?\w*|visit|to (do|see))\b|[玩逛]|博物馆/),
 };
 /** "Plan three days from Saturday", but not "in three days". */
 const LENGTH_OF_VISIT = new RegExp(`(?<!\\bin )(${COUNT})(?:[ -]days?\\b(?! from now| later)|天(?![之以]?后))`, "i");

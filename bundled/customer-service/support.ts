@@ -27,7 +27,7 @@ export const support = defineAgent({
     "查看我的工单记录",
     "账单有问题，付款失败",
   ],
-  tags: `refund, charge, overcharged, billing, payment, transaction, order, card, declined, fraud, fraudulent, complaint,
+  tags: `support, refund, charge, overcharged, billing, payment, transaction, order, card, declined, fraud, fraudulent, complaint,
     problem, trouble, broken, error,
     password, passcode, login, access, locked, unlock, blocked, freeze, frozen, on hold, a hold,
     工单, 退款, 扣款, 扣费, 账单, 登录, 密码, 投诉`.split(/,\s+/),

@@ -49,9 +49,9 @@ export function likenessTo(agents: AgentInfo[]): Ranking {
 function cardOf(agent: AgentInfo): Card {
   const known = readCards.get(agent);
   if (known) return known;
-  const sentences = [...agent.examples, ...agent.description.split(/[.;:,。；，]/)].map(termsOf);
-  const labels = [agent.name, ...agent.tags].map(termsOf);
-  const card = { agent, sentences, evidence: evidenceOf(sentences, labels) };
+  // A name is less sure than a tag: "Mexico City" is no reason to choose `city`.
+  const sentences = [agent.name, ...agent.examples, ...agent.description.split(/[.;:,。；，]/)].map(termsOf);
+  const card = { agent, sentences, evidence: evidenceOf(sentences, agent.tags.map(termsOf)) };
   readCards.set(agent, card);
   return card;
 }
@@ -60,7 +60,7 @@ function cardOf(agent: AgentInfo): Card {
  * How surely each term points to a card. A tag is sure. A word in one long example may be incidental,
  * and grows surer with each example that repeats it, and the fewer examples there are.
  */
-function evidenceOf(sentences: Terms[], labels: Terms[]): Terms {
+function evidenceOf(sentences: Terms[], tags: Terms[]): Terms {
   const evidence: Terms = new Map();
   const add = (term: string, part: number) => evidence.set(term, 1 - (1 - (evidence.get(term) ?? 0)) * (1 - part));
   const weight = Math.min(0.9, 2 / Math.sqrt(sentences.length));
@@ -71,7 +71,7 @@ function evidenceOf(sentences: Terms[], labels: Terms[]): Terms {
     );
     for (const term of terms.keys()) add(term, weight / Math.sqrt(length));
   }
-  for (const terms of labels) {
+  for (const terms of tags) {
     // A tag of two words is sure only as that pair, and a tag of several characters only as all of its pairs.
     const pairs = [...terms.keys()].filter((term) => PAIR.test(term));
     const whole = pairs.length > 0 ? pairs : [...terms.keys()];

@@ -1,5 +1,6 @@
 import type { AgentInfo, OfflineRules, OfflineTurn } from "../../sdk/index.ts";
 import { clean } from "../offline/language.ts";
+import { knownCity } from "../places/cities.ts";
 import { likenessTo, type Fit, type Ranking } from "./likeness.ts";
 import { lastToAnswer, MAX_STEPS, PLAN_TOOL, type Step } from "./plan.ts";
 
@@ -75,6 +76,8 @@ function byClause(text: string, rank: Ranking): Step[] | undefined {
 /** One agent finds the things, and another narrows them down. */
 function byQualifier(text: string, rank: Ranking): Step[] | undefined {
   const { head = "", rest = "", filter = "" } = QUALIFIED.map((form) => form.exec(text)).find(Boolean)?.groups ?? {};
+  // "北京有哪些店铺" asks what a city has, and narrows no group.
+  if (knownCity(head)) return undefined;
   const [[finder], [narrower]] = [rank(head + rest), rank(filter)];
   if (!reaches(finder, STANDS_ALONE) || !reaches(narrower, STANDS_ALONE)) return undefined;
   if (finder.agent === narrower.agent || !shareData(finder.agent, narrower.agent)) return undefined;

@@ -54,7 +54,7 @@ export const flights = defineAgent({
     "Cancel flight booking FL-0A1B2C3D4E",
     "查一下去广州的航班",
   ],
-  tags: `fly, flying, plane, airline, airfare, fare, airport, travel, trip, oneway, roundtrip, way ticket, 航班, 机票, 飞机`.split(
+  tags: `flight, fly, flying, plane, airline, airfare, fare, airport, travel, trip, oneway, roundtrip, way ticket, 航班, 机票, 飞机`.split(
     /,\s+/,
   ),
   tools: [searchFlights, bookFlight, cancelBooking],
@@ -76,7 +76,7 @@ export const hotels = defineAgent({
     "在成都订一间房，住三晚",
     "推荐一家价格便宜的酒店住宿",
   ],
-  tags: `room, stay, to stay, motel, hostel, lodging, accommodation, 酒店, 宾馆, 旅馆, 民宿, 住宿, 入住, 房间`.split(
+  tags: `hotel, room, stay, to stay, motel, hostel, lodging, accommodation, 酒店, 宾馆, 旅馆, 民宿, 住宿, 入住, 房间`.split(
     /,\s+/,
   ),
   tools: [searchHotels, bookHotel, cancelBooking],

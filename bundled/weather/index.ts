@@ -23,7 +23,7 @@ export const weather = defineAgent({
     "杭州后天会不会下雨，要带伞吗",
     "出门冷不冷，该穿外套还是短袖",
   ],
-  tags: `forecast, temperature, degrees, climate, outside, rain, snow, sunny, cloudy, windy, storm, fog, humidity, hot, cold, warm,
+  tags: `weather, forecast, temperature, degrees, climate, outside, rain, snow, sunny, cloudy, windy, storm, fog, humidity, hot, cold, warm,
     umbrella, jacket, wear, 天气, 预报, 温度, 气温, 雨, 雪, 晴, 阴天, 多云, 刮风, 台风, 雾, 冷, 炎热, 湿度, 伞, 穿, 戴, 外套, 外面`.split(
     /,\s+/,
   ),

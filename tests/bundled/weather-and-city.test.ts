@@ -17,6 +17,16 @@ describe.each(["router", "directly"])("offline, %s", (way) => {
     expect(task).toMatchObject({ state: "completed", text: "没有北京 2025-07-30 的天气数据（示例数据）。" });
   });
 
+  test.each([
+    ["Any bakeries in London?", "Borough Market"],
+    ["A famous landmark in London", "Tower of London"],
+    ["I need groceries in London", "Oxford Street"],
+    ["北京有哪些店铺", "王府井"],
+    ["北京有什么好吃的", "簋街"],
+  ])("a word for a kind of place finds that kind: %s", async (text, place) => {
+    expect((await ask("city", text)).text).toContain(place);
+  });
+
   test("the next five days", async () => {
     expect(datesOf((await ask("weather", "上海未来5天")).text)).toEqual([0, 1, 2, 3, 4].map(inDays));
   });
