@@ -1,7 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { Client } from "@modelcontextprotocol/sdk/client/index.js";
-import { StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import { CallToolResultSchema, ErrorCode, McpError } from "@modelcontextprotocol/sdk/types.js";
+import { Client, ProtocolError, SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import { z } from "zod";
 import { messageOf } from "../../shared/describe-error.ts";
 import { CALL_META, CallReply, REPLY_META, type CallMeta } from "../../shared/tools/call-protocol.ts";
@@ -12,8 +10,6 @@ import { toolTransport } from "./tool-transport.ts";
 /** A short fault is ridden out in place. A longer one gives up the worker's slot. */
 const RETRY_DELAYS_MS = [0, 50, 250];
 const CONNECT_TIMEOUT_MS = 5_000;
-const INVALID_PARAMS: number = ErrorCode.InvalidParams;
-const TIMED_OUT: number = ErrorCode.RequestTimeout;
 
 export interface ToolRequest {
   name: string;
@@ -49,17 +45,15 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       // The service is stateless, so one handshake serves for every replica and every restart.
       const client = await (connecting ??= connect());
       const params = { name, arguments: given, _meta: { [CALL_META]: meta } };
-      const result = await client.request({ method: "tools/call", params }, CallToolResultSchema, {
-        timeout: patienceMs,
-      });
+      const result = await client.request({ method: "tools/call", params }, { timeout: patienceMs });
       const reply = CallReply.parse(result._meta?.[REPLY_META]);
       return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
     } catch (error) {
       // A frozen service may wake and make the call, after a repeat has failed. Giving up the lease fences it off.
-      if (error instanceof McpError && error.code === TIMED_OUT) {
+      if (error instanceof SdkError && error.code === SdkErrorCode.RequestTimeout) {
         throw noResult(name, "the tool service did not answer in time");
       }
-      if (error instanceof StreamableHTTPError && error.code === 413) {
+      if (error instanceof SdkHttpError && error.status === 413) {
         return { status: "error", code: "invalid_arguments", message: `The arguments for ${name} are too large` };
       }
       return { status: "later", message: faultOf(error) };
@@ -89,7 +83,7 @@ function noResult(tool: string, fault: string): Outage {
 
 function faultOf(error: unknown): string {
   if (error instanceof z.ZodError) return "TASKFLEET_TOOLS_URL is not a Taskfleet tool service";
-  if (error instanceof McpError && error.code === INVALID_PARAMS) return error.message;
+  if (error instanceof ProtocolError) return error.message;
   const cause = error instanceof Error && error.cause ? error.cause : error;
   return `the tool service did not answer (${messageOf(cause).slice(0, 200)})`;
 }

@@ -1,9 +1,8 @@
 import http, { type ClientRequest, type IncomingMessage } from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
-import { StreamableHTTPError } from "@modelcontextprotocol/sdk/client/streamableHttp.js";
-import type { Transport } from "@modelcontextprotocol/sdk/shared/transport.js";
-import { JSONRPCMessageSchema, type JSONRPCMessage } from "@modelcontextprotocol/sdk/types.js";
+import { parseJSONRPCMessage, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
+import type { JSONRPCMessage, Transport } from "@modelcontextprotocol/client";
 
 const ACCEPTED = 202;
 
@@ -35,9 +34,10 @@ export function toolTransport(url: URL, token: string | undefined): Transport {
         request.on("response", resolve).on("error", reject);
       });
       const body = await text(response);
-      if (response.statusCode === ACCEPTED) return;
-      if (response.statusCode !== 200) throw new StreamableHTTPError(response.statusCode, body);
-      transport.onmessage?.(JSONRPCMessageSchema.parse(JSON.parse(body)));
+      const { statusCode: status = 0 } = response;
+      if (status === ACCEPTED) return;
+      if (status !== 200) throw new SdkHttpError(SdkErrorCode.SendFailed, `HTTP ${status}: ${body}`, { status });
+      transport.onmessage?.(parseJSONRPCMessage(JSON.parse(body)));
     } finally {
       unanswered.delete(id);
     }
