@@ -3,7 +3,7 @@ import { defineTool, ToolError, type ToolContext } from "../../sdk/index.ts";
 import { assertMayAccess, ownCustomer } from "./access.ts";
 
 export const CustomerId = z.int().positive();
-export const CustomerStatus = z.enum(["active", "disabled"]);
+const CustomerStatus = z.enum(["active", "disabled"]);
 export const Customer = z.object({
   id: z.int(),
   name: z.string(),

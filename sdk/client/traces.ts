@@ -17,7 +17,7 @@ export type ModelMessage = z.infer<typeof ModelMessage>;
 export const ModelInput = z.object({ messages: z.array(ModelMessage), tools: z.array(z.string()) });
 export type ModelInput = z.infer<typeof ModelInput>;
 
-export const SpanKind = z.enum([
+const SpanKind = z.enum([
   "task",
   "queue",
   "run",
@@ -29,7 +29,6 @@ export const SpanKind = z.enum([
   "handoff",
   "webhook",
 ]);
-export type SpanKind = z.infer<typeof SpanKind>;
 
 export const RunEnd = z.enum([
   "completed",

@@ -7,7 +7,7 @@ import { parseAllowedHost } from "../outbound/address-policy.ts";
 /** Node runs a timer of more than this at once. */
 export const longestTimerMs = 2 ** 31 - 1;
 
-export function wholeNumber(min: number, max: number, error: string) {
+function wholeNumber(min: number, max: number, error: string) {
   return z.string().regex(/^\d+$/, error).transform(Number).pipe(z.number().min(min, error).max(max, error));
 }
 

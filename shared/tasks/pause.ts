@@ -11,7 +11,7 @@ import type { Tree } from "./tree.ts";
 
 // How a run leaves its task to others: by waiting for them, or by handing the task over.
 
-export const treeLimits = { depth: 8, childrenOfTask: 100, openTasks: 500, handoffs: 8 };
+const treeLimits = { depth: 8, childrenOfTask: 100, openTasks: 500, handoffs: 8 };
 
 export type NewWait = { key: string; fingerprint: string } & (
   | { kind: "question"; request: Message }

@@ -3,7 +3,7 @@ import { defineAgent, defineTool, TaskError } from "../../sdk/index.ts";
 
 export const allowHosts = [{ range: "127.0.0.1/32" }];
 
-export const refund = defineTool({
+const refund = defineTool({
   name: "refund",
   description: "Refund an order",
   kind: "write",

@@ -1,7 +1,7 @@
 import { useEffect, useState } from "react";
 import { roughly } from "./figures.ts";
 
-export function useNow(): number {
+function useNow(): number {
   const [now, setNow] = useState(Date.now);
   useEffect(() => {
     const timer = setInterval(() => setNow(Date.now()), 1_000);

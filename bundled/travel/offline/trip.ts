@@ -20,7 +20,7 @@ export function wantsToBook({ text }: Script): boolean {
   return /\b(book|reserve|buy)\b|[订买]/i.test(text) && !onlyAsking.test(text);
 }
 
-export function countOf(text: string, units: string): number | undefined {
+function countOf(text: string, units: string): number | undefined {
   const count = new RegExp(`(${COUNT}) ?(?:${units})`, "i").exec(text)?.[1];
   return count === undefined ? undefined : numberOf(count);
 }
