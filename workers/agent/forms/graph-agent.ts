@@ -5,6 +5,7 @@ import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
+import { KeptState } from "../checkpoints/kept-state.ts";
 import { conversation } from "../conversation.ts";
 import type { Frame } from "../frame.ts";
 import type { Run } from "../run.ts";
@@ -42,11 +43,12 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
 
   return async (run) => {
     const everyStep = agent.checkpoints !== "effects";
-    const graphRun = new GraphRun(run, model, { keepsState: true, everyStep, checkResumable });
+    const keptState = new KeptState(run);
+    const graphRun = new GraphRun(run, model, { keptState, everyStep, checkResumable });
     const { context } = graphRun;
     const input = (await graphRun.begun())
       ? resumeInput(run)
-      : (agent.input?.(context) ?? (await unseenMessages(run, graphRun)));
+      : (agent.input?.(context) ?? (await unseenMessages(run, graphRun, keptState)));
     const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
@@ -61,8 +63,12 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
 }
 
 /** The request, after the turns that the graph's kept state does not hold: those of other agents, say. */
-async function unseenMessages(run: Run, graphRun: GraphRun): Promise<{ messages: BaseMessage[] }> {
-  const previous = await graphRun.lastCompleted();
+async function unseenMessages(
+  run: Run,
+  graphRun: GraphRun,
+  keptState: KeptState,
+): Promise<{ messages: BaseMessage[] }> {
+  const previous = await keptState.lastCompleted();
   if (!previous) return { messages: graphRun.context.messages };
   const { history } = run.request;
   const skipped = (run.claim.task.historyEnd ?? 0) - history.length;

@@ -7,7 +7,8 @@ import { z } from "zod";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
 import { rootFrame } from "../agent-context.ts";
 import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
-import { findLatest, findLastCompleted, type LastCompleted } from "../checkpoints/latest.ts";
+import type { KeptState } from "../checkpoints/kept-state.ts";
+import { StartingPoint } from "../checkpoints/starting-point.ts";
 import type { Frame, Place } from "../frame.ts";
 import type { Run } from "../run.ts";
 import { pauseCaught, Suspensions } from "./suspensions.ts";
@@ -18,8 +19,8 @@ export const FLEET_WAIT = "taskfleet:";
 const CheckpointMap = z.record(z.string(), z.string());
 
 export interface GraphOptions {
-  /** Whether the graph goes on from the state that its last completed task in the context left. */
-  keepsState: boolean;
+  /** Given if the graph goes on from the state that the context's completed tasks left. */
+  keptState?: KeptState;
   everyStep: boolean;
   /** Called with each checkpoint of this task that the graph is about to resume from. It throws to refuse one. */
   checkResumable?(tuple: CheckpointTuple): Promise<void>;
@@ -30,7 +31,7 @@ export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal
 /** One run of a LangGraph graph: its checkpoints, and the keys and pauses of the calls that its nodes make. */
 export class GraphRun {
   readonly #run: Run;
-  readonly #options: GraphOptions;
+  readonly #start: StartingPoint;
   readonly #frame: Frame;
   readonly #checkpointer: FleetCheckpointer;
   /** Ids of the checkpoints that are stored or in the journal, and the namespaces that this run has written to. */
@@ -39,20 +40,18 @@ export class GraphRun {
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
   readonly #suspensions = new Suspensions();
-  #begun: Promise<string | undefined> | undefined;
-  #lastCompleted: Promise<LastCompleted | undefined> | undefined;
 
   constructor(run: Run, model: BaseChatModel, options: GraphOptions) {
     this.#run = run;
-    this.#options = options;
+    this.#start = new StartingPoint(run, options.keptState);
     const { task } = run.claim;
     const { journal } = run;
-    const use = options.keepsState && task.parentId === null ? "state" : "replay";
+    const use = options.keptState && task.parentId === null ? "state" : "replay";
     this.#checkpointer = new FleetCheckpointer({
       owner: task,
       stateOf: use === "state" ? task.agent : undefined,
       read: (query) => run.read(query(run.runtime.db)),
-      latest: (_thread, namespace) => this.#latest(namespace),
+      latest: (_thread, namespace) => this.#start.latest(namespace, this.#written.has(namespace)),
       loaded: async (tuple) => {
         this.#known.add(tuple.checkpoint.id);
         await options.checkResumable?.(tuple).catch((error: unknown) => run.stop(error));
@@ -93,20 +92,8 @@ export class GraphRun {
   }
 
   /** Whether an earlier run stored a checkpoint, from which the graph goes on with no input. */
-  async begun(): Promise<boolean> {
-    if (this.#run.runtime.playback) return this.#run.claim.resumed;
-    this.#begun ??= this.#run.claim.resumed ? this.#find(this.#run.claim.task.scope, "") : Promise.resolve(undefined);
-    return (await this.#begun) !== undefined;
-  }
-
-  /** The task whose state the graph starts from. */
-  lastCompleted(): Promise<LastCompleted | undefined> {
-    const run = this.#run;
-    const { task } = run.claim;
-    const follows = this.#options.keepsState && task.parentId === null && !run.runtime.playback;
-    return (this.#lastCompleted ??= follows
-      ? run.read(findLastCompleted(run.runtime.db, task))
-      : Promise.resolve(undefined));
+  begun(): Promise<boolean> {
+    return this.#start.begun();
   }
 
   invoke<Result>(start: (config: GraphConfig) => Result): Result {
@@ -115,21 +102,6 @@ export class GraphRun {
     // The internal key wins over a checkpointer that the graph was compiled with. A test pins that.
     const configurable = { thread_id: request.contextId, __pregel_checkpointer: checkpointer };
     return runtime.frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
-  }
-
-  async #latest(namespace: string): Promise<string | undefined> {
-    const { claim } = this.#run;
-    if (this.#written.has(namespace)) return this.#find(claim.task.scope, namespace);
-    if (namespace === "" && (await this.begun())) return this.#begun;
-    const own = namespace !== "" && claim.resumed ? await this.#find(claim.task.scope, namespace) : undefined;
-    // A subgraph that keeps its own state has no graph task's id in its namespace.
-    if (own !== undefined || namespace.includes(":")) return own;
-    const previous = await this.lastCompleted();
-    return previous && this.#find(previous.scope, namespace);
-  }
-
-  #find(scope: string, namespace: string): Promise<string | undefined> {
-    return this.#run.read(findLatest(this.#run.runtime.db, scope, namespace));
   }
 
   /** A node's namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */

@@ -61,7 +61,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
     .compile();
 
   return async (run) => {
-    const graphRun = new GraphRun(run, model, { keepsState: false, everyStep: false });
+    const graphRun = new GraphRun(run, model, { everyStep: false });
     const input = (await graphRun.begun()) ? null : { messages: [] };
     const state = await graphRun.invoke((config) =>
       graph.invoke(input, { ...config, recursionLimit: 2 * maxSteps + 2 }),
