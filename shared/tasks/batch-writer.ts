@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
-import { commit, isDatabaseOutage, type Connection, type Pool, type Queryable } from "../db/postgres.ts";
+import { commit, isDatabaseOutage, sqlState, type Connection, type Pool, type Queryable } from "../db/postgres.ts";
 import { writeQueries, type PendingRow } from "../db/row-writer.ts";
+import type { Log } from "../telemetry/log.ts";
 import { notify } from "../webhooks/notify.ts";
 import { countTime, enforceTime } from "./budgets.ts";
 import { loadTrees, lockContexts, type TreeRequest } from "./load-trees.ts";
@@ -24,10 +25,10 @@ export interface Change extends TreeRequest {
 export type ChangeResult =
   { status: "locked" } | { status: "refused"; error: unknown } | ({ status: "done" } & Decided);
 
-/** Writes changes to different contexts in one transaction of two round trips. Throws if that transaction fails. */
+/** Writes changes to different contexts in one transaction of two round trips. Never throws once that is known to have committed. */
 export type BatchWriter = (changes: Change[]) => Promise<Map<Change, ChangeResult>>;
 
-export function createBatchWriter(pool: Pool, leaseMs: number): BatchWriter {
+export function createBatchWriter(pool: Pool, leaseMs: number, log: Log): BatchWriter {
   // The timeout frees the locks of a frozen process. The rest keeps a plan that was cached while the tables were
   // empty from scanning them once they are full.
   const begin = `
@@ -76,7 +77,8 @@ export function createBatchWriter(pool: Pool, leaseMs: number): BatchWriter {
     try {
       await Promise.all([...queries.map((query) => connection.query(query)), commit(connection)]);
     } catch (error) {
-      if (queries.length > 0 && isDatabaseOutage(error)) {
+      // Only a refusal by Postgres itself proves that nothing was committed.
+      if (queries.length > 0 && (isDatabaseOutage(error) || sqlState(error) === undefined)) {
         for (const [change, outcome] of decided) change.inDoubt = { ...outcome, receipt: `${writer}/${batch}` };
         // Later batches must not overwrite the receipt in question.
         writer = randomUUID();
@@ -89,14 +91,16 @@ export function createBatchWriter(pool: Pool, leaseMs: number): BatchWriter {
 
   return async (changes) => {
     const connection = await pool.connect();
-    try {
-      const results = await transact(connection, changes);
-      connection.release();
-      return results;
-    } catch (error) {
+    const results = await transact(connection, changes).catch((error: unknown) => {
       connection.release(true);
       throw error;
+    });
+    try {
+      connection.release();
+    } catch (error) {
+      log.error({ err: error }, "a connection could not be released after its commit");
     }
+    return results;
   };
 }
 

@@ -2,7 +2,7 @@ import { setImmediate, setTimeout } from "node:timers/promises";
 import { DatabaseUnavailable, isDatabaseOutage, type Pool } from "../db/postgres.ts";
 import { messageOf } from "../describe-error.ts";
 import type { Log } from "../telemetry/log.ts";
-import { createBatchWriter, type Change } from "./batch-writer.ts";
+import { createBatchWriter, type Change, type ChangeResult } from "./batch-writer.ts";
 import { contextKey } from "./load-trees.ts";
 import type { TaskRef } from "./rows.ts";
 import type { Outbox, Tree } from "./tree.ts";
@@ -27,7 +27,7 @@ export interface StoreOptions {
   leaseMs: number;
   /** How long a change keeps trying while Postgres is away, before it rejects with `DatabaseUnavailable`. */
   patienceMs: number;
-  /** Called after each commit with what it must tell Redis. */
+  /** Called after each commit with what it must tell Redis. If it throws, the commit stands. */
   announce(outboxes: Outbox[]): void;
 }
 
@@ -39,7 +39,7 @@ interface Queued extends Change {
 /** Group commit: changes that arrive while one batch is being written make up the next, and a lone one goes at once. */
 export function createTaskStore(options: StoreOptions): TaskStore {
   const { log } = options;
-  const writeBatch = createBatchWriter(options.pool, options.leaseMs);
+  const writeBatch = createBatchWriter(options.pool, options.leaseMs, log);
   let queue: Queued[] = [];
   /** Contexts that another process had locked, and when to try each again. */
   const busy = new Map<string, { tries: number; resting: boolean }>();
@@ -67,29 +67,39 @@ export function createTaskStore(options: StoreOptions): TaskStore {
     draining = false;
   }
 
-  async function write(batch: Queued[]): Promise<void> {
+  async function write(batch: Queued[], { isRepeat = false } = {}): Promise<void> {
+    let results;
     try {
-      const results = await writeBatch(batch);
-      if (away) log.info("Postgres is back");
-      away = false;
-      const done = [...results.values()].filter((result) => result.status === "done");
-      options.announce(done.map(({ outbox }) => outbox));
-      for (const change of batch) {
-        const result = results.get(change);
-        if (result?.status === "done") result.resolve();
-        else if (result?.status === "refused") change.reject(result.error);
-        else {
-          tryAgainShortly(change);
-          continue;
-        }
-        busy.delete(change.context);
-      }
+      results = await writeBatch(batch);
     } catch (error) {
       if (isDatabaseOutage(error)) return waitOutOutage(batch, error);
-      // One of them is at fault, and must fail alone.
-      if (batch.length > 1) for (const change of batch) await write([change]);
-      else batch[0]?.reject(error);
+      for (const change of batch) {
+        // One of several is at fault, and must fail alone. One in doubt may have committed, which its receipt will tell.
+        if (batch.length > 1 || (change.inDoubt && !isRepeat)) await write([change], { isRepeat: batch.length === 1 });
+        else settle(change, { status: "refused", error });
+      }
+      return;
     }
+    // The batch has committed, so nothing from here on may lead back to the handler above.
+    if (away) log.info("Postgres is back");
+    away = false;
+    announce([...results.values()].flatMap((result) => (result.status === "done" ? result.outbox : [])));
+    for (const change of batch) settle(change, results.get(change) ?? { status: "locked" });
+  }
+
+  function announce(outboxes: Outbox[]): void {
+    try {
+      options.announce(outboxes);
+    } catch (error) {
+      log.error({ err: error }, "a commit could not be announced; recovery and streams will find it in Postgres");
+    }
+  }
+
+  function settle(change: Queued, result: ChangeResult): void {
+    if (result.status === "locked") return tryAgainShortly(change);
+    busy.delete(change.context);
+    if (result.status === "done") result.resolve();
+    else change.reject(result.error);
   }
 
   function tryAgainShortly(change: Queued): void {
