@@ -13,6 +13,7 @@ import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
+export { InexactNumberError, parseExactJson, quoteInexactNumbers } from "./exact-json.ts";
 export type { Identity, NewToken, Scope, Token } from "./access.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";

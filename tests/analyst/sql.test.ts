@@ -43,9 +43,9 @@ describe("sql_query_tool", () => {
   });
 
   test("keeps each value's meaning", async () => {
-    const sql = `select 1.50 as n, 9007199254740993 as n, timestamptz '2025-01-01 00:00Z', true, null, '{"a":1}'::json; -- end`;
+    const sql = `select 1.50 as n, 9007199254740993 as n, timestamptz '2025-01-01 00:00Z', true, null, '{"a":1,"b":9007199254740993}'::json; -- end`;
     expect(await read(sql)).toMatchObject({
-      rows: [[1.5, "9007199254740993", "2025-01-01 09:00:00+09", true, null, { a: 1 }]],
+      rows: [[1.5, "9007199254740993", "2025-01-01 09:00:00+09", true, null, { a: 1, b: "9007199254740993" }]],
       sample_data: false,
     });
   });

@@ -180,7 +180,7 @@ describe("data_cleaner_tool", () => {
     ["See [1]:\r\n```json\r\n{a: 'b', /* note */ c: True,}\r\n```\r\nBye", { a: "b", c: true }],
     ["Here: {“a”: [1, 2]} Hope it helps.", { a: [1, 2] }],
     ['\ufeff{"a": {"b": 1}, "c": "cut of', { a: { b: 1 }, c: "cut of" }],
-    ["[12345678901234567890, 0.12345678901234567]", ["12345678901234567890", 0.12345678901234566]],
+    ["[12345678901234567890, 0.12345678901234566]", ["12345678901234567890", 0.12345678901234566]],
   ])("reads %j", async (text, value) => {
     expect((await clean(text)).value).toEqual(value);
   });

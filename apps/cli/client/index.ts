@@ -1,4 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
+import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
@@ -118,8 +119,10 @@ function seconds(text: string): number {
 
 function jsonObject(text: string): Metadata {
   try {
-    return Metadata.parse(JSON.parse(text));
-  } catch {
-    throw new InvalidArgumentError("It must be a JSON object.");
+    return Metadata.parse(parseExactJson(text));
+  } catch (error) {
+    throw new InvalidArgumentError(
+      error instanceof InexactNumberError ? `${error.message}.` : "It must be a JSON object.",
+    );
   }
 }

@@ -1,5 +1,5 @@
 import { createInterface } from "node:readline";
-import { GatewayError, type Approval, type Client } from "../../../sdk/client/index.ts";
+import { GatewayError, parseExactJson, type Approval, type Client } from "../../../sdk/client/index.ts";
 import { Metadata } from "../../../sdk/client/schemas.ts";
 import { callOf } from "./approvals.ts";
 import { note } from "./print.ts";
@@ -66,7 +66,7 @@ export async function promptForDecision(client: Client, keyboard: Keyboard, appr
 }
 
 async function readObject(keyboard: Keyboard, prompt: string): Promise<Record<string, unknown>> {
-  const { data } = Metadata.safeParse(JSON.parse((await keyboard.read(prompt)) ?? ""));
+  const { data } = Metadata.safeParse(parseExactJson((await keyboard.read(prompt)) ?? ""));
   if (!data) throw new SyntaxError("It must be a JSON object.");
   return data;
 }

@@ -2,6 +2,7 @@ import { useQuery } from "@tanstack/react-query";
 import type { ECharts, EChartsCoreOption } from "echarts/core";
 import { memo, useEffect, useRef, useState } from "react";
 import { Disclosure } from "../parts/disclosure.tsx";
+import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 import { parseObject, Verbatim } from "../parts/json.tsx";
 import { Loading } from "../parts/loaded.tsx";
 import { Notice } from "../parts/notice.tsx";
@@ -16,7 +17,7 @@ export const Chart = memo(function Chart({ source, label = "Chart" }: { source: 
       <Canvas
         key={source}
         label={label}
-        options={({ inertOptions }) => inertOptions(parseObject(source, "The chart"))}
+        options={({ inertOptions }) => inertOptions(parseObject(quoteInexactNumbers(source), "The chart"))}
       />
       <Source source={source} />
     </div>

@@ -1,4 +1,5 @@
 import { useState } from "react";
+import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 
 const MOST_SHOWN = 20_000;
 
@@ -22,8 +23,9 @@ export function Verbatim({ label, value }: { label: string; value: unknown }) {
 /** Reads what a person typed. `what` names the field in the error. */
 export function parseJson(text: string, what: string): unknown {
   try {
-    return JSON.parse(text.trim());
+    return parseExactJson(text.trim());
   } catch (cause) {
+    if (cause instanceof InexactNumberError) throw new Error(`${what}: ${cause.message}`, { cause });
     throw new Error(`${what} must be JSON: ${cause instanceof Error ? cause.message : ""}`, { cause });
   }
 }

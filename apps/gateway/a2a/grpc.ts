@@ -6,10 +6,12 @@ import { UnauthenticatedUser } from "@a2a-js/sdk/server";
 import { A2AService, grpcService, type UserBuilder } from "@a2a-js/sdk/server/grpc";
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { z } from "zod";
+import { InexactNumberError } from "../../../sdk/client/exact-json.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { bearerOf } from "../../../shared/keys/credentials.ts";
 import { httpUrl, type Listener } from "../../../shared/listen.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
 import { admit } from "../access/gate.ts";
 import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -21,6 +23,8 @@ import { createA2aHandler, ownUrl } from "./handler.ts";
 /** Keeps a silent stream alive through proxies, and finds a client that has vanished. */
 const PING_MS = 15_000;
 const STALL_MS = 30_000;
+/** From here on a number is written with an exponent, and is a quantity and not an id. */
+const LARGEST_ID = 1e21;
 
 const Routed = z.object({ request: z.looseObject({ tenant: z.string() }) });
 
@@ -47,6 +51,7 @@ export async function listenGrpc(
       const caller = await admit(services, bearerOf(header("authorization")), ["tasks"]);
       const { request } = Routed.parse(grpcCall);
       checkDepth(request);
+      checkDoubles(request, []);
       const call = new Call({
         caller,
         agent: await findAllowedAgent(services, caller, request.tenant || undefined),
@@ -88,6 +93,17 @@ export async function listenGrpc(
       clearTimeout(cut);
     },
   };
+}
+
+/** Protobuf carries data's numbers as doubles, so a long id was rounded before it was sent, and only its size shows it. */
+function checkDoubles(value: unknown, path: string[]): void {
+  if (typeof value === "number") {
+    const size = Math.abs(value);
+    if (size <= Number.MAX_SAFE_INTEGER || (size >= LARGEST_ID && Number.isFinite(size))) return;
+    throw new Refusal("invalid_request", new InexactNumberError(String(value), path).message);
+  }
+  if (typeof value !== "object" || value === null || ArrayBuffer.isView(value)) return;
+  for (const [key, member] of Object.entries(value)) checkDoubles(member, [...path, key]);
 }
 
 /** The SDK writes without looking at backpressure. A client that takes nothing for too long has left. */

@@ -5,6 +5,7 @@ import { JsonRpcTransportHandler, type A2ARequestHandler } from "@a2a-js/sdk/ser
 import type { Handler } from "hono";
 import { z } from "zod";
 import { describeIssues } from "../../../shared/describe-error.ts";
+import { Refusal } from "../../../shared/tasks/refusal.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { httpErrorOf, toA2aError } from "./errors.ts";
@@ -44,6 +45,8 @@ export function jsonRpcBinding(services: Services, handler: A2ARequestHandler): 
         wording: { contentType: "application/json", reply, error: errorReply },
       });
     } catch (thrown) {
+      // A body that was refused for what it holds is still JSON, and has an id to answer under.
+      if (thrown instanceof Refusal) body ??= await c.req.json<unknown>();
       const error = toA2aError(thrown, services.log);
       const http = httpErrorOf(error);
       return c.json(errorReply(error), http?.status ?? 200, http?.headers);

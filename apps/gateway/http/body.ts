@@ -1,5 +1,6 @@
 import type { Context, MiddlewareHandler } from "hono";
 import type { z } from "zod";
+import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
 import { isTooDeep, TOO_DEEP } from "../../../shared/json-depth.ts";
 import { limitBody } from "../../../shared/limit-body.ts";
@@ -13,9 +14,13 @@ const checkSize = limitBody(MAX_BODY_BYTES, refuseSize);
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
 export async function readJson(c: Context<Env, string>): Promise<unknown> {
   await checkSize(c, async () => {});
-  const body = await c.req.json<unknown>().catch((error: unknown) => {
-    throw new HttpError("invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
-  });
+  const body = await c.req
+    .text()
+    .then(parseExactJson)
+    .catch((error: unknown) => {
+      if (error instanceof InexactNumberError) throw new Refusal("invalid_request", error.message);
+      throw new HttpError("invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
+    });
   checkDepth(body);
   return body;
 }

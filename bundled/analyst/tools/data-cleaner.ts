@@ -1,11 +1,10 @@
 import { runInNewContext } from "node:vm";
 import { z } from "zod";
+import { quoteInexactNumbers } from "../../../sdk/client/index.ts";
 import { defineTool, ToolError } from "../../../sdk/index.ts";
 
 const TIME_LIMIT_MS = 1000;
 const MAX_ERRORS = 20;
-/** Strings and fractions are matched so that the digits in them are skipped. */
-const LITERAL = /"(?:[^"\\]|\\.)*"|[-\d][\d.eE+-]*/g;
 const Stopped = z.object({ code: z.literal("ERR_SCRIPT_EXECUTION_TIMEOUT") });
 
 export const dataCleaner = defineTool({
@@ -27,7 +26,7 @@ export const dataCleaner = defineTool({
     const [{ jsonrepair }, { Validator }] = await Promise.all([import("jsonrepair"), import("@cfworker/json-schema")]);
     const found = jsonIn(text);
     const json = attempt("The JSON cannot be repaired", () => jsonrepair(found));
-    const value: unknown = JSON.parse(json.replaceAll(LITERAL, keepDigits));
+    const value: unknown = JSON.parse(quoteInexactNumbers(json));
     const cleaned = { value, repaired: json !== found };
     if (!schema) return cleaned;
 
@@ -55,11 +54,6 @@ function jsonIn(text: string): string {
   // What follows may be more of a value that was cut off, and not prose.
   const cutOff = end <= start || /^\s*,\s*(?:["'[{\d]|\w+\s*:)/.test(body.slice(end));
   return body.slice(start, cutOff ? undefined : end);
-}
-
-/** An id too long for a JavaScript number becomes a string, where it would have lost its last digits. */
-function keepDigits(literal: string): string {
-  return /^-?\d+$/.test(literal) && !Number.isSafeInteger(Number(literal)) ? `"${literal}"` : literal;
 }
 
 /** With a time limit, because a `pattern` in a schema can backtrack for years, and would stop every other call. */

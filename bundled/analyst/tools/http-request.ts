@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { quoteInexactNumbers } from "../../../sdk/client/index.ts";
 import { defineTool, ToolError, type HttpReply, type HttpRequest, type ToolContext } from "../../../sdk/index.ts";
 import { providerSettings } from "../../outside/settings.ts";
 
@@ -106,7 +107,7 @@ function bodyOf({ body, headers }: HttpReply): unknown {
   const text = decode(body, /charset="?([\w-]+)/i.exec(type)?.[1]);
   if (text.includes("\0")) return `(${body.length} bytes that are not text)`;
   try {
-    return type.includes("json") ? JSON.parse(text) : text;
+    return type.includes("json") ? JSON.parse(quoteInexactNumbers(text)) : text;
   } catch {
     return text;
   }

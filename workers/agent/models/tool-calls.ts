@@ -1,5 +1,6 @@
 import { randomBytes } from "node:crypto";
 import { AIMessage, type BaseMessage, type ToolCallChunk } from "@langchain/core/messages";
+import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 
 export interface CallFragment {
   index?: number | null;
@@ -39,7 +40,8 @@ export function assembleCalls(fragments: CallFragment[], history: BaseMessage[],
       id,
       name: call.name,
       // LangChain completes broken JSON, which would turn a cut `{"cents": 1250` into a call. The prefix prevents it.
-      args: fault ? `${fault}: ${args}` : args,
+      // A long id is passed on as a string. Were the call marked invalid, a graph's ToolNode would skip it in silence.
+      args: fault ? `${fault}: ${args}` : quoteInexactNumbers(args),
     };
   });
 }

@@ -7,6 +7,7 @@ import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
 import { messageOf, rootCause } from "../../../shared/describe-error.ts";
 import { withoutUnset } from "../../../shared/settings/secrets.ts";
 import { Outage } from "../outage.ts";
+import { exactReply } from "./exact-reply.ts";
 
 const REQUEST_MS = 30_000;
 const legacyCompat = { enabled: true };
@@ -79,7 +80,7 @@ function fetchFor(agent: RemoteAgent): typeof fetch {
     });
     const { status } = response;
     const refused = status === 401 || status === 403;
-    if (!refused && status !== 408 && status !== 429 && status < 500) return response;
+    if (!refused && status !== 408 && status !== 429 && status < 500) return exactReply(response);
     await response.body?.cancel();
     if (!refused) throw unavailable(agent, `HTTP ${status}`, parseRetryAfterMs(response.headers.get("retry-after")));
     const message = `The remote agent ${agent.name} answered HTTP ${status}. Check its headers in the config`;

@@ -1,6 +1,7 @@
 import pLimit from "p-limit";
 import pg from "pg";
 import { z } from "zod";
+import { quoteInexactNumbers } from "../../../../sdk/client/index.ts";
 import { ToolError, type ToolContext } from "../../../../sdk/index.ts";
 import { providerSettings } from "../../../outside/settings.ts";
 
@@ -100,7 +101,7 @@ function getTypeParser(type: number): (text: string) => unknown {
   const { BOOL, JSON: JSON_TEXT, JSONB, INT2, INT4, INT8, FLOAT4, FLOAT8, NUMERIC } = pg.types.builtins;
   const isOneOf = (...types: number[]): boolean => types.includes(type);
   if (isOneOf(BOOL)) return (text) => text === "t";
-  if (isOneOf(JSON_TEXT, JSONB)) return JSON.parse;
+  if (isOneOf(JSON_TEXT, JSONB)) return (text): unknown => JSON.parse(quoteInexactNumbers(text));
   if (isOneOf(INT2, INT4, INT8, FLOAT4, FLOAT8, NUMERIC)) {
     return (text) => (Math.abs(Number(text)) <= Number.MAX_SAFE_INTEGER ? Number(text) : text);
   }
