@@ -6,6 +6,7 @@ import { memory } from "./005-memory.ts";
 import { keys } from "./006-keys.ts";
 import { retention } from "./007-retention.ts";
 import { telemetry } from "./008-telemetry.ts";
+import { callOutcomes } from "./009-call-outcomes.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -17,4 +18,5 @@ export const fleetMigrations: Record<string, string> = {
   "006-keys": keys,
   "007-retention": retention,
   "008-telemetry": telemetry,
+  "009-call-outcomes": callOutcomes,
 };

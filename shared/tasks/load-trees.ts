@@ -31,6 +31,11 @@ const openTree = (rootId: string): string => `
   union all
   select * from taskfleet.tasks where root_id = ${rootId} and parent_id is not null and phase <> 'ended'`;
 
+/** A condition on a wait or a ledger row: its task has neither ended nor been handed to another agent. */
+export const isAwaited = (row: string): string => `exists (
+  select from taskfleet.tasks owner
+  where owner.id = ${row}.task_id and owner.scope = ${row}.scope and owner.phase <> 'ended' offset 0)`;
+
 const LOAD_TREES = `
   select
     to_json(clock_timestamp()) as now,
@@ -38,8 +43,9 @@ const LOAD_TREES = `
     coalesce(tree.tasks, '[]') as tasks,
     coalesce(tree.leases, '[]') as leases,
     (select coalesce(json_agg(w order by w.id), '[]') from (
-      select id, task_id as "taskId", kind, request, expires_at as "expiresAt"
-      from taskfleet.waits where root_id = r."rootId" and state = 'pending') w) as waits,
+      select id, task_id as "taskId", kind, request, expires_at as "expiresAt", inherited
+      from taskfleet.waits w where root_id = r."rootId" and state = 'pending'
+        and (kind <> 'approval' or ${isAwaited("w")})) w) as waits,
     (select coalesce(json_agg(task), '[]') from (
       select id from taskfleet.tasks
       where context_id = r."contextId" and tenant = r.tenant and turn is not null and id <> r."rootId"

@@ -127,6 +127,8 @@ export type WaitRow = WaitRequest & {
   id: string;
   taskId: string;
   expiresAt: string | null;
+  /** An earlier task left this question open, so this task's log has not yet told of it. */
+  inherited?: boolean;
 };
 
 /** A job to send once its transaction has committed. */

@@ -18,8 +18,13 @@ export interface Ending {
   error?: Failure;
 }
 
+const CHILD_CANCELED: Failure = { code: "canceled", message: "The task was canceled" };
+
 /** Ends a task, and with it its open descendants, waits and lease. */
-export function endTask(tree: Tree, task: TaskRow, { state, text, error }: Ending): void {
+export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
+  const { state, text } = ending;
+  // A parent tells by the error that its child did not do the work.
+  const error = ending.error ?? (state === "canceled" && task.parentId !== null ? CHILD_CANCELED : undefined);
   dropWaits(tree, task);
   if (tree.leases.has(task.id)) tree.outbox.interrupted.push(task.id);
   dropLease(tree, task, { outcome: state, error });
@@ -45,11 +50,15 @@ export function endTask(tree: Tree, task: TaskRow, { state, text, error }: Endin
   if (inTranscript) tree.record({ kind: "reply", agent: task.agent, state, text: text ?? error?.message ?? "" });
 }
 
-/** Cancels whatever a task still waits for. */
+/**
+ * Cancels whatever a task still waits for. The question whether a call took effect only leaves the tree, and stays
+ * open: a payment may have arrived, whatever becomes of the task that sent it.
+ */
 export function dropWaits(tree: Tree, task: TaskRow): void {
   for (const wait of tree.waits.values()) {
     if (wait.taskId !== task.id) continue;
     tree.waits.delete(wait.id);
+    if (wait.kind === "approval" && wait.request.kind === "outcome") continue;
     tree.write(settleWait({ id: wait.id, state: "canceled", result: null, releaseKey: true }));
     const child = tree.tasks.get(wait.id);
     if (child) endTask(tree, child, { state: "canceled" });
@@ -125,6 +134,9 @@ function showState(tree: Tree, task: TaskRow): void {
   showWaiting(tree, task, wait && wait.kind !== "child" ? wait.kind : waitReason(task));
   if (state === task.state && (wait?.id ?? null) === task.shownWait) return;
   if (task.state === "input-required" && !wait) tree.update(task, { resumedAt: tree.now, firstTokenAt: null });
+  if (wait?.inherited && wait.kind === "approval" && wait.taskId === task.id) {
+    tree.emit(task, { type: "hitl_request", data: { approvalId: wait.id, ...wait.request } });
+  }
   const prompt = wait ? promptOf(wait) : {};
   tree.update(task, { state, shownWait: wait?.id ?? null, text: prompt.text ?? null });
   tree.emit(task, { type: "status", data: { state, ...prompt } });

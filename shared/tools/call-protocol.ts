@@ -11,6 +11,8 @@ export const CallMeta = z.object({
   taskId: z.uuid(),
   lease: z.int(),
   key: z.string(),
+  /** Set when this run has sent the call before, and got no outcome. */
+  again: z.literal(true).optional(),
   /** The task's trace, and the number of this call's span within its run. */
   trace: z.object({ id: z.string(), call: z.int() }).optional(),
 });
@@ -20,7 +22,16 @@ export type CallMeta = z.infer<typeof CallMeta>;
 const review = { editedArguments: z.unknown().optional(), comment: z.string().optional() };
 
 const Succeeded = z.object({ status: z.literal("ok"), output: z.unknown().optional(), ...review });
-const Failed = z.object({ status: z.literal("error"), code: z.string(), message: z.string(), ...review });
+const Failed = z.object({
+  status: z.literal("error"),
+  code: z.string(),
+  message: z.string(),
+  /** Any later call under this key gets this same failure. */
+  recorded: z.literal(true).optional(),
+  /** The call took effect, or may have. */
+  done: z.literal(true).optional(),
+  ...review,
+});
 
 /** How a call ended. It is the only kind of reply that an agent sees. */
 export const CallOutcome = z.discriminatedUnion("status", [Succeeded, Failed]);
@@ -41,12 +52,17 @@ export const CallReply = z.discriminatedUnion("status", [
   Succeeded,
   Failed,
   NeedsApproval,
-  /** There is no outcome yet. Ask again under the same key. */
-  z.object({ status: z.literal("later"), message: z.string() }),
+  /** There is no outcome yet. Ask again under the same key. With a `code`, the tool itself is in trouble: back off first. */
+  z.object({
+    status: z.literal("later"),
+    message: z.string(),
+    code: z.string().optional(),
+    retryAfterMs: z.number().optional(),
+  }),
   /** The run cannot go on. */
   z.object({
     status: z.literal("halt"),
-    code: z.enum(["lease_lost", "replay_diverged", "incompatible_checkpoint"]),
+    code: z.enum(["lease_lost", "replay_diverged", "incompatible_checkpoint", "tool_crashed"]),
     message: z.string(),
   }),
 ]);
