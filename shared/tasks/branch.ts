@@ -17,16 +17,17 @@ export interface BranchPoint {
   /** Of the task that stored it. */
   entryAgent: string;
   metadata: Metadata;
-  /** The positions of the turns before that task, and of its own if the checkpoint is its finished state. */
+  /** Whether the checkpoint is the state that a completed task left. */
+  finished: boolean;
+  /** The positions of the turns before that task, or up to its reply if it is `finished`. */
   turns: number[];
 }
 
 const FIND_POINT = `
   select c.id as "checkpointId", c.thread as "contextId", c.agent, t.entry_agent as "entryAgent", t.metadata,
-    array(select position from taskfleet.turns
-          where context_id = c.thread and tenant = c.tenant
-            and (position <= t.history_end or finished and turn->>'taskId' = t.id::text)
-          order by position) as turns
+    finished, array(select generate_series(1, case when not finished then t.history_end else (
+      select max(position) from taskfleet.turns
+      where context_id = c.thread and tenant = c.tenant and turn->>'taskId' = t.id::text) end)) as turns
   from taskfleet.checkpoints c join taskfleet.tasks t on t.id = c.root_id,
     lateral (select t.state = 'completed' and t.scope = c.scope and not exists (
       select from taskfleet.checkpoints where scope = c.scope and namespace = '' and position > c.position) as finished) f
@@ -46,6 +47,7 @@ interface Copy {
   source: string;
   target: string;
   checkpointId: string;
+  finished: boolean;
   turns: number[];
   scope: string;
   rootId: string;
@@ -56,8 +58,9 @@ const HOLDS_WANTED = `(v.thread, v.tenant, v.namespace, v.channel, v.version)
   = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value)`;
 
 /**
- * With the checkpoint go those of subgraphs that keep their own state. Its pending writes stay behind. A delta channel
- * has no value, and is rebuilt from the ancestors: so they go too, under no scope, with what they hold of such channels.
+ * With the checkpoint go those of subgraphs that keep their own state: the same task's, or else a completed one's.
+ * Its pending writes stay behind. A delta channel has no value, and is rebuilt from the ancestors: so they go too,
+ * under no scope, with what they hold of such channels.
  */
 const copyPast = rowWriter<Copy>(
   "copy-past",
@@ -66,6 +69,7 @@ const copyPast = rowWriter<Copy>(
     source: "text",
     target: "text",
     checkpointId: "text",
+    finished: "boolean",
     turns: "integer[]",
     scope: "uuid",
     rootId: "uuid",
@@ -78,8 +82,10 @@ const copyPast = rowWriter<Copy>(
       join taskfleet.checkpoints point
         on (point.thread, point.tenant, point.namespace, point.id) = (r.source, r.tenant, '', r."checkpointId")
       join taskfleet.checkpoints c on (c.thread, c.tenant, c.agent) = (point.thread, point.tenant, point.agent)
-        and c.position <= point.position and c.namespace !~ ':'
-      order by r."rootId", c.namespace, c.position desc),
+        and c.namespace !~ ':' and (c.position <= point.position or r.finished and c.scope = point.scope)
+      where c.scope in (point.scope, '${NIL}') or c.scope in (
+        select scope from taskfleet.tasks where context_id = r.source and tenant = r.tenant and state = 'completed')
+      order by r."rootId", c.namespace, c.scope = point.scope desc, c.position desc),
     lineage as (
       select *, false as is_ancestor, array(
         select wanted.key from ${VERSIONS} wanted where wanted.key !~ '^(__|branch:to:)' and not exists (
@@ -113,13 +119,16 @@ const copyPast = rowWriter<Copy>(
 );
 
 /** Gives a task that was just added the past of a checkpoint. */
-export function beginBranch(tree: Tree, task: TaskRow, { checkpointId, contextId, turns }: BranchPoint): void {
+export function beginBranch(tree: Tree, task: TaskRow, point: BranchPoint): void {
+  const { checkpointId, contextId, finished, turns } = point;
   if (tree.turns > 0 || tree.rival.length > 0) {
     const message = `A branch begins a new conversation, and ${task.contextId} has begun: leave out contextId`;
     throw new Refusal("invalid_request", message);
   }
   const { tenant, rootId } = task;
   const scope = startingScope(task);
-  tree.write(copyPast({ tenant, source: contextId, target: task.contextId, checkpointId, turns, scope, rootId }));
+  tree.write(
+    copyPast({ tenant, source: contextId, target: task.contextId, checkpointId, finished, turns, scope, rootId }),
+  );
   tree.turns = turns.length;
 }

@@ -3,9 +3,32 @@ import type { FileContent } from "../../sdk/client/schemas.ts";
 import type { AgentRequest, Message, Turn } from "../../sdk/index.ts";
 
 const READABLE_TYPE = /^text\/|json|xml|yaml/;
+const RETOLD_ID = /^retold:([^:]+):/;
+/** The fleet's own words for a model's failure, or the status with which a provider's client begins its message. */
+const MODEL_FAILURE = /\bThe model\b|^4\d\d\b/;
+const MAX_UNFINISHED_TEXT = 2_000;
 
 /** A request as a chat model sees it: the earlier tasks, then this one with whatever was said before a handoff. */
-export function conversation(request: AgentRequest, history: Turn[] = request.history): BaseMessage[] {
+export function conversation(request: AgentRequest): BaseMessage[] {
+  return [...retell(request.history).flatMap(({ messages }) => messages), ...opening(request)];
+}
+
+/** The same for a graph's state, with ids by which a retold task's messages can give way to its own, once it completes. */
+export function conversationToKeep(request: AgentRequest, unseen: Turn[]): BaseMessage[] {
+  const retold = retell(unseen).flatMap(({ first, messages }) => {
+    const name = `retold:${first.taskId}:${first.kind}:${first.createdAt}`;
+    for (const [place, message] of messages.entries()) message._updateId(`${name}:${place}`);
+    return messages;
+  });
+  return [...retold, ...opening(request)];
+}
+
+/** The task whose turn a message of `conversationToKeep` tells of. */
+export function retoldTask({ id }: BaseMessage): string | undefined {
+  return RETOLD_ID.exec(id ?? "")?.[1];
+}
+
+function opening(request: AgentRequest): BaseMessage[] {
   const { handedOver } = request;
   const answered = (handedOver?.answers ?? []).flatMap(({ question, answer }) => [
     new AIMessage(question),
@@ -18,14 +41,45 @@ export function conversation(request: AgentRequest, history: Turn[] = request.hi
         ),
       ]
     : [];
-  return [...byTask(history).flatMap(exchange), said(request), ...answered, ...note];
+  return [said(request), ...answered, ...note];
 }
 
-/** Tasks that waited for a person interleave in the transcript. */
-function byTask(history: Turn[]): Turn[][] {
-  const tasks = new Map<string, Turn[]>();
-  for (const turn of history) tasks.set(turn.taskId, [...(tasks.get(turn.taskId) ?? []), turn]);
-  return [...tasks.values()];
+function retell(history: Turn[]): { first: Turn; messages: BaseMessage[] }[] {
+  // Tasks that waited for a person interleave in the transcript.
+  const tasks = new Map<string, [Turn, ...Turn[]]>();
+  for (const turn of history) {
+    const turns = tasks.get(turn.taskId);
+    if (turns) turns.push(turn);
+    else tasks.set(turn.taskId, [turn]);
+  }
+  const lastFailure = history.findLast(({ state }) => state === "failed");
+  return [...tasks.values()].map((turns) => ({ first: turns[0], messages: exchange(harmless(turns, lastFailure)) }));
+}
+
+/**
+ * What made a request fail would fail every later prompt that held it. So of a task that did not complete only the
+ * start of its words is told, which is enough for "try again". Not even that is told if a model failed on it, since
+ * a filter may have refused those words, or if another task has failed since, as they may be the cause of that too.
+ */
+function harmless(turns: Turn[], lastFailure: Turn | undefined): Turn[] {
+  const reply = turns.find(({ kind }) => kind === "reply");
+  if (!reply || reply.state === undefined || reply.state === "completed") return turns;
+  if (reply.state === "failed" && (reply !== lastFailure || MODEL_FAILURE.test(reply.text))) {
+    const request: Turn = {
+      ...reply,
+      role: "user",
+      kind: "request",
+      text: "[This request is left out, since it failed.]",
+    };
+    // A provider's error may quote what it refused.
+    return [request, { ...reply, text: "" }];
+  }
+  return turns.map(({ data, files = [], ...turn }) => {
+    const words = [turn.text, data === undefined ? "" : JSON.stringify(data)].filter(Boolean).join("\n\n");
+    const whole = [words, ...files.map(({ name = "unnamed" }) => `[File ${name}, left out]`)].join("\n\n");
+    const isLong = whole.length > MAX_UNFINISHED_TEXT;
+    return { ...turn, text: isLong ? `${whole.slice(0, MAX_UNFINISHED_TEXT).toWellFormed()}… [cut short]` : whole };
+  });
 }
 
 function exchange(turns: Turn[]): BaseMessage[] {

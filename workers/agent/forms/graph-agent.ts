@@ -6,7 +6,7 @@ import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 import { KeptState } from "../checkpoints/kept-state.ts";
-import { conversation } from "../conversation.ts";
+import { conversationToKeep } from "../conversation.ts";
 import type { Frame } from "../frame.ts";
 import type { Run } from "../run.ts";
 import { GraphCallbacks } from "./graph-callbacks.ts";
@@ -43,12 +43,12 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
 
   return async (run) => {
     const everyStep = agent.checkpoints !== "effects";
-    const keptState = new KeptState(run);
+    const keptState = new KeptState(run, graph);
     const graphRun = new GraphRun(run, model, { keptState, everyStep, checkResumable });
     const { context } = graphRun;
     const input = (await graphRun.begun())
       ? resumeInput(run)
-      : (agent.input?.(context) ?? (await unseenMessages(run, graphRun, keptState)));
+      : (agent.input?.(context) ?? { messages: conversationToKeep(run.request, await keptState.unseenTurns()) });
     const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
@@ -58,23 +58,10 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
       });
     if (noteInterrupts(run, state)) return "paused";
     if (run.waiting) throw pauseCaught();
-    return { answer: agent.output ? agent.output(state, context) : defaultOutput(agent, state, run) };
+    const answer = agent.output ? agent.output(state, context) : defaultOutput(agent, state, run);
+    await keptState.complete();
+    return { answer };
   };
-}
-
-/** The request, after the turns that the graph's kept state does not hold: those of other agents, say. */
-async function unseenMessages(
-  run: Run,
-  graphRun: GraphRun,
-  keptState: KeptState,
-): Promise<{ messages: BaseMessage[] }> {
-  const previous = await keptState.lastCompleted();
-  if (!previous) return { messages: graphRun.context.messages };
-  const { history } = run.request;
-  const skipped = (run.claim.task.historyEnd ?? 0) - history.length;
-  const since = history.slice(Math.max(0, previous.historyEnd - skipped));
-  const unseen = since.filter(({ taskId }) => !previous.taskIds.includes(taskId));
-  return { messages: conversation(run.request, unseen) };
 }
 
 function defaultOutput(agent: GraphAgent, state: unknown, { journal }: Run): string {
