@@ -13,6 +13,7 @@ import {
   StateSchema,
 } from "@langchain/langgraph";
 import { DeltaChannel } from "@langchain/langgraph/channels";
+import { createAgent } from "langchain";
 import type { QueryConfig } from "pg";
 import { afterAll, describe, expect, it } from "vitest";
 import { defineAgent, TaskError, type GraphKit } from "../../sdk/index.ts";
@@ -22,7 +23,8 @@ import { createLog } from "../../shared/telemetry/log.ts";
 import { findLastCompleted } from "../../workers/agent/checkpoints/latest.ts";
 import { deleteExpired } from "../../workers/maintenance/retention.ts";
 import { startTestFleet } from "../support/fleet.ts";
-import { note, notesConfig, notesOf } from "../support/notes.ts";
+import { ended, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
+import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 
 const reduced = <Value>(reducer: (old: Value, update: Value) => Value, initial: Value) =>
   Annotation<Value>({ reducer, default: () => initial });
@@ -102,6 +104,8 @@ function nestedShop(kit: GraphKit) {
 function chat({ messages }: { messages: BaseMessage[] }) {
   const { text } = messages.at(-1)!;
   if (needsConsent(text)) interrupt("Are you 18?");
+  if (text === "redact")
+    return { messages: [new AIMessage({ id: messages[1]!.id, content: "***" }), new AIMessage("ok")] };
   const whole = messages.slice(0, -1).map((message) => message.text);
   return { messages: [new AIMessage(text === "list" ? whole.join() : "ok")] };
 }
@@ -112,6 +116,7 @@ const chatAgent = (name: string, state: typeof MessagesAnnotation) =>
     graph: () => new StateGraph(state).addNode("chat", chat).addEdge(START, "chat").compile(),
   });
 
+const model = await startScriptedOpenAi([]);
 const fleet = await startTestFleet({
   include: [notesConfig],
   agents: [
@@ -128,6 +133,13 @@ const fleet = await startTestFleet({
     chatAgent("messages", MessagesAnnotation),
     chatAgent("delta-messages", new StateSchema({ messages: MessagesDeltaValue }) as never),
     chatAgent("joined-messages", Annotation.Root({ messages: reduced(append, []) }) as never),
+    defineAgent({
+      name: "prebuilt",
+      description: "prebuilt",
+      tools: [note, guardedNote],
+      model: { name: "openai:m", baseUrl: model.url, apiKey: "k" },
+      graph: (kit) => createAgent({ model: kit.model, tools: kit.tools }),
+    }),
     defineAgent({ name: "other", description: "other", run: () => "noted" }),
     defineAgent({
       name: "desk",
@@ -139,7 +151,7 @@ const fleet = await startTestFleet({
 });
 const { client } = fleet;
 const db = createPool(fleet.settings.databaseUrl, createLog("silent"), 1);
-afterAll(() => db.end().then(fleet.stop));
+afterAll(() => Promise.all([db.end().then(fleet.stop), model.stop()]));
 
 function talkTo(agent: string, contextId: string = randomUUID()) {
   const say = (text: string, to = agent) => client.submit({ agent: to, text, contextId, wait: true });
@@ -337,6 +349,28 @@ describe("a graph's messages", () => {
     await say("tea");
     await consent(gin);
     expect((await say("list")).text).toBe("apples,ok,bread,ok,aside,noted,rum,ok,wine,ok,tea,ok,gin,ok");
+  });
+
+  it.each(["messages", "delta-messages"])("keep another task's edit: %s", async (agent) => {
+    const { wine, say } = await overtaken(agent);
+    await say("redact");
+    await consent(wine);
+    expect((await say("list")).text).toBe("apples,***,bread,ok,redact,ok,wine,ok");
+  });
+
+  it("keep each call beside its result in a prebuilt agent", async () => {
+    model.script(({ user, results }) => {
+      const name = needsConsent(user) ? "guarded_note" : "note";
+      return results.length > 0 ? "ok" : { calls: [{ name, arguments: { text: user }, id: "same" }] };
+    });
+    const { wine, say } = await overtaken("prebuilt");
+    await client.approve((await pendingApprovals(client, wine.id))[0]!.id);
+    await ended(client, wine.id);
+    await say("milk");
+    const [, ...sent] = model.requests.at(-1)!.body.messages;
+    expect(sent.map(({ role, content }) => (role === "user" ? content : role))).toEqual(
+      ["apples", "bread", "wine", "milk"].flatMap((item) => [item, "assistant", "tool", "assistant"]).slice(0, -1),
+    );
   });
 
   it("hold once an exchange that went by before the task was handed to the graph", async () => {
