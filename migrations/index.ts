@@ -7,6 +7,7 @@ import { keys } from "./006-keys.ts";
 import { retention } from "./007-retention.ts";
 import { telemetry } from "./008-telemetry.ts";
 import { callOutcomes } from "./009-call-outcomes.ts";
+import { history } from "./010-history.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -19,4 +20,5 @@ export const fleetMigrations: Record<string, string> = {
   "007-retention": retention,
   "008-telemetry": telemetry,
   "009-call-outcomes": callOutcomes,
+  "010-history": history,
 };

@@ -44,8 +44,8 @@ export interface CallOptions {
 }
 
 /**
- * An agent's way to the fleet. After a pause or a crash the agent's code runs again, and each `call`, `ask`,
- * `delegate` and `step` that already has a result returns it.
+ * An agent's way to the fleet. After a pause or a crash the agent's code runs again, and is given the results that it
+ * had from `call`, `ask`, `delegate`, `step`, `agents` and `model`, in the order in which they first came.
  */
 export interface AgentContext extends AgentRequest {
   /** The history, any handoff and the request, ready for a chat model. */
@@ -67,13 +67,13 @@ export interface AgentContext extends AgentRequest {
     input: z.input<Input>,
     options?: CallOptions,
   ) => Promise<z.output<Output>>;
-  /** Pauses the task as `input-required` until the caller answers. The words and `data` must be the same on every run. */
-  ask: (question: string, options?: { data?: unknown }) => Promise<Message>;
+  /** Pauses the task as `input-required` until the caller answers. With a `key`, the words and `data` may change. */
+  ask: (question: string, options?: { data?: unknown; key?: string }) => Promise<Message>;
   /** Runs a child task on another agent. A child that fails is a result, not an exception. */
   delegate: (agent: string, request: string | Message, options?: CallOptions) => Promise<ChildResult>;
   /** Moves this task to another agent. Nothing after it runs. */
   handoff: (agent: string, note?: string) => Promise<never>;
-  /** Stores a JSON value that could come out differently next time: a model's choice, the time, a random id. */
+  /** Stores a JSON value that could come out differently next time: the time, a random id, a web page. */
   step: <Value>(name: string, compute: () => Value | Promise<Value>) => Promise<Value>;
   /** The registered agents that this one may delegate or hand off to. */
   agents: () => Promise<AgentInfo[]>;

@@ -77,6 +77,13 @@ program
   .action(async (file: string, options: Output) => (await import("./replay-command.ts")).replayCommand(file, options));
 
 program
+  .command("check")
+  .description("before a deploy: replay every open task on the config's agents, and name those that would not fit")
+  .option("--json", "print {tasks, incompatible, undecided}")
+  .addHelpText("after", "\nExit codes: 0 no task is known not to fit; 1 some would not; 2 they could not be checked.")
+  .action(async (options: Output) => (await import("./check-command.ts")).checkCommand(options));
+
+program
   .command("drill")
   .description("crash a throw-away fleet in every way, and check that no task is lost and no write repeated")
   .option("--tasks <n>", "how many tasks to send", positiveInteger, 300)

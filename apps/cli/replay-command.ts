@@ -1,11 +1,8 @@
 import { structuredPatch } from "diff";
 import { stringify } from "yaml";
-import { SetupError } from "../launcher/environment.ts";
 import { replayFile, type Difference, type ReplayReport } from "../launcher/replay.ts";
-import { note, print, printJson } from "./client/print.ts";
-
-/** As `diff` has them. */
-const EXIT = { same: 0, different: 1, trouble: 2 };
+import { print } from "./client/print.ts";
+import { compareAndExit, counted } from "./compare.ts";
 
 const SUBJECTS: Record<Difference["kind"], string> = {
   model: "the model call",
@@ -22,29 +19,14 @@ const CHANGES: Record<Difference["change"], string> = {
   missing: "is no longer made",
 };
 
-export async function replayCommand(file: string, { json }: { json?: boolean }): Promise<never> {
+export function replayCommand(file: string, { json }: { json?: boolean }): Promise<never> {
   // Code that goes round the fleet to reach the outside mostly does so through this.
   globalThis.fetch = () => Promise.reject(new Error("A replay makes no requests: move this one into a tool"));
-  // Stdout carries the result, which a console.log in the project's code would spoil.
-  const { log } = console;
-  console.log = console.error;
-  const result = await replayFile(file, process.env).catch((error: unknown) => ({ error }));
-  console.log = log;
-
-  let code = EXIT.trouble;
-  if ("error" in result) {
-    const { error } = result;
-    if (json) printJson({ error: { code: "not_replayed", message: error instanceof Error ? error.message : error } });
-    if (error instanceof SetupError) note(error.message);
-    else console.error(error);
-  } else {
-    if (json) printJson(result);
-    else printReport(result);
-    code = result.matches ? EXIT.same : EXIT.different;
-  }
-  // The project's own code may have left a timer or a connection open.
-  await new Promise((flushed) => process.stdout.write("", flushed));
-  process.exit(code);
+  const run = (): Promise<ReplayReport> => replayFile(file, process.env);
+  return compareAndExit(
+    { run, print: printReport, matches: ({ matches }) => matches, errorCode: "not_replayed" },
+    json,
+  );
 }
 
 function printReport({ matches, tasks, calls, differences, notes }: ReplayReport): void {
@@ -63,8 +45,4 @@ function printReport({ matches, tasks, calls, differences, notes }: ReplayReport
 /** YAML keeps a prompt's lines as lines. */
 function asText(value: unknown): string {
   return value === undefined ? "" : stringify(value, { lineWidth: 0, aliasDuplicateObjects: false });
-}
-
-function counted(count: number, noun: string): string {
-  return `${count} ${noun}${count === 1 ? "" : "s"}`;
 }

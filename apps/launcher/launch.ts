@@ -22,7 +22,15 @@ type Roles = Parameters<typeof startRoles>[0]["roles"];
 export type RunningRoles = Awaited<ReturnType<typeof startRoles>>;
 
 /** A gateway knows the agents from the database alone, and runs none of the project's code. */
-const noConfig: FleetConfig = { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] };
+const noConfig: FleetConfig = {
+  agents: [],
+  olderVersions: [],
+  build: "",
+  tools: [],
+  migrations: [],
+  sampleData: [],
+  webhooks: [],
+};
 
 const everyRole: Roles = { gateway: true, tools: true, worker: {} };
 

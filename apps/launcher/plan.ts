@@ -24,6 +24,6 @@ export async function readPlan(environment: Environment, agents?: string[]): Pro
   if (unknown !== undefined) {
     throw new SetupError(`--agents names the unknown agent "${unknown}". The agents are ${names.join(", ")}.`);
   }
-  const running = config.agents.filter(({ name }) => agents?.includes(name) ?? true);
+  const running = [...config.agents, ...config.olderVersions].filter(({ name }) => agents?.includes(name) ?? true);
   return { given, config, models: checkModels(running, given.model) };
 }

@@ -1,4 +1,5 @@
 import type { Agent } from "../../sdk/index.ts";
+import { codeOf } from "../../shared/agents/builds.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { pruneRegistry, registerConfig } from "../../shared/agents/registry.ts";
 import { openBackend } from "../../shared/backend.ts";
@@ -60,7 +61,7 @@ export async function startRoles(
   const telemetry = await openTelemetry(settings, log, {
     service: names.length === 1 ? `taskfleet-${names[0]}` : "taskfleet",
     hasGateway: roles.gateway === true,
-    agents: roles.worker ? chosenAgents(config, roles.worker.agents).map(({ name }) => name) : [],
+    agents: roles.worker ? chosen(config.agents, roles.worker.agents).map(({ name }) => name) : [],
   });
   const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
@@ -113,7 +114,9 @@ async function startWorker(
   toolsUrl: string,
   telemetry: Telemetry,
 ): Promise<Role> {
-  const agents = chosenAgents(config, choice.agents);
+  const agents = chosen(config.agents, choice.agents);
+  const versions = [...agents, ...chosen(config.olderVersions, choice.agents)];
+  const build = settings.buildId ?? config.build;
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
     await importWorker();
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
@@ -123,7 +126,7 @@ async function startWorker(
     throw error;
   });
   try {
-    const tools = config.tools.filter((tool) => agents.some((agent) => agent.tools?.includes(tool)));
+    const tools = config.tools.filter((tool) => versions.some((agent) => agent.tools?.includes(tool)));
     // A worker beside a gateway is a `start`, whose config is the whole fleet's.
     const isWholeFleet = roles.gateway === true;
     await registerConfig(backend.db, { agents, tools }, { makeDefault: isWholeFleet && !choice.agents });
@@ -131,7 +134,8 @@ async function startWorker(
     await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: isWholeFleet });
     const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {
-      agents,
+      agents: versions,
+      build,
       concurrency: choice.concurrency,
       toolsUrl,
     });
@@ -139,7 +143,7 @@ async function startWorker(
       settings,
       log,
       backend,
-      agents.map(({ name }) => name),
+      versions.map((agent) => codeOf(agent, build)),
     );
     const sender = startWebhookSender(settings, log, webhookSecret, telemetry);
     return {
@@ -158,6 +162,6 @@ async function startWorker(
   }
 }
 
-function chosenAgents({ agents }: FleetConfig, names: string[] | undefined): Agent[] {
+function chosen(agents: Agent[], names: string[] | undefined): Agent[] {
   return agents.filter(({ name }) => names?.includes(name) ?? true);
 }

@@ -60,7 +60,9 @@ const isolation = {
 export async function startFleet(definition: Config, { model, env }: FleetOptions = {}): Promise<TestFleet> {
   const given = readSettings({ TASKFLEET_LOG_LEVEL: "error", ...env, ...isolation });
   const config = flattenConfig(definition);
-  if (model) config.agents = config.agents.map((agent) => ({ ...agent, model, fallbackModel: undefined }));
+  for (const list of model ? (["agents", "olderVersions"] as const) : []) {
+    config[list] = config[list].map((agent) => ({ ...agent, model, fallbackModel: undefined }));
+  }
   const plan = { given, config, models: checkModels(config.agents, given.model) };
 
   const services = await startThrowAwayServices();

@@ -14,7 +14,16 @@ export function isSettled(state: TaskState): boolean {
   return state === "input-required" || isFinal(state);
 }
 
-export const WaitReason = z.enum(["queue", "no-worker", "context", "retry", "children", "question", "approval"]);
+export const WaitReason = z.enum([
+  "queue",
+  "no-worker",
+  "context",
+  "retry",
+  "children",
+  "question",
+  "approval",
+  "incompatible",
+]);
 export type WaitReason = z.infer<typeof WaitReason>;
 
 export const Metadata = z.record(z.string(), z.unknown());

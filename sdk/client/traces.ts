@@ -41,6 +41,7 @@ export const RunEnd = z.enum([
   "outage",
   "crashed",
   "released",
+  "held",
 ]);
 export type RunEnd = z.infer<typeof RunEnd>;
 

@@ -2,8 +2,12 @@ import type { Agent, Config, Migration, StandingWebhook, Tool } from "../../sdk/
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
-  /** The first is the default. */
+  /** One of each name, in the version that takes new tasks. The first is the default. */
   agents: Agent[];
+  /** The versions that are kept for the tasks which they began. */
+  olderVersions: Agent[];
+  /** Differs whenever the code does. */
+  build: string;
   /** Every tool to serve, each once. */
   tools: Tool[];
   /** In the order that they run. */

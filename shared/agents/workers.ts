@@ -1,21 +1,24 @@
 import { hostname } from "node:os";
 import type { WorkerInfo } from "../../sdk/client/schemas.ts";
 import type { Queryable } from "../db/postgres.ts";
+import type { AgentCode } from "./builds.ts";
 
 export interface WorkerStatus {
   id: string;
-  agents: string[];
+  code: AgentCode[];
   concurrency: number;
   running: number;
 }
 
 /** Says that a worker is alive, and will be for `forMs` unless it says so again. */
 export async function announceWorker(db: Queryable, worker: WorkerStatus, forMs: number): Promise<void> {
+  const { id, code, concurrency, running } = worker;
+  const agents = [...new Set(code.map(({ agent }) => agent))];
   await db.query(
-    `insert into taskfleet.workers (id, host, pid, agents, concurrency, running, alive_until)
-     values ($1, $2, $3, $4, $5, $6, now() + $7 * interval '1 ms')
+    `insert into taskfleet.workers (id, host, pid, agents, code, concurrency, running, alive_until)
+     values ($1, $2, $3, $4, $5, $6, $7, now() + $8 * interval '1 ms')
      on conflict (id) do update set running = excluded.running, alive_until = excluded.alive_until`,
-    [worker.id, hostname(), process.pid, worker.agents, worker.concurrency, worker.running, forMs],
+    [id, hostname(), process.pid, agents, JSON.stringify(code), concurrency, running, forMs],
   );
 }
 

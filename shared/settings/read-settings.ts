@@ -33,6 +33,7 @@ export const Variables = z.object({
   TASKFLEET_WORKER_PORT: kinds.port.default(0),
   TASKFLEET_LEASE_MS: kinds.milliseconds(100).default(10_000),
   TASKFLEET_DRAIN_MS: kinds.milliseconds(0).default(20_000),
+  TASKFLEET_BUILD_ID: z.string().max(200, "at most 200 characters").optional(),
   TASKFLEET_RETENTION_DAYS: kinds.daysOrOff.default(30),
   TASKFLEET_TIMEZONE: kinds.timezone.optional(),
   TASKFLEET_WEBHOOK_SECRET: webhookFields().secret.optional(),
@@ -101,6 +102,7 @@ export function readSettings(environment: Environment): GivenSettings {
     workerPort: env.TASKFLEET_WORKER_PORT,
     leaseMs: env.TASKFLEET_LEASE_MS,
     drainMs: env.TASKFLEET_DRAIN_MS,
+    buildId: env.TASKFLEET_BUILD_ID,
     retentionMs: env.TASKFLEET_RETENTION_DAYS * DAY_MS,
     // A TZ that names no zone leaves Intl with a name that it will not take back.
     timezone:

@@ -27,6 +27,8 @@ export interface Settings {
   leaseMs: number;
   /** How long a stopping role lets its runs and calls go on. */
   drainMs: number;
+  /** Names the deployed code. Default: a hash of the project's files. */
+  buildId?: string | undefined;
   /** How long finished tasks and idle contexts are kept. Infinity keeps them for ever. */
   retentionMs: number;
   timezone: string;

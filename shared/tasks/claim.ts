@@ -1,24 +1,32 @@
 import type { Budget } from "../../sdk/agent.ts";
 import type { Message } from "../../sdk/client/schemas.ts";
+import type { AgentCode } from "../agents/builds.ts";
 import { openAccounts } from "./budgets.ts";
 import type { LeaseRow, TaskRef, TaskRow } from "./rows.ts";
 import { schedule } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { insertLease } from "./tables.ts";
+import type { Tree } from "./tree.ts";
+import { chooseCode } from "./versions.ts";
 
 /** A task that has been in this many crashes runs apart from others like it, so that the guilty one can be told. */
 export const SUSPECT_CRASHES = 2;
 const SUSPECT_DELAY_MS = 500;
+const OTHER_VERSION_DELAY_MS = 50;
+
+/** One version of an agent that a worker can run, with its limits. */
+export interface Terms extends AgentCode {
+  attempts: number;
+  deadlineMs: number;
+  budget?: Budget | undefined;
+}
 
 export interface Claimant {
   workerId: string;
   jobId: string;
-  agent: string;
-  version: string;
-  attempts: number;
-  deadlineMs: number;
+  /** Of one agent. The first takes new tasks. */
+  versions: Terms[];
   leaseMs: number;
-  budget?: Budget | undefined;
   /** Whether the worker can take this suspect, having no other. It may be asked more than once. */
   admitSuspect(): boolean;
 }
@@ -27,6 +35,10 @@ export interface Claim {
   task: TaskRow;
   input: Message;
   lease: number;
+  /** The code that is to run it. */
+  terms: Terms;
+  /** The version that it last ran on. */
+  earlierVersion: string | null;
   /** What is left of the deadline. */
   timeLeftMs: number;
   /** Null unless a budget covers the task, so that its calls must be paid for. */
@@ -42,22 +54,26 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
     (tree) => {
       const task = tree.openTask();
       const { input } = tree;
-      if (!task || !input || task.jobId === null || task.agent !== claimant.agent) return null;
+      if (!task || !input || task.jobId === null || task.agent !== claimant.versions[0]?.agent) return null;
       if (task.phase === "delayed" && task.jobId !== claimant.jobId) return null;
       // The job is used up, and recovery sends another.
       if (tree.pausedAgents.includes(task.agent)) return null;
-      if (task.crashes >= SUSPECT_CRASHES && !claimant.admitSuspect()) {
-        schedule(tree, task, Math.round(SUSPECT_DELAY_MS * (1 + Math.random())));
+      const terms = chooseCode(task, claimant.versions, tree.liveCode);
+      if (terms === "nowhere") {
+        tree.update(task, { phase: "held", jobId: null, dueAt: null });
         return null;
       }
+      if (terms === "elsewhere") return passOn(tree, task, OTHER_VERSION_DELAY_MS);
+      if (task.crashes >= SUSPECT_CRASHES && !claimant.admitSuspect()) return passOn(tree, task, SUSPECT_DELAY_MS);
 
+      const earlierVersion = task.agentVersion;
       const isFirstRun = task.lastLease === 0;
-      const timeLeftMs = claimant.deadlineMs - task.spentMs;
+      const timeLeftMs = terms.deadlineMs - task.spentMs;
       const lease: LeaseRow = {
         taskId: task.id,
         number: task.lastLease + 1,
         workerId: claimant.workerId,
-        maxAttempts: claimant.attempts,
+        maxAttempts: terms.attempts,
         dueAt: task.dueAt ?? tree.now,
         claimedAt: tree.now,
         renewedAt: tree.now,
@@ -71,16 +87,18 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         jobId: null,
         dueAt: null,
         lastLease: lease.number,
-        agentVersion: claimant.version,
+        agentVersion: terms.version,
         attempts: task.failures + task.crashes + 1,
         historyEnd: task.historyEnd ?? (task === tree.root ? tree.turns : 0),
       });
       if (isFirstRun && task === tree.root) tree.record({ ...input, kind: "request", agent: task.agent });
-      const budget = openAccounts(tree, task, claimant.budget);
+      const budget = openAccounts(tree, task, terms.budget);
       return {
         task,
         input,
         lease: lease.number,
+        terms,
+        earlierVersion,
         timeLeftMs,
         budget,
         resumed: !isFirstRun || tree.root.retryOf !== null,
@@ -88,4 +106,10 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
     },
     { withInput: true },
   );
+}
+
+/** An agent's workers share one queue, so a task that is for another of them goes back into it. */
+function passOn(tree: Tree, task: TaskRow, delayMs: number): null {
+  schedule(tree, task, Math.round(delayMs * (1 + Math.random())));
+  return null;
 }

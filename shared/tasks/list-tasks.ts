@@ -1,9 +1,12 @@
 import { z } from "zod";
-import { isFinal, type TaskState } from "../../sdk/client/schemas.ts";
+import { isFinal, type Message, type TaskState } from "../../sdk/client/schemas.ts";
 import type { Queryable } from "../db/postgres.ts";
+import { selectList } from "../db/row-writer.ts";
 import { STORED_TASK, type StoredTask } from "./reads.ts";
 import { Refusal } from "./refusal.ts";
+import type { TaskRow } from "./rows.ts";
 import { sentTo } from "./sent-to.ts";
+import { taskColumns } from "./tables.ts";
 
 export interface TaskFilter {
   tenant: string;
@@ -50,6 +53,19 @@ export async function listTasks(
   const tasks = rows.slice(0, limit).map(({ task }) => task);
   const last = rows.length > limit ? tasks.at(-1) : undefined;
   return { tasks, nextCursor: last ? Buffer.from(`${last[by]} ${last.id}`).toString("base64url") : null };
+}
+
+export type OpenTask = TaskRow & { input: Message };
+
+/** The open tasks of every tenant, in the order of their ids. */
+export async function listOpenTasks(db: Queryable, after: string, limit: number): Promise<OpenTask[]> {
+  const { rows } = await db.query<{ task: OpenTask }>(
+    `select to_json(task) as task from (
+       select ${selectList("t", taskColumns)}, t.input from taskfleet.tasks t
+       where t.phase <> 'ended' and t.id > $1 order by t.id limit $2) task`,
+    [after, limit],
+  );
+  return rows.map(({ task }) => task);
 }
 
 export async function countTasks(db: Queryable, filter: TaskFilter): Promise<number> {

@@ -53,6 +53,9 @@ const LOAD_TREES = `
       lateral (select ${selectList("t", taskColumns)} from (${openTree("first.id")}) t) task) as rival,
     (select input from taskfleet.tasks where r."withInput" and id = r.id) as input,
     array(select name from taskfleet.agents where paused) as "pausedAgents",
+    (select coalesce(json_agg(live), '[]') from taskfleet.tasks t, taskfleet.workers w, json_array_elements(w.code) live
+     where r."withInput" and t.id = r.id and t.last_lease > 0 and w.alive_until > now() and live->>'agent' = t.agent
+    ) as "liveCode",
     ${subscribersOf('r."rootId"')} as subscribers
   from rows from (json_to_recordset($1) as (id uuid, tenant text, "contextId" text, "rootId" uuid, "withInput" boolean))
     with ordinality r,

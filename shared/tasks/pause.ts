@@ -48,6 +48,7 @@ export function handOver(tree: Tree, task: TaskRow, to: string, handoff: Omit<Ha
     handedOver: { ...handoff, from: task.agent },
     agent: to,
     agentVersion: null,
+    misfits: [],
     scope: derivedId(task.scope, "handoff"),
     handoffs: task.handoffs + 1,
     // The next agent has its own attempts and deadline.

@@ -17,6 +17,7 @@ import { endTask, resolveWait, waitsForPeople } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { releaseFailedChildren } from "./tables.ts";
 import type { Tree } from "./tree.ts";
+import { offerAgain } from "./versions.ts";
 
 // What a caller can do to a task.
 
@@ -115,13 +116,21 @@ export function retryRef(failed: TaskRef): TaskRef {
   return { ...refOf(failed), id, rootId: id };
 }
 
-/** Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. */
+/**
+ * Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. A task that
+ * is held has not failed, and is itself offered to the live workers again.
+ */
 export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: Target): Promise<TaskRef> {
+  if (failed.phase === "held") return offerAgain(store, failed, { anew: true }).then(() => refOf(failed));
   if (failed.parentId !== null) {
     throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
   }
   if (failed.state !== "failed") {
     throw new Refusal("not_retryable", `Only a failed task can be retried, and task ${failed.id} is ${failed.state}`);
+  }
+  if (failed.failureIsFinal) {
+    const message = `A retry of task ${failed.id} could only replay the failure that it has on record. Submit a new task`;
+    throw new Refusal("not_retryable", message);
   }
   const ref = retryRef(failed);
   const { id } = ref;

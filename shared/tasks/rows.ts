@@ -41,11 +41,13 @@ export interface TaskOrigin extends TaskRef {
 }
 
 /** What the fleet must do with a task. Its public state follows from this and from the tree's open waits. */
-export type Phase = "ready" | "delayed" | "running" | "paused" | "ended";
+export type Phase = "ready" | "delayed" | "running" | "paused" | "held" | "ended";
 
 export interface TaskProgress {
   agent: string;
   agentVersion: string | null;
+  /** The builds that were found not to fit the task's history. While no other is live, its phase is `held`. */
+  misfits: string[];
   /** Names the task's effects, waits and checkpoints. A retry keeps it, and a handoff moves on to a new one. */
   scope: string;
   handedOver: Handoff | null;
@@ -63,6 +65,8 @@ export interface TaskProgress {
   dueAt: string | null;
   text: string | null;
   error: Failure | null;
+  /** Whether the task failed by something that it has on record, so that a retry could only fail the same way. */
+  failureIsFinal: boolean;
   usage: Usage;
   account: Account | null;
   lastEvent: number;

@@ -7,10 +7,11 @@ import { LeaseLost } from "./refusal.ts";
 import { afterError, afterOutage, endLease } from "./retries.ts";
 import { addUsage, type Calls, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
 import { addMilestone, addSpan, type CallSpan, type LeaseEnd } from "./spans.ts";
-import { endTask, schedule, type Ending } from "./state-machine.ts";
+import { dropLease, endTask, schedule, type Ending } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { putArtifact } from "./tables.ts";
 import type { NewEvent, Tree } from "./tree.ts";
+import { holdTask, type Misfit } from "./versions.ts";
 
 /** What a run has done since its last write. */
 export interface Progress {
@@ -30,6 +31,7 @@ export type RunOutcome =
   | ({ type: "handoff"; to: string } & Omit<Handoff, "from">)
   | { type: "error"; error: Failure }
   | { type: "outage"; error: Failure; retryAfterMs?: number }
+  | ({ type: "hold" } & Misfit)
   /** The worker is stopping, and another takes over at no cost to the task. */
   | { type: "release" };
 
@@ -75,7 +77,8 @@ export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, sp
 }
 
 function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome): void {
-  endLease(tree, task, lease, leaseEnd(outcome));
+  if (outcome.type === "hold") dropLease(tree, task, leaseEnd(outcome));
+  else endLease(tree, task, lease, leaseEnd(outcome));
   switch (outcome.type) {
     case "end":
       return endTask(tree, task, outcome);
@@ -87,6 +90,8 @@ function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome)
       return afterError(tree, task, lease, outcome.error);
     case "outage":
       return afterOutage(tree, task, lease, outcome.error, outcome.retryAfterMs);
+    case "hold":
+      return holdTask(tree, task, outcome);
     case "release":
       return schedule(tree, task);
   }
@@ -100,6 +105,8 @@ function leaseEnd(outcome: RunOutcome): LeaseEnd {
       return { outcome: "paused" };
     case "handoff":
       return { outcome: "handed-off", handoff: { to: outcome.to, note: outcome.note } };
+    case "hold":
+      return { outcome: "held", error: outcome.error };
     case "release":
       return { outcome: "released" };
     default:

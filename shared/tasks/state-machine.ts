@@ -16,6 +16,8 @@ export interface Ending {
   state: FinalState;
   text?: string;
   error?: Failure;
+  /** Whether a retry could only fail the same way. */
+  final?: boolean;
 }
 
 const CHILD_CANCELED: Failure = { code: "canceled", message: "The task was canceled" };
@@ -33,6 +35,7 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
     phase: "ended",
     text: text ?? null,
     error: error ?? null,
+    failureIsFinal: ending.final ?? false,
     waiting: null,
     waitingSince: null,
     shownWait: null,
@@ -105,7 +108,7 @@ export function reconcile(tree: Tree): void {
 function settleTurn(tree: Tree, open: TaskRow[]): void {
   const { root } = tree;
   const rivalRoot = tree.rival.find((task) => task.parentId === null);
-  if (open.some((task) => task.phase !== "paused")) {
+  if (open.some(({ phase }) => phase !== "paused" && phase !== "held")) {
     if (root.turn === null) tree.update(root, { turn: rivalRoot ? "waiting" : "holding" });
     return;
   }
@@ -149,6 +152,7 @@ function showWaiting(tree: Tree, task: TaskRow, waiting: WaitReason | null): voi
 function waitReason({ phase, jobId }: TaskRow): WaitReason | null {
   if (phase === "running") return null;
   if (phase === "paused") return "children";
+  if (phase === "held") return "incompatible";
   if (jobId === null) return "context";
   return phase === "delayed" ? "retry" : "queue";
 }

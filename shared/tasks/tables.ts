@@ -22,6 +22,7 @@ const originColumns: Columns<TaskOrigin> = {
 const progressColumns: Columns<TaskProgress> = {
   agent: "text",
   agentVersion: "text",
+  misfits: "jsonb",
   scope: "uuid",
   handedOver: "json",
   historyEnd: "integer",
@@ -35,6 +36,7 @@ const progressColumns: Columns<TaskProgress> = {
   dueAt: "timestamptz",
   text: "text",
   error: "json",
+  failureIsFinal: "boolean",
   usage: "json",
   account: "json",
   lastEvent: "integer",
@@ -162,16 +164,47 @@ export const settleWait = rowWriter<{ id: string; state: WaitState; result: unkn
   { last: true },
 );
 
+/** A retry delegates again, unless the child's failure has its place in its parent's history. */
 export const releaseFailedChildren = rowWriter<{ rootId: string }>(
   "release-failed-children",
   { rootId: "uuid" },
   (rows) => `
     update taskfleet.waits w set key = null
-    from ${rows} where w.root_id = r."rootId" and w.kind = 'child' and w.state <> 'completed'`,
+    from ${rows} where w.root_id = r."rootId" and w.kind = 'child' and w.state <> 'completed'
+      and not exists (select from taskfleet.steps s where (s.scope, s.key) = (w.scope, w.key) and s.position is not null)`,
 );
 
-export const insertStep = rowInserter<{ scope: string; key: string; tenant: string; rootId: string; value: object }>(
-  "steps",
-  { scope: "uuid", key: "text", tenant: "text", rootId: "uuid", value: "json" },
-  "on conflict do nothing",
+interface StepRow {
+  scope: string;
+  key: string;
+  tenant: string;
+  rootId: string;
+  result: object | null;
+  kind: string | null;
+  began: number | null;
+  position: number | null;
+  delayMs: number | null;
+  build: string | null;
+}
+
+/** A call's row is stored when it has begun, and again when it has its result. */
+export const putStep = rowWriter<StepRow>(
+  "put-steps",
+  {
+    scope: "uuid",
+    key: "text",
+    tenant: "text",
+    rootId: "uuid",
+    result: "json",
+    kind: "text",
+    began: "integer",
+    position: "integer",
+    delayMs: "integer",
+    build: "text",
+  },
+  (rows) => `
+    insert into taskfleet.steps (scope, key, tenant, root_id, value, kind, began, position, delay_ms, build)
+    select * from ${rows}
+    on conflict (scope, key) do update set (value, kind, began, position, delay_ms, build)
+      = (excluded.value, excluded.kind, excluded.began, excluded.position, excluded.delay_ms, excluded.build)`,
 );

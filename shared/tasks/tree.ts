@@ -1,5 +1,6 @@
 import type { EventData, EventType, TaskEvent } from "../../sdk/client/events.ts";
 import type { Message, Turn } from "../../sdk/client/schemas.ts";
+import type { AgentCode } from "../agents/builds.ts";
 import type { PendingRow } from "../db/row-writer.ts";
 import type { Subscriber } from "../webhooks/rows.ts";
 import type { Dispatch, LeaseRow, TaskProgress, TaskRef, TaskRow, WaitRow, WaitState } from "./rows.ts";
@@ -26,6 +27,8 @@ export interface TreeSnapshot {
   /** The input of the task that the change names, if the change asked for it. */
   input: Message | null;
   pausedAgents: string[];
+  /** With the input: the code that live workers have for that task's agent, if the task has run before. */
+  liveCode: AgentCode[];
   /** The webhooks of the tree's tasks, and the standing ones. */
   subscribers: Subscriber[];
 }
@@ -53,6 +56,7 @@ export class Tree {
   readonly rival: TaskRow[];
   readonly input: Message | null;
   readonly pausedAgents: string[];
+  readonly liveCode: AgentCode[];
   readonly subscribers: Map<string, Subscriber>;
   /** The approvals that this change has decided or expired. The log has no event for that. */
   readonly settledApprovals: { id: string; state: WaitState }[] = [];
@@ -73,6 +77,7 @@ export class Tree {
     this.rival = snapshot.rival;
     this.input = snapshot.input;
     this.pausedAgents = snapshot.pausedAgents;
+    this.liveCode = snapshot.liveCode;
     this.subscribers = new Map(snapshot.subscribers.map((subscriber) => [subscriber.id, subscriber]));
     this.outbox = {
       rootId: ref.rootId,

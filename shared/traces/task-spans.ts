@@ -70,7 +70,8 @@ function queueSpans(
   };
   const since = previous?.endedAt ?? task.createdAt;
   // A pause has the spans of what it waited for.
-  const held = previous?.detail.outcome === "paused" ? undefined : previous ? "retry" : "context";
+  const outcome = previous?.detail.outcome;
+  const held = outcome === "paused" ? undefined : outcome === "held" ? "incompatible" : previous ? "retry" : "context";
   if (dueAt === undefined) return [span(held ?? "context", held ? since : (task.waitingSince ?? since), until)];
   const before = held && Date.parse(dueAt) > Date.parse(since) ? [span(held, since, dueAt)] : [];
   // A delayed job can come a little early.

@@ -60,8 +60,14 @@ export async function startRig(overrides: Partial<Settings> = {}) {
   /** Starts a run of a task, as a worker would. */
   async function claim(id: string) {
     const task = (await readTask(backend.db, "default", id))!;
-    const limits = { attempts: 3, deadlineMs: 600_000, leaseMs: 600_000, admitSuspect: () => true };
-    const claimant = { workerId: randomUUID(), jobId: task.jobId!, agent: task.agent, version: "7", ...limits };
+    const versions = [{ agent: task.agent, version: "7", build: "test", attempts: 3, deadlineMs: 600_000 }];
+    const claimant = {
+      workerId: randomUUID(),
+      jobId: task.jobId!,
+      versions,
+      leaseMs: 600_000,
+      admitSuspect: () => true,
+    };
     const { lease } = (await claimTask(backend.store, task, claimant))!;
     const write = (events: NewEvent[], outcome?: RunOutcome) =>
       writeRun(backend.store, task, lease, { events, usage: null, rows: [] }, outcome);

@@ -241,8 +241,9 @@ describe("approvals", () => {
 
 test("agents, tools and live workers are listed", async () => {
   const worker = { id: randomUUID(), agents: ["counter"], concurrency: 4, running: 1 };
-  await announceWorker(rig.backend.db, worker, 600_000);
-  await announceWorker(rig.backend.db, { ...worker, id: randomUUID() }, -1);
+  const code = [{ agent: "counter", version: "1", build: "test" }];
+  await announceWorker(rig.backend.db, { ...worker, code }, 600_000);
+  await announceWorker(rig.backend.db, { ...worker, code, id: randomUUID() }, -1);
   expect((await http(`${api}/workers`)).body.items).toMatchObject([worker]);
   expect((await rig.a.client.agents()).map(({ name }) => name)).toEqual(["router", "clerk", "counter"]);
   expect((await http(`${api}/tools`)).body.items).toMatchObject([

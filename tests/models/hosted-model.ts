@@ -50,7 +50,7 @@ export function hostedModel(fields: ModelFields, { settings = modelSettings, tex
       think: (thought) => thoughts.push(thought),
       pay: async () => () => {},
       replied: (tokens) => replies.push(tokens),
-      stop: (stopped) => Promise.reject(Object.assign(new Error("stopped"), { stopped })),
+      waitOut: (stopped) => Promise.reject(Object.assign(new Error("stopped"), { stopped })),
     }),
   );
   return { model, withTools: model.bindTools!([double]), thoughts, replies, cancel };

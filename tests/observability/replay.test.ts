@@ -136,11 +136,11 @@ describe("a replay", () => {
   });
 
   test("goes through a question and an approval, and shows each kind of change to a function", async () => {
-    model.script(["First.", "Second.", "Third."]);
+    model.script(["First."]);
     const { id } = await answer(await ask("Write", { agent: "diarist" }), "Rain");
     const waiting = await client.trace(id);
     await client.approve((await pendingApprovals(client, id))[0]!.id);
-    expect(await ended(client, id)).toMatchObject({ text: expect.stringMatching(/^Third\./) });
+    expect(await ended(client, id)).toMatchObject({ text: expect.stringMatching(/^First\./) });
     const trace = await client.trace(id);
 
     expect(await replayed(trace)).toMatchObject(MATCH);

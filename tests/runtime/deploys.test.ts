@@ -1,38 +1,10 @@
 import { Annotation, interrupt, START, StateGraph } from "@langchain/langgraph";
-import { expect, it, onTestFinished } from "vitest";
+import { expect, it } from "vitest";
 import { z } from "zod";
-import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
-import { startRoles } from "../../apps/launcher/roles.ts";
-import { createClient } from "../../sdk/client/index.ts";
-import { defineAgent, defineTool, type Agent } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
-import { ended, gate, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
-import { createServices, queryOnce, testSettings } from "../support/services.ts";
-
-/** One database, on which each `deploy` stops every role and starts them again with other code. */
-async function site() {
-  const services = await createServices();
-  const settings = testSettings(services);
-  let running: Awaited<ReturnType<typeof startRoles>> | undefined;
-  onTestFinished(async () => {
-    await running?.stop();
-    await services.stop();
-  });
-  async function deploy(agent: Agent) {
-    await running?.stop();
-    const config = flattenConfig({ agents: [agent], include: [notesConfig] });
-    await migrate(settings.databaseUrl, config, { prune: true });
-    running = await startRoles({
-      settings,
-      config,
-      log: createLog("silent"),
-      roles: { gateway: true, tools: true, worker: {} },
-    });
-    return createClient({ url: running.gatewayUrl! });
-  }
-  return { settings, deploy };
-}
+import { defineAgent, defineTool } from "../../sdk/index.ts";
+import { ended, gate, guardedNote, note, notesOf, pendingApprovals } from "../support/notes.ts";
+import { queryOnce } from "../support/services.ts";
+import { held, site } from "./site.ts";
 
 const State = Annotation.Root({ text: Annotation<string> });
 const asking = (version: string, node: string, options = {}) =>
@@ -68,20 +40,21 @@ it.each([
     (graph: ReturnType<typeof asking>) =>
       new StateGraph(State).addNode("inner", graph).addEdge(START, "inner").compile(),
   ],
-])("fails a task whose pending node has left the %s, and retries it after a rollback", async (_where, wrap) => {
+])("holds a task whose pending node has left the %s, and finishes it after a rollback", async (_where, wrap) => {
   const { deploy } = await site();
   const old = graphAgent("1", () => wrap(asking("1", "ask")));
   const task = await (await deploy(old)).submit({ text: "go", wait: true });
   let client = await deploy(graphAgent("2", () => wrap(asking("2", "renamed"))));
-  expect((await client.answer(task.id, { text: "Ada", wait: true })).error).toEqual({
+  await client.answer(task.id, { text: "Ada" });
+  expect((await held(client, task.id)).error).toEqual({
     code: "incompatible_checkpoint",
     message: expect.stringContaining('"ask"'),
   });
   client = await deploy(old);
-  expect((await ended(client, (await client.retry(task.id)).id)).text).toBe("v1 Ada");
+  expect((await ended(client, task.id)).text).toBe("v1 Ada");
 });
 
-it("keeps an approval through a restart, fails if its arguments no longer parse, and uses it after a rollback", async () => {
+it("keeps an approval through a restart, is held if its arguments no longer parse, and uses it after a rollback", async () => {
   const { deploy, settings } = await site();
   const using = (tool: typeof guardedNote) =>
     defineAgent({
@@ -93,12 +66,11 @@ it("keeps an approval through a restart, fails if its arguments no longer parse,
   const task = await (await deploy(using(guardedNote))).submit({ text: "go", wait: true });
   let client = await deploy(using(defineTool({ ...guardedNote, input: z.object({ text: z.string().max(3) }) })));
   await client.approve((await pendingApprovals(client, task.id))[0]!.id);
-  expect((await ended(client, task.id)).error?.code).toBe("incompatible_checkpoint");
+  expect((await held(client, task.id)).error?.message).toContain("note");
 
   client = await deploy(using(guardedNote));
-  const retry = await client.retry(task.id);
-  expect((await ended(client, retry.id)).text).toBe("saved");
-  expect(await notesOf({ settings }, task.id, retry.id)).toEqual(["long text"]);
+  expect((await ended(client, task.id)).text).toBe("saved");
+  expect(await notesOf({ settings }, task.id)).toEqual(["long text"]);
 });
 
 it("does not call a cut-off call invalid when a deploy has changed its tool", async () => {
@@ -111,7 +83,7 @@ it("does not call a cut-off call invalid when a deploy has changed its tool", as
   const task = await (await deploy(using(note.input))).submit({ text: "go", wait: true });
   const client = await deploy(using(z.object({ text: z.string().max(3) })));
   await client.resolve((await pendingApprovals(client, task.id))[0]!.id, { id: 1 });
-  expect((await ended(client, task.id)).error?.code).toBe("incompatible_checkpoint");
+  expect((await held(client, task.id)).error?.message).toContain("note");
 });
 
 it("prunes an agent and its tools once the config has dropped it and its tasks have ended", async () => {

@@ -332,14 +332,15 @@ describe("a user's graph", () => {
 describe.each(["prebuilt", "tool-node", "instructed"])("a tool loop: %s", (agent) => {
   const call = (name: string, text: unknown) => ({ name, arguments: { text }, id: "same" });
 
-  it("makes equal parallel calls once each, streams its answer and counts its tokens", async () => {
-    model.script([{ calls: [call("note", "n"), call("note", "n")] }, { text: ["Sa", "ved"] }]);
+  it("makes a write that one reply holds twice only once, streams its answer and counts its tokens", async () => {
+    model.script([{ calls: [call("note", "n"), call("note", "n"), call("note", "o")] }, { text: ["Sa", "ved"] }]);
     const task = await send(agent);
     expect(task).toMatchObject({
       text: "Saved",
       usage: { modelCalls: 2, toolCalls: 2, inputTokens: 22, outputTokens: 14 },
     });
-    expect(await notesOf(fleet, task.id)).toEqual(["n", "n"]);
+    expect(await notesOf(fleet, task.id)).toEqual(["n", "o"]);
+    expect(model.requests[1]!.results[1]).toMatch(/made only once. If the user wants it twice, ask/);
     expect(streamedAnswer(await eventsOf(fleet.client, task.id), task.id)).toBe("Saved");
     expect(model.requests[0]!.body.tools).toContainEqual({
       type: "function",

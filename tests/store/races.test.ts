@@ -7,7 +7,7 @@ import { answerQuestion } from "../../shared/tasks/requests.ts";
 import { reapLease } from "../../shared/tasks/retries.ts";
 import type { TaskRef } from "../../shared/tasks/rows.ts";
 import type { TaskStore } from "../../shared/tasks/store.ts";
-import { insertStep } from "../../shared/tasks/tables.ts";
+import { deleteLease } from "../../shared/tasks/tables.ts";
 import { claim, completed, openDatabase, submit, waitingFor, write, type TestDatabase } from "./stores.ts";
 
 let database: TestDatabase;
@@ -95,7 +95,7 @@ it("commits changes that arrive together in one transaction", async () => {
 
 it("lets a bad row fail alone", async () => {
   const { task } = await running(a);
-  const bad = insertStep({ scope: "not a uuid", key: "k", tenant: "t", rootId: task.id, value: {} });
+  const bad = deleteLease({ taskId: "not a uuid" });
   const results = await Promise.allSettled([submit(a), a.change(task, (tree) => tree.write(bad)), submit(a)]);
   expect(results.map(({ status }) => status)).toEqual(["fulfilled", "rejected", "fulfilled"]);
 });

@@ -58,10 +58,7 @@ export interface TestRun {
 export async function claim(store: TaskStore, task: TaskRef, jobId = ""): Promise<TestRun | null> {
   const terms = {
     workerId: randomUUID(),
-    agent: "a",
-    version: "1",
-    attempts: 3,
-    deadlineMs: 3_600_000,
+    versions: [{ agent: "a", version: "1", build: "test", attempts: 3, deadlineMs: 3_600_000 }],
     leaseMs: 60_000,
   };
   const claimed = await claimTask(store, task, { ...terms, jobId, admitSuspect: () => true });

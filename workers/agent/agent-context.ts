@@ -2,10 +2,10 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { BaseMessage } from "@langchain/core/messages";
 import type { z } from "zod";
 import type { CallOptions } from "../../sdk/context.ts";
-import type { AgentContext, Tool } from "../../sdk/index.ts";
+import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../sdk/index.ts";
 import { ask } from "./actions/ask.ts";
 import { callTool, outputOf } from "./actions/call-tool.ts";
-import { delegate, handOff, listedAgents } from "./actions/other-agents.ts";
+import { delegate, handOff, reachableAgents } from "./actions/other-agents.ts";
 import { attach, think } from "./actions/report.ts";
 import { step } from "./actions/step.ts";
 import { conversation } from "./conversation.ts";
@@ -34,15 +34,16 @@ export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
     artifact: (artifact) => attach(frame(), artifact),
     call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
       trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, scoped(tool.name, options)))),
-    ask: (question, options) => ask(frame(), question, options?.data),
-    delegate: (agent, request, options) => delegate(frame(), agent, request, scoped(agent, options)),
+    ask: (question, options) => ask(frame(), question, options),
+    delegate: async (agent, request, options) =>
+      trusted<ChildResult>(await delegate(frame(), agent, request, scoped(agent, options))),
     handoff: (agent, note = "") => handOff(frame(), agent, note),
     step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
       trusted<Value>(await step(frame(), name, compute)),
-    agents: () => listedAgents(run, "delegates", "handoffs"),
+    agents: async () => trusted<AgentInfo[]>(await reachableAgents(frame())),
     skills: () => loadSkills(run.agent),
   };
-  const root: Frame = { run, flow, context, steps: [] };
+  const root: Frame = { run, flow, context, within: [] };
   return root;
 }
 

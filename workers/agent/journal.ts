@@ -12,16 +12,22 @@ const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
  * When a row is worth storing.
  * - `state`: a graph's own, which later tasks of the context start from. Always.
  * - `replay`: only of use to another run of this task, so not when it completes.
- * - `call`: a call's outcome. Not after an error either, so that the next attempt makes the call again.
  * - `pause`: only together with a pause.
  * - `receipt`: that a call is paid for. With the next write, as its charge is.
  */
-export type RowUse = "state" | "replay" | "call" | "pause" | "receipt";
+export type RowUse = "state" | "replay" | "pause" | "receipt";
+
+interface JournalHost {
+  write(progress: Progress, outcome?: RunOutcome): Promise<void>;
+  /** A write that nobody waits for has failed. */
+  failed(this: void, error: unknown): void;
+  /** What has changed in the run's history. These are `replay` rows. */
+  takeHistory(): PendingRow[];
+}
 
 /** Holds what a run has done and not yet stored. One write is in flight at a time, and takes all that has gathered. */
 export class Journal {
-  readonly #write: (progress: Progress, outcome?: RunOutcome) => Promise<void>;
-  readonly #onFailure: (error: unknown) => void;
+  readonly #host: JournalHost;
   #events: NewEvent[] = [];
   #usage: Usage | null = null;
   #charges: Calls | undefined;
@@ -35,9 +41,8 @@ export class Journal {
   #writing: Promise<void> = Promise.resolve();
   #closed = false;
 
-  constructor(write: (progress: Progress, outcome?: RunOutcome) => Promise<void>, onFailure: (error: unknown) => void) {
-    this.#write = write;
-    this.#onFailure = onFailure;
+  constructor(host: JournalHost) {
+    this.#host = host;
   }
 
   get answer(): string {
@@ -46,8 +51,8 @@ export class Journal {
 
   append(text: string): void {
     if (text === "") return;
-    // A task that ends in this turn of the event loop still needs only one write.
-    if (this.#answer === "") setImmediate(() => this.#flush());
+    // A task that ends in this turn of the event loop is over by the next, and still needs only one write.
+    if (this.#answer === "") setImmediate(() => setImmediate(() => this.#flush()));
     else this.#flushSoon();
     this.#answer += text;
   }
@@ -120,7 +125,7 @@ export class Journal {
     );
     if (outcome.type === "end") this.#answer = this.#answer.toWellFormed();
     const progress = this.#take(usesKeptBy(outcome));
-    await this.#write(intact ? progress : { ...progress, rows: [] }, outcome);
+    await this.#host.write(intact ? progress : { ...progress, rows: [] }, outcome);
   }
 
   close(): void {
@@ -133,7 +138,7 @@ export class Journal {
   }
 
   #flush(): void {
-    if (!this.#closed) this.#writeNext().catch(this.#onFailure);
+    if (!this.#closed) this.#writeNext().catch(this.#host.failed);
   }
 
   #writeNext(): Promise<void> {
@@ -141,9 +146,9 @@ export class Journal {
       if (this.#closed) return;
       clearTimeout(this.#timer);
       this.#timer = undefined;
-      const progress = this.#take(this.#rowsDue ? ["state", "replay", "call", "receipt"] : ["receipt"]);
+      const progress = this.#take(this.#rowsDue ? ["state", "replay", "receipt"] : ["receipt"]);
       const { events, rows, spans, usage, charges } = progress;
-      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#write(progress);
+      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#host.write(progress);
     });
     return this.#writing;
   }
@@ -155,7 +160,7 @@ export class Journal {
       events: this.#events,
       usage: this.#usage,
       charges: this.#charges,
-      rows,
+      rows: uses.includes("replay") ? [...rows, ...this.#host.takeHistory()] : rows,
       spans: [...this.#spans.values()],
     };
     this.#spans.clear();
@@ -178,15 +183,15 @@ export class Journal {
 function usesKeptBy(outcome: RunOutcome): RowUse[] {
   switch (outcome.type) {
     case "pause":
-      return ["state", "replay", "call", "pause"];
+      return ["state", "replay", "pause"];
     case "outage":
     case "release":
-      return ["state", "replay", "call"];
     case "error":
       return ["state", "replay"];
     case "end":
       return outcome.state === "failed" ? ["state", "replay"] : ["state"];
     case "handoff":
+    case "hold":
       return [];
   }
 }

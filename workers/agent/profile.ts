@@ -12,8 +12,8 @@ export const PROFILE_STEP = "(profile)";
 
 /** The preferences that an earlier run of the task saw, or else those stored now. */
 export async function loadProfile(db: Queryable, task: TaskRow, { steps }: RunMemory): Promise<Preferences> {
-  const pinned = steps.get(KEY);
-  if (pinned) return Preferences.parse(pinned.value);
+  const pinned = steps.get(KEY)?.result;
+  if (pinned && "value" in pinned) return Preferences.parse(pinned.value);
   const userId = userIdOf(task.metadata);
   return userId === undefined ? {} : readPreferences(db, task.tenant, userId);
 }

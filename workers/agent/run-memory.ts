@@ -3,6 +3,7 @@ import type { Queryable } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
 import { artifactsOf, HISTORY_TURNS, readTurns } from "../../shared/tasks/reads.ts";
 import type { WaitRequest, WaitState } from "../../shared/tasks/rows.ts";
+import type { StoredEntry } from "./history/entry.ts";
 
 export type StoredWait = WaitRequest & {
   id: string;
@@ -10,30 +11,54 @@ export type StoredWait = WaitRequest & {
   fingerprint: string;
   state: WaitState;
   result: unknown;
+  /** In seconds since the epoch. */
+  settledAt?: number | null;
   child: ChildResult | null;
+  /** Whether the child failed in a way that delegating again would only repeat. */
+  childIsFinal?: boolean;
 };
+
+/** A row of the ledger. */
+export interface StoredEffect {
+  key: string;
+  tool: string;
+  fingerprint: string;
+  finished: boolean;
+  /** False only if the tool said that it failed. */
+  mayHaveActed: boolean;
+}
 
 /** What a run starts from: the transcript, and what earlier runs stored under the task's scope. */
 export interface RunMemory {
   history: Turn[];
-  /** Each value is boxed, so that `undefined` can be stored. */
-  steps: Map<string, { value?: unknown }>;
+  steps: Map<string, StoredEntry>;
+  effects: StoredEffect[];
   /** Oldest first. */
   waits: Map<string, StoredWait>;
 }
 
 const READ_SCOPE = `
   select
-    (select coalesce(json_agg(json_build_array(key, value)), '[]') from taskfleet.steps where scope = $1) as steps,
+    (select coalesce(json_agg(step), '[]') from (
+      select key, value as result, kind, began, position, delay_ms as "delayMs", build
+      from taskfleet.steps where scope = $1) step) as steps,
+    (select coalesce(json_agg(effect), '[]') from (
+      select key, tool, fingerprint, outcome is not null as finished,
+        outcome->>'status' is distinct from 'error' or outcome->>'done' is not null as "mayHaveActed"
+      from taskfleet.effects where scope = $1) effect) as effects,
     (select coalesce(json_agg(wait order by wait.id), '[]') from (
       select w.id, w.key, w.fingerprint, w.kind, w.request, w.state, w.result,
-        (select json_build_object('taskId', t.id, 'agent', t.agent, 'state', t.state, 'text', coalesce(t.text, ''),
-           'error', t.error, 'artifacts', ${artifactsOf("t.id")})
-         from taskfleet.tasks t where w.kind = 'child' and w.state <> 'pending' and t.id = w.id) as child
-      from taskfleet.waits w where w.scope = $1 and w.key is not null) wait) as waits`;
+        extract(epoch from w.settled_at) as "settledAt", ended.*
+      from taskfleet.waits w left join lateral (
+        select t.failure_is_final as "childIsFinal",
+          json_build_object('taskId', t.id, 'agent', t.agent, 'state', t.state, 'text', coalesce(t.text, ''),
+            'error', t.error, 'artifacts', ${artifactsOf("t.id")}) as child
+        from taskfleet.tasks t where w.kind = 'child' and w.state <> 'pending' and t.id = w.id) ended on true
+      where w.scope = $1 and w.key is not null) wait) as waits`;
 
 interface ScopeRow {
-  steps: [string, { value?: unknown }][];
+  steps: StoredEntry[];
+  effects: StoredEffect[];
   waits: StoredWait[];
 }
 
@@ -44,6 +69,10 @@ export async function loadMemory(db: Queryable, { task, resumed }: Claim): Promi
     end > 0 ? readTurns(db, task, end - HISTORY_TURNS, end) : [],
     resumed ? db.query<ScopeRow>({ name: "read-scope", text: READ_SCOPE, values: [task.scope] }) : undefined,
   ]);
-  const { steps = [], waits = [] } = stored?.rows[0] ?? {};
-  return { history, steps: new Map(steps), waits: new Map(waits.map((wait) => [wait.key, wait])) };
+  const { steps = [], effects = [], waits = [] } = stored?.rows[0] ?? {};
+  return { history, steps: byKey(steps), effects, waits: byKey(waits) };
+}
+
+function byKey<Row extends { key: string }>(rows: Row[]): Map<string, Row> {
+  return new Map(rows.map((row) => [row.key, row]));
 }

@@ -1,4 +1,4 @@
-import { TaskError, type Agent, type AgentRequest } from "../../sdk/index.ts";
+import type { Agent, AgentRequest } from "../../sdk/index.ts";
 import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/postgres.ts";
 import { longestTimerMs } from "../../shared/settings/setting-kinds.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
@@ -6,6 +6,7 @@ import { LeaseLost } from "../../shared/tasks/refusal.ts";
 import { DEADLINE_EXCEEDED } from "../../shared/tasks/retries.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { timeZoneOf } from "../../shared/tasks/time-zone.ts";
+import { drive } from "./drive.ts";
 import type { Execute } from "./forms/prepare-agent.ts";
 import { loadProfile, pinProfile } from "./profile.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
@@ -14,9 +15,13 @@ import { Run } from "./run.ts";
 import type { Runtime } from "./runtime.ts";
 import { dayIn } from "./today.ts";
 
-export interface Assignment {
+/** One version of an agent, ready to run. */
+export interface Code {
   agent: Agent;
   execute: Execute;
+}
+
+export interface Assignment extends Code {
   claim: Claim;
   /** Gives the worker its way to end the run. */
   started(this: void, run: Run): void;
@@ -40,14 +45,19 @@ export async function runTask(runtime: Runtime, assignment: Assignment): Promise
 }
 
 async function runAndStore(runtime: Runtime, { agent, execute, claim, started }: Assignment): Promise<void> {
+  const run = await loadRun(runtime, agent, claim);
+  started(run);
+  const outcome = await runToOutcome(run, execute);
+  if (outcome) await run.journal.finish(outcome);
+}
+
+export async function loadRun(runtime: Runtime, agent: Agent, claim: Claim): Promise<Run> {
   const memory = await loadMemory(runtime.db, claim);
   const profile = agent.profile ? await loadProfile(runtime.db, claim.task, memory) : {};
   const request = requestOf(runtime, claim, { history: memory.history, profile });
   const run = new Run({ runtime, agent, claim, memory, request });
   if (agent.profile) pinProfile(run);
-  started(run);
-  const outcome = await runToOutcome(run, execute);
-  if (outcome) await run.journal.finish(outcome);
+  return run;
 }
 
 export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutcome | null> {
@@ -62,30 +72,6 @@ export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutco
   clearTimeout(deadline);
   if (outOfTime) clearTimeout(outOfTime);
   return outcome;
-}
-
-/** The run may end first, by a cancel, a deadline or a wait, and then leaves this behind. */
-async function drive(run: Run, execute: Execute): Promise<void> {
-  try {
-    const result = await execute(run);
-    if (result === "paused") await run.endWhenQuiet(() => run.pause());
-    else await run.endWhenIdle(() => completed(run, result.answer));
-  } catch (error) {
-    if (run.over) return;
-    const outcome = outcomeOfError(error);
-    const { traceId, id: taskId, agent } = run.claim.task;
-    if (outcome.type === "error") run.runtime.log.warn({ err: error, traceId, taskId, agent }, "an agent threw");
-    await run.endWhenIdle(() => outcome);
-  }
-}
-
-function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
-  if (typeof answer !== "string") {
-    const message = `The answer of ${agent.name} must be a string, and is of type ${typeof answer}. Send data with ctx.artifact()`;
-    return outcomeOfError(new TaskError(message, { code: "invalid_answer" }));
-  }
-  journal.completeAnswer(answer);
-  return { type: "end", state: "completed", text: answer };
 }
 
 export function requestOf(

@@ -1,16 +1,24 @@
-import { setImmediate } from "node:timers/promises";
-import type { Agent, AgentRequest } from "../../sdk/index.ts";
+import type { Agent, AgentRequest, Failure } from "../../sdk/index.ts";
 import { isDatabaseOutage } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
 import type { NewWait } from "../../shared/tasks/pause.ts";
 import { LeaseLost } from "../../shared/tasks/refusal.ts";
 import type { Calls } from "../../shared/tasks/rows.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { insertStep } from "../../shared/tasks/tables.ts";
+import { putStep } from "../../shared/tasks/tables.ts";
+import type { PendingRow } from "../../shared/db/row-writer.ts";
+import { Activity } from "./activity.ts";
+import type { OpenWait } from "./frame.ts";
+import { describePause, divergence, passedOver } from "./history/divergence.ts";
+import { bareRow, type Entry } from "./history/entry.ts";
+import { History } from "./history/history.ts";
+import { graphTaskOf } from "./history/keys.ts";
+import type { Timeline } from "./history/timeline.ts";
 import { Journal, type RowUse } from "./journal.ts";
 import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import type { RunMemory } from "./run-memory.ts";
+import { RunStrays } from "./run-strays.ts";
 import type { Runtime } from "./runtime.ts";
 
 /** What a call gives the agent's code once its run is over. An error could be caught, and acted on. */
@@ -33,6 +41,11 @@ export class Run {
   readonly claim: Claim;
   readonly request: AgentRequest;
   readonly memory: RunMemory;
+  /** Names the code that is running: the process's build, and the agent's version within it. */
+  readonly build: string;
+  readonly history: History;
+  readonly activity = new Activity();
+  readonly strays = new RunStrays(this);
   readonly journal: Journal;
   readonly recorder: Recorder;
   /** Null if the lease was lost, and nothing more may be written. */
@@ -43,8 +56,8 @@ export class Run {
   readonly #added = new Map<string, NewWait>();
   #settle: (outcome: RunOutcome | null) => void = () => {};
   #over = false;
-  #busy = 0;
-  #whenIdle: (() => void)[] = [];
+  #closing = false;
+  #pausing = false;
 
   constructor({ runtime, agent, claim, request, memory }: RunStart) {
     this.runtime = runtime;
@@ -53,10 +66,16 @@ export class Run {
     this.request = request;
     this.memory = memory;
     this.outcome = new Promise((resolve) => (this.#settle = resolve));
-    this.journal = new Journal(
-      (progress, outcome) => writeRun(runtime.store, claim.task, claim.lease, progress, outcome),
-      (error) => void this.stop(error),
-    );
+    this.build = claim.terms.build;
+    const host = { activity: this.activity, build: this.build, over: () => this.#over };
+    this.history = new History(host, memory, agent.graph ? graphTaskOf : () => "");
+    // Code that makes no call at all must still be held to its history.
+    this.history.timeline("");
+    this.journal = new Journal({
+      write: (progress, outcome) => writeRun(runtime.store, claim.task, claim.lease, progress, outcome),
+      failed: (error) => void this.stop(error),
+      takeHistory: () => this.history.takeRows(claim.task),
+    });
     this.recorder = new Recorder(this.journal, claim.task.updatedAt);
   }
 
@@ -66,6 +85,11 @@ export class Run {
 
   get over(): boolean {
     return this.#over;
+  }
+
+  /** Whether the agent's code has come to its end, so that nothing new may begin. */
+  get closing(): boolean {
+    return this.#closing;
   }
 
   /** Whether some call has met a wait that is still open. */
@@ -90,46 +114,77 @@ export class Run {
     return never();
   }
 
-  /** Ends the run once its calls in flight have settled, so that none is made twice or cut off unseen. */
-  async endWhenIdle(outcome: () => RunOutcome): Promise<void> {
-    while (this.#busy > 0) await new Promise<void>((resolve) => this.#whenIdle.push(resolve));
-    this.end(outcome());
+  /** Ends the run because its code disagrees with this entry of its history. */
+  diverge(entry: Entry, what: string): Promise<never> {
+    // Code that disagrees with a history of its own making is at fault. Other code is only the wrong one for this task.
+    const sameCode = entry.build === this.build;
+    const error = divergence(entry, what, { sameCode });
+    if (!sameCode) return this.giveUpAsMisfit(error);
+    this.end({ type: "end", state: "failed", error });
+    return never();
   }
 
-  /** Like `endWhenIdle`, but first lets the code that a settled call woke make its next call. */
-  async endWhenQuiet(outcome: () => RunOutcome): Promise<void> {
-    do {
-      if (this.#busy > 0) await new Promise<void>((resolve) => this.#whenIdle.push(resolve));
-      await setImmediate();
-    } while (this.#busy > 0);
-    this.end(outcome());
+  /** Leaves the task, with all that it has, for other code. */
+  giveUpAsMisfit(error: Failure): Promise<never> {
+    this.end({ type: "hold", error, build: this.build, version: this.claim.earlierVersion });
+    return never();
   }
 
-  /** Counts a call as in flight until the returned function is first called. */
-  hold(): () => void {
-    this.#busy++;
-    let held = true;
-    return () => {
-      if (!held) return;
-      held = false;
-      if (--this.#busy === 0) for (const wake of this.#whenIdle.splice(0)) wake();
-    };
+  /** Resolves once the code has claimed every effect and wait of a timeline, and so may do something new. */
+  async requireFit(timeline: Timeline, doing: string): Promise<void> {
+    const unclaimed = await timeline.fit();
+    if (unclaimed) await this.diverge(unclaimed, passedOver(unclaimed, doing));
+    if (this.#over) await never();
   }
 
-  /** Notes that the run needs this wait: one that is stored, by its id, or one to store with the pause. */
-  waitFor(wait: string | NewWait): void {
+  /** Lets the calls in flight settle, so that none is made twice or cut off unseen, and lets no other begin. */
+  close(): Promise<void> {
+    this.#closing = true;
+    for (const timeline of this.history.open) timeline.close();
+    return this.activity.quiet();
+  }
+
+  /** Ends the run as its code has chosen to. */
+  async conclude(doing: string, outcome: () => RunOutcome): Promise<void> {
+    this.#closing = true;
+    await this.#requireAllFit(doing);
+    await this.close();
+    if (!this.#over) this.end(outcome());
+  }
+
+  /** Pauses once the code's other branches have gone as far as they can, unless one of them ends the run. */
+  pauseWhenQuiet(): Promise<never> {
+    if (!this.#pausing) void this.#pause();
+    this.#pausing = true;
+    return never();
+  }
+
+  async #pause(): Promise<void> {
+    await this.#requireAllFit(describePause(this.#added.values().next().value));
+    await this.activity.quiet();
+    if (!this.#closing) this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()] });
+  }
+
+  async #requireAllFit(doing: string): Promise<void> {
+    for (const timeline of this.history.open) await this.requireFit(timeline, doing);
+  }
+
+  /** Notes that the run's pause must wait for this. */
+  waitFor(wait: OpenWait): void {
     if (typeof wait === "string") this.#open.add(wait);
     else this.#added.set(wait.key, wait);
   }
 
-  pause(): RunOutcome {
-    return { type: "pause", open: [...this.#open], added: [...this.#added.values()] };
+  /** Notes a fact about the run that is no call's result. */
+  remember(key: string, value: unknown, use: RowUse): void {
+    this.journal.add(this.#noteRow(key, value), use);
   }
 
-  remember(key: string, value: unknown, use: RowUse): void {
+  #noteRow(key: string, value: unknown): PendingRow {
     const { scope, tenant, rootId } = this.claim.task;
-    this.memory.steps.set(key, { value });
-    this.journal.add(insertStep({ scope, key, tenant, rootId, value: { value } }), use);
+    const row = bareRow(key, { value });
+    this.memory.steps.set(key, row);
+    return putStep({ ...row, scope, tenant, rootId });
   }
 
   /** Stores all that the run has decided so far. */
@@ -142,8 +197,7 @@ export class Run {
   async pay(call: keyof Calls, key?: string): Promise<void> {
     const name = key === undefined ? undefined : `paid/${key}`;
     if (!this.claim.budget || (name && this.memory.steps.has(name))) return;
-    const { scope, tenant, rootId } = this.claim.task;
-    const receipt = name ? insertStep({ scope, key: name, tenant, rootId, value: {} }) : undefined;
+    const receipt = name ? this.#noteRow(name, undefined) : undefined;
     await this.journal.pay(call, receipt).catch((error: unknown) => this.stop(error));
     if (this.#over) await never();
   }

@@ -6,7 +6,9 @@ import type { Queryable } from "../../shared/db/postgres.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Frame } from "./frame.ts";
+import type { Entry } from "./history/entry.ts";
 import type { Reply } from "./models/fleet-model.ts";
+import type { Run } from "./run.ts";
 import type { ToolClient } from "./tool-client.ts";
 
 /** What every run in one worker shares. */
@@ -17,6 +19,10 @@ export interface Runtime extends Pick<Backend, "store" | "registry"> {
   tools: ToolClient;
   /** Graphs, models and tools are built once. This tells them which run is calling. */
   frames: AsyncLocalStorage<Frame>;
+  /** Names the code that this process has loaded. */
+  build: string;
+  /** Set by `taskfleet check`, whose runs stop at each call that has no stored result. It is told of those calls. */
+  rehearsal?: (run: Run, call: Entry) => void;
   /** Set by `taskfleet replay`. */
   playback?: Playback;
 }

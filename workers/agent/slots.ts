@@ -1,10 +1,10 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { Agent } from "../../sdk/index.ts";
-import { claimTask } from "../../shared/tasks/claim.ts";
+import { codeOf } from "../../shared/agents/builds.ts";
+import { claimTask, type Terms } from "../../shared/tasks/claim.ts";
 import type { TaskRef } from "../../shared/tasks/rows.ts";
 import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { describeAgent } from "../../shared/agents/describe.ts";
 import { prepareAgent } from "./forms/prepare-agent.ts";
 import type { HeldLease } from "./lease-keeper.ts";
 import { runTask } from "./run-task.ts";
@@ -23,12 +23,17 @@ interface Slot extends HeldLease {
 /** A worker's runs, across all its agents. */
 export interface Slots {
   /** Gives the way to run an agent's jobs. That resolves with false if the worker is stopping, and took nothing. */
-  serve(agent: Agent): (task: TaskRef, jobId: string) => Promise<boolean>;
+  serve(versions: Agent[]): (task: TaskRef, jobId: string) => Promise<boolean>;
   held(this: void): HeldLease[];
   /** Ends the run of a task that was ended elsewhere. */
   interrupt(this: void, taskId: string): void;
   /** Takes no more, gives the runs `graceMs` to finish, and releases the rest to other workers. */
   drain(graceMs: number): Promise<void>;
+}
+
+export function termsOf(agent: Agent, build: string): Terms {
+  const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS, budget } = agent;
+  return { ...codeOf(agent, build), attempts, deadlineMs, budget };
 }
 
 export function createSlots(runtime: Runtime, workerId: string, concurrency: number): Slots {
@@ -39,19 +44,11 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
   /** The job whose task has been in crashes before. One such runs at a time. */
   let suspect: object | undefined;
 
-  function serve(agent: Agent): ReturnType<Slots["serve"]> {
-    const execute = prepareAgent(agent, runtime);
-    const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS } = agent;
-    const { version } = describeAgent(agent);
-    const terms = {
-      workerId,
-      agent: agent.name,
-      version,
-      attempts,
-      deadlineMs,
-      budget: agent.budget,
-      leaseMs: runtime.settings.leaseMs,
-    };
+  function serve(agents: Agent[]): ReturnType<Slots["serve"]> {
+    const prepared = new Map(
+      agents.map((agent) => [termsOf(agent, runtime.build), { agent, execute: prepareAgent(agent, runtime) }]),
+    );
+    const claimant = { workerId, versions: [...prepared.keys()], leaseMs: runtime.settings.leaseMs };
 
     async function claimAndRun(task: TaskRef, jobId: string): Promise<void> {
       const job = {};
@@ -59,11 +56,12 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
       let slot: Slot | undefined;
       try {
         const claim = await claimTask(runtime.store, task, {
-          ...terms,
+          ...claimant,
           jobId,
           admitSuspect: () => (suspect ??= job) === job,
         });
-        if (!claim) return;
+        const code = claim && prepared.get(claim.terms);
+        if (!code) return;
         slot = {
           taskId: task.id,
           number: claim.lease,
@@ -75,7 +73,7 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
           run = begun;
           if (state === "releasing") run.end({ type: "release" });
         };
-        await runTask(runtime, { agent, execute, claim, started });
+        await runTask(runtime, { ...code, claim, started });
       } finally {
         if (slot) slots.delete(slot);
         if (suspect === job) suspect = undefined;

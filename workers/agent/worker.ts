@@ -1,22 +1,26 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import type { Agent } from "../../sdk/index.ts";
+import { codeOf } from "../../shared/agents/builds.ts";
 import { isRemote } from "../../shared/agents/describe.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { onInterrupted } from "../../shared/queue/bus.ts";
 import { consume } from "../../shared/queue/consumer.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
+import { catchStrays } from "../../shared/strays.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Frame } from "./frame.ts";
 import { keepLeases } from "./lease-keeper.ts";
-import { joinRemoteAgent } from "./remote/join.ts";
+import { joinRemoteAgent, type Joined } from "./remote/join.ts";
 import { createSlots } from "./slots.ts";
 import { createToolClient } from "./tool-client.ts";
 
 const DEFAULT_CONCURRENCY = 100;
 
 export interface WorkerOptions {
+  /** Of the versions that share a name, the first takes new tasks and sets the limits of their queue. */
   agents: Agent[];
+  build: string;
   /** The most runs at once, over all agents. */
   concurrency?: number | undefined;
   toolsUrl: string;
@@ -26,29 +30,33 @@ export async function startAgentWorker(
   settings: Settings,
   log: Log,
   { db, store, registry }: Backend,
-  { agents, concurrency = DEFAULT_CONCURRENCY, toolsUrl }: WorkerOptions,
+  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolsUrl }: WorkerOptions,
 ): Promise<{ stop(): Promise<void> }> {
   const id = randomUUID();
   const tools = createToolClient(toolsUrl, settings.toolsToken);
   const frames = new AsyncLocalStorage<Frame>();
-  const runtime = { db, store, registry, settings, log, tools, frames };
+  const runtime = { db, store, registry, settings, log, tools, frames, build };
   const slots = createSlots(runtime, id, concurrency);
-  const joined = agents.filter(isRemote).map((agent) => joinRemoteAgent(agent, runtime));
-  const served = [...agents.filter((agent) => !isRemote(agent)), ...joined.map(({ agent }) => agent)];
+  const joined = new Map<Agent, Joined>(
+    agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, runtime)]),
+  );
+  const served = agents.map((agent) => joined.get(agent)?.agent ?? agent);
+  const current = served.filter((agent) => served.find(({ name }) => name === agent.name) === agent);
   // Before anything is opened, since building a user's graph can fail.
-  const subscriptions = served.map((agent) => ({
+  const subscriptions = current.map((agent) => ({
     queue: agent.name,
     concurrency: Math.min(concurrency, agent.concurrency ?? concurrency),
     rateLimit: agent.rateLimit,
-    handle: slots.serve(agent),
+    handle: slots.serve(served.filter(({ name }) => name === agent.name)),
   }));
 
-  const names = agents.map(({ name }) => name);
+  const code = agents.map((agent) => codeOf(agent, build));
   const leases = await keepLeases(settings, log, {
     held: slots.held,
-    status: () => ({ id, agents: names, concurrency, running: slots.held().length }),
+    status: () => ({ id, code, concurrency, running: slots.held().length }),
   });
-  const duties = await Promise.all(joined.map((remote) => remote.startDuties()));
+  const duties = await Promise.all(Array.from(joined.values(), (remote) => remote.startDuties()));
+  const stopCatching = catchStrays(log);
   const stopListening = onInterrupted(settings.redisUrl, log, slots.interrupt);
   const consumer = consume(settings.redisUrl, log, subscriptions);
 
@@ -57,6 +65,7 @@ export async function startAgentWorker(
       await consumer.stop(slots.drain(settings.drainMs));
       stopListening();
       await Promise.all([leases.stop(), tools.close(), ...duties.map((duty) => duty.stop())]);
+      stopCatching();
     },
   };
 }

@@ -1,3 +1,4 @@
+import type { AgentCode } from "../../shared/agents/builds.ts";
 import { pausedAgents } from "../../shared/agents/pausing.ts";
 import { forgetDeadWorkers } from "../../shared/agents/workers.ts";
 import { listOverdueApprovals } from "../../shared/approvals/approvals.ts";
@@ -7,6 +8,7 @@ import { forgetOldMeasurements } from "../../shared/measurements/store.ts";
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { forgetOldReceipts } from "../../shared/tasks/batch-writer.ts";
+import { offerHeldTasks } from "../../shared/tasks/versions.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import { dropStaleJobs } from "./drop-stale-jobs.ts";
 import { leaseReaper } from "./reap-leases.ts";
@@ -17,14 +19,15 @@ const APPROVALS_AT_ONCE = 200;
 const RETENTION_EVERY_MS = 60_000;
 const TIDY_MS = 10 * 60_000;
 
-/** The duties that every worker does. Each is safe to run in many at once. `agents` are those that this one serves. */
+/** The duties that every worker does. Each is safe to run in many at once. `code` is what this one serves. */
 export function startMaintenance(
   { leaseMs, retentionMs }: Settings,
   log: Log,
   backend: Backend,
-  agents: string[],
+  code: AgentCode[],
 ): { stop(): Promise<void> } {
   const { db } = backend;
+  const agents = new Set(code.map(({ agent }) => agent));
   const oftenMs = Math.min(1_000, leaseMs / 10);
   const duties = [
     repeat("reap leases", oftenMs, log, leaseReaper(backend, leaseMs)),
@@ -36,6 +39,7 @@ export function startMaintenance(
         await recoverJobs(backend, agent, leaseMs);
       }
     }),
+    repeat("offer held tasks", oftenMs, log, () => offerHeldTasks(backend, code)),
     repeat("expire approvals", oftenMs, log, async () => {
       const overdue = await listOverdueApprovals(db, APPROVALS_AT_ONCE);
       await Promise.all(overdue.map((approval) => expireApproval(backend, approval)));

@@ -43,6 +43,7 @@ const WAITS_FOR: Record<Reason, string> = {
   children: "its children",
   question: "an answer",
   approval: "an approval",
+  incompatible: "a worker whose code fits its history",
 };
 
 function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string | null | undefined | false> {

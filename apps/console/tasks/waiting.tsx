@@ -16,10 +16,11 @@ const WAITS_FOR: Record<Reason, string> = {
   children: "delegated tasks",
   question: "an answer",
   approval: "an approval",
+  incompatible: "a worker whose code fits its history",
 };
 
 /** These waits mean that something is wrong. */
-const TROUBLE: Reason[] = ["no-worker", "paused", "retry"];
+const TROUBLE: Reason[] = ["no-worker", "paused", "retry", "incompatible"];
 
 function useWait({ agent, waiting }: Task) {
   const paused = useAgents({ refresh: false }).data?.find(({ name }) => name === agent)?.paused;
@@ -70,6 +71,8 @@ function advice({ agent, error }: Task, reason: Reason) {
       return "The tasks of one conversation run in order, and an earlier one is still running.";
     case "retry":
       return error && `The last attempt failed: ${error.message}`;
+    case "incompatible":
+      return error?.message;
     default:
       return null;
   }

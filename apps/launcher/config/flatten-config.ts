@@ -1,6 +1,8 @@
+import { randomUUID } from "node:crypto";
 import { inspect } from "node:util";
 import type { z } from "zod";
 import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
+import { describeAgent } from "../../../shared/agents/describe.ts";
 import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
@@ -15,6 +17,7 @@ interface Placed<Part> {
 
 interface Parts {
   configs: Set<Config>;
+  /** By name and version. */
   agents: Map<string, Placed<Agent>>;
   tools: Map<string, Placed<Tool>>;
   migrations: Map<string, Placed<Migration>>;
@@ -22,8 +25,11 @@ interface Parts {
   webhooks: FleetConfig["webhooks"];
 }
 
-/** Checks a config and flattens its includes. A mistake is a SetupError that names `source` and the place in it. */
-export function flattenConfig(config: unknown, source = "config"): FleetConfig {
+/**
+ * Checks a config and flattens its includes. A mistake is a SetupError that names `source` and the place in it. Code
+ * that came from no known files cannot be compared with any other, so it is a `build` of its own.
+ */
+export function flattenConfig(config: unknown, source = "config", build: string = randomUUID()): FleetConfig {
   const parts: Parts = {
     configs: new Set(),
     agents: new Map(),
@@ -36,12 +42,17 @@ export function flattenConfig(config: unknown, source = "config"): FleetConfig {
     addConfig(parts, config, "");
     if (parts.agents.size + parts.tools.size === 0)
       throw new SetupError("there are no agents or tools. List one in `agents`.");
-    for (const agent of parts.agents.values()) checkPartners(agent, [...parts.agents.keys()]);
+    const names = new Set(Array.from(parts.agents.values(), ({ part }) => part.name));
+    for (const agent of parts.agents.values()) checkPartners(agent, [...names]);
   } catch (error) {
     throw error instanceof SetupError ? new SetupError(`${source}: ${error.message}`) : error;
   }
+  const versions = Array.from(parts.agents.values(), ({ part }) => part);
+  const isFirst = (agent: Agent): boolean => versions.find(({ name }) => name === agent.name) === agent;
   return {
-    agents: [...parts.agents.values()].map(({ part }) => part),
+    agents: versions.filter(isFirst),
+    olderVersions: versions.filter((agent) => !isFirst(agent)),
+    build,
     tools: [...parts.tools.values()].map(({ part }) => part),
     migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
     sampleData: parts.sampleData,
@@ -59,10 +70,10 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
     throw new SetupError(messageOf(error));
   }
 
-  for (const agent of checkList(config.agents, AgentShape, within(place, "agents"))) {
+  for (const agent of checkList(config.agents, AgentShape, within(place, "agents"), nameAndVersion)) {
     checkForm(agent);
     loadSkills(agent.part);
-    addOnce(parts.agents, agent.part.name, agent);
+    addAgent(parts, agent);
     addTools(parts, agent.part.tools, within(agent.place, "tools"));
   }
   addTools(parts, config.tools, within(place, "tools"));
@@ -76,6 +87,17 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
   parts.webhooks.push(...(config.webhooks ?? []));
 }
 
+const nameAndVersion = (agent: Agent): string => `${agent.name} ${describeAgent(agent).version}`;
+
+/** Versions stand side by side in one list. Two configs that each have an agent of one name have collided. */
+function addAgent({ agents }: Parts, agent: Placed<Agent>): void {
+  const listOf = ({ place }: Placed<Agent>): string => place.slice(0, place.lastIndexOf("["));
+  const first = [...agents.values()].find(({ part }) => part.name === agent.part.name);
+  if (agents.get(nameAndVersion(agent.part))?.part === agent.part) return;
+  if (first && listOf(first) !== listOf(agent)) throw duplicate(agent.part.name, first.place, agent.place);
+  agents.set(nameAndVersion(agent.part), agent);
+}
+
 function addTools(parts: Parts, tools: Tool[] | undefined, place: string): void {
   for (const tool of checkList(tools, ToolShape, place)) addOnce(parts.tools, tool.part.name, tool);
 }
@@ -87,18 +109,24 @@ function addOnce<Part>(known: Map<string, Placed<Part>>, name: string, placed: P
   else if (first.part !== placed.part) throw duplicate(name, first.place, placed.place);
 }
 
-function duplicate(name: string, first: string, second: string): SetupError {
-  return new SetupError(`${first} and ${second} are both named "${name}". Rename or remove one.`);
+function duplicate(name: string, first: string, second: string, advice = "Rename or remove one."): SetupError {
+  return new SetupError(`${first} and ${second} are both named "${name}". ${advice}`);
 }
 
-function checkList<Part extends { name: string }>(list: Part[] = [], shape: z.ZodType, place: string): Placed<Part>[] {
+function checkList<Part extends { name: string }>(
+  list: Part[] = [],
+  shape: z.ZodType,
+  place: string,
+  versioned?: (part: Part) => string,
+): Placed<Part>[] {
   return Array.from(list, (part, index) => {
     // Until its shape is checked, an entry may be anything; a failed import leaves undefined.
     const name: unknown = part?.name;
     const named = `${place}[${typeof name === "string" && name ? JSON.stringify(name) : index}]`;
     assertShape<Part>(part, shape, named);
-    const first = list.findIndex((other) => other.name === name);
-    if (first < index) throw duplicate(part.name, `${place}[${first}]`, `${place}[${index}]`);
+    const first = list.findIndex((other) => other.name === name && versioned?.(other) === versioned?.(part));
+    const advice = versioned && "Rename or remove one, or give each its own version.";
+    if (first < index) throw duplicate(part.name, `${place}[${first}]`, `${place}[${index}]`, advice);
     return { part, place: named };
   });
 }

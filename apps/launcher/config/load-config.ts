@@ -1,9 +1,12 @@
-import { existsSync, statSync } from "node:fs";
+import { existsSync, realpathSync, statSync } from "node:fs";
 import { register } from "node:module";
 import { extname, relative, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
+import { MessageChannel, receiveMessageOnPort } from "node:worker_threads";
 import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { VERSION } from "../../../shared/version.ts";
+import { hashBuild } from "./hash-build.ts";
 import { flattenConfig } from "./flatten-config.ts";
 
 export const CONFIG_NAMES = [
@@ -22,22 +25,33 @@ export function findConfigFile(named: string | undefined): string | undefined {
 
 export async function loadConfig(file: string | undefined): Promise<FleetConfig> {
   if (file === undefined)
-    return flattenConfig((await import("../../../bundled/index.ts")).bundledConfig, "bundled config");
+    return flattenConfig((await import("../../../bundled/index.ts")).bundledConfig, "bundled config", VERSION);
 
-  const exported = await importTypeScript(file);
+  const { exported, files } = await importTypeScript(file);
   if (typeof exported === "object" && exported !== null && "default" in exported)
-    return flattenConfig(exported.default, file);
+    return flattenConfig(exported.default, file, await hashBuild(file, files));
   throw new SetupError(`${file} has no default export. End it with: export default defineConfig({ agents: [...] });`);
 }
 
-async function importTypeScript(file: string): Promise<unknown> {
+/** Also gives the project's files that the import loaded. */
+async function importTypeScript(file: string): Promise<{ exported: unknown; files: string[] }> {
+  const configUrl = pathToFileURL(realpathSync(file)).href;
+  const { port1: reports, port2: port } = new MessageChannel();
   // Ours goes first, so that tsx takes a file's format from it.
-  register(`./resolve-hook${extname(import.meta.url)}`, import.meta.url);
+  register(`./resolve-hook${extname(import.meta.url)}`, import.meta.url, {
+    data: { configUrl, port },
+    transferList: [port],
+  });
   (await import("tsx/esm/api")).register();
   try {
-    return await import(pathToFileURL(file).href);
+    const exported: unknown = await import(configUrl);
+    const urls = new Set([configUrl]);
+    for (let report; (report = receiveMessageOnPort(reports));) urls.add(String(report.message));
+    return { exported, files: Array.from(urls, (url) => fileURLToPath(url)) };
   } catch (cause) {
     throw new SetupError(explain(cause, file), { cause });
+  } finally {
+    reports.close();
   }
 }
 

@@ -1,25 +1,37 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { contentKey, suspend, suspendIfCaught, type Frame } from "../frame.ts";
-import { never, type Run } from "../run.ts";
+import { contentKey, suspend, uniqueKey, type Frame, type OpenWait } from "../frame.ts";
+import type { Run } from "../run.ts";
+import { perform } from "./perform.ts";
 
-export async function ask(frame: Frame, text: string, data?: unknown): Promise<Message> {
-  if (frame.run.over) return never();
-  const paused = suspendIfCaught(frame);
-  if (paused) return paused;
-  const question = Message.parse(asStored({ text, data }));
+export async function ask(
+  frame: Frame,
+  text: string,
+  options: { data?: unknown; key?: string } = {},
+): Promise<Message> {
+  frame.flow.stopIfPauseCaught?.();
+  const question = Message.parse(asStored({ text, data: options.data }));
   // With its data, or parallel questions of the same words could get each other's answers.
-  const key = contentKey(frame, "ask", question.data === undefined ? text : [text, question.data]);
-  return answerOrWait(frame.run, key, question) ?? suspend(frame, key);
+  const content = question.data === undefined ? text : [text, question.data];
+  const key =
+    options.key === undefined
+      ? contentKey(frame, "ask", content)
+      : uniqueKey(frame, `question/${options.key}`, "give each question its own { key }");
+  const live = (inside: Frame): Promise<never> => suspend(inside, key, waitFor(frame.run, key, question));
+  return Message.parse(await perform(frame, { key, kind: "question", live }));
 }
 
-/** The answer to the question under `key`. If there is none yet, the run's pause will wait for it. */
+/** For a question that is no call to `ctx`: its answer. If there is none yet, the run's pause will wait for it. */
 export function answerOrWait(run: Run, key: string, request: Message): Message | undefined {
   const wait = run.memory.waits.get(key);
   if (wait?.state === "answered") return Message.parse(wait.result);
-  run.waitFor(wait?.id ?? { kind: "question", key, fingerprint: fingerprint(request.text), request });
+  run.waitFor(waitFor(run, key, request));
   return undefined;
+}
+
+function waitFor({ memory }: Run, key: string, request: Message): OpenWait {
+  return memory.waits.get(key)?.id ?? { kind: "question", key, fingerprint: fingerprint(request.text), request };
 }
 
 /** Every question of the task that has been answered, under this agent or an earlier one. */

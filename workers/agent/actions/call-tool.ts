@@ -1,12 +1,14 @@
 import { z } from "zod";
-import { TaskError, ToolError, type Tool } from "../../../sdk/index.ts";
+import { ToolError, type Tool } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { LeaseLost } from "../../../shared/tasks/refusal.ts";
 import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
-import { contentKey, suspend, suspendIfCaught, uniqueKey, type Frame } from "../frame.ts";
+import { contentKey, suspend, uniqueKey, type Frame } from "../frame.ts";
+import type { Entry } from "../history/entry.ts";
 import { never, type Run } from "../run.ts";
 import { withComment } from "../tool-failure.ts";
+import { perform } from "./perform.ts";
 import { attach } from "./report.ts";
 
 const Arguments = z.record(z.string(), z.unknown());
@@ -24,21 +26,29 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   const given = Arguments.safeParse(asStored(input)).data;
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
-  const paused = tool.kind === "read" ? undefined : suspendIfCaught(frame);
-  if (paused) return paused;
-
-  const release = run.hold();
-  const key = await (name === undefined && tool.kind === "read"
-    ? contentKey(frame, `read/${tool.name}`, given)
-    : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }"));
-  const reply = await outcomeOf(frame, tool, given, key).finally(release);
-  const artifact = reply.status === "ok" && tool.artifact?.(Arguments.parse(reply.output));
+  const isRead = tool.kind === "read";
+  if (!isRead) frame.flow.stopIfPauseCaught?.();
+  const key =
+    name === undefined && isRead
+      ? contentKey(frame, `read/${tool.name}`, given)
+      : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }");
+  const print = fingerprint([tool.name, given]);
+  const remembered = await perform(frame, {
+    key,
+    kind: isRead ? "read" : "call",
+    tool: tool.name,
+    fingerprint: print,
+    live: async (inside, entry) => ({ fingerprint: print, outcome: await outcomeOf(inside, tool, given, entry) }),
+    accepts: (value) => Remembered.parse(value).fingerprint === print,
+    failureIn(value) {
+      const { outcome } = Remembered.parse(value);
+      return outcome.status === "ok" ? undefined : { message: outcome.message, recorded: outcome.recorded ?? false };
+    },
+  });
+  const { outcome } = Remembered.parse(remembered);
+  const artifact = outcome.status === "ok" && tool.artifact?.(Arguments.parse(outcome.output));
   if (artifact) attach(frame, artifact);
-  if (reply.status !== "approval") return reply;
-
-  const { approvalId, request, expiresInMs } = reply;
-  run.waitFor(approvalId ?? { kind: "approval", key: reply.key, fingerprint: reply.fingerprint, request, expiresInMs });
-  return suspend(frame, reply.key);
+  return outcome;
 }
 
 /** For hand-written code, to which a failure is an exception. */
@@ -47,16 +57,9 @@ export function outputOf(outcome: CallOutcome): unknown {
   throw new ToolError(withComment(outcome), { code: outcome.code });
 }
 
-async function outcomeOf(
-  { run, flow }: Frame,
-  tool: Tool,
-  given: Record<string, unknown>,
-  key: string,
-): Promise<CallOutcome | NeedsApproval> {
-  const print = fingerprint([tool.name, given]);
-  const remembered = Remembered.safeParse(run.memory.steps.get(key)?.value).data;
-  if (remembered) return remembered.fingerprint === print ? remembered.outcome : run.stop(diverged(key));
-
+async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown>, entry: Entry): Promise<CallOutcome> {
+  const { run, flow } = frame;
+  const { key } = entry;
   if (run.claim.budget) await run.pay("toolCalls", key);
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
@@ -79,13 +82,22 @@ async function outcomeOf(
   if (run.over) return never();
   if (reply.status === "halt") {
     const { code, message } = reply;
-    return run.stop(code === "lease_lost" ? new LeaseLost(run.request.taskId) : new TaskError(message, { code }));
+    return code === "lease_lost" ? run.stop(new LeaseLost(run.request.taskId)) : run.diverge(entry, message);
   }
   span.end(spanDetail(reply));
-  if (reply.status === "approval") return reply;
-  run.remember(key, { fingerprint: print, outcome: reply }, "call");
+  if (reply.status === "approval") {
+    const { approvalId, status: _status, ...wait } = reply;
+    return suspend(frame, key, approvalId ?? { kind: "approval", ...wait });
+  }
+  entry.acted ||= isInLedger(tool, reply);
   finished(reply);
   return reply;
+}
+
+/** A write that fails is rolled back with its row. An external call has its row from before it starts. */
+function isInLedger({ kind }: Tool, outcome: CallOutcome): boolean {
+  if (outcome.status === "ok") return kind !== "read";
+  return outcome.recorded ?? (kind === "external" && outcome.code !== "invalid_arguments");
 }
 
 function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
@@ -95,11 +107,6 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
   // A copy, because the agent may change its result before the span is written.
   if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
   return { review, error: { code: reply.code, message: reply.message } };
-}
-
-export function diverged(key: string): TaskError {
-  const message = `"${key}" was made before with other arguments. Put what can change between runs inside ctx.step()`;
-  return new TaskError(message, { code: "replay_diverged" });
 }
 
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that waited for approval has started already. */

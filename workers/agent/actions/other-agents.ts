@@ -1,10 +1,11 @@
 import { Message } from "../../../sdk/client/schemas.ts";
-import { ToolError, type AgentInfo, type ChildResult } from "../../../sdk/index.ts";
+import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { leaveSteps, suspend, suspendIfCaught, uniqueKey, type Frame } from "../frame.ts";
+import { contentKey, leaveCalls, suspend, uniqueKey, type Frame } from "../frame.ts";
+import type { Entry } from "../history/entry.ts";
 import { never, type Run } from "../run.ts";
 import { answersSoFar } from "./ask.ts";
-import { diverged } from "./call-tool.ts";
+import { perform } from "./perform.ts";
 
 type Relation = "delegates" | "handoffs";
 
@@ -19,48 +20,51 @@ export async function listedAgents(run: Run, ...relations: Relation[]): Promise<
   );
 }
 
+/** For an agent's own code, which must be shown the same list on a replay, though the fleet has changed. */
+export function reachableAgents(frame: Frame): Promise<unknown> {
+  const live = async (): Promise<unknown> => asStored(await listedAgents(frame.run, "delegates", "handoffs"));
+  return perform(frame, { key: contentKey(frame, "agents", null), kind: "read", live });
+}
+
+/** Gives the child's `ChildResult`. */
 export async function delegate(
   frame: Frame,
   agent: string,
   request: string | Message,
   name?: string,
-): Promise<ChildResult> {
+): Promise<unknown> {
   const { run } = frame;
-  if (run.over) return never();
-  const paused = suspendIfCaught(frame);
-  if (paused) return paused;
+  frame.flow.stopIfPauseCaught?.();
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
   const print = fingerprint([agent, input]);
-  const key = await uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
-
+  const key = uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
   const wait = run.memory.waits.get(key);
-  if (wait && wait.fingerprint !== print) return run.stop(diverged(key));
-  if (wait?.child) return wait.child;
-  if (!wait) await checkListed(run, "delegates", agent);
-  run.waitFor(wait?.id ?? { kind: "child", key, fingerprint: print, request: { agent }, input });
-  return suspend(frame, key);
+
+  async function live(inside: Frame): Promise<never> {
+    if (!wait) await checkListed(run, "delegates", agent);
+    return suspend(inside, key, wait?.id ?? { kind: "child", key, fingerprint: print, request: { agent }, input });
+  }
+  function failureIn(): Entry["failure"] {
+    if (wait?.state === "completed") return undefined;
+    return { message: wait?.child?.error?.message ?? "", recorded: wait?.childIsFinal ?? false };
+  }
+  return perform(frame, { key, kind: "child", fingerprint: print, live, failureIn });
 }
 
 export async function handOff(frame: Frame, to: string, note: string): Promise<never> {
   const { run } = frame;
-  const paused = suspendIfCaught(frame);
-  if (paused) return paused;
-  await checkListed(run, "handoffs", to);
-  leaveSteps(frame);
-  await run.endWhenQuiet(() => ({ type: "handoff", to, note, answers: answersSoFar(run) }));
+  frame.flow.stopIfPauseCaught?.();
+  await checkListed(run, "handoffs", to).finally(run.activity.hold());
+  leaveCalls(frame);
+  await run.conclude(`hand off to ${to}`, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));
   return never();
 }
 
 async function checkListed(run: Run, relation: Relation, agent: string): Promise<void> {
   const listed = run.agent[relation];
   if (listed !== "*" && listed?.includes(agent)) return;
-  const names = (await listedAgentsHeld(run, relation)).map(({ name }) => name);
+  const names = (await listedAgents(run, relation)).map(({ name }) => name);
   if (names.includes(agent)) return;
   const may = names.length > 0 ? `It lists: ${names.join(", ")}` : "It lists none";
   throw new ToolError(`${run.agent.name} does not list "${agent}" under ${relation}. ${may}`, { code: "not_allowed" });
-}
-
-/** Counts as in flight, so that a sibling's pause waits for this delegation to join it. */
-function listedAgentsHeld(run: Run, relation: Relation): Promise<AgentInfo[]> {
-  return listedAgents(run, relation).finally(run.hold());
 }

@@ -1,3 +1,5 @@
+import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
+
 const MAX_TEXT = 120;
 const MAX_FIELDS = 24;
 const MAX_DEPTH = 4;
@@ -6,7 +8,7 @@ const MAX_DISTINCT = 5;
 /** A result's shape, with its short values, and for each long list its length, first item and columns' ranges. */
 export function summarize(result: string): string {
   try {
-    return JSON.stringify(outline(JSON.parse(result), MAX_DEPTH));
+    return JSON.stringify(outline(JSON.parse(quoteInexactNumbers(result)), MAX_DEPTH));
   } catch {
     return clip(result, 2 * MAX_TEXT);
   }

@@ -2,15 +2,17 @@ import { setImmediate } from "node:timers/promises";
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
-import { INTERRUPT, RESUME, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
+import { INTERRUPT, RESUME, WRITES_IDX_MAP, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
-import { TaskError, type AgentContext } from "../../../sdk/index.ts";
+import { TaskError, type AgentContext, type Failure } from "../../../sdk/index.ts";
 import { rootFrame } from "../agent-context.ts";
 import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
 import type { KeptState } from "../checkpoints/kept-state.ts";
 import { StartingPoint } from "../checkpoints/starting-point.ts";
-import type { Frame, Place } from "../frame.ts";
-import type { Run } from "../run.ts";
+import type { Frame, OpenWait, Place } from "../frame.ts";
+import { describePause } from "../history/divergence.ts";
+import type { Timeline } from "../history/timeline.ts";
+import { never, type Run } from "../run.ts";
 import { pauseCaught, Suspensions } from "./suspensions.ts";
 
 /** Marks the interrupts that the fleet's own waits throw. */
@@ -22,8 +24,8 @@ export interface GraphOptions {
   /** Given if the graph goes on from the state that the context's completed tasks left. */
   keptState?: KeptState;
   everyStep: boolean;
-  /** Called with each checkpoint of this task that the graph is about to resume from. It throws to refuse one. */
-  checkResumable?(tuple: CheckpointTuple): Promise<void>;
+  /** Called with each checkpoint of this task that the graph is about to resume from. It says why it cannot. */
+  checkResumable(tuple: CheckpointTuple): Failure | undefined;
 }
 
 export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal"> & { durability: "sync" };
@@ -40,6 +42,8 @@ export class GraphRun {
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
   readonly #suspensions = new Suspensions();
+  /** The graph tasks that have ended, and whose results wait for the calls that they left behind. */
+  readonly #finishing = new Map<string, Promise<void>>();
 
   constructor(run: Run, model: BaseChatModel, options: GraphOptions) {
     this.#run = run;
@@ -54,9 +58,11 @@ export class GraphRun {
       latest: (_thread, namespace) => this.#start.latest(namespace, this.#written.has(namespace)),
       loaded: async (tuple) => {
         this.#known.add(tuple.checkpoint.id);
-        await options.checkResumable?.(tuple).catch((error: unknown) => run.stop(error));
+        const misfit = options.checkResumable(tuple);
+        if (misfit) await run.giveUpAsMisfit(misfit);
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
+        await Promise.all(this.#finishing.values());
         if (this.#suspensions.haltsGraph(namespace)) await run.stop(pauseCaught());
         for (const row of rows) journal.add(row, use);
         this.#known.add(id);
@@ -67,9 +73,13 @@ export class GraphRun {
         const isPause = channel === INTERRUPT || channel === RESUME;
         // A retry would take the node for done, and go on with nobody asked.
         if (!isPause && graphTask && this.#suspensions.haltsTask(graphTask)) return;
-        // Stored apart from the pause, these would make LangGraph give one question's answer to the next.
-        journal.add(row, isPause ? "pause" : use);
-        if (options.everyStep) journal.saveSoon();
+        const add = (): void => {
+          // Stored apart from the pause, these would make LangGraph give one question's answer to the next.
+          journal.add(row, isPause ? "pause" : use);
+          if (options.everyStep) journal.saveSoon();
+        };
+        if (graphTask && !(channel in WRITES_IDX_MAP)) this.#finish(graphTask, add);
+        else add();
       },
       flush: async (namespace) => {
         if (namespace === undefined || this.#written.has(namespace)) await run.save();
@@ -79,8 +89,11 @@ export class GraphRun {
       run,
       {
         place: () => this.#place(),
-        suspend: (key) => this.#suspend(key),
-        caughtWait: () => this.#suspensions.waitIn(this.#place().prefix),
+        suspend: (key, wait) => this.#suspend(key, wait),
+        stopIfPauseCaught: () => {
+          const key = this.#suspensions.waitIn(this.#place().prefix);
+          if (key !== undefined) this.#interrupt(key);
+        },
         beforeEffect: () => this.#beforeEffect(),
       },
       model,
@@ -96,12 +109,53 @@ export class GraphRun {
     return this.#start.begun();
   }
 
-  invoke<Result>(start: (config: GraphConfig) => Result): Result {
+  async invoke<Result>(start: (config: GraphConfig) => Promise<Result>): Promise<Result> {
     const { request, runtime, signal } = this.#run;
+    // Calls outside any node were made by an earlier version of the agent, which was no graph.
+    await this.#run.requireFit(this.#run.history.timeline(""), "run a graph");
+    if (runtime.rehearsal) return this.#rehearse();
     const checkpointer = runtime.playback?.checkpointer ?? this.#checkpointer;
     // The internal key wins over a checkpointer that the graph was compiled with. A test pins that.
     const configurable = { thread_id: request.contextId, __pregel_checkpointer: checkpointer };
     return runtime.frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
+  }
+
+  /** A node is code of any kind, so a rehearsal runs none. It loads the checkpoints that the graph would go on from. */
+  async #rehearse(): Promise<never> {
+    const run = this.#run;
+    const { scope, contextId } = run.claim.task;
+    const { rows } = await run.runtime.db.query<{ namespace: string }>(
+      "select distinct namespace from taskfleet.checkpoints where scope = $1",
+      [scope],
+    );
+    for (const { namespace } of rows) {
+      await this.#checkpointer.getTuple({ configurable: { thread_id: contextId, checkpoint_ns: namespace } });
+    }
+    return run.pauseWhenQuiet();
+  }
+
+  /** Stores a graph task's result. Once that is stored the node never runs again, so it must leave no loose end. */
+  #finish(graphTask: string, addWrite: () => void): void {
+    const { history, strays } = this.#run;
+    const timeline = history.timeline(graphTask);
+    const finish = (): void => {
+      history.finish(graphTask);
+      addWrite();
+    };
+    const isOpenEffect = [...timeline.running].some(({ kind }) => kind === "call");
+    const hasFailure = [...timeline.entries].some(({ failure }) => failure);
+    if (!timeline.unclaimed && !isOpenEffect && !hasFailure) return finish();
+    const settled =
+      this.#finishing.get(graphTask) ??
+      this.#settle(timeline).catch((error: unknown) => (strays.threw(error), never()));
+    this.#finishing.set(graphTask, settled.then(finish));
+  }
+
+  async #settle(timeline: Timeline): Promise<void> {
+    await this.#run.requireFit(timeline, "end the node");
+    timeline.close();
+    await timeline.activity.quiet();
+    this.#run.strays.throwIfCallFloats(timeline);
   }
 
   /** A node's namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
@@ -113,15 +167,26 @@ export class GraphRun {
     const attempt = config?.executionInfo?.nodeAttempt;
     let place = this.#places.get(scratchpad);
     if (!place || place.attempt !== attempt) {
-      place = { prefix: String(config?.configurable?.checkpoint_ns), uses: new Map(), attempt };
+      const prefix = String(config?.configurable?.checkpoint_ns);
+      if (place) this.#run.history.timelineOf(`${prefix}|`).rewind();
+      place = { prefix, uses: new Map(), attempt };
       this.#places.set(scratchpad, place);
     }
     return place;
   }
 
-  async #suspend(key: string): Promise<never> {
-    // Calls that were begun side by side with this one still go on.
-    await Promise.resolve();
+  /** The node's other branches first go as far as they can. One of them may win a race, and end the node. */
+  async #suspend(key: string, wait: OpenWait): Promise<never> {
+    const run = this.#run;
+    const timeline = run.history.timelineOf(key);
+    await run.requireFit(timeline, describePause(wait));
+    await timeline.activity.quiet();
+    if (timeline.closed) return never();
+    run.waitFor(wait);
+    return this.#interrupt(key);
+  }
+
+  #interrupt(key: string): never {
     this.#suspensions.add(key, this.#place().prefix, Object.keys(checkpointsLeadingHere()));
     throw new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }]);
   }

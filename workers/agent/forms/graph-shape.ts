@@ -1,7 +1,8 @@
 import { TASKS, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
-import { TaskError } from "../../../sdk/index.ts";
+import type { Failure } from "../../../sdk/index.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { missingNode } from "../history/divergence.ts";
 
 /** The parts of a compiled graph that say which nodes it has. */
 interface Shape {
@@ -20,8 +21,8 @@ const AnyGraph = z.union([Compiled, z.object({ graph: Compiled }).transform(({ g
 const Sends = z.array(z.object({ node: z.string() })).catch([]);
 const TRIGGER = "branch:to:";
 
-/** Checks what `graph` returned, and gives the test that a stored checkpoint must pass to be resumed on it. */
-export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTuple) => Promise<void> {
+/** Checks what `graph` returned, and gives the way to find why a stored checkpoint cannot be resumed on it. */
+export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTuple) => Failure | undefined {
   const shape = AnyGraph.safeParse(graph).data;
   if (!shape)
     throw new SetupError(`The graph of the agent ${agent} is not a compiled LangGraph graph: return graph.compile()`);
@@ -31,7 +32,7 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
     );
   }
 
-  return async ({ config, checkpoint }) => {
+  return ({ config, checkpoint }) => {
     const path = String(config.configurable?.checkpoint_ns).split("|").filter(Boolean);
     const owner = path.reduce<Shape | undefined>(
       (outer, part) => outer?.nodes[part.split(":")[0] ?? ""]?.subgraphs?.[0],
@@ -44,9 +45,7 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
       ...sendsIn(checkpoint.channel_values[TASKS]),
     ];
     const gone = owner && pending.find((node) => !(node in owner.nodes));
-    if (!gone) return;
-    const message = `The task stopped before the node "${gone}", which the graph of ${agent} no longer has. Roll back, then retry it`;
-    throw new TaskError(message, { code: "incompatible_checkpoint" });
+    return gone ? missingNode(agent, gone) : undefined;
   };
 }
 

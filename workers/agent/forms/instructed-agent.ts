@@ -2,32 +2,39 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import {
   AIMessage,
   HumanMessage,
+  mapStoredMessageToChatMessage,
   SystemMessage,
   type AIMessageChunk,
   type BaseMessage,
+  type StoredMessage,
   type ToolMessage,
 } from "@langchain/core/messages";
 import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
+import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { listedAgents } from "../actions/other-agents.ts";
+import { perform, type Action } from "../actions/perform.ts";
 import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
 import { failureIn } from "../tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
-import { GraphRun } from "./graph-run.ts";
+import { readCheckpointedLoop } from "./checkpointed-loop.ts";
+import { functionFrame } from "./function-agent.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
 import type { Execute } from "./prepare-agent.ts";
 
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;
 
-/** Only this task's own messages. The conversation before them is in the transcript. */
-const Loop = Annotation.Root({
-  messages: Annotation<BaseMessage[]>({ reducer: (all, more) => [...all, ...more], default: () => [] }),
-});
+const Loop = Annotation.Root({ answer: Annotation<string> });
+const StoredMessages = z.array(z.custom<StoredMessage>());
 
-/** A graph of two nodes: the model, and the calls that it asked for. */
+/**
+ * The model and the calls that it asks for, in turn, as one node. Each reply and each round of results is stored once,
+ * under its number. So a replay costs no model call, and holds whatever a deploy does to the instructions or the tools.
+ */
 export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, currentFrame: () => Frame): Execute {
   const tools = [...modelTools(agent), askTool()];
   const definitions = tools.map(({ name, description, parameters }) => ({
@@ -37,37 +44,52 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   const boundModel = model.bindTools?.(definitions) ?? model;
   const maxSteps = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
-  async function think({ messages }: typeof Loop.State): Promise<typeof Loop.Update> {
-    const frame = currentFrame();
+  async function think(frame: Frame, messages: BaseMessage[]): Promise<BaseMessage[]> {
     checkArgumentRetries(agent, messages);
-    if (messages.filter(({ type }) => type === "ai").length >= maxSteps) {
+    if (repliesIn(messages) >= maxSteps) {
       throw new TaskError(`The model had no answer after ${maxSteps} steps`, { code: "step_limit" });
     }
     const prompt = [await instructions(agent, frame), ...frame.context.messages, ...messages];
     for (let empty = 0; empty <= EMPTY_REPLIES_ALLOWED; empty++) {
       const nudge = empty > 0 ? [new HumanMessage(EMPTY_REPLY_NUDGE)] : [];
       const reply = await streamReply(frame, await boundModel.stream([...prompt, ...nudge]));
-      if (callsOf(reply).length > 0 || reply.text.trim() !== "") return { messages: [reply] };
+      if (callsOf(reply).length > 0 || reply.text.trim() !== "") return [reply];
     }
     throw new TaskError("The model's replies were empty", { code: "empty_reply" });
   }
 
-  const graph = new StateGraph(Loop)
-    .addNode("model", think)
-    .addNode("tools", async ({ messages }) => ({ messages: await act(currentFrame(), agent, tools, messages) }))
-    .addEdge(START, "model")
-    .addConditionalEdges("model", ({ messages }) => (callsOf(messages.at(-1)).length > 0 ? "tools" : END))
-    .addEdge("tools", "model")
-    .compile();
+  async function loop(): Promise<typeof Loop.Update> {
+    const frame = currentFrame();
+    // Only this task's own. The conversation before them is in the transcript.
+    const { messages, openRound } = await readCheckpointedLoop(frame.run);
+    for (let name = openRound; ; name = undefined) {
+      const last = messages.at(-1);
+      const number = repliesIn(messages);
+      if (!AIMessage.isInstance(last)) {
+        const live = (inside: Frame): Promise<BaseMessage[]> => think(inside, messages);
+        messages.push(...(await storedMessages(frame, { key: `reply/${number + 1}`, kind: "model" }, live)));
+      } else if (callsOf(last).length > 0) {
+        const round = { key: `round/${number}`, kind: "round" as const, name: name ?? `round-${number}` };
+        messages.push(...(await storedMessages(frame, round, (inside) => act(inside, agent, tools, messages))));
+      } else return { answer: last.text };
+    }
+  }
 
-  return async (run) => {
-    const graphRun = new GraphRun(run, model, { everyStep: false });
-    const input = (await graphRun.begun()) ? null : { messages: [] };
-    const state = await graphRun.invoke((config) =>
-      graph.invoke(input, { ...config, recursionLimit: 2 * maxSteps + 2 }),
-    );
-    return "__interrupt__" in state ? "paused" : { answer: state.messages.at(-1)?.text };
-  };
+  const graph = new StateGraph(Loop).addNode("loop", loop).addEdge(START, "loop").addEdge("loop", END).compile();
+  return (run) => run.runtime.frames.run(functionFrame(run, model), () => graph.invoke({}));
+}
+
+function repliesIn(messages: BaseMessage[]): number {
+  return messages.filter(({ type }) => type === "ai").length;
+}
+
+async function storedMessages(
+  frame: Frame,
+  action: Omit<Action, "live">,
+  make: (inside: Frame) => Promise<BaseMessage[]>,
+): Promise<BaseMessage[]> {
+  const live = async (inside: Frame): Promise<unknown> => asStored((await make(inside)).map((each) => each.toDict()));
+  return StoredMessages.parse(await perform(frame, { ...action, live })).map(mapStoredMessageToChatMessage);
 }
 
 async function instructions(agent: InstructedAgent, { run }: Frame): Promise<SystemMessage> {
@@ -101,6 +123,7 @@ async function act(
   messages: BaseMessage[],
 ): Promise<ToolMessage[]> {
   const calls = callsOf(messages.at(-1));
+  const prints = calls.map(({ name, args }) => fingerprint([name, args]));
   const hasRoomFor = callBudget(agent, messages);
   const isSettled = settledCalls(agent, messages);
   const answer = async (call: (typeof calls)[number]): Promise<ToolMessage> => {
@@ -123,7 +146,9 @@ async function act(
       const message = `A request may make ${agent.maxToolCalls} tool calls, so this one was not made. Answer with what you have`;
       return resultMessage(call, refused(CALL_LIMIT, message));
     }
-    return resultMessage(call, await tool.perform(frame, call.args, String(calls.indexOf(call))));
+    const index = calls.indexOf(call);
+    const isRepeat = prints.findIndex((print) => print === prints[index]) < index;
+    return resultMessage(call, await tool.perform(frame, call.args, { index, isRepeat }));
   };
   const handoffs = calls.filter(({ name }) => name === fleetTools.handoff.name);
   const results = await Promise.all(calls.filter((call) => !handoffs.includes(call)).map(answer));

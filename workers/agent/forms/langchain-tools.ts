@@ -5,7 +5,7 @@ import type { Agent } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { outputOf } from "../actions/call-tool.ts";
 import type { Frame } from "../frame.ts";
-import { modelTools, resultMessage } from "./model-tools.ts";
+import { modelTools, resultMessage, type CallPlace } from "./model-tools.ts";
 
 const NodeInput = z.object({
   __pregel_scratchpad: z.object({
@@ -41,15 +41,16 @@ function shownButNotChecked(parameters: Record<string, unknown>): z.ZodType {
     .meta({ propertyNames: undefined, additionalProperties: undefined, ...parameters });
 }
 
-/** Found by the call's content, since a provider's ids cannot be relied on. Equal calls take their places in turn. */
-function placeInMessage(frame: Frame, call: ToolCall, config: ToolRunnableConfig): string | undefined {
+/** Found by the call's content, since a message may come from any model, whose ids cannot be relied on. */
+function placeInMessage(frame: Frame, call: ToolCall, config: ToolRunnableConfig): CallPlace | undefined {
   const messages = NodeInput.safeParse(config.configurable).data?.__pregel_scratchpad.currentTaskInput ?? [];
   const calls = messages.findLast((message) => AIMessage.isInstance(message))?.tool_calls ?? [];
   const print = fingerprint([call.name, call.args]);
-  const places = calls.flatMap(({ name, args }, place) => (fingerprint([name, args]) === print ? [place] : []));
-  if (places.length === 0) return undefined;
+  const equal = calls.filter(({ name, args }) => fingerprint([name, args]) === print);
   const { uses } = frame.flow.place();
   const earlier = uses.get(print) ?? 0;
   uses.set(print, earlier + 1);
-  return places[earlier]?.toString();
+  // Equal calls take their places in turn. If each has a graph task of its own, only their ids tell them apart.
+  const own = equal[earlier];
+  return own && { index: calls.indexOf(own), isRepeat: earlier > 0 || equal.findIndex(({ id }) => id === call.id) > 0 };
 }

@@ -8,7 +8,8 @@ import { ask } from "../actions/ask.ts";
 import { callTool } from "../actions/call-tool.ts";
 import { delegate, handOff } from "../actions/other-agents.ts";
 import { fleetTools } from "../fleet-tools.ts";
-import type { Frame } from "../frame.ts";
+import { pathOf, type Frame } from "../frame.ts";
+import { keyOf } from "../history/keys.ts";
 import { loadSkills } from "../skills/load-skills.ts";
 import { loadSkill, skillTool } from "../skills/skill-tool.ts";
 import { REPEATED } from "./call-limits.ts";
@@ -18,20 +19,35 @@ export interface ModelTool {
   name: string;
   description: string;
   parameters: Record<string, unknown>;
-  /** `place` is the call's place in the model's message, if it has one. */
-  perform(frame: Frame, given: unknown, place: string | undefined): Promise<CallOutcome>;
+  perform(frame: Frame, given: unknown, place: CallPlace | undefined): Promise<CallOutcome>;
 }
+
+/** Where a call stands in the model's message. */
+export interface CallPlace {
+  index: number;
+  /** Whether an earlier call of that message has the same tool and arguments. */
+  isRepeat: boolean;
+}
+
+const TWICE_IN_A_REPLY =
+  "This reply already made the same call, so it was made only once. If the user wants it twice, ask them first";
 
 /** The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. */
 export function modelTools(agent: Agent): ModelTool[] {
   const tools = (agent.tools ?? []).map((tool): ModelTool => {
     const { name, description, inputSchema } = describeTool(tool);
-    const perform: ModelTool["perform"] = (frame, given, place) => callTool(frame, tool, given, place);
+    const perform: ModelTool["perform"] = async (frame, given, place) => {
+      const key = place?.index.toString();
+      const isRefused = place?.isRepeat && tool.kind !== "read" && !wasMade(frame, `call/${key}`);
+      return isRefused ? refused(REPEATED, TWICE_IN_A_REPLY) : callTool(frame, tool, given, key);
+    };
     return { name, description, parameters: withoutDialect(inputSchema), perform };
   });
   if (agent.delegates?.length) {
     tools.push(
-      ability(fleetTools.delegate, agent.delegates, (frame, to, place) => delegate(frame, to.agent, to.text, place)),
+      ability(fleetTools.delegate, agent.delegates, (frame, to, place) =>
+        delegate(frame, to.agent, to.text, place?.index.toString()),
+      ),
     );
   }
   if (agent.handoffs?.length) {
@@ -40,6 +56,12 @@ export function modelTools(agent: Agent): ModelTool[] {
   const skills = loadSkills(agent);
   if (skills.length > 0) tools.push(ability(skillTool(skills), "*", (frame, what) => loadSkill(frame, skills, what)));
   return tools;
+}
+
+/** A task that 0.1.0 left open may have both of two equal calls in its history. */
+function wasMade(frame: Frame, name: string): boolean {
+  const key = keyOf(pathOf(frame, name));
+  return frame.run.history.timelineOf(key).has(key);
 }
 
 export function askTool(): ModelTool {
@@ -53,7 +75,7 @@ export function askTool(): ModelTool {
 function ability<Input extends z.ZodObject>(
   { name, description, input }: { name: string; description: string; input: Input },
   agents: string[] | "*",
-  act: (frame: Frame, input: z.output<Input>, place: string | undefined) => Promise<unknown>,
+  act: (frame: Frame, input: z.output<Input>, place: CallPlace | undefined) => Promise<unknown>,
 ): ModelTool {
   const shown = agents === "*" ? input : input.extend({ agent: z.enum(agents) });
   return {

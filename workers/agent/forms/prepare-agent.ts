@@ -1,4 +1,5 @@
 import type { Agent } from "../../../sdk/index.ts";
+import { storeReplies } from "../actions/call-model.ts";
 import { listedAgents } from "../actions/other-agents.ts";
 import type { Frame } from "../frame.ts";
 import { createAgentModel } from "../models/agent-model.ts";
@@ -25,7 +26,8 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
     agent,
     runtime.settings.model,
     () => modelHost(currentFrame().run),
-    runtime.playback?.model ?? ((reply, name) => recordCalls(reply, name, currentFrame)),
+    (reply, name) =>
+      storeReplies(runtime.playback?.model(reply) ?? recordCalls(reply, name, currentFrame), currentFrame),
   );
   if (agent.run) return functionAgent(agent, model);
   return withListedTools(agent, (listed) =>
@@ -45,6 +47,6 @@ function modelHost(run: Run): ModelHost {
       journal.count({ modelCalls: 1, ...tokens });
       journal.saveSoon();
     },
-    stop: (cause) => run.stop(cause),
+    waitOut: (outage) => run.stop(outage),
   };
 }

@@ -50,7 +50,9 @@ export function createAgentModel(
         if (provider !== providers.at(-1)) host.think(`${failure.message} Trying the fallback model.`);
       }
     }
-    await host.stop(failures.reduce(combine));
+    const failure = failures.reduce(combine);
+    if (failure instanceof Outage) await host.waitOut(failure);
+    throw failure;
   };
   const [first] = providers;
   return new FleetModel(around(reply, typeof first === "object" ? first.name : "offline"));

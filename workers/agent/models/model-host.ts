@@ -1,4 +1,5 @@
 import type { AgentInfo, AgentRequest } from "../../../sdk/index.ts";
+import type { Outage } from "../outage.ts";
 
 /** What a model needs from the run that is calling it. */
 export interface ModelHost {
@@ -10,6 +11,6 @@ export interface ModelHost {
   pay(): Promise<() => void>;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
   replied(tokens: { inputTokens: number; outputTokens: number; savedTokens?: number }): void;
-  /** Ends the run with an `Outage` or a `TaskError`. It never settles, so the agent's code cannot swallow the cause. */
-  stop(cause: Error): Promise<never>;
+  /** Ends the run, for another to try later. It never settles, since an outage is nothing for the agent to handle. */
+  waitOut(outage: Outage): Promise<never>;
 }

@@ -3,6 +3,7 @@ import { ChatOpenAICompletions, convertMessagesToCompletionsMessageParams } from
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import OpenAI from "openai";
 import { z } from "zod";
+import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 import { BrokenReply } from "./model-failure.ts";
 import { portableSchema } from "./portable-schema.ts";
 import type { Delta, Endpoint, Replies } from "./provider.ts";
@@ -87,7 +88,7 @@ async function* completions(response: Response): AsyncGenerator<Completion> {
 function parse(json: string): Completion {
   let completion;
   try {
-    completion = Completion.parse(JSON.parse(json));
+    completion = Completion.parse(JSON.parse(quoteInexactNumbers(json)));
   } catch {
     throw new BrokenReply(`the reply is not a chat completion: ${json}`);
   }

@@ -1,9 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { AIMessage, type BaseMessage } from "@langchain/core/messages";
 import type { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
+import { TaskError } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { SpanDetail } from "../../../shared/tasks/spans.ts";
-import { noteContextUse, type Frame } from "../frame.ts";
+import type { Frame } from "../frame.ts";
 import type { Run } from "../run.ts";
 import type { Reply } from "./fleet-model.ts";
 import type { Prompt } from "./provider.ts";
@@ -34,9 +35,7 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
   const lastPrompts = new WeakMap<Run, { number: number; messages: ModelMessage[] }>();
 
   return async function* (prompt, signal) {
-    const frame = currentFrame();
-    const { run } = frame;
-    noteContextUse(frame);
+    const { run } = currentFrame();
     const { messages, tools } = plainPrompt(prompt);
     const last = lastPrompts.get(run);
     const differsAt = messages.findIndex((message, place) => !isDeepStrictEqual(message, last?.messages[place]));
@@ -61,7 +60,7 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
         yield chunk;
       }
     } catch (error) {
-      detail.error = { code: "model_error", message: messageOf(error) };
+      detail.error = { code: error instanceof TaskError ? error.code : "model_error", message: messageOf(error) };
       throw error;
     } finally {
       span.end(detail, answeredBy);

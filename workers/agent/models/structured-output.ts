@@ -15,6 +15,7 @@ import {
   isInteropZodSchema,
   type InteropZodType,
 } from "@langchain/core/utils/types";
+import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 
 export type OutputSchema<Output = unknown> =
   InteropZodType<Output> | SerializableSchema<Output> | Record<string, unknown>;
@@ -65,7 +66,7 @@ async function read(reply: AIMessageChunk, name: string, schema: OutputSchema): 
 /** Servers that ignore `tool_choice` often let the model write the value as its text. */
 function jsonIn(text: string): unknown {
   try {
-    return parseJsonMarkdown(text, JSON.parse);
+    return parseJsonMarkdown(text, (json): unknown => JSON.parse(quoteInexactNumbers(json)));
   } catch {
     return undefined;
   }

@@ -5,7 +5,8 @@ import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
 import { derivedId } from "../../../shared/db/derived-id.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../actions/ask.ts";
-import { suspend, type Frame } from "../frame.ts";
+import type { Frame } from "../frame.ts";
+import type { Run } from "../run.ts";
 import { begin } from "./begin.ts";
 import { failureOf, isRefusal } from "./failures.ts";
 import { answerOf, artifactsOf, attachmentsOf, contentOf, sendRequest, withUniqueNames } from "./messages.ts";
@@ -40,7 +41,7 @@ export async function relay(frame: Frame, peer: Peer): Promise<string> {
     const key = questionKey(task);
     if (key === undefined) return resultOf(frame, task);
     attach(frame, artifactsOf(task));
-    await passQuestion(frame, reached.client, task, key).catch(fail);
+    await passQuestion(frame.run, reached.client, task, key).catch(fail);
     answered.add(key);
   }
 }
@@ -53,23 +54,32 @@ function questionKey({ id, status }: A2A.Task): string | undefined {
 }
 
 /** Asks our caller, and gives the answer to the remote task. If the agent refuses it, the caller is asked again. */
-async function passQuestion(frame: Frame, client: Client, task: A2A.Task, key: string): Promise<void> {
-  const { run, context } = frame;
+async function passQuestion(run: Run, client: Client, task: A2A.Task, key: string): Promise<void> {
   const { text, data } = contentOf(task.status?.message?.parts);
   const question = text || `${run.agent.name} is waiting for an answer`;
   let refusal: string | null = null;
   for (let turn = 1; turn === 1 || refusal !== null; turn++) {
     const name = `${key}/${turn}`;
     const asked: Message = { text: refusal === null ? question : `${refusal}\n${question}`, data };
-    const answer: Message = answerOrWait(run, name, asked) ?? (await suspend(frame, name));
+    const answer: Message = answerOrWait(run, name, asked) ?? (await run.pauseWhenQuiet());
     const ids = { messageId: derivedId(run.request.taskId, name), taskId: task.id, contextId: task.contextId };
-    refusal = await context.step(name, () =>
-      client.sendMessage(sendRequest(answer, ids), { signal: run.signal }).then(
-        () => null,
-        (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
-      ),
+    refusal = await sendOnce(run, `step/${name}`, () =>
+      client.sendMessage(sendRequest(answer, ids), { signal: run.signal }),
     );
   }
+}
+
+/** Gives the agent's refusal, if there was one. That is no part of a history, since a run here replays nothing. */
+async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Promise<string | null> {
+  const sent = run.memory.steps.get(key)?.result;
+  if (sent) return "value" in sent && typeof sent.value === "string" ? sent.value : null;
+  const refusal = await send().then(
+    () => null,
+    (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
+  );
+  run.remember(key, refusal, "replay");
+  run.journal.saveSoon();
+  return refusal;
 }
 
 function progressTo({ run, context }: Frame): (task: A2A.Task) => void {

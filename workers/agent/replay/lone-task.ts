@@ -17,7 +17,7 @@ export interface LoneTask {
 /** A stint's task, ready to claim, in a tree that is only ever in memory. */
 export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["replay"]): LoneTask {
   const { id, contextId, traceId, metadata, input } = task;
-  const nothing = { tasks: [], leases: [], waits: [], rival: [], subscribers: [], pausedAgents: [] };
+  const nothing = { tasks: [], leases: [], waits: [], rival: [], subscribers: [], pausedAgents: [], liveCode: [] };
   const snapshot = { ...nothing, now: task.createdAt, turns: 0, input };
   const tree = new Tree({ id, tenant, contextId, rootId: id }, snapshot);
   const fields = { id, entryAgent: agent, scope: randomUUID(), traceId, metadata, handedOver, requestedAt };

@@ -3,7 +3,7 @@ import type { Serialized } from "@langchain/core/load/serializable";
 import { AIMessageChunk } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
-import type { Agent } from "../../../sdk/index.ts";
+import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { modelTools } from "../forms/model-tools.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
@@ -45,7 +45,8 @@ export function createPlayback(stage: Stage): Playback {
       async function* (prompt, signal) {
         const span = tape.take(modelRequest(plainPrompt(prompt), "model"), stage.run());
         if (!span || !hasResult(span)) return await stage.halt();
-        if (span.error) throw new Error(span.error.message);
+        const { error } = span;
+        if (error) throw error.code === "model_error" ? new Error(error.message) : new TaskError(error.message, error);
         const recorded = ModelMessage.parse(span.output);
         if (span.name !== "offline") {
           yield chunkOf(recorded, span);

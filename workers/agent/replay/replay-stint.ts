@@ -5,6 +5,7 @@ import { Preferences } from "../../../sdk/client/memory.ts";
 import { isFinal, type Artifact } from "../../../sdk/client/schemas.ts";
 import type { Trace } from "../../../sdk/client/traces.ts";
 import type { Agent } from "../../../sdk/index.ts";
+import { codeOf } from "../../../shared/agents/builds.ts";
 import { claimTask } from "../../../shared/tasks/claim.ts";
 import type { NewWait } from "../../../shared/tasks/pause.ts";
 import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
@@ -54,6 +55,7 @@ export async function replayStint(agent: Agent, stint: Stint, { trace, ...given 
     db,
     store,
     playback,
+    build: "replay",
     tools: recordedTools(stage),
     frames: new AsyncLocalStorage<Frame>(),
   };
@@ -62,11 +64,12 @@ export async function replayStint(agent: Agent, stint: Stint, { trace, ...given 
   const history = stint.task.id === trace.taskId ? trace.replay.history : [];
   const pinned = stint.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);
   const profile = Preferences.parse((agent.profile && pinned?.output) || {});
-  const memory: RunMemory = { history, steps: new Map(), waits: new Map() };
-  const terms = { workerId: NIL, jobId: "", agent: agent.name, version: "", attempts: 1, admitSuspect: () => true };
+  const memory: RunMemory = { history, steps: new Map(), effects: [], waits: new Map() };
+  const versions = [{ ...codeOf(agent, runtime.build), attempts: 1, deadlineMs: RUN_LIMIT_MS }];
+  const claimant = { workerId: NIL, jobId: "", versions, leaseMs: RUN_LIMIT_MS, admitSuspect: () => true };
 
   async function runOnce(): Promise<RunOutcome | null> {
-    const claim = await claimTask(store, row, { ...terms, deadlineMs: RUN_LIMIT_MS, leaseMs: RUN_LIMIT_MS });
+    const claim = await claimTask(store, row, claimant);
     if (!claim) return null;
     const begun = new Run({ runtime, agent, claim, memory, request: requestOf(runtime, claim, { history, profile }) });
     run = begun;

@@ -1,0 +1,38 @@
+import type { Failure } from "../../../sdk/client/schemas.ts";
+import type { OpenWait } from "../frame.ts";
+import type { Entry } from "./entry.ts";
+
+const MAX_QUOTED = 120;
+const SAME_CODE =
+  "Put what can differ between runs, such as the time, a random id or a request of the code's own, inside ctx.step()";
+const OTHER_CODE = "Roll the deploy back, or list the earlier code beside the new one, under its own version";
+const KEYED_QUESTION = ". A question that has a { key } may change its words";
+
+/** The code was about to do something (`doing`) without having made a call that it made before. */
+export function passedOver({ key, binding }: Entry, doing: string): string {
+  return `This task had ${binding?.what} ("${key}"), but its code now would ${doing} without that`;
+}
+
+export function describePause(wait: OpenWait | undefined): string {
+  if (typeof wait !== "object") return "pause";
+  if (wait.kind === "question") return `ask ${quoted(wait.request.text)}`;
+  return wait.kind === "child" ? `delegate to ${wait.request.agent}` : `seek approval for ${wait.request.tool}`;
+}
+
+export function quoted(question: string): string {
+  return JSON.stringify(question.length > MAX_QUOTED ? `${question.slice(0, MAX_QUOTED)}…` : question);
+}
+
+export function changedArguments({ key, binding }: Entry): string {
+  return `This task had ${binding?.what ?? "made a call"} ("${key}"), but its code now gives that call other arguments`;
+}
+
+export function divergence({ kind }: Entry, what: string, { sameCode }: { sameCode: boolean }): Failure {
+  const advice = `${sameCode ? SAME_CODE : OTHER_CODE}${kind === "question" ? KEYED_QUESTION : ""}`;
+  return { code: "replay_diverged", message: `${what}. ${advice}` };
+}
+
+export function missingNode(agent: string, node: string): Failure {
+  const message = `This task stopped before the node "${node}", which the graph of ${agent} does not have. ${OTHER_CODE}`;
+  return { code: "incompatible_checkpoint", message };
+}

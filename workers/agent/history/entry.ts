@@ -1,0 +1,57 @@
+import type { StoredError } from "./stored-error.ts";
+
+/** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */
+export type EntryKind = "call" | "read" | "step" | "round" | "model" | "question" | "child";
+
+/** A value is boxed, so that `undefined` can be stored. */
+export type Result = { value?: unknown } | { error: StoredError };
+
+/** What is stored under a key. A row that is no call's, or that 0.1.0 wrote, has only a result. */
+export interface StoredEntry {
+  key: string;
+  result: Result | null;
+  kind: EntryKind | null;
+  /** The position of the last result that the code had been given when it made this call. */
+  began: number | null;
+  /** The result's place among those of its timeline, counted from 1. */
+  position: number | null;
+  /** If a timer or I/O of the code's own led to the call: how long after the code's start that was. */
+  delayMs: number | null;
+  /** The code that made the call. */
+  build: string | null;
+}
+
+/** One call of an agent's code to its `ctx`. */
+export interface Entry extends StoredEntry {
+  /** Whether the code that is running has made this call. */
+  claimed: boolean;
+  /** Set if the call had an effect or made a wait, so that any later run must make it too. */
+  binding?: Binding;
+  /** Whether the ledger or a wait knows of the call, which makes history of all that came before it. */
+  acted: boolean;
+  /** Of the arguments that the ledger or a wait knows it by. */
+  fingerprint?: string;
+  /** Whether the result is a wait's, and so is stored there. */
+  awaited?: boolean;
+  /** A failure is `recorded` if making the call again would only give it again. */
+  failure?: { message: string; recorded: boolean };
+  /** Of a step or a round: the calls inside it, at any depth. */
+  inner: Entry[];
+  /** Whether the step or round around it has a result, which stands for this call too. */
+  enclosed?: boolean;
+}
+
+export interface Binding {
+  /** As in "it had called send_mail". */
+  what: string;
+  /** Whether the ledger has the call's outcome, so that asking for it again is no new effect. */
+  finished: boolean;
+}
+
+export function bareRow(key: string, result: Result | null): StoredEntry {
+  return { key, result, kind: null, began: null, position: null, delayMs: null, build: null };
+}
+
+export function entryOf(row: StoredEntry): Entry {
+  return { ...row, claimed: false, acted: false, inner: [] };
+}

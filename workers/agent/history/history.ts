@@ -1,0 +1,103 @@
+import { Message } from "../../../sdk/client/schemas.ts";
+import type { PendingRow } from "../../../shared/db/row-writer.ts";
+import type { TaskRow } from "../../../shared/tasks/rows.ts";
+import { putStep } from "../../../shared/tasks/tables.ts";
+import type { RunMemory, StoredEffect, StoredWait } from "../run-memory.ts";
+import { quoted } from "./divergence.ts";
+import { bareRow, entryOf, type Entry, type StoredEntry } from "./entry.ts";
+import { Timeline, type TimelineHost } from "./timeline.ts";
+
+/** LangGraph finds the answers to a graph's own `interrupt()`, and a remote agent knows which of its questions is open. */
+const NOT_A_CALL = /^(interrupt|remote)\//;
+const OUTCOME_APPROVAL = /#outcome-\d+$/;
+
+/** What one agent has done for a task, in its timelines. `timelineId` tells which of them a key belongs to. */
+export class History {
+  readonly #host: TimelineHost;
+  readonly #memory: RunMemory;
+  readonly #timelineId: (key: string) => string;
+  readonly #stored = new Map<string, Entry[]>();
+  readonly #open = new Map<string, Timeline>();
+
+  constructor(host: TimelineHost, memory: RunMemory, timelineId: (key: string) => string) {
+    this.#host = host;
+    this.#memory = memory;
+    this.#timelineId = timelineId;
+    for (const entry of entriesOf(memory)) {
+      const id = timelineId(entry.key);
+      const entries = this.#stored.get(id) ?? [];
+      entries.push(entry);
+      this.#stored.set(id, entries);
+    }
+  }
+
+  /** Those whose code this run has entered, and has not finished. */
+  get open(): Timeline[] {
+    return [...this.#open.values()];
+  }
+
+  timelineOf(key: string): Timeline {
+    return this.timeline(this.#timelineId(key));
+  }
+
+  timeline(id: string): Timeline {
+    const timeline = this.#open.get(id) ?? new Timeline(this.#host, this.#stored.get(id) ?? []);
+    this.#open.set(id, timeline);
+    return timeline;
+  }
+
+  /** For a graph's node whose result is on its way to the store. It will not run again, so it needs no more rows. */
+  finish(id: string): void {
+    this.#open.get(id)?.close();
+    this.#open.delete(id);
+    this.#stored.delete(id);
+  }
+
+  takeRows({ scope, tenant, rootId }: TaskRow): PendingRow[] {
+    return this.open
+      .flatMap((timeline) => timeline.takeChanges().map(rowOf))
+      .map((row) => {
+        this.#memory.steps.set(row.key, row);
+        return putStep({ ...row, scope, tenant, rootId });
+      });
+  }
+}
+
+/** A result that the code has not been given is not yet part of the history. */
+function rowOf({ key, result, kind, began, position, delayMs, build, awaited, claimed }: Entry): StoredEntry {
+  const isPending = position === null && claimed && began !== null;
+  return { key, result: awaited || isPending ? null : result, kind, began, position, delayMs, build };
+}
+
+/** Joins what the steps, the ledger and the waits each know of a call. Those with a wait come last, as they settled. */
+function entriesOf({ steps, effects, waits }: RunMemory): Iterable<Entry> {
+  const entries = new Map(Array.from(steps, ([key, row]) => [key, entryOf(row)]));
+  const entryAt = (key: string): Entry => {
+    const entry = entries.get(key) ?? entryOf(bareRow(key, null));
+    entries.delete(key);
+    entries.set(key, entry);
+    return entry;
+  };
+  for (const effect of effects) noteEffect(entryAt(effect.key), effect);
+  for (const wait of [...waits.values()].toSorted((a, b) => (a.settledAt ?? 0) - (b.settledAt ?? 0))) {
+    if (!NOT_A_CALL.test(wait.key)) noteWait(entryAt(wait.key.replace(OUTCOME_APPROVAL, "")), wait);
+  }
+  return entries.values();
+}
+
+function noteEffect(entry: Entry, { tool, fingerprint, mayHaveActed, finished }: StoredEffect): void {
+  Object.assign(entry, { acted: true, fingerprint });
+  if (mayHaveActed) entry.binding = { what: `called ${tool}`, finished };
+}
+
+function noteWait(entry: Entry, wait: StoredWait): void {
+  Object.assign(entry, { acted: true, fingerprint: wait.fingerprint });
+  entry.binding ??= { what: describeWait(wait), finished: false };
+  const value = wait.state === "answered" ? Message.parse(wait.result) : wait.child;
+  if (value) Object.assign(entry, { result: { value }, awaited: true });
+}
+
+function describeWait({ kind, request }: StoredWait): string {
+  if (kind === "question") return `asked ${quoted(request.text)}`;
+  return kind === "child" ? `delegated to ${request.agent}` : `sought approval for ${request.tool}`;
+}

@@ -1,0 +1,76 @@
+import { TaskError, ToolError } from "../../../sdk/index.ts";
+import { asStored } from "../../../shared/db/json.ts";
+
+// A `catch` must take the same way on every replay, so an error is stored with all that code tells errors apart by.
+
+export type StoredError =
+  | { thrown?: unknown }
+  | {
+      /** The names of its class and of that class's ancestors. */
+      classes: string[];
+      name: string;
+      message: string;
+      fields: Record<string, unknown>;
+      cause?: StoredError;
+    };
+
+const MAX_CAUSES = 4;
+const MAX_FIELD_LENGTH = 16_384;
+const KNOWN_CLASSES = [ToolError, TaskError, TypeError, RangeError, SyntaxError, ReferenceError, AggregateError];
+
+export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
+  if (!(error instanceof Error)) return { thrown: storable(error) };
+  const code: unknown = Reflect.get(error, "code");
+  const fields = Object.entries({ code, ...Object.fromEntries(Object.entries(error)) })
+    .filter(([name]) => name !== "cause")
+    .map(([name, value]): [string, unknown] => [name, storable(value)]);
+  return {
+    classes: classesOf(error),
+    name: error.name,
+    message: error.message,
+    fields: Object.fromEntries(fields),
+    cause: error.cause !== undefined && causes > 0 ? storeError(error.cause, causes - 1) : undefined,
+  };
+}
+
+export function reviveError(stored: StoredError): unknown {
+  if (!("classes" in stored)) return stored.thrown;
+  const { classes, name, message, fields, cause } = stored;
+  const error = new Error(message, cause && { cause: reviveError(cause) });
+  const known = KNOWN_CLASSES.find((each) => classes.includes(each.name)) ?? Error;
+  Object.setPrototypeOf(error, known.prototype);
+  if (classes[0] !== known.name) passForInstance(error, classes);
+  return Object.assign(error, structuredClone(fields), { name });
+}
+
+/** A field such as an HTTP client's socket is left out. */
+function storable(value: unknown): unknown {
+  try {
+    return JSON.stringify(value).length <= MAX_FIELD_LENGTH ? asStored(value) : undefined;
+  } catch {
+    return undefined;
+  }
+}
+
+function classesOf(instance: object): string[] {
+  const prototype = Reflect.getPrototypeOf(instance);
+  return prototype && prototype !== Object.prototype ? [prototype.constructor.name, ...classesOf(prototype)] : [];
+}
+
+const revivedClasses = new WeakMap<object, string[]>();
+
+/**
+ * The process that replays an error may never have seen its class, which is the user's own. Every such class inherits
+ * `instanceof` from `Error`, so that is taught to know a revived error by its classes' names.
+ */
+function passForInstance(error: Error, classes: string[]): void {
+  revivedClasses.set(error, classes);
+  if (Object.hasOwn(Error, Symbol.hasInstance)) return;
+  Object.defineProperty(Error, Symbol.hasInstance, {
+    configurable: true,
+    value(this: { name: string }, candidate: object): boolean {
+      const isInstance = Function.prototype[Symbol.hasInstance].call(this, candidate);
+      return isInstance || (revivedClasses.get(candidate)?.includes(this.name) ?? false);
+    },
+  });
+}

@@ -1,0 +1,261 @@
+import { Activity } from "../activity.ts";
+import { bareRow, entryOf, type Entry, type EntryKind } from "./entry.ts";
+import { forget } from "./forget.ts";
+import { enclosingPaths, innerPaths } from "./keys.ts";
+
+/** How long code that has stopped short of its history is given to go on, beyond the time that it took before. */
+const MOMENT_MS = 1_000;
+const DELAY_ALLOWANCE = 1.5;
+
+export interface TimelineHost {
+  activity: Activity;
+  build: string;
+  /** Whether the run has ended. */
+  over(): boolean;
+}
+
+interface Turn {
+  entry: Entry;
+  rank: number;
+  take(this: void): void;
+}
+
+/**
+ * The calls of a function agent, or of one node of a graph. Results are handed to the code one at a time, each once the
+ * code has done all that it can with the last. So their order decides every race, and a replay keeps that order.
+ */
+export class Timeline {
+  readonly activity: Activity;
+  /** The calls that are being made for real. They may yet lead to a call that the history expects. */
+  readonly running = new Set<Entry>();
+
+  readonly #host: TimelineHost;
+  readonly #entries = new Map<string, Entry>();
+  readonly #byEnclosingPath = new Map<string, Entry[]>();
+  readonly #settledOrder = new Map<Entry, number>();
+  readonly #changed = new Set<Entry>();
+  /** Changes that need no row while the step around them has one. */
+  readonly #spared = new Set<Entry>();
+  /** The stored calls that the code has yet to make, the earliest last. */
+  #expected: Entry[] = [];
+  #unclaimed = new Set<Entry>();
+  readonly #turns: Turn[] = [];
+  readonly #abandonable: (() => void)[] = [];
+  readonly #whenFit: ((unclaimed?: Entry) => void)[] = [];
+  #given = 0;
+  #last = 0;
+  #startedAt = 0;
+  #progressAt = 0;
+  /** Whether the code is still busy with what the last result woke. */
+  #waking = false;
+  #scheduled = false;
+  #closed = false;
+  #timer: NodeJS.Timeout | undefined;
+
+  /** The results of waits that no run has seen are given in the order in which they are listed. */
+  constructor(host: TimelineHost, stored: Entry[]) {
+    this.#host = host;
+    this.activity = new Activity(host.activity);
+    for (const entry of stored) {
+      this.#entries.set(entry.key, entry);
+      if (entry.awaited) this.#settledOrder.set(entry, this.#settledOrder.size + 1);
+      for (const path of enclosingPaths(entry.key)) {
+        const inside = this.#byEnclosingPath.get(path) ?? [];
+        inside.push(entry);
+        this.#byEnclosingPath.set(path, inside);
+      }
+    }
+    this.#start();
+  }
+
+  /** The earliest effect or wait that the code has not come to. */
+  get unclaimed(): Entry | undefined {
+    return this.#unclaimed.values().next().value;
+  }
+
+  /** Whether the code has come to its end. What it left running may finish, but begins nothing new. */
+  get closed(): boolean {
+    return this.#closed;
+  }
+
+  close(): void {
+    this.#closed = true;
+    for (const abandon of this.#abandonable) abandon();
+  }
+
+  /** Counts a call as in flight. Nobody waits for one that is `abandonable` once the code has ended. */
+  hold({ abandonable }: { abandonable: boolean }): () => void {
+    const release = this.activity.hold();
+    if (abandonable) this.#abandonable.push(release);
+    return release;
+  }
+
+  get entries(): Iterable<Entry> {
+    return this.#entries.values();
+  }
+
+  has(key: string): boolean {
+    return this.#entries.has(key);
+  }
+
+  /** The stored calls of one kind that the code made at this very point before, and has not made now. */
+  dueNow(kind: EntryKind): Entry[] {
+    const later = this.#expected.findLastIndex(({ began }) => (began ?? 0) > this.#given);
+    return this.#expected.slice(later + 1).filter((entry) => !entry.claimed && entry.kind === kind);
+  }
+
+  /** Notes that the code has made a call, and gives what is known of it. */
+  claim(key: string, kind: EntryKind): Entry {
+    const entry = this.#entries.get(key) ?? entryOf(bareRow(key, null));
+    this.#entries.set(key, entry);
+    if (entry.began === null) {
+      const delayMs = this.#waking ? null : Math.round(performance.now() - this.#startedAt);
+      // What 0.1.0 did stays the work of another build.
+      const build = entry.binding ? entry.build : this.#host.build;
+      Object.assign(entry, { kind, began: this.#given, delayMs, build });
+      this.#changed.add(entry);
+    }
+    this.#markClaimed(entry);
+    return entry;
+  }
+
+  storedInside(path: string): Entry[] {
+    return innerPaths(path).flatMap((each) => this.#byEnclosingPath.get(each) ?? []);
+  }
+
+  /** Claims the stored calls inside a step, whose own stored result stands for them. */
+  claimInside(path: string): Entry[] {
+    const inside = this.storedInside(path);
+    for (const entry of inside) this.#markClaimed(entry);
+    return inside;
+  }
+
+  /** Resolves when the code may be given this entry's result. */
+  turn(entry: Entry): Promise<void> {
+    const rank = entry.position ?? this.#last + (this.#settledOrder.get(entry) ?? Infinity);
+    return new Promise((take) => {
+      this.#turns.splice(this.#turns.findLastIndex((turn) => turn.rank <= rank) + 1, 0, { entry, rank, take });
+      this.#advanceSoon();
+    });
+  }
+
+  /** Resolves once every effect and wait of the history is claimed, or else with one that the code does not come to. */
+  async fit(): Promise<Entry | undefined> {
+    if (this.#unclaimed.size === 0) return undefined;
+    return new Promise((resolve) => {
+      this.#whenFit.push(resolve);
+      this.#progressAt = performance.now();
+      this.#advanceSoon();
+    });
+  }
+
+  /** After an error: drops what has not been acted on. Returns whether a later attempt could only repeat the error. */
+  forget(error: unknown): boolean {
+    // Code that never came to the end of its history has taught nothing about it.
+    if (this.#unclaimed.size > 0) return false;
+    const { cleared, final } = forget([...this.#entries.values()], error);
+    for (const entry of [...this.#spared, ...cleared]) this.#changed.add(entry);
+    this.#spared.clear();
+    return final;
+  }
+
+  /** For code that starts again from its top within one run. */
+  rewind(): void {
+    this.forget(undefined);
+    for (const entry of this.#entries.values()) Object.assign(entry, { claimed: false, inner: [] });
+    this.#start();
+  }
+
+  /** The entries to store. Code that has not shown that it fits the history adds nothing to it. */
+  takeChanges(): Entry[] {
+    if (this.#unclaimed.size > 0) return [];
+    const changes = [...this.#changed];
+    this.#changed.clear();
+    return changes;
+  }
+
+  #start(): void {
+    const entries = [...this.#entries.values()].toSorted((a, b) => (a.began ?? -1) - (b.began ?? -1));
+    this.#expected = entries.filter(({ began }) => began !== null).reverse();
+    this.#unclaimed = new Set(entries.filter(({ binding }) => binding));
+    this.#last = entries.reduce((last, { position, began }) => Math.max(last, position ?? began ?? 0), 0);
+    this.#given = 0;
+    this.#startedAt = this.#progressAt = performance.now();
+  }
+
+  #markClaimed(entry: Entry): void {
+    entry.claimed = true;
+    this.#unclaimed.delete(entry);
+    if (this.#turns.length + this.#whenFit.length === 0) return;
+    this.#progressAt = performance.now();
+    this.#advanceSoon();
+  }
+
+  /** A tick that a microtask asks for comes after all microtasks, however long the code's chains of promises are. */
+  #advanceSoon(): void {
+    if (this.#scheduled) return;
+    this.#scheduled = true;
+    queueMicrotask(() => process.nextTick(() => this.#advance()));
+  }
+
+  #advance(): void {
+    this.#scheduled = this.#waking = false;
+    clearTimeout(this.#timer);
+    if (this.#host.over()) return;
+    if (this.#unclaimed.size === 0) for (const resolve of this.#whenFit.splice(0)) resolve();
+    while (this.#expected.at(-1)?.claimed) this.#expected.pop();
+
+    const [turn] = this.#turns;
+    const expected = this.#expected.at(-1);
+    if (!turn) return this.#awaitClaims();
+    if (expected && (expected.began ?? 0) < (turn.entry.position ?? Infinity)) {
+      if (!this.#hasWaitedFor([expected])) return;
+      this.#stopExpecting();
+    }
+    this.#turns.shift();
+    this.#give(turn);
+  }
+
+  #awaitClaims(): void {
+    if (this.#whenFit.length === 0) return;
+    if (this.running.size > 0) this.#progressAt = performance.now();
+    if (!this.#hasWaitedFor(this.#unclaimed)) return;
+    for (const resolve of this.#whenFit.splice(0)) resolve(this.unclaimed);
+  }
+
+  /** If the code may still come to these calls, this asks to be called again once it has had its time. */
+  #hasWaitedFor(entries: Iterable<Entry>): boolean {
+    let dueAt = this.#progressAt;
+    for (const { delayMs } of entries) dueAt = Math.max(dueAt, this.#startedAt + (delayMs ?? 0) * DELAY_ALLOWANCE);
+    const leftMs = dueAt + MOMENT_MS - performance.now();
+    // An immediate lets in the I/O that a busy process has not yet looked at.
+    if (leftMs > 0) this.#timer = setTimeout(() => setImmediate(() => this.#advanceSoon()), leftMs);
+    return leftMs <= 0;
+  }
+
+  /** The code has changed. What it has passed over keeps its result, but no later run waits for it. */
+  #stopExpecting(): void {
+    const passed = this.#expected.splice(0).filter(({ claimed, binding }) => !claimed && !binding);
+    const next = this.#turns[0]?.entry.position ?? this.#given + 1;
+    for (const entry of passed.filter(({ began }) => (began ?? 0) < next)) {
+      Object.assign(entry, { began: null, position: null });
+      this.#changed.add(entry);
+    }
+  }
+
+  #give({ entry, take }: Turn): void {
+    if (entry.position === null) {
+      entry.position = ++this.#last;
+      this.#changed.add(entry);
+    }
+    for (const inner of entry.result && "error" in entry.result ? [] : entry.inner) {
+      inner.enclosed = true;
+      if (inner.position !== null && this.#changed.delete(inner)) this.#spared.add(inner);
+    }
+    this.#given = Math.max(this.#given, entry.position);
+    this.#progressAt = performance.now();
+    this.#waking = true;
+    take();
+    this.#advanceSoon();
+  }
+}
