@@ -8,6 +8,7 @@ const CONFIG = `
   import { defineAgent, defineConfig } from "taskfleet";
 
   const fail = (message) => Promise.reject(new Error(message));
+  let begun = false;
   const mistakes = {
     floating: async () => (void fail("A floating rejection"), "done"),
     timer: async () => (setTimeout(() => { throw new Error("A stray exception"); }), sleep(60_000, "done")),
@@ -18,9 +19,9 @@ const CONFIG = `
     },
     after: async () => (setTimeout(() => { throw new Error("After the end"); }, 50), "done"),
   };
-  setInterval(() => fail("Of no run"), 200);
+  setInterval(() => begun && fail("Of no run"), 200).unref();
   export default defineConfig({
-    agents: [defineAgent({ name: "careless", description: "Errs", attempts: 1, run: (ctx) => mistakes[ctx.text]() })],
+    agents: [defineAgent({ name: "careless", description: "Errs", attempts: 1, run: (ctx) => ((begun = true), mistakes[ctx.text]()) })],
   });`;
 
 it("ends a run for its own stray error, with the cause, and never the worker", async () => {
