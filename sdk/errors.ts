@@ -1,11 +1,21 @@
-/** A tool's own failure. `ctx.call` throws it, and a model is shown its message. */
+/**
+ * A tool's own failure, which says that the call did not take effect. `ctx.call` throws it, and a model is shown its
+ * message. With `retry` neither happens: the task waits, and the call is made again until the task's deadline.
+ *
+ * @example
+ * if (reply.status === 402) throw new ToolError("The card was declined", { code: "declined" });
+ * if (reply.status === 429) throw new ToolError("The bank is busy", { retry: { afterMs: 30_000 } });
+ */
 export class ToolError extends Error {
   override readonly name = "ToolError";
   /** `tool_error`, `invalid_arguments`, `timeout`, `rejected` (by a person), or a code that the tool chose. */
   readonly code: string;
+  /** Nothing happened, and the call may work later, though not before `afterMs`. */
+  readonly retry: boolean | { afterMs: number };
 
-  constructor(message: string, options: ErrorOptions & { code?: string } = {}) {
+  constructor(message: string, options: ErrorOptions & { code?: string; retry?: boolean | { afterMs: number } } = {}) {
     super(message, options);
+    this.retry = options.retry ?? false;
     this.code = options.code ?? "tool_error";
   }
 }

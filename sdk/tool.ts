@@ -4,7 +4,7 @@ import type { Artifact, Metadata, ToolKind } from "./client/schemas.ts";
 import type { Http } from "./http.ts";
 import type { Knowledge } from "./knowledge.ts";
 
-/** The fleet's Postgres database. For a `write` tool, every query is inside the ledger's transaction. */
+/** The fleet's Postgres database. For a `write` tool, every query is inside the ledger's transaction, and a `read` tool's cannot write. */
 export interface Database {
   query<Row extends object = Record<string, unknown>>(
     text: string,
@@ -25,6 +25,8 @@ export interface ToolCaller {
 
 export interface ToolContext extends ToolCaller {
   db: Database;
+  /** The same database outside the ledger, for writes that may be repeated or lost, such as a `read` tool's cache. */
+  cacheDb: Database;
   /** The URL of the same database for another login, such as one with few rights for SQL that a model wrote. */
   loginUrl(this: void, user: string, password: string): string;
   /** The tenant's documents. */
@@ -50,9 +52,9 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
   name: string;
   description: string;
   /**
-   * - `read` may run again.
+   * - `read` may run again, and cannot write through `db`.
    * - `write` changes the fleet's database through `db`, exactly once.
-   * - `external` acts anywhere else. If a crash leaves its outcome unknown, a person decides.
+   * - `external` acts anywhere else. Unless it returns or throws a `ToolError`, its outcome is unknown, and a person decides.
    */
   kind: ToolKind;
   /** For an `external` tool: repeating a call under the same `idempotencyKey` is harmless, so no person is asked. */

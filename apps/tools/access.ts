@@ -1,8 +1,10 @@
 import type { Context, MiddlewareHandler } from "hono";
 import { timingSafeEqual } from "hono/utils/buffer";
+import { Identifier } from "../../sdk/client/requests.ts";
 import type { Failure } from "../../sdk/client/schemas.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { isDatabaseOutage } from "../../shared/db/postgres.ts";
+import { describeIssues } from "../../shared/describe-error.ts";
 import { LOCAL_CALLER, mayUseAgent, type Caller } from "../../shared/keys/caller.ts";
 import { bearerOf } from "../../shared/keys/credentials.ts";
 import { createKeyring } from "../../shared/keys/keyring.ts";
@@ -15,7 +17,12 @@ export interface ToolEnv {
 }
 
 /** Words a refusal as the route's own protocol does. */
-type Refuse = (c: Context, status: 401 | 403 | 429 | 503, error: Failure, headers?: Record<string, string>) => Response;
+type Refuse = (
+  c: Context,
+  status: 400 | 401 | 403 | 429 | 503,
+  error: Failure,
+  headers?: Record<string, string>,
+) => Response;
 
 /** Lets in workers by their token, and other clients by a key with the scope `tasks`. */
 export function admitClients(
@@ -28,17 +35,21 @@ export function admitClients(
   const rateLimit = createRateLimit(tenantLimits.requestsPerMinute);
 
   /** A key with a list of agents has the tools of those agents. */
-  function clientOf(caller: Caller, isWorker: boolean): ToolClient {
+  function clientOf(caller: Caller, isWorker: boolean, idempotencyKey: string | undefined): ToolClient {
     const allowed = caller.agents && agents.filter(({ name }) => mayUseAgent(caller, name));
     const mayCall = (tool: string): boolean =>
       allowed?.some(({ tools }) => tools?.some(({ name }) => name === tool)) ?? true;
-    return { tenant: caller.tenant, isWorker, mayCall };
+    return { tenant: caller.tenant, isWorker, mayCall, idempotencyKey };
   }
 
   return async (c, next) => {
+    const { data: idempotencyKey, error: badKey } = Identifier.optional().safeParse(c.req.header("idempotency-key"));
+    if (badKey)
+      return refuse(c, 400, { code: "invalid_request", message: `Idempotency-Key: ${describeIssues(badKey)}` });
+
     const credential = bearerOf(c.req.header("authorization"));
     if (credential && toolsToken && (await timingSafeEqual(credential, toolsToken))) {
-      c.set("client", clientOf(LOCAL_CALLER, true));
+      c.set("client", clientOf(LOCAL_CALLER, true, idempotencyKey));
       return next();
     }
 
@@ -61,7 +72,7 @@ export function admitClients(
       const message = `A tenant may make ${tenantLimits.requestsPerMinute} requests a minute`;
       return refuse(c, 429, { code: "rate_limited", message }, { "Retry-After": String(waitSeconds) });
     }
-    c.set("client", clientOf(caller, false));
+    c.set("client", clientOf(caller, false, idempotencyKey));
     return next();
   };
 }

@@ -1,9 +1,9 @@
 import type { Verdict } from "../../shared/approvals/approvals.ts";
 import type { ApprovalState } from "../../sdk/client/schemas.ts";
-import { describeIssues, messageOf } from "../../shared/describe-error.ts";
-import type { CallReply, NeedsApproval } from "../../shared/tools/call-protocol.ts";
-import { diverged, failed, type Call } from "./call.ts";
-import type { Admitted } from "./run-tool.ts";
+import { describeIssues } from "../../shared/describe-error.ts";
+import type { CallOutcome, CallReply, NeedsApproval } from "../../shared/tools/call-protocol.ts";
+import { causeOf, diverged, failed, type Call, type ToolHost } from "./call.ts";
+import { watchStrays } from "./strays.ts";
 
 const DEFAULT_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
 
@@ -16,28 +16,52 @@ export interface CallApproval {
   verdict: Verdict | null;
 }
 
+/** A call that may run: its parsed input, and what a person did to it. */
+export interface Admitted {
+  input: Record<string, unknown>;
+  review: Pick<CallOutcome, "editedArguments" | "comment">;
+  idempotent: boolean;
+}
+
 /** A `CallApproval` as JSON, or null. */
 export const approvalAt = (scope: string, key: string): string => `
   (select json_build_object('id', id, 'fingerprint', fingerprint, 'request', request, 'state', state, 'verdict', result)
    from taskfleet.waits where scope = ${scope} and key = ${key} and kind = 'approval')`;
 
 /** Every call passes here before it runs. It is admitted, or answered. */
-export function admit(call: Call, approval: CallApproval | null): Admitted | CallReply {
-  if (approval) return afterAsking(call, approval);
+export async function admit(host: ToolHost, call: Call, approval: CallApproval | null): Promise<Admitted | CallReply> {
+  const { tool } = call;
+  const code = typeof tool.approval === "object" ? "approval rule" : "argument check";
+  const broken = (error: unknown): CallReply =>
+    failed("tool_error", `The ${code} of ${tool.name} failed, so it was not run: ${causeOf(error)}`);
+  const strays = watchStrays(host, call);
+  let verdict: Admitted | CallReply;
+  try {
+    verdict = strays.run(() => (approval ? afterAsking(call, approval) : beforeAsking(call)));
+  } catch (error) {
+    verdict = broken(error);
+  }
+  const stray = await strays.end();
+  return stray ? broken(stray.error) : verdict;
+}
+
+function beforeAsking(call: Call): Admitted | CallReply {
   const { tool, caller, key, fingerprint } = call;
   const { data: input, error } = tool.input.safeParse(call.arguments);
   if (error) return failed("invalid_arguments", `Invalid arguments for ${tool.name}: ${describeIssues(error)}`);
-  if (!tool.approval) return { input, review: {} };
-
   const rule = tool.approval === true ? {} : tool.approval;
-  try {
-    if (rule.when && !rule.when(input, caller)) return { input, review: {} };
-    const summary = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
-    const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary };
-    return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? DEFAULT_EXPIRY_MS };
-  } catch (cause) {
-    return failed("tool_error", `The approval rule of ${tool.name} failed, so it was not run: ${messageOf(cause)}`);
-  }
+  if (!rule || (rule.when && !rule.when(input, caller))) return admitted(call, input, {});
+
+  const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
+  if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
+  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary };
+  return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? DEFAULT_EXPIRY_MS };
+}
+
+function admitted({ tool }: Call, input: Admitted["input"], review: Admitted["review"]): Admitted {
+  // The promise of an async `when` must not pass for a yes.
+  const idempotent: unknown = typeof tool.idempotent === "object" ? tool.idempotent.when(input) : tool.idempotent;
+  return { input, review, idempotent: Boolean(idempotent) && !(idempotent instanceof Promise) };
 }
 
 function afterAsking(call: Call, { id, fingerprint, request, state, verdict }: CallApproval): Admitted | CallReply {
@@ -48,13 +72,13 @@ function afterAsking(call: Call, { id, fingerprint, request, state, verdict }: C
   const review = { editedArguments: verdict?.arguments, comment: verdict?.comment };
   if (state !== "approved") {
     const why = state === "expired" ? "Nobody approved this call in time" : "A person refused this call";
-    return { ...failed("rejected", `${why}, so ${tool.name} was not run`), ...review };
+    return { ...failed("rejected", `${why}, so ${tool.name} was not run`), recorded: true, ...review };
   }
   const { data: input, error } = tool.input.safeParse(review.editedArguments ?? call.arguments);
-  if (!error) return { input, review };
+  if (!error) return admitted(call, input, review);
   if (review.editedArguments !== undefined || !call.run) {
     const message = `The arguments as approved are invalid, so ${tool.name} was not run: ${describeIssues(error)}`;
-    return { ...failed("invalid_arguments", message), ...review };
+    return { ...failed("invalid_arguments", message), recorded: true, ...review };
   }
   const message = `The approved arguments no longer fit ${tool.name}: ${describeIssues(error)}`;
   return { status: "halt", code: "incompatible_checkpoint", message };

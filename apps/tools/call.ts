@@ -1,8 +1,12 @@
 import type { Http, Tool, ToolCaller } from "../../sdk/index.ts";
 import type { Pool } from "../../shared/db/postgres.ts";
+import { messageOf, rootCause } from "../../shared/describe-error.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
+import type { CrashGuard } from "./crash-guard.ts";
+
+const MAX_CAUSE_LENGTH = 2_000;
 
 /** What every call in one tool service shares. */
 export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
@@ -10,6 +14,7 @@ export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   db: Pool;
   /** For the tools' statements. */
   toolDb: Pool;
+  crashGuard: CrashGuard;
   http: Http;
   log: Log;
   leaseMs: number;
@@ -28,25 +33,33 @@ export interface Call {
   key: string;
   /** Null for a direct call. */
   run: { taskId: string; rootId: string; lease: number; traceId: string } | null;
-  /** Aborts when nobody can use the outcome any longer. */
+  /** Aborts when nobody can use the outcome any longer. Its reason is shown as the cause of an unknown outcome. */
   signal: AbortSignal;
 }
 
-/** Thrown by a mounted tool whose server gave no answer. Unless it was `sent`, the call can have had no effect. */
-export class NoReply extends Error {
-  readonly sent: boolean;
+export type Failed = Extract<CallOutcome, { status: "error" }>;
+export type Later = Extract<CallReply, { status: "later" }>;
 
-  constructor(message: string, { sent }: { sent: boolean }) {
-    super(message);
-    this.sent = sent;
-  }
-}
+/** Thrown by a mounted tool whose server acted, and gave a result that cannot be passed on. */
+export class UnusableResult extends Error {}
 
-export function failed(code: string, message: string): CallOutcome {
+export function failed(code: string, message: string): Failed {
   return { status: "error", code, message };
 }
 
-export function diverged({ tool, key }: Call): CallReply {
+/** Whatever was thrown, in words. `fetch` says only "fetch failed", and keeps the reason further down. */
+export function causeOf(error: unknown): string {
+  try {
+    const [message, reason] = [messageOf(error), messageOf(rootCause(error))];
+    return (message.includes(reason) ? message : `${message} (${reason})`).slice(0, MAX_CAUSE_LENGTH);
+  } catch {
+    return "something that has no text was thrown";
+  }
+}
+
+/** The call's key already belongs to another call. */
+export function diverged({ tool, key, run }: Call): CallReply {
+  if (!run) return failed("idempotency_conflict", "This idempotency key was already used for a different call");
   const message =
     `The call "${key}" was made before with another tool or other arguments than ${tool.name} has now. ` +
     "Put what can change between runs inside ctx.step()";

@@ -1,33 +1,53 @@
 import { NIL, v7 } from "uuid";
 import type { Tool, ToolCaller } from "../../sdk/index.ts";
+import { storeApproval } from "../../shared/approvals/approvals.ts";
 import { derivedId } from "../../shared/db/derived-id.ts";
-import { fingerprint, toJson } from "../../shared/db/json.ts";
-import type { CallReply, NeedsApproval } from "../../shared/tools/call-protocol.ts";
-import { notifyStanding } from "../../shared/webhooks/notify.ts";
+import { fingerprint } from "../../shared/db/json.ts";
+import type { CallReply } from "../../shared/tools/call-protocol.ts";
 import { approvalAt, type CallApproval } from "./approval-gate.ts";
-import type { Call, ToolHost } from "./call.ts";
+import { diverged, type Call, type ToolHost } from "./call.ts";
 import { readEffect } from "./ledger.ts";
-import { perform } from "./perform.ts";
+import { perform, storedReply } from "./perform.ts";
+import { OUTCOME_UNKNOWN } from "./unknown-outcome.ts";
+
+export interface DirectCall {
+  tool: Tool;
+  given: Record<string, unknown>;
+  idempotencyKey: string | undefined;
+}
 
 /**
- * A call from an MCP client, which has no task. Its approval is found by its arguments, so the client repeats the call
- * to get the result. The approval's id is the ledger key, so that two repeats at once have one effect.
+ * A call from an MCP client, which has no task. An idempotency key names it in the ledger and names its approval.
+ * Without one, its approval is found by its arguments, so the client repeats the call to get the result. That
+ * approval's id is then the ledger key, so that two repeats at once have one effect.
  */
 export async function callDirectly(
   host: ToolHost,
   caller: ToolCaller,
-  { tool, given }: { tool: Tool; given: Record<string, unknown> },
+  { tool, given, idempotencyKey }: DirectCall,
   signal: AbortSignal,
 ): Promise<CallReply> {
-  const scope = derivedId(NIL, `direct/${caller.tenant}`);
+  const { tenant } = caller;
+  const scope = derivedId(NIL, `direct/${tenant}`);
   const print = fingerprint([tool.name, given]);
-  const approval = tool.approval ? await readApproval(host, scope, print) : null;
-  const key = approval?.id ?? v7();
+  // A digest, so that no key can pass for the key of a question about another call.
+  const named = idempotencyKey === undefined ? undefined : `key/${fingerprint(idempotencyKey)}`;
+  const approvalKey = named ?? print;
+  const approval = tool.approval || named ? await readApproval(host, scope, approvalKey) : null;
+  const key = named ?? approval?.id ?? v7();
   const call: Call = { tool, arguments: given, fingerprint: print, caller, scope, key, run: null, signal };
-  const reply = await perform(host, call, { approval, effect: approval && (await readEffect(host.db, call)) });
+  const effect = named || approval ? await readEffect(host.db, call) : null;
+  const reply = storedReply(call, effect) ?? (await perform(host, call, { approval, effect }));
 
-  if (reply.status === "approval") return { ...reply, approvalId: approval?.id ?? (await ask(host, call, reply)) };
-  if (approval && reply.status !== "later") {
+  if (reply.status === "approval") {
+    const { request, expiresInMs } = reply;
+    const question = { tenant, scope, key: approvalKey, fingerprint: print, request, task: null, expiresInMs };
+    if (!approval) await storeApproval(host.db, question);
+    const stored = approval ?? (await readApproval(host, scope, approvalKey));
+    return stored && stored.fingerprint !== print ? diverged(call) : { ...reply, approvalId: stored?.id };
+  }
+  const isOpen = reply.status === "later" || (reply.status === "error" && reply.code === OUTCOME_UNKNOWN);
+  if (approval && !named && !isOpen) {
     await host.db.query("update taskfleet.waits set key = null where id = $1", [approval.id]);
   }
   return reply;
@@ -39,17 +59,4 @@ async function readApproval({ db }: ToolHost, scope: string, key: string): Promi
     key,
   ]);
   return rows[0]?.found ?? null;
-}
-
-async function ask({ db }: ToolHost, call: Call, { request, expiresInMs }: NeedsApproval): Promise<string | undefined> {
-  const { rows } = await db.query<{ id: string }>(
-    `with asked as (
-       insert into taskfleet.waits (id, tenant, scope, key, fingerprint, kind, request, state, created_at, expires_at)
-       values ($1, $2, $3, $4, $4, 'approval', $5, 'pending', now(), now() + $6 * interval '1 ms')
-       on conflict (scope, key) do update set key = excluded.key returning id, tenant
-     ), told as (${notifyStanding("select * from asked where id = $1", "approval.requested")})
-     select id from asked`,
-    [call.key, call.caller.tenant, call.scope, call.fingerprint, toJson(request), expiresInMs],
-  );
-  return rows[0]?.id;
 }

@@ -1,107 +1,150 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { readCallApproval } from "../../shared/approvals/approvals.ts";
 import { isDatabaseOutage } from "../../shared/db/postgres.ts";
 import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
-import { CUT_OFF, failed, NoReply, type Call, type ToolHost } from "./call.ts";
-import { closeEffect, markRunning, openEffect, reopenEffect, withdrawAttempt, type Effect } from "./ledger.ts";
-import { checkedOutput, runTool, timedOut, type Admitted } from "./run-tool.ts";
-import { pooledDatabase } from "./tool-database.ts";
+import type { Admitted } from "./approval-gate.ts";
+import { CUT_OFF, type Call, type Failed, type ToolHost } from "./call.ts";
+import {
+  closeEffect,
+  markRunning,
+  markUnknown,
+  openEffect,
+  readEffect,
+  reopenEffect,
+  withdrawAttempt,
+  type Effect,
+} from "./ledger.ts";
+import { runTool, type ToolEnd } from "./run-tool.ts";
+import { toolDatabase } from "./tool-database.ts";
+import { askPerson, decidedOutcome, readQuestion } from "./unknown-outcome.ts";
 
-/** An idempotent call that times out is repeated under its own key, where a model would repeat it under a new one. */
-const TIMEOUTS_ALLOWED = 2;
+/** After this many attempts, an idempotent call that still throws or times out fails. A timeout costs far more. */
+const MAX_ATTEMPTS = { threw: 5, timeout: 2 };
+/** No worker backs off for a direct call, so it waits here, while its client does. */
+const FIRST_DIRECT_DELAY_MS = 100;
 const STORE_RETRY_MS = 200;
 const STILL_RUNNING: CallReply = { status: "later", message: "The call is still running" };
 
-/** The intent is stored before the call and the outcome after it. `effect` is the intent of an earlier attempt. */
+/**
+ * The intent is stored before the call and the outcome after it. `effect` is what an earlier attempt left: no outcome,
+ * or a failure that may be tried again.
+ */
 export async function externalCall(
   host: ToolHost,
   call: Call,
   admitted: Admitted,
   effect: Effect | null,
 ): Promise<CallReply> {
-  if (!effect) {
-    return (await openEffect(host.db, call, host.leaseMs)) ? attempt(host, call, admitted, 1) : STILL_RUNNING;
+  if (effect?.running) return STILL_RUNNING;
+  if (effect && !effect.outcome) {
+    const question = await readQuestion(host, call, effect);
+    const decided = question && decidedOutcome(call, admitted, question);
+    if (decided) return store(host, call, decided, effect.attempt);
+    if (!admitted.idempotent && question?.state !== "approved") return askPerson(host, call, admitted, effect);
   }
-  if (effect.running) return STILL_RUNNING;
-  const verdict = isIdempotent(call, admitted) ? "run-again" : await askPerson(host, call, admitted, effect);
-  if (verdict !== "run-again") return verdict;
-  const reopened = await reopenEffect(host.db, call, effect, host.leaseMs);
-  return reopened ? attempt(host, call, admitted, effect.attempt + 1) : STILL_RUNNING;
+  return attempt(host, call, admitted, effect);
 }
 
-function isIdempotent({ tool: { idempotent = false } }: Call, { input }: Admitted): boolean {
-  return typeof idempotent === "boolean" ? idempotent : idempotent.when(input);
-}
+async function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
+  const { db, leaseMs } = host;
+  const intent = { arguments: admitted.review.editedArguments ?? call.arguments, runningForMs: leaseMs };
+  if (!(await (before ? reopenEffect(db, call, before, intent) : openEffect(db, call, intent)))) return STILL_RUNNING;
 
-async function attempt(host: ToolHost, call: Call, admitted: Admitted, number: number): Promise<CallReply> {
-  const renew = (): void => void markRunning(host.db, call, number, host.leaseMs).catch(() => {});
-  let noReply: NoReply | undefined;
-  const heartbeat = setInterval(renew, host.leaseMs / 3);
+  const number = (before?.attempt ?? 0) + 1;
+  const heartbeat = setInterval(() => void markRunning(db, call, number, leaseMs).catch(() => {}), leaseMs / 3);
   try {
-    const database = pooledDatabase(host.toolDb);
-    const end = await runTool(host, call, admitted, database.open);
-    const outage = database.close();
-    if (end instanceof NoReply) noReply = end;
-    else if (typeof end !== "string" && !(outage && end.status === "error")) return await store(host, call, end);
-    if (end === "timeout" && isIdempotent(call, admitted) && (number >= TIMEOUTS_ALLOWED || !call.run)) {
-      return await store(host, call, timedOut(host, call));
+    const database = toolDatabase(host, call);
+    const end = await runTool(host, call, admitted, database);
+    if (end.how === "returned") return await store(host, call, done(end.outcome));
+    if (end.how === "put-off") {
+      await persist(call, () => withdrawAttempt(db, call, before));
+      return end.outcome;
     }
+    // A tool may wrap a lost connection in a ToolError, though its statement committed.
+    if (end.how === "failed" && !database.outage) {
+      return await store(host, call, failure(end.outcome, admitted, before), number);
+    }
+    if ("late" in end) void storeLateResult(host, call, end.late);
+    // A database outage is waited out, like any other.
+    const limit = end.how === "aborted" || (database.outage && call.run) ? Infinity : MAX_ATTEMPTS[kindOf(end)];
+    if (admitted.idempotent && number >= limit) return await store(host, call, givenUp(end.outcome), number);
+    return await afterUnknown(host, call, admitted, number, end.outcome);
   } finally {
     clearInterval(heartbeat);
   }
-  if (noReply) return unanswered(host, call, number, noReply);
-  await markRunning(host.db, call, number, 0);
-  return call.run ? CUT_OFF : unknownOutcome(call);
 }
 
-async function unanswered(host: ToolHost, call: Call, number: number, { sent, message }: NoReply): Promise<CallReply> {
-  await (sent ? markRunning(host.db, call, number, 0) : withdrawAttempt(host.db, call, number));
-  return sent && !call.run ? unknownOutcome(call) : { status: "later", message };
+function kindOf({ how }: ToolEnd): keyof typeof MAX_ATTEMPTS {
+  return how === "timeout" ? how : "threw";
 }
 
-/** Only this process knows the outcome, so it waits for Postgres rather than let a person be asked. */
-async function store(host: ToolHost, call: Call, outcome: CallOutcome): Promise<CallReply> {
-  for (;;) {
-    try {
-      return (await closeEffect(host.db, call, outcome)) || !call.run ? outcome : CUT_OFF;
-    } catch (error) {
-      if (!isDatabaseOutage(error) || call.signal.aborted) throw error;
-      await sleep(STORE_RETRY_MS);
-    }
-  }
-}
-
-async function askPerson(
+/** An idempotent call is repeated under its own key, where a model or a client would repeat it under a new one. */
+async function afterUnknown(
   host: ToolHost,
   call: Call,
   admitted: Admitted,
-  effect: Effect,
-): Promise<CallReply | "run-again"> {
-  if (!call.run) return unknownOutcome(call);
-  const key = `${call.key}#outcome-${effect.attempt}`;
-  const approval = await readCallApproval(host.db, call.scope, key);
-  if (!approval || approval.state === "pending") {
-    const { name } = call.tool;
-    const summary = `${name} was cut off and may have taken effect. Approve to run it again, reject to go on without it, or resolve it with its result`;
-    const given = admitted.review.editedArguments ?? call.arguments;
-    const request = { kind: "outcome" as const, tool: name, arguments: given, summary };
-    return {
-      status: "approval",
-      key,
-      fingerprint: call.fingerprint,
-      request,
-      expiresInMs: null,
-      approvalId: approval?.id,
-    };
-  }
-  if (approval.state === "approved") return "run-again";
-  const outcome =
-    approval.state === "resolved"
-      ? checkedOutput(call, approval.verdict?.result)
-      : failed("rejected", `${call.tool.name} was cut off, and a person decided that it must not be called again`);
-  return store(host, call, { ...outcome, ...admitted.review, comment: approval.verdict?.comment });
+  number: number,
+  { code, message: cause }: Failed,
+): Promise<CallReply> {
+  const { run, signal } = call;
+  const repeatsHere = admitted.idempotent && !run && !signal.aborted;
+  const delayMs = FIRST_DIRECT_DELAY_MS * 2 ** (number - 1);
+  await markUnknown(host.db, call, number, { cause, holdMs: repeatsHere ? delayMs + host.leaseMs : 0 });
+  if (run && signal.aborted) return CUT_OFF;
+  if (run && admitted.idempotent) return { status: "later", code, message: cause };
+  if (repeatsHere) await sleep(delayMs);
+
+  const effect = await readEffect(host.db, call);
+  if (effect?.attempt !== number) return STILL_RUNNING;
+  if (effect.outcome) return effect.outcome;
+  return repeatsHere && !signal.aborted
+    ? attempt(host, call, admitted, effect)
+    : askPerson(host, call, admitted, effect);
 }
 
-function unknownOutcome({ tool }: Call): CallOutcome {
-  return failed("outcome_unknown", `${tool.name} was cut off, and may or may not have taken effect`);
+/** The call returned, so it is never made again, whatever its result is worth. */
+function done(outcome: CallOutcome): CallOutcome {
+  if (outcome.status === "ok") return outcome;
+  return {
+    ...outcome,
+    message: `${outcome.message}. The call took effect: do not repeat it`,
+    recorded: true,
+    done: true,
+  };
+}
+
+function failure(outcome: Failed, { idempotent }: Admitted, before: Effect | null): Failed {
+  if (!idempotent) return { ...outcome, recorded: true };
+  const earlierMayHaveActed = before && (before.outcome?.status !== "error" || before.outcome.done);
+  return earlierMayHaveActed ? { ...outcome, done: true } : outcome;
+}
+
+function givenUp(outcome: Failed): Failed {
+  return { ...outcome, message: `${outcome.message}. The call may have taken effect`, done: true };
+}
+
+/** A call that returns after its time is up, or after a cancel, is done. Its question then needs no person. */
+async function storeLateResult(host: ToolHost, call: Call, late: Promise<ToolEnd>): Promise<void> {
+  const end = await late;
+  if (end.how !== "returned") return;
+  await store(host, call, done(end.outcome)).catch((error: unknown) =>
+    host.log.warn({ err: error, tool: call.tool.name, taskId: call.caller.taskId }, "a late result was not stored"),
+  );
+}
+
+/** Gives the outcome that stands, which is another one if that came first. */
+async function store(host: ToolHost, call: Call, outcome: CallOutcome, number?: number): Promise<CallReply> {
+  if (await persist(call, () => closeEffect(host.db, call, outcome, number))) return outcome;
+  return (await readEffect(host.db, call))?.outcome ?? CUT_OFF;
+}
+
+/** Only this process knows how the call ended, so it waits for Postgres rather than let a person be asked. */
+async function persist<Result>({ signal }: Call, write: () => Promise<Result>): Promise<Result> {
+  for (;;) {
+    try {
+      return await write();
+    } catch (error) {
+      if (!isDatabaseOutage(error) || signal.aborted) throw error;
+      await sleep(STORE_RETRY_MS);
+    }
+  }
 }

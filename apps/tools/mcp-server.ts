@@ -4,6 +4,7 @@ import { AjvJsonSchemaValidator } from "@modelcontextprotocol/server/validators/
 import { z } from "zod";
 import { CALL_META, CallMeta, REPLY_META, type CallReply } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
+import type { Later } from "./call.ts";
 import { withoutHeaderKeyword } from "./header-keyword.ts";
 import type { ServedTool, Toolbox, ToolClient } from "./toolbox.ts";
 
@@ -74,5 +75,12 @@ export function refusalText(reply: Exclude<CallReply, { status: "ok" }>): string
   if (reply.status === "approval") {
     return `Waiting for approval ${reply.approvalId ?? reply.key}: ${reply.request.summary}. Repeat this call once a person has decided.`;
   }
+  if (reply.status === "later" && reply.retryAfterMs !== undefined) {
+    return `${reply.message}. Repeat this call in ${secondsToWait(reply)} s.`;
+  }
   return reply.status === "error" && reply.comment ? `${reply.message}. Comment: ${reply.comment}` : reply.message;
+}
+
+export function secondsToWait({ retryAfterMs = 0 }: Later): number {
+  return Math.max(1, Math.ceil(retryAfterMs / 1000));
 }

@@ -1,4 +1,4 @@
-import type { CallReply } from "../../shared/tools/call-protocol.ts";
+import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
 import { admit, type CallApproval } from "./approval-gate.ts";
 import { diverged, type Call, type ToolHost } from "./call.ts";
 import { externalCall } from "./external-call.ts";
@@ -12,14 +12,28 @@ export interface CallRecord {
   approval: CallApproval | null;
 }
 
-/** The one path from a call to its tool: the ledger, then the gate, then the tool's kind. */
+/** The reply that the ledger alone gives, with none of the tool's code. */
+export function storedReply(call: Call, effect: Effect | null): CallReply | undefined {
+  if (!effect) return undefined;
+  if (effect.fingerprint !== call.fingerprint) return diverged(call);
+  return effect.outcome && stands(effect.outcome, effect, call) ? effect.outcome : undefined;
+}
+
+/** A run that asks again has only lost the reply. Another run may make an idempotent call that failed once more. */
+function stands(outcome: CallOutcome, { taskId, lease }: Effect, { run }: Call): boolean {
+  return outcome.status === "ok" || outcome.recorded === true || (run?.taskId === taskId && run.lease === lease);
+}
+
+/** The one path from a call with no `storedReply` to its tool: the gate, then the tool's kind. */
 export async function perform(host: ToolHost, call: Call, { effect, approval }: CallRecord): Promise<CallReply> {
-  if (effect && effect.fingerprint !== call.fingerprint) return diverged(call);
-  if (effect?.outcome) return effect.outcome;
-  const admitted = admit(call, approval);
+  const admitted = await admit(host, call, approval);
+  const isExternal = call.tool.kind === "external";
+  if (effect?.outcome?.status === "error" && ("status" in admitted || !admitted.idempotent || !isExternal)) {
+    return { ...effect.outcome, recorded: true };
+  }
   // An error would invite a corrected call under a new key, although this one may have taken effect.
   const isRefused = "status" in admitted && admitted.status === "error";
-  if (effect && call.run && (isRefused || call.tool.kind !== "external")) {
+  if (effect && call.run && (isRefused || !isExternal)) {
     const message = `${call.tool.name} was cut off, and has since changed so that the call no longer fits it`;
     return { status: "halt", code: "incompatible_checkpoint", message };
   }

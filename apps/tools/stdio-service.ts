@@ -3,6 +3,7 @@ import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
 import { DEFAULT_TENANT } from "../../shared/tasks/rows.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
+import { exactLines } from "./exact-requests.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { openToolbox } from "./toolbox.ts";
 
@@ -14,7 +15,9 @@ export async function startStdioService(
 ): Promise<{ clientLeft: Promise<void>; stop(): Promise<void> }> {
   const toolbox = await openToolbox(settings, config, log);
   const createServer = mcpServerFactory(toolbox);
-  const transport = new StdioServerTransport(process.stdin, process.stdout, { maxBufferSize: MAX_REQUEST_BYTES });
+  const input = exactLines(MAX_REQUEST_BYTES, (answer) => void transport.send(answer).catch(() => {}));
+  process.stdin.on("error", () => input.end()).pipe(input);
+  const transport = new StdioServerTransport(input, process.stdout, { maxBufferSize: MAX_REQUEST_BYTES });
   const served = serveStdio(() => createServer({ tenant: DEFAULT_TENANT, isWorker: false, mayCall: () => true }), {
     transport,
     onerror: (error) => log.warn({ reason: error.message }, "the MCP client sent something that could not be read"),
@@ -27,6 +30,7 @@ export async function startStdioService(
     async stop() {
       await toolbox.close(settings.drainMs);
       await served.close();
+      process.stdin.unpipe(input);
     },
   };
 }

@@ -1,86 +1,71 @@
 import type { Database } from "../../sdk/index.ts";
-import { isDatabaseOutage, type Connection, type Pool } from "../../shared/db/postgres.ts";
-import { queryOn, userDatabase, type Query } from "../../shared/db/user-database.ts";
+import { isDatabaseOutage, sqlState, usesPgBouncer, type Connection } from "../../shared/db/postgres.ts";
+import { userDatabase, type Query } from "../../shared/db/user-database.ts";
+import type { Call, ToolHost } from "./call.ts";
+import { CALL_ENDED, ledgerSession, pooledSession, type Session } from "./sessions.ts";
 
-/** The `db` of one call. It notes an outage itself, because the tool may swallow the error or wrap it. */
+export const READ_ONLY_STATE = "25006";
+const READ_CANNOT_WRITE = 'A tool of kind "read" cannot write. Make it a "write", or use cacheDb for a cache';
+export const NOT_AWAITED = "it ended while one of its statements was running. Await each db.query";
+
+/** The database as one call has it. */
 export interface ToolDatabase {
-  open(this: void, signal: AbortSignal): Database;
-  /** Refuses any later statement, and gives the outage that a statement met, if one did. */
-  close(): unknown;
+  db: Database;
+  cacheDb: Database;
+  /** The outage that a statement met. It is noted here, because the tool may swallow the error or wrap it. */
+  readonly outage: unknown;
+  /** Whether a statement of `db` was still running at the close. */
+  readonly interrupted: boolean;
+  /** Rejects the statements that are running, and any later one. It never rejects itself. */
+  close(): Promise<unknown>;
 }
 
-/** For a `write` tool: every statement is in the ledger's transaction. */
-export function ledgerDatabase(connection: Connection): ToolDatabase {
-  const query = queryOn(connection);
-  let last: Promise<unknown> = Promise.resolve();
-  return guarded(
-    { inTransaction: true },
-    (usable) =>
-      <Row extends object>(text: string, values?: readonly unknown[]) => {
-        // One at a time, so that none can follow a ROLLBACK and commit by itself.
-        const result = last.then(() => {
-          usable();
-          if (connection.getTransactionStatus() === "I") throw new Error(ENDED_TRANSACTION);
-          return query<Row>(text, values);
-        });
-        last = result.catch(() => {});
-        return result;
-      },
-  );
-}
-
-export const ENDED_TRANSACTION = "A write tool may not end the transaction that it is given";
-
-/** For the other kinds: each statement commits by itself. */
-export function pooledDatabase(pool: Pool): ToolDatabase {
-  return guarded(
-    { inTransaction: false },
-    (usable, signal) =>
-      async <Row extends object>(text: string, values?: readonly unknown[]) => {
-        usable();
-        const connection = await pool.connect();
-        let released = false;
-        const release = (): void => {
-          if (!released) connection.release(signal.aborted || connection.getTransactionStatus() !== "I");
-          released = true;
-        };
-        signal.addEventListener("abort", release);
-        try {
-          usable();
-          const result = await queryOn(connection)<Row>(text, values);
-          if (connection.getTransactionStatus() !== "I")
-            throw new Error('Only a tool of kind "write" has a transaction');
-          return result;
-        } finally {
-          signal.removeEventListener("abort", release);
-          release();
-        }
-      },
-  );
-}
-
-function guarded(
-  options: { inTransaction: boolean },
-  queryFor: (usable: () => void, signal: AbortSignal) => Query,
+/** With `transaction`, for a `write` tool. */
+export function toolDatabase(
+  { toolDb, databaseUrl }: ToolHost,
+  { tool }: Call,
+  transaction?: Connection,
 ): ToolDatabase {
-  let closed = false;
-  let outage: unknown;
-  const usable = (): void => {
-    if (closed) throw new Error("The call has ended, so its database can no longer be used");
-  };
-  return {
-    open(signal) {
-      const query = queryFor(usable, signal);
-      const noting: Query = <Row extends object>(text: string, values?: readonly unknown[]) =>
-        query<Row>(text, values).catch((error: unknown) => {
-          if (isDatabaseOutage(error)) outage ??= error;
-          throw error;
-        });
-      return userDatabase(noting, options);
-    },
+  const pgBouncer = usesPgBouncer(databaseUrl);
+  const readOnly = tool.kind === "read";
+  const main = transaction ? ledgerSession(transaction) : pooledSession(toolDb, { readOnly, pgBouncer });
+  const cache = pooledSession(toolDb, { readOnly: false, pgBouncer });
+  const running = new Set<{ session: Session; reject(error: Error): void }>();
+  let closing: Promise<unknown> | undefined;
+
+  function noted(error: unknown, session: Session): unknown {
+    // Elsewhere this state means that Postgres has become a standby. Here we or the tool asked for it.
+    if (sqlState(error) === READ_ONLY_STATE && session === main && (readOnly || transaction)) {
+      return readOnly ? new Error(READ_CANNOT_WRITE, { cause: error }) : error;
+    }
+    if (isDatabaseOutage(error) && !closing) database.outage ??= error;
+    return error;
+  }
+
+  const queryIn =
+    (session: Session): Query =>
+    <Row extends object>(text: string, values?: readonly unknown[]) =>
+      new Promise<{ rows: Row[]; rowCount: number }>((resolve, reject) => {
+        if (closing) throw new Error(CALL_ENDED);
+        const statement = { session, reject };
+        running.add(statement);
+        void session
+          .query<Row>(text, values)
+          .finally(() => running.delete(statement))
+          .then(resolve, (error: unknown) => reject(noted(error, session)));
+      });
+
+  const database: { -readonly [Field in keyof ToolDatabase]: ToolDatabase[Field] } = {
+    db: userDatabase(queryIn(main), { inTransaction: transaction !== undefined }),
+    cacheDb: userDatabase(queryIn(cache), { inTransaction: false }),
+    outage: undefined,
+    interrupted: false,
     close() {
-      closed = true;
-      return outage;
+      if (closing) return closing;
+      database.interrupted = [...running].some(({ session }) => session === main);
+      for (const statement of running) statement.reject(new Error(`The call has ended: ${NOT_AWAITED}`));
+      return (closing = Promise.all([main.close(), cache.close()]));
     },
   };
+  return database;
 }

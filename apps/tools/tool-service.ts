@@ -6,6 +6,7 @@ import {
 import { Hono, type Context } from "hono";
 import { cors } from "hono/cors";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
+import { InexactNumberError, parseExactJson } from "../../sdk/client/exact-json.ts";
 import type { Failure } from "../../sdk/client/schemas.ts";
 import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
 import { limitBody } from "../../shared/limit-body.ts";
@@ -15,6 +16,7 @@ import type { Settings } from "../../shared/settings/settings.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import { admitClients, type ToolEnv } from "./access.ts";
+import { refuseInexact } from "./exact-requests.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { plainRoutes } from "./plain-routes.ts";
 import { openToolbox, type Toolbox, type ToolClient } from "./toolbox.ts";
@@ -75,8 +77,16 @@ function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
     .post("/", async (c) => {
       const request = c.req.raw;
       clients.set(request, c.var.client);
-      const parsedBody: unknown = await c.req.json().catch(() => undefined);
-      if (parsedBody === undefined) return c.json(rpcError(-32700, "The request body is not valid JSON"), 400);
+      const text = await c.req.text().catch(() => "");
+      let parsedBody: unknown;
+      try {
+        parsedBody = parseExactJson(text);
+      } catch (error) {
+        if (!(error instanceof InexactNumberError))
+          return c.json(rpcError(-32700, "The request body is not valid JSON"), 400);
+        const answer = refuseInexact(text, error);
+        return c.json(answer, answer.id === undefined ? 400 : 200);
+      }
       if (!(await isLegacyRequest(request, parsedBody))) return current.fetch(request, { parsedBody });
       const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: true });
       await serverFor(request).connect(transport);

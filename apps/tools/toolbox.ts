@@ -7,15 +7,17 @@ import { isTooDeep, TOO_DEEP } from "../../shared/json-depth.ts";
 import { createGuardedClient } from "../../shared/outbound/guarded-client.ts";
 import { onInterrupted } from "../../shared/queue/bus.ts";
 import type { Settings } from "../../shared/settings/settings.ts";
+import { catchStrays } from "../../shared/strays.ts";
 import type { Log } from "../../shared/telemetry/log.ts";
 import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
 import type { CallMeta, CallReply } from "../../shared/tools/call-protocol.ts";
 import { isMounted } from "../../shared/tools/mounted.ts";
 import { failed, type ToolHost } from "./call.ts";
+import { createCrashGuard } from "./crash-guard.ts";
 import { callDirectly } from "./direct-calls.ts";
 import { mountServers } from "./mounts/mounts.ts";
 import { reportCall } from "./report-call.ts";
-import { callForTask } from "./task-calls.ts";
+import { callForTask, TASK_ENDED } from "./task-calls.ts";
 
 const LEDGER_CONNECTIONS = 4;
 const TOOL_CONNECTIONS = 16;
@@ -31,6 +33,8 @@ export interface ToolClient {
   /** Only a worker may speak for a task, whose row then names the tenant. */
   isWorker: boolean;
   mayCall(tool: string): boolean;
+  /** The request's `Idempotency-Key`, which names a direct call. */
+  idempotencyKey?: string;
 }
 
 /** The config's tools, behind whichever transport. */
@@ -56,7 +60,9 @@ export async function openToolbox(
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
   const toolDb = createToolPool(databaseUrl, log, TOOL_CONNECTIONS);
   const http = createGuardedClient(settings.allowHosts);
-  const host: ToolHost = { db, toolDb, databaseUrl, embeddings, http, log, leaseMs, timeoutMs: settings.toolTimeoutMs };
+  const crashGuard = createCrashGuard(db, leaseMs);
+  const timeoutMs = settings.toolTimeoutMs;
+  const host: ToolHost = { db, toolDb, crashGuard, databaseUrl, embeddings, http, log, leaseMs, timeoutMs };
   const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
   let served = config.tools.map(servedAs);
   const mounts = await mountServers(host, config.tools.filter(isMounted), (changed) => {
@@ -65,8 +71,9 @@ export async function openToolbox(
   });
   const inFlight = new Set<{ taskId?: string; controller: AbortController; reply: Promise<CallReply> }>();
   const stopListening = onInterrupted(settings.redisUrl, log, (ended) => {
-    for (const { taskId, controller } of inFlight) if (taskId === ended) controller.abort();
+    for (const { taskId, controller } of inFlight) if (taskId === ended) controller.abort(TASK_ENDED);
   });
+  const stopCatching = catchStrays(log);
 
   return {
     db,
@@ -87,7 +94,7 @@ export async function openToolbox(
       const caller = { tenant: client.tenant, metadata: {}, taskId: null, timezone };
       const reply = meta
         ? callForTask(host, meta, { tool, given, timezone }, controller)
-        : callDirectly(host, caller, { tool, given }, controller.signal);
+        : callDirectly(host, caller, { tool, given, idempotencyKey: client.idempotencyKey }, controller.signal);
       const entry = { taskId: meta?.taskId, controller, reply };
       inFlight.add(entry);
       if (meta && telemetry) void reportCall(telemetry, name, meta, reply);
@@ -112,13 +119,14 @@ export async function openToolbox(
       ),
 
     async close(graceMs) {
-      const cut = setTimeout(() => inFlight.forEach(({ controller }) => controller.abort()), graceMs);
+      const reason = "The tool service was stopped during the call";
+      const cut = setTimeout(() => inFlight.forEach(({ controller }) => controller.abort(reason)), graceMs);
       while (inFlight.size > 0) await Promise.allSettled(Array.from(inFlight, ({ reply }) => reply));
       clearTimeout(cut);
       stopListening();
       http.close();
       await mounts.close();
-      await Promise.all([db.end(), toolDb.end()]);
+      await Promise.all([db.end(), toolDb.end()]).finally(stopCatching);
     },
   };
 }

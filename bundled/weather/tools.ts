@@ -21,11 +21,10 @@ function chosenSource(signal: AbortSignal): WeatherSource {
 export const queryWeather = defineTool({
   name: "query_weather",
   description: "Get a city's weather for each day of a range, both ends included. A day with no data is left out.",
-  // It fills a cache, which is safe to do again.
   kind: "read",
   input: z.object({ city: CityName, start_date: Day, end_date: Day.optional() }),
   output: z.object({ city: z.string(), source: SourceName, days: z.array(DayWeather) }),
-  async run({ city, start_date, end_date = start_date }, { db, signal }) {
+  async run({ city, start_date, end_date = start_date }, { cacheDb: db, signal }) {
     assertInOrder(start_date, end_date);
     const source = chosenSource(signal);
     const place = await locate(db, source, city);
@@ -52,7 +51,7 @@ export const currentWeather = defineTool({
     wind_speed: z.number().nullable(),
     wind_unit: z.enum(["m/s", "mph"]),
   }),
-  async run({ units, lang, ...where }, { db, signal }) {
+  async run({ units, lang, ...where }, { cacheDb: db, signal }) {
     const source = chosenSource(signal);
     const at = cityOrPoint(where);
     const point = `${where.lat}, ${where.lon}`;

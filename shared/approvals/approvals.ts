@@ -1,9 +1,12 @@
-import { validate as isUuid } from "uuid";
+import { validate as isUuid, v7 } from "uuid";
 import type { Approval, ApprovalState } from "../../sdk/client/schemas.ts";
+import { toJson } from "../db/json.ts";
 import type { Queryable } from "../db/postgres.ts";
+import { isAwaited } from "../tasks/load-trees.ts";
 import { utc } from "../tasks/reads.ts";
 import type { ApprovalRequest, TaskRef } from "../tasks/rows.ts";
 import { sentTo } from "../tasks/sent-to.ts";
+import { notifyStanding } from "../webhooks/notify.ts";
 
 /** What a person decided, stored as the wait's result. */
 export interface Verdict {
@@ -49,6 +52,30 @@ export async function readCallApproval(db: Queryable, scope: string, key: string
   return (await selectApprovals(db, "w.scope = $1 and w.key = $2", [scope, key]))[0];
 }
 
+export interface NewApproval {
+  tenant: string;
+  scope: string;
+  key: string;
+  fingerprint: string;
+  request: ApprovalRequest;
+  task: { taskId: string; rootId: string } | null;
+  expiresInMs?: number | null;
+}
+
+/** Stores an approval that no pause brings with it, unless its key has one, and tells the standing webhooks. */
+export async function storeApproval(db: Queryable, approval: NewApproval): Promise<void> {
+  const { tenant, scope, key, fingerprint, request, task, expiresInMs } = approval;
+  await db.query(
+    `with asked as (
+       insert into taskfleet.waits
+         (id, tenant, scope, key, fingerprint, request, task_id, root_id, expires_at, kind, state, created_at)
+       values ($1, $2, $3, $4, $5, $6, $7, $8, now() + $9 * interval '1 ms', 'approval', 'pending', now())
+       on conflict (scope, key) do nothing returning id, tenant
+     ) ${notifyStanding("table asked", "approval.requested")}`,
+    [v7(), tenant, scope, key, fingerprint, toJson(request), task?.taskId, task?.rootId, expiresInMs],
+  );
+}
+
 export interface ApprovalFilter {
   tenant: string;
   /** Only those of the trees that were sent to these agents. */
@@ -77,9 +104,11 @@ export function listOverdueApprovals(db: Queryable, limit: number): Promise<Appr
   return selectApprovals(db, "w.state = 'pending' and w.expires_at <= now() order by w.expires_at limit $1", [limit]);
 }
 
+/** Those that hold up a task, and so not the questions that ended tasks have left. */
 export function listPendingInContext(db: Queryable, tenant: string, contextId: string): Promise<ApprovalRow[]> {
   const tasks = "select id from taskfleet.tasks where tenant = $1 and context_id = $2";
-  return selectApprovals(db, `w.state = 'pending' and w.root_id in (${tasks}) order by w.id`, [tenant, contextId]);
+  const filter = `w.state = 'pending' and w.root_id in (${tasks}) and ${isAwaited("w")} order by w.id`;
+  return selectApprovals(db, filter, [tenant, contextId]);
 }
 
 export function publicApproval({ id, task, request, state, verdict, ...times }: ApprovalRow): Approval {

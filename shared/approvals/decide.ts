@@ -7,6 +7,7 @@ import { Refusal } from "../tasks/refusal.ts";
 import { resolveWait } from "../tasks/state-machine.ts";
 import { notifyStanding, settlementType } from "../webhooks/notify.ts";
 import { readApproval, type ApprovalRow, type Verdict } from "./approvals.ts";
+import { unknownFields } from "./unknown-fields.ts";
 
 type Stores = Pick<Backend, "db" | "store">;
 
@@ -20,7 +21,7 @@ export async function decideApproval(
   decidedBy: string,
 ): Promise<ApprovalRow> {
   await checkDecision(backend, approval, { decision, ...details });
-  const decided = await settle(backend, approval, STATE_AFTER[decision], { ...details, decidedBy });
+  const decided = await settleApproval(backend, approval, STATE_AFTER[decision], { ...details, decidedBy });
   const current = (await readApproval(backend.db, approval.tenant, approval.id)) ?? approval;
   if (decided) return current;
   const state = current.state === "pending" ? "expired" : current.state;
@@ -28,34 +29,45 @@ export async function decideApproval(
 }
 
 export async function expireApproval(stores: Stores, approval: ApprovalRow): Promise<void> {
-  await settle(stores, approval, "expired", null);
+  await settleApproval(stores, approval, "expired", null);
 }
 
-/** Past its time an approval can only expire, whether or not maintenance has come to it yet. */
-async function settle(
+/** False if it was settled before. Past its time it can only expire, whether or not maintenance has come to it yet. */
+export async function settleApproval(
   stores: Stores,
   approval: ApprovalRow,
   state: ApprovalState,
   verdict: Verdict | null,
 ): Promise<boolean> {
-  if (approval.task) {
-    return stores.store.change(approval.task, (tree) => {
-      const wait = tree.waits.get(approval.id);
-      if (!wait || (verdict && wait.expiresAt !== null && tree.until(wait.expiresAt) <= 0)) return false;
+  const { id, tenant, task } = approval;
+  if (task) {
+    const settled = await stores.store.change(task, (tree) => {
+      const wait = tree.waits.get(id);
+      if (!wait) return undefined;
+      if (verdict && wait.expiresAt !== null && tree.until(wait.expiresAt) <= 0) return false;
       resolveWait(tree, wait, state, verdict);
       return true;
     });
+    if (settled !== undefined) return settled;
   }
+  // No task waits for it: it is a direct call's, or its task has ended and left it open.
   const { rowCount } = await stores.db.query(
     `with settled as (
-       update taskfleet.waits set state = $2, result = $3, settled_at = now()
+       update taskfleet.waits
+       set state = $2, result = $3, settled_at = now(), key = case when $2 <> 'canceled' then key end
        where id = $1 and state = 'pending' and ($2 = 'expired' or expires_at is null or expires_at > now())
+         and task_id is not distinct from $4
        returning id, tenant
      ), told as (${notifyStanding("table settled", settlementType(state))})
      select from settled`,
-    [approval.id, state, verdict && toJson(verdict)],
+    [id, state, verdict && toJson(verdict), task?.id],
   );
-  return rowCount === 1;
+  if (rowCount === 1) return true;
+  // A retry may have inherited it since it was read, and must be woken.
+  const current = await readApproval(stores.db, tenant, id);
+  return (
+    current?.state === "pending" && current.task?.id !== task?.id && settleApproval(stores, current, state, verdict)
+  );
 }
 
 /** Catches a mistake while the person can still mend it. The tool service checks again, with the tool's own schema. */
@@ -77,6 +89,9 @@ async function checkDecision(
   const tool = (await registry.tools()).find(({ name }) => name === request.tool);
   if (!tool) return;
   const [field, schema] = edited ? ["arguments", tool.inputSchema] : ["result", tool.outputSchema];
+  const unknown = edited ? unknownFields(schema, edited) : [];
+  if (unknown.length > 0)
+    throw invalid(`The tool ${tool.name} takes no ${unknown.map((name) => `"${name}"`).join(", ")}`);
   const { error } = z.fromJSONSchema(schema).safeParse(edited ?? result);
   if (error) throw invalid(`"${field}" does not fit the tool ${tool.name}: ${describeIssues(error)}`);
 }

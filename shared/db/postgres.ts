@@ -32,8 +32,13 @@ function openPool(log: Log, config: pg.PoolConfig): Pool {
   const report = (error: Error): void => log.debug({ err: error }, "a Postgres connection broke");
   pool.on("error", report);
   pool.on("connect", (connection) => connection.on("error", report));
-  if (/[?&]pgbouncer=true(&|$)/i.test(config.connectionString ?? "")) pool.on("connect", dropStatementNames);
+  if (usesPgBouncer(config.connectionString ?? "")) pool.on("connect", dropStatementNames);
   return pool;
+}
+
+/** Whether the URL says that each transaction may get another server connection. */
+export function usesPgBouncer(url: string): boolean {
+  return /[?&]pgbouncer=true(&|$)/i.test(url);
 }
 
 /** A named statement lives on one server connection, and PgBouncer before 1.21 gives each transaction another. */

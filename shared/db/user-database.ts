@@ -7,17 +7,21 @@ import {
   type DatabaseConnection,
   type Driver,
 } from "kysely";
+import type { QueryResult } from "pg";
 import type { Database } from "../../sdk/index.ts";
 import type { Queryable } from "./postgres.ts";
 
 export type Query = Database["query"];
 
 export function queryOn(db: Queryable): Query {
-  return async <Row extends object>(text: string, values: readonly unknown[] = []) => {
-    // A text of several statements has a result for each; the last one counts.
-    const result = [await db.query<Row>(text, [...values])].flat().at(-1);
-    return { rows: result?.rows ?? [], rowCount: result?.rowCount ?? 0 };
-  };
+  return async <Row extends object>(text: string, values: readonly unknown[] = []) =>
+    lastResult(await db.query<Row>(text, [...values]));
+}
+
+/** A text of several statements has a result for each, whatever pg's types say. The last one counts. */
+export function lastResult<Row extends object>(results: QueryResult<Row>): { rows: Row[]; rowCount: number } {
+  const result = [results].flat().at(-1);
+  return { rows: result?.rows ?? [], rowCount: result?.rowCount ?? 0 };
 }
 
 /** The `db` that users' code is given, over a function that runs one statement. */

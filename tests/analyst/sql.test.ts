@@ -21,6 +21,7 @@ afterEach(() => void vi.unstubAllEnvs());
 
 const contextOf = (changes = {}) => ({
   db,
+  cacheDb: db,
   loginUrl: (user, password) => loginUrl(services.databaseUrl, user, password),
   metadata: {},
   timezone: "Asia/Tokyo",
@@ -157,8 +158,10 @@ test("a database user that cannot create logins is told what to grant, and that 
   await db.query(`create database ${name} owner ${name}`);
   const url = loginUrl(new URL(name, services.databaseUrl).href, name, "secret");
   await migrate(url, config, { sampleData: true });
+  const owners = { query: async (text, values) => ({ rows: await queryOnce(url, text, values) }) };
   const asOwner = {
-    db: { query: async (text, values) => ({ rows: await queryOnce(url, text, values) }) },
+    db: owners,
+    cacheDb: owners,
     loginUrl: (...login) => loginUrl(url, ...login),
   };
 

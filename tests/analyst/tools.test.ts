@@ -99,6 +99,19 @@ describe("http_request_tool", () => {
     expect(site.requests[0].headers).toHaveProperty("idempotency-key");
   });
 
+  test("leaves to a person a change that may have arrived, and fails one that never left", async () => {
+    vi.stubEnv("TASKFLEET_ANALYST_TIMEOUT_MS", "200");
+    site.handle(() => {});
+    const post = { url: site.url, method: "POST" };
+    expect(await approved("http_request_tool", post)).toMatchObject(fails("outcome_unknown", /within 200 ms/));
+    const [question] = (await fleet.client.approvals({ state: "pending" })).items;
+    expect(question).toMatchObject({ kind: "outcome", arguments: post });
+    await fleet.client.reject(question.id);
+    const unsendable = { ...post, headers: { "not a name": "x" } };
+    expect(await approved("http_request_tool", unsendable)).toMatchObject(fails("http_error"));
+    expect(site.requests).toHaveLength(1);
+  });
+
   test("refuses a GET that is dressed as a change, and other schemes", async () => {
     const override = { headers: { "X-HTTP-Method-Override": "DELETE" } };
     expect(await request(site.url, override)).toMatchObject(fails("invalid_arguments"));

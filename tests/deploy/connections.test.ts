@@ -11,9 +11,11 @@ import { createLog } from "../../shared/telemetry/log.ts";
 import { deleteExpired } from "../../workers/maintenance/retention.ts";
 import { runCommand, startProcess } from "../support/processes.ts";
 import { createServices, queryOnce, scratchFolder } from "../support/services.ts";
+import { insert, startScriptedFleet } from "../tools/scripted-tools.ts";
 import { makeCertificate, placeOrders, run, serve, shopConfig as config } from "./site.ts";
 
-test("the fleet runs through PgBouncer in transaction mode, on five server connections", async () => {
+/** A fresh database behind PgBouncer in transaction mode. */
+async function behindPgBouncer() {
   const direct = await createServices();
   onTestFinished(() => direct.stop());
   const { hostname, port, username, password, pathname } = new URL(direct.databaseUrl);
@@ -36,6 +38,27 @@ server_round_robin = 1
   await serve(listenPort, inject("deploy").pgbouncer, ...(isRoot() ? ["--user=nobody"] : []), ini);
 
   const services = { ...direct, databaseUrl: `postgres://fleet@127.0.0.1:${listenPort}/fleet?pgbouncer=true` };
+  return { direct, services };
+}
+
+test("behind PgBouncer, what a tool sets reaches no server connection, and a read cannot write", async () => {
+  const { databaseUrl } = (await behindPgBouncer()).services;
+  const { fleet, call } = await startScriptedFleet({ databaseUrl });
+  onTestFinished(() => fleet.stop());
+  const dirty = "set app.tenant = 'a'; select pg_advisory_lock(42); set search_path = nowhere; set role pg_monitor";
+  for (const tool of ["read", "write", "external"]) {
+    expect((await call(tool, ({ db }) => db.query(dirty).then(() => {}))).text).toBe("ok");
+  }
+  expect((await call("read", insert)).text).toMatch(/cannot write/);
+  expect((await call("external", insert)).text).toBe("ok");
+  // Round robin comes to each server connection.
+  const state = `select concat(current_setting('app.tenant', true), (select count(*) from notes),
+    (select count(*) from pg_locks where locktype = 'advisory' and objid = 42)) as state`;
+  for (let turn = 0; turn < 20; turn++) expect(await fleet.query(state)).toEqual([{ state: "10" }]);
+});
+
+test("the fleet runs through PgBouncer in transaction mode, on five server connections", async () => {
+  const { direct, services } = await behindPgBouncer();
   expect(await runCommand(["migrate"], { services, config })).toMatchObject({ code: 0 });
   const fleet = await startProcess(["start"], { services, config });
   await placeOrders(createClient({ url: fleet.gatewayUrl! }), direct.databaseUrl, 20);

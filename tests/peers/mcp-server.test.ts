@@ -201,8 +201,13 @@ describe("tools --stdio", () => {
     });
     onTestFinished(() => void child.kill("SIGKILL"));
     child.stdin.write(`not json\r\n${JSON.stringify({ jsonrpc: "2.0", id: 1, method: "tools/list" })}\r\n`);
-    const [line] = await once(createInterface(child.stdout), "line");
+    const lines = createInterface(child.stdout);
+    const [line] = await once(lines, "line");
     expect(JSON.parse(line)).toMatchObject({ id: 1, result: { tools: [{ name: "jot" }] } });
+    const inexact = '{"name": "jot", "arguments": {"id": 1234567890123456789}}';
+    child.stdin.write(`{"jsonrpc": "2.0", "id": 2, "method": "tools/call", "params": ${inexact}}\n`);
+    const [refusal] = await once(lines, "line");
+    expect(JSON.parse(refusal)).toMatchObject({ id: 2, error: { message: expect.stringContaining("as a string") } });
     child.stdin.end();
     expect(await once(child, "exit")).toEqual([0, null]);
   });

@@ -174,6 +174,18 @@ describe("the tool service", () => {
     await mcp.close();
   });
 
+  test("an idempotency key is each tenant's own", async () => {
+    const call = { name: "note", arguments: { text: "Direct" } };
+    const [one, other] = [await fleet.addKey(), await fleet.addKey()];
+    const ids = [];
+    for (const { headers } of [one, other, one]) {
+      ids.push(
+        (await http(toolsUrl("/tools/call"), call, { ...headers, "idempotency-key": "nightly" })).body.result.id,
+      );
+    }
+    expect(ids).toEqual([ids[0], ids[0] + 1, ids[0]]);
+  });
+
   test("a key with a list of agents has only their tools", async () => {
     const call = { name: "note", arguments: { text: "Direct" } };
     const [without, having] = [await fleet.addKey({ agents: ["graph"] }), await fleet.addKey({ agents: ["city"] })];

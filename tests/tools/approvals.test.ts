@@ -103,6 +103,14 @@ describe("a task's call", () => {
     expect(await notesOf(fleet, task.id)).toEqual([]);
   });
 
+  it("cannot be edited to have a field that its schema lacks", async () => {
+    const { approval } = await save("guarded_note", "x");
+    await expect(fleet.client.approve(approval.id, { arguments: { text: "y", txet: "z" } })).rejects.toMatchObject({
+      status: 400,
+      message: expect.stringContaining('takes no "txet"'),
+    });
+  });
+
   it("does not run when its approval rule throws", async () => {
     const { task } = await save("broken_rule", "x");
     expect(task.text).toMatch(/approval rule of broken_rule failed/);

@@ -1,65 +1,14 @@
-import { randomUUID } from "node:crypto";
 import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
-import { afterAll, beforeAll, describe, expect, it } from "vitest";
-import { z } from "zod";
-import { defineAgent, defineTool, type ToolContext } from "../../sdk/index.ts";
-import { startTestFleet, type TestFleet } from "../support/fleet.ts";
-import { ended, gate, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
+import { afterAll, describe, expect, it } from "vitest";
+import { ended, gate, notesOf, pendingApprovals } from "../support/notes.ts";
+import { insert, startScriptedFleet, type Code } from "./scripted-tools.ts";
 
 const LEASE_MS = 1_500;
 
-// Each test gives the tools their code, under the task's text.
-type Code = (context: ToolContext) => unknown;
-const scripts = new Map<string, Code>();
-const scripted = (name: string, options: object) =>
-  defineTool({
-    name,
-    description: name,
-    kind: "write",
-    input: z.object({ script: z.string() }),
-    output: z.object({ value: z.string().default("ok") }),
-    run: async ({ script }, context) => ({ value: (await scripts.get(script)!(context)) as string }),
-    ...options,
-  });
-const tools = [
-  scripted("write", {}),
-  scripted("hasty_write", { timeoutMs: 200 }),
-  scripted("read", { kind: "read" }),
-  scripted("external", { kind: "external" }),
-  scripted("hasty_external", { kind: "external", timeoutMs: 200 }),
-  scripted("hasty_idempotent", { kind: "external", idempotent: true, timeoutMs: 200 }),
-];
-const caller = defineAgent({
-  name: "caller",
-  description: "Calls the tool that its data names",
-  tools,
-  run: (ctx) =>
-    ctx
-      .call(
-        tools.find(({ name }) => name === ctx.data)!,
-        { script: ctx.text },
-      )
-      .then(
-        ({ value }) => value,
-        (error) => `${error.code}: ${error.message}`,
-      ),
-});
-
-let fleet: TestFleet;
-beforeAll(async () => {
-  fleet = await startTestFleet({ agents: [caller], include: [notesConfig] }, { settings: { leaseMs: LEASE_MS } });
-});
+const { fleet, call } = await startScriptedFleet({ leaseMs: LEASE_MS });
 afterAll(() => fleet.stop());
 
-function call(tool: string, code: Code, wait = true) {
-  const text = randomUUID();
-  scripts.set(text, code);
-  return fleet.client.submit({ text, data: tool, wait });
-}
-const insert = async ({ db, taskId }: ToolContext, text = "x") => {
-  await db.query("insert into notes (task_id, text) values ($1, $2)", [taskId, text]);
-};
 /** What the reaper does to a frozen worker: its lease gives way to one that has expired. */
 const takeLease = (taskId: string) =>
   fleet.query("update taskfleet.leases set number = number + 100, expires_at = now() where task_id = $1", [taskId]);

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Client, ProtocolError, SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import { z } from "zod";
+import { TaskError } from "../../sdk/index.ts";
 import { messageOf } from "../../shared/describe-error.ts";
 import { CALL_META, CallReply, REPLY_META, type CallMeta } from "../../shared/tools/call-protocol.ts";
 import { VERSION } from "../../shared/version.ts";
@@ -21,7 +22,10 @@ export interface ToolRequest {
 }
 
 export interface ToolClient {
-  /** Asks again under the same key whenever a reply is lost, and rejects with an `Outage` if that does not help. */
+  /**
+   * Asks again under the same key whenever a reply is lost. It rejects with an `Outage` if that does not help, or if
+   * the tool itself must be tried later, and with a `TaskError` if the call keeps killing the tool service.
+   */
   call(request: ToolRequest): Promise<Exclude<CallReply, { status: "later" }>>;
   close(): Promise<void>;
 }
@@ -65,9 +69,15 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
       let fault = "";
       for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
         if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
-        const reply = await send(request);
+        const reply = await send(
+          delayMs === undefined ? request : { ...request, meta: { ...request.meta, again: true } },
+        );
+        if (reply.status === "halt" && reply.code === "tool_crashed")
+          throw new TaskError(reply.message, { code: reply.code });
         if (reply.status !== "later") return reply;
-        fault = reply.message;
+        const { code, message, retryAfterMs } = reply;
+        if (code !== undefined) throw new Outage(message, { code, retryAfterMs });
+        fault = message;
       }
       throw noResult(request.name, fault);
     },

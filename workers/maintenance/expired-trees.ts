@@ -1,3 +1,4 @@
+import { isUndecided } from "../../shared/approvals/open-outcomes.ts";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import type { TaskRef } from "../../shared/tasks/rows.ts";
 
@@ -49,7 +50,10 @@ export async function findExpired(
   return rows;
 }
 
-/** Under their contexts' locks: those that are still expired and owe no webhook, with the tasks that they retried. */
+/**
+ * Under their contexts' locks: those that are still expired, owe no webhook and have no outcome open for a person, with
+ * the tasks that they retried.
+ */
 export async function confirmExpired(db: Queryable, cutoff: string, roots: TaskRef[]): Promise<TaskRef[]> {
   const { rows } = await db.query<TaskRef>(
     `with recursive chain as (
@@ -59,7 +63,9 @@ export async function confirmExpired(db: Queryable, cutoff: string, roots: TaskR
      select id, tenant, context_id as "contextId", id as "rootId" from chain
      where last not in (
        select last from chain
-       where exists (select from taskfleet.deliveries where root_id = chain.id and state = 'pending' offset 0))`,
+       where exists (select from taskfleet.deliveries where root_id = chain.id and state = 'pending' offset 0)
+         or exists (select from taskfleet.waits where root_id = chain.id and state = 'pending' offset 0)
+         or exists (select from taskfleet.effects e where root_id = chain.id and ${isUndecided("e")} offset 0))`,
     [cutoff, roots.map(({ id }) => id)],
   );
   return rows;

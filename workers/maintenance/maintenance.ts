@@ -3,6 +3,7 @@ import { pausedAgents } from "../../shared/agents/pausing.ts";
 import { forgetDeadWorkers } from "../../shared/agents/workers.ts";
 import { listOverdueApprovals } from "../../shared/approvals/approvals.ts";
 import { expireApproval } from "../../shared/approvals/decide.ts";
+import { reviewOpenOutcomes } from "../../shared/approvals/open-outcomes.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { forgetOldMeasurements } from "../../shared/measurements/store.ts";
 import { repeat } from "../../shared/repeat.ts";
@@ -44,6 +45,7 @@ export function startMaintenance(
       const overdue = await listOverdueApprovals(db, APPROVALS_AT_ONCE);
       await Promise.all(overdue.map((approval) => expireApproval(backend, approval)));
     }),
+    repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {
       if (retentionMs !== Infinity) await deleteExpired(db, retentionMs, stopping);
       await dropStaleJobs(backend);

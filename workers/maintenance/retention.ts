@@ -1,3 +1,4 @@
+import { isUndecided } from "../../shared/approvals/open-outcomes.ts";
 import { commit, type Pool } from "../../shared/db/postgres.ts";
 import { deleteEmptyContexts, deleteTrees } from "../../shared/tasks/delete-rows.ts";
 import { lockContexts } from "../../shared/tasks/load-trees.ts";
@@ -13,11 +14,13 @@ const BEGIN = `
   set local jit = off; set local enable_seqscan = off; set local enable_hashjoin = off;
   set local enable_mergejoin = off`;
 
-/** What an MCP client's own calls leave, which belongs to no tree. */
-const DIRECT_CALLS = {
-  effects: "created_at < $1",
-  waits: "state <> 'pending' and settled_at < $1",
-  deliveries: "state <> 'pending' and created_at < $1",
+/** What belongs to no tree: the rows of an MCP client's own calls, and the counts that crashes have left. */
+const OUTSIDE_TREES = {
+  effects: `root_id is null and created_at < $1 and not ${isUndecided("effects")}`,
+  // After the effects, or a call whose decision had gone would be asked about again.
+  waits: `root_id is null and state <> 'pending' and settled_at < $1`,
+  deliveries: "root_id is null and state <> 'pending' and created_at < $1",
+  unfinished_calls: "running_until < least($1, now() - interval '1 day')",
 };
 
 /** One pass that deletes, in small batches, all that has been over for `retentionMs`. `signal` ends it between two. */
@@ -35,8 +38,8 @@ export async function deleteExpired(db: Pool, retentionMs: number, signal?: Abor
     last = roots.at(-1);
   }
 
-  for (const [table, over] of Object.entries(DIRECT_CALLS)) {
-    const batch = `select ctid from taskfleet.${table} where root_id is null and ${over} limit ${ROWS_AT_ONCE} for update skip locked`;
+  for (const [table, over] of Object.entries(OUTSIDE_TREES)) {
+    const batch = `select ctid from taskfleet.${table} where ${over} limit ${ROWS_AT_ONCE} for update skip locked`;
     while (!signal?.aborted) {
       const { rowCount } = await db.query(`delete from taskfleet.${table} where ctid = any(array(${batch}))`, [cutoff]);
       if (rowCount !== ROWS_AT_ONCE) break;

@@ -65,7 +65,10 @@ function Pending({ approval }: { approval: Approval }) {
         {kind === "outcome" && <Badge tone="bad">Outcome unknown</Badge>}
       </header>
       {kind === "outcome" && (
-        <p>This call was cut off, and may have taken effect. Check in the outside system before you decide.</p>
+        <p>
+          Check in the outside system before you decide. If the task has ended, your decision is recorded, and only a
+          retry of the task can run the call again.
+        </p>
       )}
       {kind === "call" && may("approve") ? (
         <JsonField label="Arguments" value={typed} onChange={setTyped} />

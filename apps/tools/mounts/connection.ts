@@ -1,11 +1,11 @@
-import { ProtocolError, SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
+import { ProtocolError, ProtocolErrorCode, SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
 import type { CallToolRequest, CallToolResult, Tool } from "@modelcontextprotocol/client";
 import { ToolError } from "../../../sdk/index.ts";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
 import { messageOf, rootCause } from "../../../shared/describe-error.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
-import { NoReply } from "../call.ts";
+import { UnusableResult } from "../call.ts";
 import { openSession, type Session } from "./session.ts";
 
 /** So that a burst of calls does not start a broken command once each. */
@@ -15,13 +15,32 @@ const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNR
 const TURNED_AWAY = new Set([401, 403, 408, 429]);
 /** A server that has restarted should answer an old session with 404. Many answer 400. */
 const SESSION_FORGOTTEN = new Set([400, 404]);
+/**
+ * The official SDKs check a result after the tool has run, in the client and in the server, and only their words tell
+ * that failure from a refusal of the arguments.
+ */
+const BAD_RESULT =
+  /^(MCP error -\d+: )*(Output validation error|Invalid tools\/call result|Structured content does not match|Failed to validate structured content|Tool .* has an output schema but)/;
+
+/** The call was sent, and the server gave no answer. */
+export class NoReply extends Error {}
+
+/** For a failure that a server or its client has put in these words. */
+export function reportedFailure(reason: string, message: string): Error {
+  return BAD_RESULT.test(reason) ? new UnusableResult(message) : new ToolError(message);
+}
+
+/** The call was never made, so it can be made later. */
+export function unavailable(message: string): ToolError {
+  return new ToolError(message, { code: "unavailable", retry: true });
+}
 
 /** A mounted server, over as many sessions as it takes. */
 export interface Connection {
   readonly up: boolean;
   /** Connects if need be, and lists the tools. It never rejects: a failure is logged, and given to later calls. */
   refresh(): Promise<void>;
-  /** Rejects with `ToolError` if the server refused the call, and with `NoReply` if it did not answer. */
+  /** Rejects with a `ToolError` only if the server refused the call or never got it. */
   call(params: CallToolRequest["params"], signal: AbortSignal): Promise<CallToolResult>;
   close(): Promise<void>;
 }
@@ -58,7 +77,7 @@ export function connectTo(server: McpServerOptions, log: Log, listed: (tools: To
 
   async function call(params: CallToolRequest["params"], signal: AbortSignal, again = false): Promise<CallToolResult> {
     const current = session;
-    if (!current?.usable) throw new NoReply(fault?.message ?? `${subject} is not connected yet`, { sent: false });
+    if (!current?.usable) throw unavailable(fault?.message ?? `${subject} is not connected yet`);
     try {
       return await current.use((client) => client.callTool(params, { signal, timeout: longestTimerMs }));
     } catch (error) {
@@ -73,13 +92,17 @@ export function connectTo(server: McpServerOptions, log: Log, listed: (tools: To
     const status = cause instanceof SdkHttpError ? cause.status : undefined;
     const code: unknown = Reflect.get(Object(rootCause(cause)), "code");
     if (TURNED_AWAY.has(status ?? 0) || NEVER_CONNECTED.test(String(code))) {
-      return new NoReply(`${subject} is unavailable: ${reasonOf(cause)}`, { sent: false });
+      return unavailable(`${subject} is unavailable: ${reasonOf(cause)}`);
     }
-    const unreadable = cause instanceof SdkError && cause.code === SdkErrorCode.InvalidResult;
-    if (cause instanceof ProtocolError || unreadable || (status !== undefined && status < 500)) {
-      return new ToolError(`${subject} failed the call: ${reasonOf(cause)}`, { cause });
-    }
-    return new NoReply(`${subject} did not answer the call: ${reasonOf(cause)}`, { sent: true });
+    const reason = reasonOf(cause);
+    const message = `${subject} failed the call: ${reason}`;
+    if (cause instanceof SdkError && cause.code === SdkErrorCode.InvalidResult) return new UnusableResult(message);
+    // An internal error is an exception in the server's tool, which may have acted before it.
+    const threw = cause instanceof ProtocolError && cause.code === ProtocolErrorCode.InternalError.valueOf();
+    if (threw && !BAD_RESULT.test(reason)) return new Error(message);
+    if (cause instanceof ProtocolError || (status !== undefined && status < 500))
+      return reportedFailure(reason, message);
+    return new NoReply(`${subject} did not answer the call: ${reason}`);
   }
 
   return {

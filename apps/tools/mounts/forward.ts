@@ -6,7 +6,7 @@ import type { MountedTool } from "../../../sdk/mcp-server.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 import { asListed } from "../../../shared/tools/mounted.ts";
 import { withoutHeaderKeyword } from "../header-keyword.ts";
-import type { Connection } from "./connection.ts";
+import { NoReply, reportedFailure, unavailable, type Connection } from "./connection.ts";
 
 const JsonObject = z.record(z.string(), z.unknown());
 
@@ -16,7 +16,11 @@ export function forwarding(tool: MountedTool, connection: Connection): MountedTo
     ...tool,
     async run(input, { signal, idempotencyKey }) {
       const _meta = { "taskfleet/idempotencyKey": idempotencyKey };
-      return outputOf(await connection.call({ name: tool.mount.tool, arguments: input, _meta }, signal));
+      try {
+        return outputOf(await connection.call({ name: tool.mount.tool, arguments: input, _meta }, signal));
+      } catch (error) {
+        throw error instanceof NoReply && tool.kind === "read" ? unavailable(error.message) : error;
+      }
     },
   };
 }
@@ -61,5 +65,6 @@ function missing(tool: MountedTool, listing: ListedTool[], log: Log): MountedToo
 function outputOf({ isError, content, structuredContent }: CallToolResult): Record<string, unknown> {
   if (!isError) return JsonObject.safeParse(structuredContent).data ?? { content };
   const texts = content.flatMap((block) => (block.type === "text" ? [block.text] : []));
-  throw new ToolError(texts.join("\n") || "The tool failed, and gave no reason");
+  const reason = texts.join("\n") || "The tool failed, and gave no reason";
+  throw reportedFailure(reason, reason);
 }

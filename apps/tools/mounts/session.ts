@@ -3,6 +3,7 @@ import { Readable } from "node:stream";
 import { Client, StreamableHTTPClientTransport, type Transport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
+import { exactReply } from "../../../shared/outbound/exact-reply.ts";
 import { withoutUnset } from "../../../shared/settings/secrets.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 import { VERSION } from "../../../shared/version.ts";
@@ -57,10 +58,17 @@ export async function openSession(server: McpServerOptions, log: Log, signal: Ab
 function transportTo(server: McpServerOptions, log: Log): Transport {
   if (server.url !== undefined) {
     const requestInit = { headers: withoutUnset(server.headers) };
-    return new StreamableHTTPClientTransport(new URL(server.url), { requestInit });
+    return new StreamableHTTPClientTransport(new URL(server.url), { requestInit, fetch: fetchExactly });
   }
   const { command, args, env, cwd } = server;
   const transport = new StdioClientTransport({ command, args, cwd, env: withoutUnset(env), stderr: "pipe" });
   if (transport.stderr instanceof Readable) createInterface(transport.stderr).on("line", (line) => log.info(line));
   return transport;
+}
+
+/** Only a call's result keeps its long numbers as strings. In a listing, a schema's `maximum` must stay a number. */
+async function fetchExactly(url: string | URL, init?: RequestInit): Promise<Response> {
+  const response = await fetch(url, init);
+  const isCall = typeof init?.body === "string" && init.body.includes('"method":"tools/call"');
+  return isCall && response.ok ? exactReply(response) : response;
 }

@@ -9,7 +9,9 @@ const REDIRECTS = [301, 302, 303, 307, 308];
 /** These would change where or what the request is, or turn a GET into a change that nobody approved. */
 const RESERVED_HEADER = /^(host|content-length|transfer-encoding|connection|upgrade|accept-encoding|x-.*method.*)$/i;
 const SHOWN_HEADERS = ["content-type", "location", "link", "retry-after", "etag"];
+const BAD_CERTIFICATE_OR_HEADER = /CERT|^UNABLE_TO_VERIFY|^ERR_INVALID_(CHAR|HTTP_TOKEN)$/;
 
+const SystemError = z.object({ syscall: z.string().optional(), code: z.string().optional() });
 const Url = z.url({ protocol: /^https?$/, error: "Must be an http:// or https:// address" }).max(4000);
 const Input = z
   .object({
@@ -60,14 +62,18 @@ export const httpRequest = defineTool({
       if (!(cause instanceof Error) || cause instanceof ToolError) throw cause;
       if (cause.name === "AddressRefused") throw new ToolError(cause.message, { code: "address_refused" });
       const reason = timeout.aborted ? `no whole reply within ${timeoutMs} ms` : cause.message || "no connection";
-      const doubt = isRead(input) ? "" : ". If it arrived, it may have taken effect";
-      throw new ToolError(`The request failed: ${reason}${doubt}`, {
-        code: timeout.aborted ? "timeout" : "http_error",
-        cause,
-      });
+      // A request that may have arrived has not failed: its outcome is unknown, which any other exception says.
+      if (!isRead(input) && !neverSent(cause)) throw new Error(`The request got no reply: ${reason}`, { cause });
+      throw new ToolError(`The request failed: ${reason}`, { code: timeout.aborted ? "timeout" : "http_error", cause });
     }
   },
 });
+
+function neverSent(error: unknown): boolean {
+  if (error instanceof AggregateError) return error.errors.every(neverSent);
+  const { syscall, code } = SystemError.safeParse(error).data ?? {};
+  return syscall === "connect" || syscall === "getaddrinfo" || BAD_CERTIFICATE_OR_HEADER.test(code ?? "");
+}
 
 function isRead({ method }: { method: string }): boolean {
   return method === "GET" || method === "HEAD";

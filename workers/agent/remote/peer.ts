@@ -5,9 +5,9 @@ import { parseRetryAfterMs } from "@langchain/core/utils/async_caller";
 import { TaskError } from "../../../sdk/index.ts";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
 import { messageOf, rootCause } from "../../../shared/describe-error.ts";
+import { exactReply } from "../../../shared/outbound/exact-reply.ts";
 import { withoutUnset } from "../../../shared/settings/secrets.ts";
 import { Outage } from "../outage.ts";
-import { exactReply } from "./exact-reply.ts";
 
 const REQUEST_MS = 30_000;
 const legacyCompat = { enabled: true };

@@ -71,12 +71,13 @@ export function isSyntaxError(error: unknown): error is pg.DatabaseError {
   return error instanceof pg.DatabaseError && error.code === "42601";
 }
 
-async function urlOf(access: string, { db, loginUrl, metadata }: ToolContext): Promise<string> {
+async function urlOf(access: string, { cacheDb: db, loginUrl, metadata }: ToolContext): Promise<string> {
   if (metadata.customerId !== undefined) {
     const message = "SQL reaches every customer's rows, so it is off in a conversation that has metadata.customerId";
     throw new ToolError(message, { code: "other_customer" });
   }
   try {
+    // The first call creates the login.
     const { rows } = await db.query("select name, password from taskfleet_sample.sql_login($1)", [access]);
     const { name, password } = z.object({ name: z.string(), password: z.string() }).parse(rows[0]);
     return loginUrl(name, password);

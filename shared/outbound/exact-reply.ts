@@ -1,4 +1,4 @@
-import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
+import { quoteInexactNumbers } from "../../sdk/client/exact-json.ts";
 
 /**
  * A reply in which each number that the SDK's `JSON.parse` would round is a string. To refuse it would lose the result
