@@ -87,6 +87,18 @@ describe.each(["function", "node"])("a %s", (agent) => {
     expect(await notesOf(fleet, task.id)).toEqual(["book quick"]);
   });
 
+  it("keeps a race's winner although it then awaits something of its own", async () => {
+    const slowly = gate();
+    const [slow, quick] = [child(async () => (await slowly.pass(), "slow")), child(async () => "quick")];
+    const task = await start(async (ctx) => {
+      const { text } = await Promise.race([slow, quick].map((key) => ctx.delegate("child", key, { key })));
+      await sleep(50);
+      slowly.open();
+      return text;
+    });
+    expect(task.text).toBe("quick");
+  });
+
   it("sees its own timer win against a call on every replay", async () => {
     const slowly = gate();
     const slow = probing(slowly.pass);
@@ -164,6 +176,14 @@ describe.each(["function", "node"])("a %s", (agent) => {
       return seen.join();
     });
     expect((await answer(task)).text).toBe("true,false,51,true");
+  });
+
+  it("knows a replayed ZodError", async () => {
+    const task = await start(async (ctx) => {
+      const error = await ctx.step("parse", () => z.number().parse("x")).catch((thrown) => thrown);
+      return (await ctx.ask(`${error instanceof z.ZodError} ${error.issues[0].code}`)).text;
+    });
+    expect([task.text, (await answer(task)).text]).toEqual(["true invalid_type", "yes"]);
   });
 
   it("delegates a failed child again in a retry, unless it has acted on that failure", async () => {
@@ -251,6 +271,12 @@ describe.each(["function", "node"])("a %s", (agent) => {
 
   it("may reword a question that has a key", async () => {
     const task = await start(async (ctx) => (await ctx.ask(`Paid by ${performance.now()}?`, { key: "paid" })).text);
+    expect((await answer(task, "Paid")).text).toBe("Paid");
+  });
+
+  it("may give a key to a question that it has asked", async () => {
+    let runs = 0;
+    const task = await start(async (ctx) => (await ctx.ask("Paid?", runs++ === 0 ? {} : { key: "paid" })).text);
     expect((await answer(task, "Paid")).text).toBe("Paid");
   });
 

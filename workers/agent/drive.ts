@@ -12,11 +12,7 @@ export async function drive(run: Run, execute: Execute): Promise<void> {
   try {
     const result = await Promise.race([owning(run.strays, () => execute(run)), run.strays.fatal]);
     if (result === "paused") return await run.pauseWhenQuiet();
-    const concluded = run.conclude("end", () => {
-      run.strays.throwIfAnyFloats(run.history.open);
-      return completed(run, result.answer);
-    });
-    await Promise.race([concluded, run.strays.fatal]);
+    await Promise.race([run.strays.fatal, run.conclude("end", () => completed(run, result.answer))]);
   } catch (error) {
     await fail(run, error);
   }

@@ -48,6 +48,11 @@ async function runAndStore(runtime: Runtime, { agent, execute, claim, started }:
   const run = await loadRun(runtime, agent, claim);
   started(run);
   const outcome = await runToOutcome(run, execute);
+  if (outcome?.type === "hold") {
+    const { traceId, id: taskId } = claim.task;
+    const about = { traceId, taskId, agent: agent.name, build: outcome.build, reason: outcome.error.message };
+    runtime.log.warn(about, "this code does not fit a task, which is held for other code");
+  }
   if (outcome) await run.journal.finish(outcome);
 }
 

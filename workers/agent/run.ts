@@ -144,12 +144,18 @@ export class Run {
     return this.activity.quiet();
   }
 
-  /** Ends the run as its code has chosen to. */
+  /** Ends the run as its code has chosen to, unless that has left an error behind. */
   async conclude(doing: string, outcome: () => RunOutcome): Promise<void> {
     this.#closing = true;
     await this.#requireAllFit(doing);
     await this.close();
-    if (!this.#over) this.end(outcome());
+    if (this.#over) return;
+    try {
+      this.strays.throwIfAnyFloats(this.history.open);
+      this.end(outcome());
+    } catch (error) {
+      this.strays.threw(error);
+    }
   }
 
   /** Pauses once the code's other branches have gone as far as they can, unless one of them ends the run. */

@@ -64,6 +64,7 @@ async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
   const task = await client.get(taskId);
   const reason = await waitReasonOf(client, task);
   if (reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
+  if (reason === "incompatible") note(`The task is held. ${task.error?.message}.`);
   if (reason === "paused") note(`${task.agent} is paused; the task waits until it is resumed.`);
 }
 

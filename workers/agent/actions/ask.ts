@@ -10,14 +10,13 @@ export async function ask(
   text: string,
   options: { data?: unknown; key?: string } = {},
 ): Promise<Message> {
-  frame.flow.stopIfPauseCaught?.();
   const question = Message.parse(asStored({ text, data: options.data }));
   // With its data, or parallel questions of the same words could get each other's answers.
   const content = question.data === undefined ? text : [text, question.data];
-  const key =
-    options.key === undefined
-      ? contentKey(frame, "ask", content)
-      : uniqueKey(frame, `question/${options.key}`, "give each question its own { key }");
+  const byWords = contentKey(frame, "ask", content);
+  // A deploy may give a key to a question that a task has already asked without one.
+  const isKeyed = options.key !== undefined && !frame.run.memory.waits.has(byWords);
+  const key = isKeyed ? uniqueKey(frame, `question/${options.key}`, "give each question its own { key }") : byWords;
   const live = (inside: Frame): Promise<never> => suspend(inside, key, waitFor(frame.run, key, question));
   return Message.parse(await perform(frame, { key, kind: "question", live }));
 }

@@ -27,7 +27,6 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
   const isRead = tool.kind === "read";
-  if (!isRead) frame.flow.stopIfPauseCaught?.();
   const key =
     name === undefined && isRead
       ? contentKey(frame, `read/${tool.name}`, given)

@@ -34,7 +34,6 @@ export async function delegate(
   name?: string,
 ): Promise<unknown> {
   const { run } = frame;
-  frame.flow.stopIfPauseCaught?.();
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
   const print = fingerprint([agent, input]);
   const key = uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");

@@ -30,6 +30,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   const { run } = frame;
   const { key, kind, name, fingerprint } = action;
   if (run.over) return never();
+  frame.flow.stopIfPauseCaught?.();
   const timeline = run.history.timelineOf(key);
   if ((timeline.closed || run.closing) && !timeline.has(key)) {
     leaveCalls(frame);

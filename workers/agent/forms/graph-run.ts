@@ -44,6 +44,8 @@ export class GraphRun {
   readonly #suspensions = new Suspensions();
   /** The graph tasks that have ended, and whose results wait for the calls that they left behind. */
   readonly #finishing = new Map<string, Promise<void>>();
+  /** Whether each wait that has been thrown had been overtaken by another call. */
+  #allOvertaken = true;
 
   constructor(run: Run, model: BaseChatModel, options: GraphOptions) {
     this.#run = run;
@@ -63,7 +65,10 @@ export class GraphRun {
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
         await Promise.all(this.#finishing.values());
-        if (this.#suspensions.haltsGraph(namespace)) await run.stop(pauseCaught());
+        if (this.#suspensions.haltsGraph(namespace)) {
+          // A race that is over swallows the pause of its loser, through no fault of the code. It ends as a function's does.
+          await (this.#allOvertaken ? run.pauseWhenQuiet() : run.stop(pauseCaught()));
+        }
         for (const row of rows) journal.add(row, use);
         this.#known.add(id);
         this.#written.add(namespace);
@@ -183,6 +188,7 @@ export class GraphRun {
     await timeline.activity.quiet();
     if (timeline.closed) return never();
     run.waitFor(wait);
+    this.#allOvertaken &&= timeline.isOvertaken(key);
     return this.#interrupt(key);
   }
 

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/json.ts";
 
@@ -16,14 +17,17 @@ export type StoredError =
 
 const MAX_CAUSES = 4;
 const MAX_FIELD_LENGTH = 16_384;
+/** Of a DOMException and of a ZodError. */
+const HIDDEN_FIELDS = ["code", "issues"];
+const Issues = z.array(z.custom<z.core.$ZodIssue>());
 const KNOWN_CLASSES = [ToolError, TaskError, TypeError, RangeError, SyntaxError, ReferenceError, AggregateError];
 
 export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
   if (!(error instanceof Error)) return { thrown: storable(error) };
-  const code: unknown = Reflect.get(error, "code");
-  const fields = Object.entries({ code, ...Object.fromEntries(Object.entries(error)) })
-    .filter(([name]) => name !== "cause")
-    .map(([name, value]): [string, unknown] => [name, storable(value)]);
+  const fields = [...new Set([...Object.keys(error), ...HIDDEN_FIELDS])]
+    .filter((name) => name !== "cause")
+    .map((name): [string, unknown] => [name, storable(Reflect.get(error, name))])
+    .filter(([, value]) => value !== undefined);
   return {
     classes: classesOf(error),
     name: error.name,
@@ -36,6 +40,8 @@ export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
 export function reviveError(stored: StoredError): unknown {
   if (!("classes" in stored)) return stored.thrown;
   const { classes, name, message, fields, cause } = stored;
+  // Zod has an `instanceof` of its own.
+  if (name === "ZodError" && Array.isArray(fields.issues)) return new z.ZodRealError(Issues.parse(fields.issues));
   const error = new Error(message, cause && { cause: reviveError(cause) });
   const known = KNOWN_CLASSES.find((each) => classes.includes(each.name)) ?? Error;
   Object.setPrototypeOf(error, known.prototype);

@@ -98,6 +98,11 @@ export class Timeline {
     return this.#entries.has(key);
   }
 
+  /** Whether the code has been given some result since it made this call, which may thus have lost a race. */
+  isOvertaken(key: string): boolean {
+    return (this.#entries.get(key)?.began ?? Infinity) < this.#given;
+  }
+
   /** The stored calls of one kind that the code made at this very point before, and has not made now. */
   dueNow(kind: EntryKind): Entry[] {
     const later = this.#expected.findLastIndex(({ began }) => (began ?? 0) > this.#given);
