@@ -73,6 +73,7 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         taskId: task.id,
         number: task.lastLease + 1,
         workerId: claimant.workerId,
+        build: terms.build,
         maxAttempts: terms.attempts,
         dueAt: task.dueAt ?? tree.now,
         claimedAt: tree.now,

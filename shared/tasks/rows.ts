@@ -103,6 +103,7 @@ export interface LeaseRow {
   taskId: string;
   number: number;
   workerId: string;
+  build: string;
   maxAttempts: number;
   /** Since when the task had been waiting for a worker. */
   dueAt: string;

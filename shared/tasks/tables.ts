@@ -67,6 +67,7 @@ export const leaseColumns: Columns<LeaseRow> = {
   taskId: "uuid",
   number: "integer",
   workerId: "uuid",
+  build: "text",
   maxAttempts: "integer",
   dueAt: "timestamptz",
   claimedAt: "timestamptz",

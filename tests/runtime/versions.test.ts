@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { expect, it } from "vitest";
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import type { Client } from "../../sdk/client/index.ts";
 import { defineAgent, TaskError, type AgentContext } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/postgres.ts";
@@ -144,6 +145,26 @@ it("lets an instructed agent go on under other instructions and without a tool t
   expect((await eventsOf(client, task.id)).at(-1)).toMatchObject({ data: { text: "Done" } });
   expect(scripted.requests).toHaveLength(3);
   expect(await notesOf({ settings }, task.id)).toEqual(["guarded_note", "note"]);
+});
+
+it("keeps a worker of 0.1.0 from a task whose history it could not read", async () => {
+  const { deploy, settings } = await site();
+  const client = await deploy(dunning());
+  const claimAsOld = ({ id }: { id: string }) =>
+    queryOnce(
+      settings.databaseUrl,
+      "insert into taskfleet.leases values ($1, 9, $1, 3, now(), now(), now(), now(), now())",
+      [id],
+    );
+  await expect(claimAsOld(await chase(client))).rejects.toThrow("has run on a later release");
+  await expect(claimAsOld(await chase(client, { text: "hello" }))).resolves.toEqual([]);
+});
+
+it("refuses a config that lists one version of an agent twice", () => {
+  expect(() => flattenConfig({ agents: [dunning(), dunning()] })).toThrow("give each its own version");
+  expect(() => flattenConfig({ agents: [dunning({ version: "2" })], include: [{ agents: [dunning()] }] })).toThrow(
+    "both named",
+  );
 });
 
 it("is checked beforehand, with no write and no call", async ({ onTestFinished }) => {
