@@ -24,6 +24,12 @@ const pay = defineTool({
     return { paid: cents };
   },
 });
+const wire = defineTool({
+  ...pay,
+  name: "wire",
+  kind: "external",
+  output: z.object({ receipt: z.string() }),
+} as typeof pay);
 const agent = (name, fields) => defineAgent({ name, description: name, instructions: "Pay.", tools: [pay], ...fields });
 const fleet = await startTestFleet(
   {
@@ -38,6 +44,7 @@ const fleet = await startTestFleet(
           throw new TaskError(message, { code: "unpaid" });
         },
       }),
+      agent("wiring", { model: viaOpenAi, tools: [wire] }),
       agent("mute", {
         offline: ({ results }) => (results[0] ? { answer: "" } : { calls: [{ tool: "pay", arguments: { cents: 1 } }] }),
       }),
@@ -161,6 +168,13 @@ test("a reply that repeats a call up to its token limit makes none", async () =>
   openAi.script([{ ...paying(5, 5, 5), finishReason: "length" }, "Nothing was paid."]);
   expect((await ask()).state).toBe("completed");
   expect(await payments()).toEqual([]);
+});
+
+test("a call whose result was unusable is not made again, though the model asks for it", async () => {
+  const wiring = { calls: [{ name: "wire", arguments: { cents: 5 } }] };
+  openAi.script([wiring, wiring, "Wired."]);
+  expect((await ask("wiring")).text).toBe("Wired.");
+  expect(await payments()).toEqual([5]);
 });
 
 test("a task that `onToolError` ended calls the tool again when it is retried", async () => {

@@ -1,9 +1,9 @@
 import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langchain/core/messages";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
-import { TaskError, type Failure } from "../../../sdk/index.ts";
+import { TaskError } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { fleetTools } from "../fleet-tools.ts";
-import { failureIn } from "../tool-failure.ts";
+import { failureIn, type CallFailure } from "../tool-failure.ts";
 
 // Every limit is counted from the loop's stored messages, so it holds across pauses and crashes.
 
@@ -26,8 +26,9 @@ export function callBudget(
 }
 
 /**
- * Gives a test of whether a call is settled: since the user last spoke, a person has refused it, or it is among the latest
- * writes. A model that asks for it again is looping. Other calls may well repeat, as when one polls.
+ * Gives a test of whether a call is settled: since the user last spoke, a person has refused it, it has failed although it may
+ * have taken effect, or it is among the latest writes. A model that asks for it again is looping.
+ * Other calls may well repeat, as when one polls.
  */
 export function settledCalls(
   { tools = [] }: InstructedAgent,
@@ -41,7 +42,7 @@ export function settledCalls(
     let writtenNow: string[] = [];
     for (const { call, failure } of round) {
       if (!call) continue;
-      if (failure?.code === "rejected") refused.push(printOf(call));
+      if (failure?.code === "rejected" || failure?.done) refused.push(printOf(call));
       if (failure) continue;
       if (call.name === fleetTools.ask.name) [refused, written, writtenNow] = [[], [], []];
       if (isWrite(call)) writtenNow.push(printOf(call));
@@ -63,7 +64,7 @@ export function checkArgumentRetries({ argumentRetries = Infinity }: InstructedA
 }
 
 /** The results of each of the model's replies. One whose arguments were not JSON has no `call`. */
-function roundsOf(messages: BaseMessage[]): { call?: ToolCall; failure?: Failure }[][] {
+function roundsOf(messages: BaseMessage[]): { call?: ToolCall; failure?: CallFailure }[][] {
   const rounds: ReturnType<typeof roundsOf> = [];
   let calls: ToolCall[] = [];
   for (const message of messages) {

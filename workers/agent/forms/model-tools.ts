@@ -119,6 +119,9 @@ export function resultMessage(call: { id?: string; name?: string }, outcome: Cal
     content: lines.filter(Boolean).join("\n"),
     ...(outcome.status === "ok"
       ? { status: "success", artifact: { output: outcome.output, editedArguments, comment } }
-      : { status: "error", artifact: { code: outcome.code, message: outcome.message, editedArguments, comment } }),
+      : {
+          status: "error",
+          artifact: { code: outcome.code, message: outcome.message, done: outcome.done, editedArguments, comment },
+        }),
   });
 }
