@@ -5,10 +5,10 @@ import { findLatest } from "./latest.ts";
 /** Decides which checkpoint a graph goes on from: this task's own if it has one, and else the conversation's. */
 export class StartingPoint {
   readonly #run: Run;
-  readonly #keptState: KeptState | undefined;
+  readonly #keptState: KeptState;
   #begun: Promise<string | undefined> | undefined;
 
-  constructor(run: Run, keptState: KeptState | undefined) {
+  constructor(run: Run, keptState: KeptState) {
     this.#run = run;
     this.#keptState = keptState;
   }
@@ -28,7 +28,7 @@ export class StartingPoint {
     const own = namespace !== "" && this.#run.claim.resumed ? await this.#findOwn(namespace) : undefined;
     // A subgraph that keeps its own state has no graph task's id in its namespace.
     if (own !== undefined || namespace.includes(":")) return own;
-    return this.#keptState?.checkpointIn(namespace);
+    return this.#keptState.checkpointIn(namespace);
   }
 
   #findOwn(namespace: string): Promise<string | undefined> {

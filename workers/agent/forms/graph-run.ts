@@ -11,8 +11,8 @@ import type { KeptState } from "../checkpoints/kept-state.ts";
 import { StartingPoint } from "../checkpoints/starting-point.ts";
 import type { Frame, OpenWait, Place } from "../frame.ts";
 import { describePause } from "../history/divergence.ts";
-import type { Timeline } from "../history/timeline.ts";
 import { never, type Run } from "../run.ts";
+import { NodeEnds } from "./node-ends.ts";
 import { pauseCaught, Suspensions } from "./suspensions.ts";
 
 /** Marks the interrupts that the fleet's own waits throw. */
@@ -21,8 +21,7 @@ export const FLEET_WAIT = "taskfleet:";
 const CheckpointMap = z.record(z.string(), z.string());
 
 export interface GraphOptions {
-  /** Given if the graph goes on from the state that the context's completed tasks left. */
-  keptState?: KeptState;
+  keptState: KeptState;
   everyStep: boolean;
   /** Called with each checkpoint of this task that the graph is about to resume from. It says why it cannot. */
   checkResumable(tuple: CheckpointTuple): Failure | undefined;
@@ -42,8 +41,6 @@ export class GraphRun {
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
   readonly #suspensions = new Suspensions();
-  /** The graph tasks that have ended, and whose results wait for the calls that they left behind. */
-  readonly #finishing = new Map<string, Promise<void>>();
   /** Whether each wait that has been thrown had been overtaken by another call. */
   #allOvertaken = true;
 
@@ -52,7 +49,8 @@ export class GraphRun {
     this.#start = new StartingPoint(run, options.keptState);
     const { task } = run.claim;
     const { journal } = run;
-    const use = options.keptState && task.parentId === null ? "state" : "replay";
+    const nodeEnds = new NodeEnds(run);
+    const use = task.parentId === null ? "state" : "replay";
     this.#checkpointer = new FleetCheckpointer({
       owner: task,
       stateOf: use === "state" ? task.agent : undefined,
@@ -64,7 +62,7 @@ export class GraphRun {
         if (misfit) await run.giveUpAsMisfit(misfit);
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
-        await Promise.all(this.#finishing.values());
+        await nodeEnds.allStored();
         if (this.#suspensions.haltsGraph(namespace)) {
           // A race that is over swallows the pause of its loser, through no fault of the code. It ends as a function's does.
           await (this.#allOvertaken ? run.pauseWhenQuiet() : run.stop(pauseCaught()));
@@ -83,7 +81,7 @@ export class GraphRun {
           journal.add(row, isPause ? "pause" : use);
           if (options.everyStep) journal.saveSoon();
         };
-        if (graphTask && !(channel in WRITES_IDX_MAP)) this.#finish(graphTask, add);
+        if (graphTask && !(channel in WRITES_IDX_MAP)) nodeEnds.add(graphTask, add);
         else add();
       },
       flush: async (namespace) => {
@@ -137,30 +135,6 @@ export class GraphRun {
       await this.#checkpointer.getTuple({ configurable: { thread_id: contextId, checkpoint_ns: namespace } });
     }
     return run.pauseWhenQuiet();
-  }
-
-  /** Stores a graph task's result. Once that is stored the node never runs again, so it must leave no loose end. */
-  #finish(graphTask: string, addWrite: () => void): void {
-    const { history, strays } = this.#run;
-    const timeline = history.timeline(graphTask);
-    const finish = (): void => {
-      history.finish(graphTask);
-      addWrite();
-    };
-    const isOpenEffect = [...timeline.running].some(({ kind }) => kind === "call");
-    const hasFailure = [...timeline.entries].some(({ failure }) => failure);
-    if (!timeline.unclaimed && !isOpenEffect && !hasFailure) return finish();
-    const settled =
-      this.#finishing.get(graphTask) ??
-      this.#settle(timeline).catch((error: unknown) => (strays.threw(error), never()));
-    this.#finishing.set(graphTask, settled.then(finish));
-  }
-
-  async #settle(timeline: Timeline): Promise<void> {
-    await this.#run.requireFit(timeline, "end the node");
-    timeline.close();
-    await timeline.activity.quiet();
-    this.#run.strays.throwIfCallFloats(timeline);
   }
 
   /** A node's namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
