@@ -26,6 +26,10 @@ function inWords(report: DrillReport): string {
   const { recoveryMsP95: p95, leaseMs, violations } = report;
   const rows = {
     Faults: report.faults.length,
+    "Replies dropped": report.repliesDropped,
+    "Replies of 503": report.replies503,
+    Races: report.races,
+    "Held by a deploy": report.held,
     Accepted: report.accepted,
     Finished: report.finished,
     Lost: report.lost,

@@ -2,7 +2,8 @@ import { isDeepStrictEqual } from "node:util";
 import { GatewayError, type Client, type Task, type TaskEvent } from "../../sdk/client/index.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Job } from "./caller.ts";
-import { allSteps, expectedAnswer } from "./script.ts";
+import { expectedAnswer, expectedEffects, type Effects } from "./effects.ts";
+import { allSteps } from "./script.ts";
 import type { Post } from "./webhook-receiver.ts";
 
 export interface Violation {
@@ -26,19 +27,34 @@ export async function readStored(client: Client, taskId: string): Promise<Stored
   return { task, events };
 }
 
-/** Holds one accepted task against its script. `effects` counts, by label, the rows written and the outside calls. */
-export function audit(job: Job, { task, events }: Stored, effects: Map<string, number>, posts: Post[]): Violation[] {
+/** What the drill's tasks have left outside the fleet. */
+export interface Evidence {
+  effects: Effects;
+  /** The effects that the outside service never confirmed, and that no person was asked about. */
+  unnoticed: Effects;
+}
+
+/** Holds one accepted task against its script. */
+export function audit(
+  job: Job,
+  { task, events }: Stored,
+  { effects, unnoticed }: Evidence,
+  posts: Post[],
+): Violation[] {
   const violations: Violation[] = [];
   const found = (kind: Violation["kind"], detail: string): void => {
     violations.push({ kind, detail: `${job.script.label} (${job.agent}, ${job.taskId}): ${detail}` });
   };
 
-  for (const { kind, label } of allSteps(job.script)) {
-    const times = effects.get(label) ?? 0;
-    const wanted = kind === "ask" || kind === "delegate" || kind === "refused" ? 0 : 1;
-    if (times > 1) found("duplicateEffects", `${label} took effect ${times} times`);
-    else if (times > wanted) found("wrongResults", `${label} took effect though it was refused`);
-    else if (times < wanted && task?.state === "completed") found("wrongResults", `${label} never took effect`);
+  for (const { name, occurs } of allSteps(job.script).flatMap(expectedEffects)) {
+    const labels = effects.get(name) ?? [];
+    if (labels.length > 1)
+      found("duplicateEffects", `${name} took effect ${labels.length} times: ${labels.join(", ")}`);
+    else if (labels.length === 1 && occurs === "never")
+      found("wrongResults", `${name} took effect though it was refused`);
+    else if (labels.length === 0 && occurs === "once" && task?.state === "completed")
+      found("wrongResults", `${name} never took effect`);
+    if (unnoticed.has(name)) found("wrongResults", `${name} took effect with no reply, and nobody was asked about it`);
   }
   if (!task || !isFinal(task.state)) {
     found("lost", task ? `it is still ${task.state}, waiting for ${task.waiting?.reason ?? "nothing"}` : "it is gone");
@@ -49,10 +65,29 @@ export function audit(job: Job, { task, events }: Stored, effects: Map<string, n
   if (gap) found("streamGaps", gap);
   const unposted = webhookFault(posts, { task, events });
   if (unposted) found("webhookGaps", unposted);
+  for (const fault of replayFaults(job, { task, events })) found("wrongResults", fault);
   if (task.state === "canceled" && job.cancelAfter !== undefined) return violations;
+  const expected = expectedAnswer(job.script, effects);
   if (task.state !== "completed") found("wrongResults", `it ended as ${task.state}: ${task.error?.message}`);
-  else if (task.text !== expectedAnswer(job.script)) found("wrongResults", `it answered "${task.text}"`);
+  else if (task.text !== expected) found("wrongResults", `it answered "${task.text}", not "${expected}"`);
   return violations;
+}
+
+/** The log shows what the answer may not: a child that lost its race and diverged, or a question that was put again. */
+function* replayFaults({ deploy }: Job, { task, events }: { task: Task; events: TaskEvent[] }): Generator<string> {
+  if (deploy && !deploy.held) yield "it was not held, though its code had been reworded";
+  const questions = new Map<string | undefined, string>();
+  for (const { type, data } of events) {
+    if (type !== "status" && type !== "done") continue;
+    if (data.error?.code === "replay_diverged") {
+      if (type === "done") yield `${data.taskId} failed as diverged: ${data.error.message}`;
+      else if (!deploy) yield `${data.taskId} was held, though its code had not changed: ${data.error.message}`;
+    }
+    if (type !== "status" || data.taskId !== task.id || !data.questionId) continue;
+    const earlier = questions.get(data.text);
+    if (earlier && earlier !== data.questionId) yield `it lost the answer to "${data.text}", and asked again`;
+    questions.set(data.text, data.questionId);
+  }
 }
 
 function streamFault(live: TaskEvent[], { task, events }: { task: Task; events: TaskEvent[] }): string | undefined {

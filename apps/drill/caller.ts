@@ -1,37 +1,42 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { GatewayError, type Client, type TaskEvent } from "../../sdk/client/index.ts";
+import { GatewayError, type Approval, type Client, type TaskEvent } from "../../sdk/client/index.ts";
 import type { OutsideService } from "./outside-service.ts";
 import type { Random } from "./random.ts";
-import { answerTo, forms, writeScript, type Script } from "./script.ts";
+import { answerTo, writeChase, writeRequest, type Request } from "./script.ts";
 
 const RETRY_MS = 200;
+const CHASE_ONE_IN = 16;
 const Labelled = z.object({ label: z.string() });
 
 /** One task of the drill, and what its caller has seen of it. */
-export interface Job {
-  script: Script;
-  agent: string;
+export interface Job extends Request {
   contextId: string | undefined;
   webhook: { url: string };
   /** The caller cancels the task once it has seen this many events. */
   cancelAfter: number | undefined;
+  /** Set for a chase, whose caller leaves its question open until the deploy. */
+  deploy?: { mayAnswer: boolean; held: boolean };
   /** Set once a gateway has accepted the task. */
   taskId?: string;
   /** As they arrived, over however many connections. */
   events: TaskEvent[];
 }
 
+/** The chases come first, so that they are waiting wherever the deploy falls. It takes two for both its endings. */
 export function planJobs(random: Random, count: number, webhookUrl: string): Job[] {
-  return Array.from({ length: count }, (_job, index) => ({
-    script: writeScript(random, `t${index}`),
-    agent: random.pick(forms),
+  const chases = Math.max(2, Math.round(count / CHASE_ONE_IN));
+  return Array.from({ length: count }, (_job, index): Job => {
+    const label = `t${index}`;
     // Neighbours share a context, so that they queue for its turn.
-    contextId: random.below(4) === 0 ? `context-${Math.floor(index / 8)}` : undefined,
-    webhook: { url: webhookUrl },
-    cancelAfter: random.below(12) === 0 ? 1 + random.below(8) : undefined,
-    events: [],
-  }));
+    const contextId = random.below(4) === 0 ? `context-${Math.floor(index / 8)}` : undefined;
+    const common = { contextId, webhook: { url: webhookUrl }, cancelAfter: undefined, events: [] };
+    if (index < chases) {
+      return { ...common, ...writeChase(random, label), deploy: { mayAnswer: false, held: false } };
+    }
+    const cancelAfter = random.below(12) === 0 ? 1 + random.below(8) : undefined;
+    return { ...common, ...writeRequest(random, label), cancelAfter };
+  });
 }
 
 /** Plays the caller and the approver of one task, to its end, as a careful client would: it repeats what failed. */
@@ -41,26 +46,53 @@ export async function play(job: Job, client: Client, outside: OutsideService, si
   const { id } = await persist(() => client.submit(request, { idempotencyKey: script.label }), signal);
   job.taskId = id;
 
-  const respond = (action: () => Promise<unknown>): Promise<unknown> =>
-    // A conflict means that an earlier try got through, or that the task has been canceled.
-    persist(action, signal).catch((error: unknown) => {
-      if (!(error instanceof GatewayError && error.status === 409)) throw error;
-    });
-
   for await (const event of client.stream(id, { signal, patienceMs: Infinity })) {
-    if (job.events.push(event) === job.cancelAfter) await respond(() => client.cancel(id));
+    if (job.events.push(event) === job.cancelAfter) await respond(() => client.cancel(id), signal);
     const { type, data } = event;
     if (type === "status" && data.taskId === id && data.questionId) {
-      await respond(() => client.answer(id, { text: answerTo(data.text ?? ""), questionId: data.questionId }));
+      while (job.deploy && !job.deploy.mayAnswer) await sleep(RETRY_MS, undefined, { signal });
+      await respond(() => client.answer(id, { text: answerTo(data.text ?? ""), questionId: data.questionId }), signal);
     } else if (type === "hitl_request") {
-      const { label } = Labelled.parse(data.arguments);
-      // Asked about a call that was cut off, a person looks in the outside service.
-      const tookEffect = data.kind === "outcome" && outside.effects.includes(label);
-      if (tookEffect) await respond(() => client.resolve(data.approvalId, { label }));
-      else if (data.tool === "refused") await respond(() => client.reject(data.approvalId));
-      else await respond(() => client.approve(data.approvalId));
+      await respond(() => decide({ ...data, id: data.approvalId }, client, outside), signal);
     }
   }
+}
+
+/**
+ * Goes through the inbox, where the unknown outcomes of canceled tasks are left, and decides what is open. Resolves with
+ * the label of every call whose outcome a person has been asked about, now or earlier.
+ */
+export async function clearInbox(client: Client, outside: OutsideService, signal: AbortSignal): Promise<Set<string>> {
+  const asked = new Set<string>();
+  let cursor: string | undefined;
+  do {
+    const query = { cursor };
+    const { items, nextCursor } = await persist(() => client.approvals(query), signal);
+    for (const approval of items.filter(({ kind }) => kind === "outcome")) {
+      asked.add(Labelled.parse(approval.arguments).label);
+      if (approval.state === "pending") await respond(() => decide(approval, client, outside), signal);
+    }
+    cursor = nextCursor ?? undefined;
+  } while (cursor !== undefined);
+  return asked;
+}
+
+function decide(
+  { id, kind, tool, arguments: given }: Pick<Approval, "id" | "kind" | "tool" | "arguments">,
+  client: Client,
+  outside: OutsideService,
+): Promise<Approval> {
+  const { label } = Labelled.parse(given);
+  // Asked about a call whose outcome is unknown, a person looks in the outside service.
+  if (kind === "outcome" && outside.effects.includes(label)) return client.resolve(id, { label });
+  return tool === "refused" ? client.reject(id) : client.approve(id);
+}
+
+async function respond(action: () => Promise<unknown>, signal: AbortSignal): Promise<void> {
+  await persist(action, signal).catch((error: unknown) => {
+    // A conflict means that an earlier try got through, or that the task has been canceled.
+    if (!(error instanceof GatewayError && error.status === 409)) throw error;
+  });
 }
 
 /** Tries again while no gateway answers, or one answers 503. Any other failure is the fleet's fault. */

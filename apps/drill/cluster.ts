@@ -9,6 +9,7 @@ import type { LocalServer } from "../launcher/services/local-server.ts";
 import { freePort, loopback } from "../launcher/services/ports.ts";
 import { startPostgres } from "../launcher/services/postgres.ts";
 import { startRedis } from "../launcher/services/redis.ts";
+import { environmentOf } from "./builds.ts";
 import { startReplica, type Replica } from "./replica.ts";
 import { startTcpProxy, type TcpProxy } from "./tcp-proxy.ts";
 
@@ -69,7 +70,7 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
   const [gateways, toolServices, workers] = await Promise.all([
     Promise.all(gatewayPorts.map((port, index) => replica("gateway", index, { PORT: String(port) }))),
     Promise.all(toolPorts.map((port, index) => replica("tools", index, { TASKFLEET_TOOLS_PORT: String(port) }))),
-    Promise.all([0, 1, 2].map((index) => replica("worker", index))),
+    Promise.all([0, 1, 2].map((index) => replica("worker", index, environmentOf("original")))),
   ]);
 
   let requests = 0;

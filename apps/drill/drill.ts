@@ -1,19 +1,20 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isFinal } from "../../sdk/client/schemas.ts";
-import { audit, readStored, type Violation } from "./audit.ts";
-import { persist, planJobs, play, type Job } from "./caller.ts";
+import { audit, readStored, type Evidence, type Violation } from "./audit.ts";
+import { clearInbox, persist, planJobs, play, type Job } from "./caller.ts";
 import { LEASE_MS, startCluster, type Cluster } from "./cluster.ts";
+import { groupEffects } from "./effects.ts";
 import { faults } from "./faults.ts";
 import { startOutsideService, type OutsideService } from "./outside-service.ts";
 import { seededRandom } from "./random.ts";
+import { allSteps } from "./script.ts";
+import { untilStill } from "./until-still.ts";
 import { startWebhookReceiver, type WebhookReceiver } from "./webhook-receiver.ts";
 
 /** Each fault comes in the middle of its own wave of tasks, which arrive this far apart. */
 const ARRIVAL_MS = 40;
-/** Longer than the longest delay between retries. If no task moves for this long, those still open are lost. */
-const STALL_MS = 45_000;
-/** Tasks that go round in circles do move. If none ends for this long, they are lost too. */
+/** Tasks that go round in circles do move. If none ends for this long, they are lost. */
 const LOOPING_MS = 120_000;
 const AUDIT_MS = 10_000;
 
@@ -31,6 +32,14 @@ export interface DrillReport extends Record<Violation["kind"], number> {
   finished: number;
   /** In the order that they were injected. */
   faults: string[];
+  /** Requests that the outside service acted on and did not answer. */
+  repliesDropped: number;
+  /** Requests that it answered with 503 and did not act on. */
+  replies503: number;
+  /** Races whose winner was acted on. */
+  races: number;
+  /** Tasks that were seen waiting as `incompatible` during the deploy. */
+  held: number;
   /** Null if no killed worker held a task. */
   recoveryMsP95: number | null;
   leaseMs: number;
@@ -45,7 +54,7 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
   try {
     options.progress("Starting Postgres, Redis, 2 gateways, 3 workers and 2 tool services");
     const cluster = await startCluster(cleanUp, problem);
-    const outside = await startOutsideService();
+    const outside = await startOutsideService(`${options.seed}/outside`);
     cleanUp.push(() => outside.close());
     const receiver = await startWebhookReceiver();
     cleanUp.push(() => receiver.close());
@@ -54,10 +63,12 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
     const { injected, recoveriesMs } = await storm(options, cluster, outside, jobs, problem);
     await untilPosted(receiver, jobs, options.signal);
     options.progress("Auditing");
-    violations.push(...(await auditAll(cluster, outside, receiver, jobs)));
+    const evidence = await gatherEvidence(cluster, outside, options.signal);
+    violations.push(...(await auditAll(cluster, evidence, receiver, jobs)));
 
     const count = (kind: Violation["kind"]): number => violations.filter((violation) => violation.kind === kind).length;
     const accepted = jobs.filter(({ taskId }) => taskId !== undefined).length;
+    const races = jobs.flatMap(({ script }) => allSteps(script)).filter(({ kind }) => kind === "race");
     const p95 = recoveriesMs.toSorted((a, b) => a - b)[Math.ceil(0.95 * recoveriesMs.length) - 1];
     return {
       seed: options.seed,
@@ -69,6 +80,9 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
       wrongResults: count("wrongResults"),
       webhookGaps: count("webhookGaps"),
       faults: injected,
+      ...outside.counts,
+      races: races.filter(({ label }) => evidence.effects.has(`${label}/booked`)).length,
+      held: jobs.filter(({ deploy }) => deploy?.held).length,
       recoveryMsP95: p95 === undefined ? null : Math.round(p95),
       leaseMs: LEASE_MS,
       violations: violations.map(({ detail }) => detail),
@@ -105,14 +119,16 @@ async function storm(
   };
 
   const order = seededRandom(`${seed}/faults`).shuffle(faults);
-  const scene = { cluster, random: seededRandom(`${seed}/victims`), recoveriesMs: [], progress };
-  const share = (waves: number): number => Math.round((jobs.length * waves) / order.length);
+  const scene = { cluster, jobs, random: seededRandom(`${seed}/victims`), recoveriesMs: [], signal, progress, problem };
+  const rest = jobs.filter(({ deploy }) => !deploy);
+  const share = (waves: number): number => Math.round((rest.length * waves) / order.length);
   try {
+    await send(jobs.filter(({ deploy }) => deploy));
     for (const [index, fault] of order.entries()) {
-      await send(jobs.slice(share(index), share(index + 0.6)));
+      await send(rest.slice(share(index), share(index + 0.6)));
       signal.throwIfAborted();
       progress(`${done} of ${jobs.length} tasks ended. Fault ${index + 1} of ${order.length}: ${fault.name}`);
-      await Promise.all([fault.inject(scene), send(jobs.slice(share(index + 0.6), share(index + 1)))]);
+      await Promise.all([fault.inject(scene), send(rest.slice(share(index + 0.6), share(index + 1)))]);
     }
     progress(`${done} of ${jobs.length} tasks ended. Waiting for the rest`);
     await untilStill(
@@ -137,32 +153,36 @@ function untilPosted({ posts }: WebhookReceiver, jobs: Job[], signal: AbortSigna
   );
 }
 
-async function untilStill(finished: () => boolean, movement: () => number, signal: AbortSignal): Promise<void> {
-  let last = { seen: -1, at: performance.now() };
-  while (!finished() && performance.now() - last.at < STALL_MS) {
-    await sleep(100, undefined, { signal });
-    const seen = movement();
-    if (seen !== last.seen) last = { seen, at: performance.now() };
-  }
+async function gatherEvidence(
+  { client, query }: Cluster,
+  outside: OutsideService,
+  signal: AbortSignal,
+): Promise<Evidence> {
+  let unnoticed: string[] = [];
+  // The question about a canceled task's call reaches the inbox a little after the task has ended.
+  const allNoticed = async (): Promise<boolean> => {
+    const asked = await clearInbox(client, outside, AbortSignal.timeout(AUDIT_MS));
+    unnoticed = [...outside.unconfirmed].filter((label) => !asked.has(label));
+    return unnoticed.length === 0;
+  };
+  await untilStill(allNoticed, () => unnoticed.length, signal);
+  const written = await query<{ label: string }>("select label from drill_effects");
+  const effects = groupEffects([...written.map(({ label }) => label), ...outside.effects]);
+  return { effects, unnoticed: groupEffects(unnoticed) };
 }
 
 async function auditAll(
-  { client, query }: Cluster,
-  outside: OutsideService,
+  { client }: Cluster,
+  evidence: Evidence,
   receiver: WebhookReceiver,
   jobs: Job[],
 ): Promise<Violation[]> {
-  const written = await query<{ label: string }>("select label from drill_effects");
-  const effects = new Map<string, number>();
-  for (const label of [...written.map((row) => row.label), ...outside.effects])
-    effects.set(label, (effects.get(label) ?? 0) + 1);
-
   const violations: Violation[] = [];
   for (const job of jobs) {
     const { taskId } = job;
     if (taskId === undefined) continue;
     const stored = await persist(() => readStored(client, taskId), AbortSignal.timeout(AUDIT_MS));
-    violations.push(...audit(job, stored, effects, receiver.posts.get(taskId) ?? []));
+    violations.push(...audit(job, stored, evidence, receiver.posts.get(taskId) ?? []));
   }
   return violations;
 }

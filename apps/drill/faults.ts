@@ -1,6 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
+import type { Job } from "./caller.ts";
 import { LEASE_MS, type Cluster } from "./cluster.ts";
+import { deployAndRollBack } from "./deploy.ts";
 import type { Random } from "./random.ts";
 import type { Replica } from "./replica.ts";
 import { COMMITTED } from "./tcp-proxy.ts";
@@ -11,8 +13,12 @@ const POLL_MS = 25;
 
 export interface FaultScene {
   cluster: Cluster;
+  jobs: Job[];
   random: Random;
+  signal: AbortSignal;
   progress(this: void, line: string): void;
+  /** Fails the drill. */
+  problem(this: void, detail: string): void;
   /** For each task of a killed worker, the time until it ran again. */
   recoveriesMs: number[];
 }
@@ -118,9 +124,12 @@ export const faults: Fault[] = [
     },
   },
   {
-    name: "rolling restart by SIGTERM",
-    async inject({ cluster: { gateways, workers, toolServices } }) {
-      await Promise.all([gateways, workers, toolServices].map((role) => bounce(role, "SIGTERM")));
+    name: "rolling deploy by SIGTERM, and its rollback",
+    inject(scene) {
+      const { gateways, toolServices } = scene.cluster;
+      return deployAndRollBack(scene, () =>
+        Promise.all([bounce(gateways, "SIGTERM"), bounce(toolServices, "SIGTERM")]),
+      );
     },
   },
 ];

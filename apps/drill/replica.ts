@@ -6,7 +6,8 @@ export interface Replica {
   readonly process: RoleProcess;
   /** Resolves once it has exited. */
   stop(signal: "SIGKILL" | "SIGTERM"): Promise<void>;
-  start(): Promise<void>;
+  /** `env` is added to what it was first started with. */
+  start(env?: Record<string, string>): Promise<void>;
 }
 
 const LOG_LINES_SHOWN = 10;
@@ -20,8 +21,8 @@ export async function startReplica(
 ): Promise<Replica> {
   let stopping: NodeJS.Signals | undefined;
 
-  async function spawn(): Promise<RoleProcess> {
-    const role = await spawnRole(args, options);
+  async function spawn(env: Record<string, string> = {}): Promise<RoleProcess> {
+    const role = await spawnRole(args, { ...options, env: { ...options.env, ...env } });
     stopping = undefined;
     void role.exited.then(({ code, signal }) => {
       if (stopping === "SIGKILL" || (stopping === "SIGTERM" && code === 0)) return;
@@ -41,8 +42,8 @@ export async function startReplica(
       stopping = signal;
       await current.kill(signal);
     },
-    async start() {
-      current = await spawn();
+    async start(env) {
+      current = await spawn(env);
     },
   };
 }

@@ -1,15 +1,36 @@
 import { z } from "zod";
 import type { Random } from "./random.ts";
 
-// A drill task's text is a script: the steps that its agent takes. So its effects and its answer are known beforehand.
+// A drill task's text is a script: the steps that its agent takes. So its effects and its answer are known beforehand,
+// but for a race, whose answer follows from its effects.
 
-export const forms = ["function", "graph", "instructed"] as const;
+/** The forms that are written as code, and so can race and be reworded. */
+const codedForms = ["function", "graph"] as const;
+export const forms = [...codedForms, "instructed"] as const;
 const effectKinds = ["write", "outside", "idempotent", "approved", "refused"] as const;
+const racers = ["children", "calls"] as const;
+const rewordings = ["mail", "question"] as const;
 
 /** A label is unique in the drill. It names the step's effect, or its question. */
 export type Step =
   | { kind: (typeof effectKinds)[number] | "ask"; label: string }
-  | { kind: "delegate"; label: string; agent: string; script: Script };
+  | { kind: "delegate"; label: string; agent: string; script: Script }
+  | Race
+  | Chase;
+
+/** Acts on a race, a model's reply and a failure, none of which would come out the same again, and then asks. */
+export interface Race {
+  kind: "race";
+  label: string;
+  between: (typeof racers)[number];
+}
+
+/** Sends a mail, asks, and records the answer. The deploy rewords one of the first two while the task waits. */
+export interface Chase {
+  kind: "chase";
+  label: string;
+  reworded: (typeof rewordings)[number];
+}
 
 export interface Script {
   label: string;
@@ -24,6 +45,8 @@ export interface Script {
 export const Step: z.ZodType<Step> = z.union([
   z.object({ kind: z.enum([...effectKinds, "ask"]), label: z.string() }),
   z.object({ kind: z.literal("delegate"), label: z.string(), agent: z.string(), script: z.lazy(() => Script) }),
+  z.object({ kind: z.literal("race"), label: z.string(), between: z.enum(racers) }),
+  z.object({ kind: z.literal("chase"), label: z.string(), reworded: z.enum(rewordings) }),
 ]);
 const Script: z.ZodType<Script> = z.object({
   label: z.string(),
@@ -36,17 +59,35 @@ export function readScript(text: string): Script {
   return Script.parse(JSON.parse(text));
 }
 
-export function writeScript(random: Random, label: string, depth = 0): Script {
+export interface Request {
+  agent: string;
+  script: Script;
+}
+
+export function writeRequest(random: Random, label: string, depth = 0): Request {
+  const agent = random.pick(forms);
+  const handoff = random.below(10) === 0 ? random.pick(forms) : undefined;
   const step = (stepLabel: string): Step => {
-    const kind = random.pick<Step["kind"]>(["write", "write", ...effectKinds, "ask", depth < 2 ? "delegate" : "write"]);
-    if (kind !== "delegate") return { kind, label: stepLabel };
-    return { kind, label: stepLabel, agent: random.pick(forms), script: writeScript(random, stepLabel, depth + 1) };
+    const kind = random.pick([
+      "write",
+      ...effectKinds,
+      "ask",
+      depth < 2 ? "delegate" : "write",
+      (handoff ?? agent) === "instructed" ? "write" : "race",
+    ] as const);
+    if (kind === "race") return { kind, label: stepLabel, between: random.pick(racers) };
+    if (kind === "delegate") return { kind, label: stepLabel, ...writeRequest(random, stepLabel, depth + 1) };
+    return { kind, label: stepLabel };
   };
   const stages = Array.from({ length: 1 + random.below(depth === 0 ? 3 : 2) }, (_stage, stage) =>
     Array.from({ length: random.pick([1, 1, 1, 2]) }, (_step, place) => step(`${label}.${stage}${"ab"[place]}`)),
   );
-  const handoff = random.below(10) === 0 ? random.pick(forms) : undefined;
-  return { label, stages, handoff, words: random.pick([0, 3, 20]) };
+  return { agent, script: { label, stages, handoff, words: random.pick([0, 3, 20]) } };
+}
+
+export function writeChase(random: Random, label: string): Request {
+  const chase: Chase = { kind: "chase", label: `${label}.0a`, reworded: random.pick(rewordings) };
+  return { agent: random.pick(codedForms), script: { label, stages: [[chase]], words: 3 } };
 }
 
 /** The script's steps and its children's. */
@@ -61,13 +102,4 @@ export function answerTo(question: string): string {
 /** The answer's words, given the word that each step came to. */
 export function wording({ label, words }: Script, results: string[]): string[] {
   return [label, ...results, ...Array.from({ length: words }, (_word, place) => `w${place}`)].map((word) => `${word} `);
-}
-
-export function expectedAnswer(script: Script): string {
-  const resultOf = (step: Step): string => {
-    if (step.kind === "delegate") return expectedAnswer(step.script);
-    if (step.kind === "ask") return answerTo(step.label);
-    return step.kind === "refused" ? "refused" : step.label;
-  };
-  return wording(script, script.stages.flat().map(resultOf)).join("");
 }

@@ -1,14 +1,24 @@
 import { Annotation, END, interrupt, START, StateGraph } from "@langchain/langgraph";
-import { defineAgent, defineConfig, ToolError, type AgentContext, type GraphKit } from "../../../sdk/index.ts";
+import {
+  defineAgent,
+  defineConfig,
+  ToolError,
+  type Agent,
+  type AgentContext,
+  type GraphKit,
+} from "../../../sdk/index.ts";
+import { builds } from "../builds.ts";
 import { forms, readScript, wording, type Script, type Step } from "../script.ts";
+import { chase } from "./chase.ts";
+import { race, RandomModel } from "./race.ts";
 import { HANDED_OVER, ScriptModel } from "./script-model.ts";
-import { moment, tools } from "./tools.ts";
+import { moment, quote, tools } from "./tools.ts";
 
 // One agent in each form, each of which follows the script in its task's text.
 
 const common = {
   description: "Follows a drill script",
-  tools: Object.values(tools),
+  tools: [...Object.values(tools), quote],
   delegates: [...forms],
   handoffs: [...forms],
   // One task can meet every crash in the drill.
@@ -20,8 +30,10 @@ async function begin(ctx: AgentContext): Promise<Script> {
   return script.handoff && !ctx.handedOver ? ctx.handoff(script.handoff) : script;
 }
 
-async function take(ctx: AgentContext, step: Step): Promise<string> {
+async function take(ctx: AgentContext, step: Step, isReworded: boolean): Promise<string> {
   const { label } = step;
+  if (step.kind === "race") return race(ctx, step);
+  if (step.kind === "chase") return chase(ctx, step, isReworded);
   if (step.kind === "ask") return (await ctx.ask(label)).text;
   if (step.kind === "delegate")
     return (await ctx.delegate(step.agent, JSON.stringify(step.script), { key: label })).text;
@@ -44,7 +56,7 @@ async function stream(ctx: AgentContext, script: Script, results: string[]): Pro
 
 const State = Annotation.Root({ stage: Annotation<number>, results: Annotation<string[]>, answer: Annotation<string> });
 
-function scriptGraph({ context }: GraphKit) {
+function scriptGraph({ context }: GraphKit, isReworded: boolean) {
   return new StateGraph(State)
     .addNode("next", async ({ stage, results }) => {
       await moment();
@@ -56,7 +68,7 @@ function scriptGraph({ context }: GraphKit) {
       const words =
         steps.length === 1 && first?.kind === "ask"
           ? [interrupt<string, string>(first.label)]
-          : await Promise.all(steps.map((step) => take(context(), step)));
+          : await Promise.all(steps.map((step) => take(context(), step, isReworded)));
       return { stage: stage + 1, results: [...results, ...words] };
     })
     .addEdge(START, "next")
@@ -64,26 +76,37 @@ function scriptGraph({ context }: GraphKit) {
     .compile();
 }
 
-export default defineConfig({
-  migrations: { effects: "create table drill_effects (label text not null)" },
-  agents: [
+function codedAgents({ version, isReworded }: { version: string; isReworded: boolean }): Agent[] {
+  const coded = { ...common, version, model: new RandomModel({}) };
+  return [
     defineAgent({
-      ...common,
+      ...coded,
       name: "function",
       async run(ctx) {
         const script = await begin(ctx);
         const results: string[] = [];
-        for (const steps of script.stages) results.push(...(await Promise.all(steps.map((step) => take(ctx, step)))));
+        for (const steps of script.stages)
+          results.push(...(await Promise.all(steps.map((step) => take(ctx, step, isReworded)))));
         return stream(ctx, script, results);
       },
     }),
     defineAgent({
-      ...common,
+      ...coded,
       name: "graph",
-      graph: scriptGraph,
+      graph: (kit) => scriptGraph(kit, isReworded),
       input: () => ({ stage: 0, results: [], answer: "" }),
       output: ({ answer }) => answer,
     }),
+  ];
+}
+
+// Only workers are given a build. The tools and the tables are the same in all of them.
+const versions = new Map(Object.entries(builds)).get(process.env.TASKFLEET_BUILD_ID ?? "") ?? builds.original;
+
+export default defineConfig({
+  migrations: { effects: "create table drill_effects (label text not null)" },
+  agents: [
+    ...versions.flatMap(codedAgents),
     defineAgent({
       ...common,
       name: "instructed",

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { defineTool } from "../../../sdk/index.ts";
+import { defineTool, ToolError } from "../../../sdk/index.ts";
 
 const Labelled = z.object({ label: z.string() });
 
@@ -28,7 +28,7 @@ const outside = defineTool({
   kind: "external",
   input: Labelled,
   output: Labelled,
-  run: ({ label }, { metadata }) => post(metadata.outside, { label }),
+  run: ({ label }, { metadata, signal }) => post(metadata.outside, { label }, signal),
 });
 
 const idempotent = defineTool({
@@ -36,15 +36,33 @@ const idempotent = defineTool({
   name: "idempotent",
   description: "Calls a service that acts once for each key",
   idempotent: true,
-  run: ({ label }, { metadata, idempotencyKey }) => post(metadata.outside, { label, key: idempotencyKey }),
+  run: ({ label }, { metadata, idempotencyKey, signal }) =>
+    post(metadata.outside, { label, key: idempotencyKey }, signal),
 });
 
-async function post(url: unknown, request: { label: string; key?: string }): Promise<{ label: string }> {
+/** A dropped connection is left to throw, since nobody here can know whether the service acted. */
+async function post(
+  url: unknown,
+  request: { label: string; key?: string },
+  signal: AbortSignal,
+): Promise<{ label: string }> {
   await moment();
-  await (await fetch(String(url), { method: "POST", body: JSON.stringify(request) })).text();
+  const reply = await fetch(String(url), { method: "POST", body: JSON.stringify(request), signal });
+  await reply.text();
+  if (reply.status === 503) throw new ToolError("The service is unavailable", { retry: true });
+  if (!reply.ok) throw new Error(`The service answered ${reply.status}`);
   await moment();
   return { label: request.label };
 }
+
+export const quote = defineTool({
+  name: "quote",
+  description: "Takes a different time on every call",
+  kind: "read",
+  input: Labelled.extend({ side: z.string() }),
+  output: z.object({ side: z.string() }),
+  run: ({ side }) => moment().then(() => ({ side })),
+});
 
 /** By the kind of step that calls each. The drill approves every call to `approved`, and none to `refused`. */
 export const tools = {

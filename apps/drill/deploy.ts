@@ -1,0 +1,74 @@
+import { environmentOf, type Build } from "./builds.ts";
+import { persist, type Job } from "./caller.ts";
+import type { FaultScene } from "./faults.ts";
+import type { Replica } from "./replica.ts";
+import { untilStill } from "./until-still.ts";
+
+/**
+ * Rolls the workers on to a build that the waiting chases do not fit. Half of those are answered, are held, and finish on
+ * a build that lists the old version too. Then that build goes, and the rest are answered, held, and finish on a rollback.
+ */
+export async function deployAndRollBack(scene: FaultScene, rollOtherRoles: () => Promise<unknown>): Promise<void> {
+  const { cluster, jobs, progress } = scene;
+  const [last, ...others] = cluster.workers;
+  if (!last) throw new Error("The drill has no worker");
+  const chases = jobs.filter(({ deploy }) => deploy);
+  const [early, late] = [chases.filter((_job, at) => at % 2 === 0), chases.filter((_job, at) => at % 2 === 1)];
+
+  // A chase that began on the new build would not fit the old one, and would rightly be held after the rollback.
+  await untilEach(scene, chases, "came to its question", (job) => hasAsked(job) || hasEnded(job));
+  const rollWorkers = async (): Promise<void> => {
+    for (const worker of others) await restart(worker, "reworded");
+    await last.stop("SIGTERM");
+  };
+  await Promise.all([rollWorkers(), rollOtherRoles()]);
+
+  progress(`  ${await answerUntilHeld(scene, early)} tasks are held. The old version is listed beside the new`);
+  await last.start(environmentOf("both"));
+  await untilEach(scene, early, "finished beside the old version", hasEnded);
+  await last.stop("SIGTERM");
+
+  progress(`  ${await answerUntilHeld(scene, late)} more are held. The deploy is rolled back`);
+  await Promise.all(cluster.workers.map((worker) => restart(worker, "original")));
+}
+
+async function restart(worker: Replica, build: Build): Promise<void> {
+  await worker.stop("SIGTERM");
+  await worker.start(environmentOf(build));
+}
+
+/** Lets these callers answer, and resolves with how many of their tasks the API then shows as held. */
+async function answerUntilHeld(scene: FaultScene, chases: Job[]): Promise<number> {
+  const { cluster, signal } = scene;
+  for (const { deploy } of chases) if (deploy) deploy.mayAnswer = true;
+  await untilEach(scene, chases, "was held", async (job) => {
+    const { taskId, deploy } = job;
+    if (taskId === undefined || !deploy || hasEnded(job)) return true;
+    deploy.held ||= (await persist(() => cluster.client.get(taskId), signal)).waiting?.reason === "incompatible";
+    return deploy.held;
+  });
+  return chases.filter(({ deploy }) => deploy?.held).length;
+}
+
+async function untilEach(
+  { problem, signal }: FaultScene,
+  jobs: Job[],
+  what: string,
+  isThere: (job: Job) => boolean | Promise<boolean>,
+): Promise<void> {
+  const left = new Set(jobs);
+  const noneLeft = async (): Promise<boolean> => {
+    for (const job of left) if (await isThere(job)) left.delete(job);
+    return left.size === 0;
+  };
+  await untilStill(noneLeft, () => left.size, signal);
+  for (const { script } of left) problem(`${script.label} never ${what} during the deploy`);
+}
+
+function hasAsked({ events }: Job): boolean {
+  return events.some(({ type, data }) => type === "status" && data.questionId !== undefined);
+}
+
+function hasEnded({ events }: Job): boolean {
+  return events.at(-1)?.type === "done";
+}

@@ -1,0 +1,49 @@
+import { randomInt, randomUUID } from "node:crypto";
+import { SimpleChatModel } from "@langchain/core/language_models/chat_models";
+import type { AgentContext } from "../../../sdk/index.ts";
+import type { Race, Script } from "../script.ts";
+import { moment, quote, tools } from "./tools.ts";
+
+const SIDES = ["left", "right"];
+
+class Declined extends Error {}
+
+/** A chat model that never says the same thing twice. */
+export class RandomModel extends SimpleChatModel {
+  _llmType(): string {
+    return "random";
+  }
+
+  async _call(): Promise<string> {
+    await moment();
+    return randomUUID().slice(0, 8);
+  }
+}
+
+/** Ordinary code that only a replay of the same results, in the same order, takes the same way twice. */
+export async function race(ctx: AgentContext, { label, between }: Race): Promise<string> {
+  const done: string[] = [];
+  const record = async (part: string, key = part): Promise<void> => {
+    await ctx.call(tools.write, { label: `${label}/${part}` }, { key: `${label}/${key}` });
+    done.push(`${label}/${part}`);
+  };
+  const run = async (side: string): Promise<string> => {
+    if (between === "calls") return (await ctx.call(quote, { label, side })).side;
+    const script: Script = { label: side, stages: [], words: 0 };
+    return (await ctx.delegate("function", JSON.stringify(script), { key: `${label}/${side}` })).text.trim();
+  };
+
+  // The key names the winner, so the ledger alone would let a replay with another winner book again.
+  await record(`booked=${await Promise.race(SIDES.map(run))}`);
+  await record(`noted=${(await ctx.model.invoke(`Write a note on ${label}`)).text}`, "noted");
+  try {
+    await ctx.step(`${label}/charge`, () => {
+      if (randomInt(2) === 0) throw new Declined("The card was declined");
+    });
+  } catch (error) {
+    if (!(error instanceof Declined)) throw error;
+    await record("refunded");
+  }
+  const answer = await ctx.ask(label);
+  return [...done, answer.text].join("+");
+}

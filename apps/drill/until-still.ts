@@ -1,0 +1,18 @@
+import { setTimeout as sleep } from "node:timers/promises";
+
+/** Longer than the longest delay between retries. If nothing moves for this long, what is still awaited is lost. */
+const STALL_MS = 45_000;
+
+/** Resolves once `finished`, or once `movement` has stopped changing. */
+export async function untilStill(
+  finished: () => boolean | Promise<boolean>,
+  movement: () => number,
+  signal: AbortSignal,
+): Promise<void> {
+  let last = { seen: -1, at: performance.now() };
+  while (!(await finished()) && performance.now() - last.at < STALL_MS) {
+    await sleep(100, undefined, { signal });
+    const seen = movement();
+    if (seen !== last.seen) last = { seen, at: performance.now() };
+  }
+}
