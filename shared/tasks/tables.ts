@@ -182,11 +182,15 @@ interface StepRow {
   rootId: string;
   result: object | null;
   kind: string | null;
+  number: number | null;
   began: number | null;
   position: number | null;
   delayMs: number | null;
+  tookMs: number | null;
   build: string | null;
 }
+
+const STEP_STATE = ["value", "kind", "number", "began", "position", "delay_ms", "took_ms", "build"];
 
 /** A call's row is stored when it has begun, and again when it has its result. */
 export const putStep = rowWriter<StepRow>(
@@ -198,14 +202,14 @@ export const putStep = rowWriter<StepRow>(
     rootId: "uuid",
     result: "json",
     kind: "text",
+    number: "integer",
     began: "integer",
     position: "integer",
     delayMs: "integer",
+    tookMs: "integer",
     build: "text",
   },
   (rows) => `
-    insert into taskfleet.steps (scope, key, tenant, root_id, value, kind, began, position, delay_ms, build)
-    select * from ${rows}
-    on conflict (scope, key) do update set (value, kind, began, position, delay_ms, build)
-      = (excluded.value, excluded.kind, excluded.began, excluded.position, excluded.delay_ms, excluded.build)`,
+    insert into taskfleet.steps (scope, key, tenant, root_id, ${STEP_STATE.join(", ")}) select * from ${rows}
+    on conflict (scope, key) do update set ${STEP_STATE.map((column) => `${column} = excluded.${column}`).join(", ")}`,
 );

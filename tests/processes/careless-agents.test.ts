@@ -35,9 +35,9 @@ it("ends a run for its own stray error, with the cause, and never the worker", a
   const texts = ["floating", "timer", "stuck", "late", "after"];
   const tasks = await Promise.all(texts.map((text) => client.submit({ text, wait: true })));
   expect(tasks.map(({ state, text, error }) => `${state}: ${error?.message ?? text}`)).toEqual([
-    "failed: A floating rejection",
+    "failed: A promise that the code did not await was rejected: A floating rejection",
     "failed: A stray exception",
-    "failed: A rejection that leaves it waiting",
+    "failed: A promise that the code did not await was rejected: A rejection that leaves it waiting",
     "completed: Handled late",
     "completed: done",
   ]);

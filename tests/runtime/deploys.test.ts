@@ -54,6 +54,34 @@ it.each([
   expect((await ended(client, task.id)).text).toBe("v1 Ada");
 });
 
+const asks = (node: () => string) =>
+  graphAgent("1", () =>
+    new StateGraph(State)
+      .addNode("ask", () => ({ text: node() }))
+      .addEdge(START, "ask")
+      .compile(),
+  );
+
+it.each([
+  ["asks something else", () => `delete ${interrupt("Delete the account?")}`, /now asks "Delete the account\?"/],
+  ["asks nothing", () => "sent anyway", /would end the node/],
+])("keeps the answer to an interrupt() from a node that now %s", async (_what, node, why) => {
+  const { deploy } = await site();
+  const old = asks(() => `send ${interrupt("Send the newsletter?")}`);
+  const task = await (await deploy(old)).submit({ text: "go", wait: true });
+  const client = await deploy(asks(node));
+  await client.answer(task.id, { text: "yes" });
+  expect((await held(client, task.id)).error?.message).toMatch(why);
+  expect((await ended(await deploy(old), task.id)).text).toBe("send yes");
+});
+
+it("gives another build the answer to an interrupt() whose value differs on every run", async () => {
+  const { deploy } = await site();
+  const timed = asks(() => interrupt({ question: "Send?", at: performance.now() }));
+  const task = await (await deploy(timed)).submit({ text: "go", wait: true });
+  expect((await (await deploy(timed)).answer(task.id, { text: "yes", wait: true })).text).toBe("yes");
+});
+
 it("keeps an approval through a restart, is held if its arguments no longer parse, and uses it after a rollback", async () => {
   const { deploy, settings } = await site();
   const using = (tool: typeof guardedNote) =>

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Annotation, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, interrupt, START, StateGraph } from "@langchain/langgraph";
 import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { z } from "zod";
 import { defineAgent, defineTool, TaskError, ToolError, type AgentContext } from "../../sdk/index.ts";
@@ -114,6 +114,51 @@ describe.each(["function", "node"])("a %s", (agent) => {
     expect(await notesOf(fleet, task.id)).toEqual(["timer"]);
   });
 
+  it.each([
+    ["a write", (ctx: AgentContext, price: string) => save(ctx, price).then(() => ctx.ask("Happy?"))],
+    ["a question with a key", (ctx: AgentContext, price: string) => ctx.ask(price, { key: "price" })],
+  ])("sees a timeout again before %s, though the late result came during its backoff", async (_what, act) => {
+    const late = probing(() => sleep(400, "in time"));
+    const task = await start(async (ctx) => {
+      const read = ctx.call(probe, late).then(({ value }) => String(value));
+      const result = await Promise.race([read, sleep(50, "timed out")]);
+      if (result === "timed out") await read.then(() => sleep(10));
+      await act(ctx, result);
+      return result;
+    });
+    expect(await answer(task)).toMatchObject({ text: "timed out", attempts: 1 });
+  });
+
+  it("lets the helpers that it did not await finish", async () => {
+    const looking = probing(() => sleep(20));
+    const task = await start(async (ctx) => {
+      for (const text of ["a", "b"]) void ctx.call(probe, looking).then(() => save(ctx, text));
+      return "done";
+    });
+    expect(await notesOf(fleet, task.id)).toEqual(["a", "b"]);
+  });
+
+  it("is given the stored replies of parallel model calls with the time in their prompts, each its own", async () => {
+    model.script(({ user }) => ({ text: `${user.split(" ")[0]} ${Math.random()}` }));
+    const task = await start(async (ctx) => {
+      const replies = await Promise.all(
+        ["a", "b", "c"].map((name) => ctx.model.invoke(`${name} ${performance.now()}`)),
+      );
+      return (await ctx.ask(replies.map(({ text }) => text).join())).text;
+    });
+    expect(await answer(task)).toMatchObject({ text: "yes", usage: { modelCalls: 3 } });
+  });
+
+  it("is given a structured reply again", async () => {
+    model.script(() => ({ calls: [{ name: "extract", arguments: { pick: String(Math.random()) } }] }));
+    const task = await start(async (ctx) => {
+      const { pick } = await ctx.model.withStructuredOutput(z.object({ pick: z.string() })).invoke("Pick");
+      await save(ctx, pick);
+      return (await ctx.ask("Happy?")).text;
+    });
+    expect(await answer(task)).toMatchObject({ text: "yes", usage: { modelCalls: 1 } });
+  });
+
   it("is waited for while a branch sleeps on its way to an effect that it made before", async () => {
     const wrote = gate();
     const untilWritten = probing(wrote.pass);
@@ -159,7 +204,10 @@ describe.each(["function", "node"])("a %s", (agent) => {
 
   it("tells a replayed error by its class and its fields", async () => {
     class Declined extends Error {
-      reason = { code: 51 };
+      #code = 51;
+      get reason() {
+        return { code: this.#code };
+      }
     }
     class Unrelated extends Error {}
     const pay = failingOnce(new Declined("No funds", { cause: new TypeError("Deep") }));
@@ -302,6 +350,36 @@ describe.each(["function", "node"])("a %s", (agent) => {
 
   it("fails with the cause of a call that it never awaited", async () => {
     const task = await start(async (ctx) => (void ctx.call(mail, { text: "Hi" }), "sent"));
-    expect(task).toMatchObject({ state: "failed", error: { message: "No such mailbox" } });
+    expect(task).toMatchObject({
+      state: "failed",
+      error: { message: expect.stringMatching(/did not await.*No such mailbox/) },
+    });
+  });
+});
+
+describe("a node whose own interrupt() passes through", () => {
+  const start = (body: Body) => fleet.client.submit({ agent: "node", text: named(bodies, body), wait: true });
+
+  it("a finally, has that take effect only once it has its answer", async () => {
+    const task = await start(async (ctx) => {
+      try {
+        return (await save(ctx, `pay ${interrupt("Pay?")}`), "paid");
+      } finally {
+        await save(ctx, "unlock");
+      }
+    });
+    expect([task.text, await notesOf(fleet, task.id)]).toEqual(["Pay?", []]);
+    expect([(await answer(task)).text, await notesOf(fleet, task.id)]).toEqual(["paid", ["pay yes", "unlock"]]);
+  });
+
+  it("a catch that swallows it, fails with nothing written", async () => {
+    const task = await start(async (ctx) => {
+      try {
+        return `paid ${interrupt("Pay?")}`;
+      } catch {
+        return (await save(ctx, "undo"), "undone");
+      }
+    });
+    expect([task.error?.code, await notesOf(fleet, task.id)]).toEqual(["pause_caught", []]);
   });
 });

@@ -104,5 +104,7 @@ it.each(["function", "node"])("a %s that is cut anywhere ends as an uncut run co
       return task.state;
     }),
   );
+  // No program here has a timer of its own, so no replay may have had to slow down.
+  expect(await fleet.query("select key from taskfleet.steps where key like 'paced/%'")).toEqual([]);
   expect(states.filter((state) => state === "completed").length).toBeGreaterThan(PROGRAMS / 3);
 });

@@ -1,5 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 
+const LINGER_MS = 5_000;
+
 /** Counts the calls that are in flight. Each counts for the activity around this one too. */
 export class Activity {
   readonly #outer: Activity | undefined;
@@ -34,4 +36,11 @@ export class Activity {
       await setImmediate();
     } while (this.busy);
   }
+}
+
+/** After code has returned. A helper that it did not await gets to finish, but a race's loser may poll for ever. */
+export async function lingerFor(activity: Activity, cutOff: () => void): Promise<void> {
+  const timer = setTimeout(cutOff, LINGER_MS);
+  await activity.quiet();
+  clearTimeout(timer);
 }

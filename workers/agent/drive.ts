@@ -34,6 +34,7 @@ async function fail(run: Run, error: unknown): Promise<void> {
   const { traceId, id: taskId, agent } = task;
   if (outcome.type === "error") run.runtime.log.warn({ err: error, traceId, taskId, agent }, "an agent threw");
   await run.close();
+  for (const timeline of run.history.open) if (timeline.unclaimed) timeline.doubt();
 
   // New code that cannot get through an old history must not be the end of the task.
   if (outcome.type === "end" || (outcome.type === "error" && task.failures + 1 >= terms.attempts)) {

@@ -22,6 +22,8 @@ export interface Flow {
   suspend(key: string, wait: OpenWait): Promise<never>;
   /** Throws a pause again at code that has caught it, and would go on although it should have stopped. */
   stopIfPauseCaught?(): void;
+  /** Whether the code is on its way out after an `interrupt()` of its own, as in a `finally`. */
+  isLeaving?(): boolean;
   /** Stores all that led to an effect, before the effect. */
   beforeEffect(): Promise<void>;
 }

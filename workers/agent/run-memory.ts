@@ -40,7 +40,7 @@ export interface RunMemory {
 const READ_SCOPE = `
   select
     (select coalesce(json_agg(step), '[]') from (
-      select key, value as result, kind, began, position, delay_ms as "delayMs", build
+      select key, value as result, kind, number, began, position, delay_ms as "delayMs", took_ms as "tookMs", build
       from taskfleet.steps where scope = $1) step) as steps,
     (select coalesce(json_agg(effect), '[]') from (
       select key, tool, fingerprint, outcome is not null as finished,

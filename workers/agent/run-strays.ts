@@ -1,4 +1,5 @@
 import { isGraphBubbleUp } from "@langchain/langgraph";
+import { messageOf } from "../../shared/describe-error.ts";
 import type { StrayOwner } from "../../shared/strays.ts";
 import { isCauseOf } from "./history/forget.ts";
 import type { Timeline } from "./history/timeline.ts";
@@ -41,7 +42,7 @@ export class RunStrays implements StrayOwner {
     if (isGraphBubbleUp(error)) return () => {};
     const giveUp = (): void => {
       if (this.#run.activity.busy && !this.#run.over) floating.timer.refresh();
-      else this.threw(error);
+      else this.threw(unhandled(error));
     };
     const floating = { error, timer: setTimeout(giveUp, FLOATING_MS).unref() };
     this.#floating.add(floating);
@@ -75,6 +76,10 @@ export class RunStrays implements StrayOwner {
 
   #throw(floating: Floating): never {
     this.#drop(floating);
-    throw floating.error;
+    throw unhandled(floating.error);
   }
+}
+
+function unhandled(cause: unknown): Error {
+  return new Error(`A promise that the code did not await was rejected: ${messageOf(cause)}`, { cause });
 }

@@ -7,13 +7,13 @@ import type { Calls } from "../../shared/tasks/rows.ts";
 import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
 import { putStep } from "../../shared/tasks/tables.ts";
 import type { PendingRow } from "../../shared/db/row-writer.ts";
-import { Activity } from "./activity.ts";
+import { Activity, lingerFor } from "./activity.ts";
 import type { OpenWait } from "./frame.ts";
 import { describePause, divergence, passedOver } from "./history/divergence.ts";
 import { bareRow, type Entry } from "./history/entry.ts";
 import { History } from "./history/history.ts";
 import { graphTaskOf } from "./history/keys.ts";
-import type { Timeline } from "./history/timeline.ts";
+import type { Timeline, TimelineHost } from "./history/timeline.ts";
 import { Journal, type RowUse } from "./journal.ts";
 import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
@@ -56,6 +56,7 @@ export class Run {
   readonly #added = new Map<string, NewWait>();
   #settle: (outcome: RunOutcome | null) => void = () => {};
   #over = false;
+  #concluding = false;
   #closing = false;
   #pausing = false;
 
@@ -67,7 +68,17 @@ export class Run {
     this.memory = memory;
     this.outcome = new Promise((resolve) => (this.#settle = resolve));
     this.build = claim.terms.build;
-    const host = { activity: this.activity, build: this.build, over: () => this.#over };
+    const pacedNote = `paced/${this.build}`;
+    const host: TimelineHost = {
+      activity: this.activity,
+      build: this.build,
+      over: () => this.#over,
+      paced: memory.steps.has(pacedNote),
+      replayPaced: () => {
+        if (!this.#over) this.remember(pacedNote, undefined, "replay");
+        this.end({ type: "release" });
+      },
+    };
     this.history = new History(host, memory, agent.graph ? graphTaskOf : () => "");
     // Code that makes no call at all must still be held to its history.
     this.history.timeline("");
@@ -87,7 +98,7 @@ export class Run {
     return this.#over;
   }
 
-  /** Whether the agent's code has come to its end, so that nothing new may begin. */
+  /** Whether the run is about to end, so that nothing new may begin. */
   get closing(): boolean {
     return this.#closing;
   }
@@ -116,6 +127,7 @@ export class Run {
 
   /** Ends the run because its code disagrees with this entry of its history. */
   diverge(entry: Entry, what: string): Promise<never> {
+    this.history.timelineOf(entry.key).doubt();
     // Code that disagrees with a history of its own making is at fault. Other code is only the wrong one for this task.
     const sameCode = entry.build === this.build;
     const error = divergence(entry, what, { sameCode });
@@ -146,9 +158,9 @@ export class Run {
 
   /** Ends the run as its code has chosen to, unless that has left an error behind. */
   async conclude(doing: string, outcome: () => RunOutcome): Promise<void> {
-    this.#closing = true;
+    this.#concluding = true;
     await this.#requireAllFit(doing);
-    await this.close();
+    await lingerFor(this.activity, () => void this.close());
     if (this.#over) return;
     try {
       this.strays.throwIfAnyFloats(this.history.open);
@@ -168,7 +180,8 @@ export class Run {
   async #pause(): Promise<void> {
     await this.#requireAllFit(describePause(this.#added.values().next().value));
     await this.activity.quiet();
-    if (!this.#closing) this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()] });
+    if (!this.#concluding && !this.#closing)
+      this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()] });
   }
 
   async #requireAllFit(doing: string): Promise<void> {

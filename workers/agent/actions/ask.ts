@@ -17,6 +17,8 @@ export async function ask(
   // A deploy may give a key to a question that a task has already asked without one.
   const isKeyed = options.key !== undefined && !frame.run.memory.waits.has(byWords);
   const key = isKeyed ? uniqueKey(frame, `question/${options.key}`, "give each question its own { key }") : byWords;
+  const asked = frame.run.memory.waits.get(key);
+  if (asked && asked.fingerprint !== fingerprint(question.text)) frame.run.history.timelineOf(key).doubt();
   const live = (inside: Frame): Promise<never> => suspend(inside, key, waitFor(frame.run, key, question));
   return Message.parse(await perform(frame, { key, kind: "question", live }));
 }

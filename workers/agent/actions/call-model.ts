@@ -4,6 +4,7 @@ import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
 import { asStored } from "../../../shared/db/json.ts";
 import { contentKey, pathOf, type Frame } from "../frame.ts";
+import type { Entry } from "../history/entry.ts";
 import type { Timeline } from "../history/timeline.ts";
 import type { Reply } from "../models/fleet-model.ts";
 import type { Prompt } from "../models/provider.ts";
@@ -13,8 +14,8 @@ import { perform } from "./perform.ts";
 const Pieces = z.array(z.union([z.string(), z.looseObject({ content: z.string() })]));
 type Piece = z.infer<typeof Pieces>[number];
 
-/** Calls whose prompts match no stored one, and that are being told apart from others like them. */
-const unmatched = new WeakMap<Timeline, Set<string>>();
+/** Calls whose prompts match no stored one, and were begun together, with the stored ones that are left. */
+const unmatched = new WeakMap<Timeline, { count: number; stored: Promise<Entry[]> }>();
 
 /** Makes a model's replies and failures part of the history of whichever run calls it. */
 export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
@@ -70,27 +71,28 @@ function pieceOf(chunk: AIMessageChunk): Piece {
 }
 
 /**
- * A call is known by its prompt. A prompt with the time in it is never the same again, so if the same code made just
- * one call at this point, and now makes just one that is unknown, the two are taken for each other.
+ * A call is known by its prompt. A prompt with the time in it is never the same again, so if the same code makes as many
+ * unknown calls at this point as it has stored ones left, they are taken for each other, in order.
  */
 async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
   const { run } = frame;
   const key = contentKey(frame, "model", identityOf(prompt));
   const timeline = run.history.timelineOf(key);
-  const prefix = pathOf(frame, "model/");
-  const candidates = (): string[] =>
-    timeline
-      .dueNow("model")
-      .flatMap((entry) => (entry.build === run.build && entry.key.startsWith(prefix) ? entry.key : []));
-  if (timeline.has(key) || candidates().length === 0) return key;
+  const left = (): Entry[] => timeline.dueNow("model").filter(({ build }) => build === run.build);
+  if (timeline.has(key) || left().length === 0) return key;
 
-  const together = unmatched.get(timeline) ?? new Set();
-  unmatched.set(timeline, together.add(key));
   // Calls that were begun side by side with this one claim their own replies first.
-  await setImmediate().finally(timeline.hold({ abandonable: true }));
-  unmatched.delete(timeline);
-  const [stored, ...others] = candidates();
-  return stored !== undefined && others.length === 0 && together.size === 1 ? stored : key;
+  const gather = async (): Promise<Entry[]> => {
+    await setImmediate().finally(timeline.hold({ abandonable: true }));
+    unmatched.delete(timeline);
+    return left();
+  };
+  const together = unmatched.get(timeline) ?? { count: 0, stored: gather() };
+  unmatched.set(timeline, together);
+  const place = together.count++;
+  const stored = await together.stored;
+  const match = stored.length === together.count ? stored[place]?.key : undefined;
+  return match?.startsWith(pathOf(frame, "model/")) ? match : key;
 }
 
 /** Without the ids of messages and calls, which are made up anew. */

@@ -27,6 +27,8 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
   const isRead = tool.kind === "read";
+  // An exception would take the place of the question. The node's result is not used, so neither is this one.
+  if (!isRead && frame.flow.isLeaving?.()) return { status: "ok", output: {} };
   const key =
     name === undefined && isRead
       ? contentKey(frame, `read/${tool.name}`, given)
@@ -89,6 +91,9 @@ async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown
     return suspend(frame, key, approvalId ?? { kind: "approval", ...wait });
   }
   entry.acted ||= isInLedger(tool, reply);
+  // For a node that its retry policy runs again.
+  if (tool.kind !== "read" && (reply.status === "ok" || reply.done))
+    entry.binding = { what: `called ${tool.name}`, finished: true };
   finished(reply);
   return reply;
 }

@@ -1,6 +1,7 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { pauseCaught } from "../forms/suspensions.ts";
 import { contentKey, leaveCalls, suspend, uniqueKey, type Frame } from "../frame.ts";
 import type { Entry } from "../history/entry.ts";
 import { never, type Run } from "../run.ts";
@@ -53,6 +54,7 @@ export async function delegate(
 export async function handOff(frame: Frame, to: string, note: string): Promise<never> {
   const { run } = frame;
   frame.flow.stopIfPauseCaught?.();
+  if (frame.flow.isLeaving?.()) return run.stop(pauseCaught());
   await checkListed(run, "handoffs", to).finally(run.activity.hold());
   leaveCalls(frame);
   await run.conclude(`hand off to ${to}`, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));

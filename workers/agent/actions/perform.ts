@@ -33,6 +33,9 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   frame.flow.stopIfPauseCaught?.();
   const timeline = run.history.timelineOf(key);
   if ((timeline.closed || run.closing) && !timeline.has(key)) {
+    const { traceId, id: taskId } = run.claim.task;
+    if (kind === "call")
+      run.runtime.log.warn({ traceId, taskId, key }, "a call was not made, since its run was ending");
     leaveCalls(frame);
     return never();
   }
@@ -44,6 +47,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   if (entry.result && "value" in entry.result && action.accepts?.(entry.result.value) === false) {
     Object.assign(entry, { result: null, position: null });
   }
+  if (run.over) return never();
   for (const call of frame.within) call.entry.inner.push(entry);
 
   const letGo = timeline.hold({ abandonable: kind === "model" });

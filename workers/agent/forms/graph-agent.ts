@@ -56,7 +56,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
         if (!(error instanceof GraphRecursionError)) throw error;
         throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
       });
-    if (noteInterrupts(run, state)) return "paused";
+    if (await noteInterrupts(run, state)) return "paused";
     if (run.waiting) throw pauseCaught();
     const answer = agent.output ? agent.output(state, context) : defaultOutput(agent, state, run);
     await keptState.complete();

@@ -1,14 +1,22 @@
 import { Command } from "@langchain/langgraph";
+import { INTERRUPT, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import { Message } from "../../../sdk/client/schemas.ts";
-import { asStored } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../actions/ask.ts";
-import type { Run } from "../run.ts";
-import { FLEET_WAIT } from "./graph-run.ts";
+import { changedInterrupt, quoted } from "../history/divergence.ts";
+import type { StoredWait } from "../run-memory.ts";
+import { never, type Run } from "../run.ts";
 
-// A graph's own interrupt() is a question, and its answer is given back by the interrupt's id.
+// A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for
+// a place in a node, where other code may ask something else. So a build that has not asked the question itself first
+// runs without the answer, and is given it by the next run if it asks the same.
+
+/** Marks the interrupts that the fleet's own waits throw. */
+export const FLEET_WAIT = "taskfleet:";
 
 const KEY = "interrupt/";
+const Raised = z.array(z.object({ id: z.string() })).catch([]);
 const Interrupted = z.object({ __interrupt__: z.array(z.object({ id: z.string(), value: z.unknown().optional() })) });
 const Worded = z.union([
   z.string(),
@@ -17,27 +25,80 @@ const Worded = z.union([
   z.object({ message: z.string() }).transform(({ message }) => message),
 ]);
 
-/** The input that resumes a graph. Each answer is given once: LangGraph would hand a repeat to the node's next question. */
+type Question = Extract<StoredWait, { kind: "question" }>;
+
+/** The note that this build asks the question under `key`. */
+const askedHere = ({ build }: Run, key: string): string => `asked/${fingerprint([key, build])}`;
+
+/** Each answer is given once: LangGraph would hand a repeat to the node's next question. */
+function ungiven({ memory }: Run): Question[] {
+  return [...memory.waits.values()]
+    .filter((wait) => wait.kind === "question")
+    .filter(({ key, state }) => key.startsWith(KEY) && state === "answered" && !memory.steps.has(key));
+}
+
+function unverified(run: Run): Question[] {
+  return ungiven(run).filter(({ key }) => !run.memory.steps.has(askedHere(run, key)));
+}
+
+/** The input that resumes a graph. */
 export function resumeInput(run: Run): Command | null {
+  const answered = ungiven(run);
+  if (answered.length === 0 || unverified(run).length > 0) return null;
   const resume: Record<string, unknown> = {};
-  for (const { key, state, result } of run.memory.waits.values()) {
-    if (!key.startsWith(KEY) || state !== "answered" || run.memory.steps.has(key)) continue;
+  for (const { key, result } of answered) {
     const { text, data } = Message.parse(result);
     resume[key.slice(KEY.length)] = data ?? text;
     run.remember(key, undefined, "pause");
   }
-  return Object.keys(resume).length > 0 ? new Command({ resume }) : null;
+  return new Command({ resume });
+}
+
+/** Keeps a node that is run without its answer from acting or ending, in case it does not ask at all. */
+export function bindUnverified(run: Run, { pendingWrites = [] }: CheckpointTuple): void {
+  for (const { key, request } of unverified(run)) {
+    for (const [graphTask, channel, value] of pendingWrites) {
+      const isAsker = channel === INTERRUPT && Raised.parse([value].flat()).some(({ id }) => `${KEY}${id}` === key);
+      if (isAsker) run.history.timeline(graphTask).bind(key, `asked ${quoted(request.text)}`);
+    }
+  }
 }
 
 /** Whether the graph stopped at an interrupt. Those that are its own become questions. */
-export function noteInterrupts(run: Run, state: unknown): boolean {
+export async function noteInterrupts(run: Run, state: unknown): Promise<boolean> {
   const interrupts = Interrupted.safeParse(state).data?.__interrupt__;
-  for (const { id, value } of interrupts ?? []) {
-    if (id.startsWith(FLEET_WAIT)) continue;
-    const text = Worded.safeParse(value).data ?? JSON.stringify(value ?? null);
-    const data = typeof value === "string" ? undefined : asStored(value);
-    if (answerOrWait(run, `${KEY}${id}`, { text, data }))
-      throw new Error(`The graph did not take the answer to: ${text}`);
+  const withheld = unverified(run);
+  const raised = new Map(
+    interrupts
+      ?.filter(({ id }) => !id.startsWith(FLEET_WAIT))
+      .map(({ id, value }) => [`${KEY}${id}`, questionOf(value)]),
+  );
+  if (withheld.length > 0) {
+    for (const wait of withheld) await verify(run, wait, raised.get(wait.key));
+    run.end({ type: "release" });
+    return never();
+  }
+  for (const [key, question] of raised) {
+    if (!run.memory.waits.has(key)) run.remember(askedHere(run, key), undefined, "pause");
+    if (answerOrWait(run, key, question)) throw new Error(`The graph did not take the answer to: ${question.text}`);
   }
   return interrupts !== undefined;
+}
+
+function questionOf(value: unknown): Message {
+  const text = Worded.safeParse(value).data ?? JSON.stringify(value ?? null);
+  return { text, data: typeof value === "string" ? undefined : asStored(value) };
+}
+
+/** A question with the time in it differs on every run, whatever the code. One that differs twice alike has been changed. */
+async function verify(run: Run, { key, request }: Question, now: Message | undefined): Promise<void> {
+  const print = fingerprint(asStored(now));
+  const earlierKey = `${askedHere(run, key)}/earlier`;
+  const earlier = run.memory.steps.get(earlierKey)?.result;
+  const isSame = print === fingerprint(request);
+  if (!isSame && !earlier) return run.remember(earlierKey, print, "replay");
+  if (!isSame && earlier && "value" in earlier && earlier.value === print) {
+    return run.giveUpAsMisfit(changedInterrupt(request.text, now?.text));
+  }
+  run.remember(askedHere(run, key), undefined, "replay");
 }

@@ -1,9 +1,7 @@
 import { setImmediate } from "node:timers/promises";
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
-import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
 import { INTERRUPT, RESUME, WRITES_IDX_MAP, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
-import { z } from "zod";
 import { TaskError, type AgentContext, type Failure } from "../../../sdk/index.ts";
 import { rootFrame } from "../agent-context.ts";
 import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
@@ -11,14 +9,12 @@ import type { KeptState } from "../checkpoints/kept-state.ts";
 import { StartingPoint } from "../checkpoints/starting-point.ts";
 import type { Frame, OpenWait, Place } from "../frame.ts";
 import { describePause } from "../history/divergence.ts";
+import { graphTaskOf } from "../history/keys.ts";
 import { never, type Run } from "../run.ts";
+import { bindUnverified, FLEET_WAIT } from "./graph-interrupts.ts";
+import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
 import { NodeEnds } from "./node-ends.ts";
 import { pauseCaught, Suspensions } from "./suspensions.ts";
-
-/** Marks the interrupts that the fleet's own waits throw. */
-export const FLEET_WAIT = "taskfleet:";
-
-const CheckpointMap = z.record(z.string(), z.string());
 
 export interface GraphOptions {
   keptState: KeptState;
@@ -39,8 +35,10 @@ export class GraphRun {
   readonly #known = new Set<string>();
   readonly #written = new Set<string>();
   readonly #outside: Place = { prefix: "", uses: new Map() };
-  readonly #places = new WeakMap<object, Place & { attempt: unknown }>();
+  readonly #places = new WeakMap<object, Place>();
   readonly #suspensions = new Suspensions();
+  /** The graph tasks that have made a call after their own `interrupt()` threw. */
+  readonly #leaving = new Set<string>();
   /** Whether each wait that has been thrown had been overtaken by another call. */
   #allOvertaken = true;
 
@@ -60,6 +58,7 @@ export class GraphRun {
         this.#known.add(tuple.checkpoint.id);
         const misfit = options.checkResumable(tuple);
         if (misfit) await run.giveUpAsMisfit(misfit);
+        bindUnverified(run, tuple);
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
         await nodeEnds.allStored();
@@ -74,6 +73,7 @@ export class GraphRun {
       },
       addWrite: (row, channel, graphTask) => {
         const isPause = channel === INTERRUPT || channel === RESUME;
+        if (!isPause && graphTask && this.#leaving.has(graphTask)) return void run.stop(pauseCaught());
         // A retry would take the node for done, and go on with nobody asked.
         if (!isPause && graphTask && this.#suspensions.haltsTask(graphTask)) return;
         const add = (): void => {
@@ -97,6 +97,7 @@ export class GraphRun {
           const key = this.#suspensions.waitIn(this.#place().prefix);
           if (key !== undefined) this.#interrupt(key);
         },
+        isLeaving: () => this.#isLeaving(),
         beforeEffect: () => this.#beforeEffect(),
       },
       model,
@@ -137,21 +138,27 @@ export class GraphRun {
     return run.pauseWhenQuiet();
   }
 
-  /** A node's namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
   #place(): Place {
-    const config = nodeConfig();
-    const scratchpad: unknown = config?.configurable?.__pregel_scratchpad;
-    if (typeof scratchpad !== "object" || scratchpad === null) return this.#outside;
+    const node = currentNode();
+    if (!node) return this.#outside;
+    const known = this.#places.get(node.scratchpad);
+    if (known) return known;
+    const place: Place = { prefix: node.namespace, uses: new Map() };
+    this.#places.set(node.scratchpad, place);
     // A node that its retry policy runs again makes the same calls again.
-    const attempt = config?.executionInfo?.nodeAttempt;
-    let place = this.#places.get(scratchpad);
-    if (!place || place.attempt !== attempt) {
-      const prefix = String(config?.configurable?.checkpoint_ns);
-      if (place) this.#run.history.timelineOf(`${prefix}|`).rewind();
-      place = { prefix, uses: new Map(), attempt };
-      this.#places.set(scratchpad, place);
-    }
+    onEachRetry(node.scratchpad, () => {
+      place.uses.clear();
+      this.#run.history.timelineOf(`${place.prefix}|`).rewind();
+    });
     return place;
+  }
+
+  /** The node runs again from its top once it has its answer, and what it does on its way out until then must not count. */
+  #isLeaving(): boolean {
+    const node = currentNode();
+    if (!node || !isInterrupted(node.scratchpad)) return false;
+    this.#leaving.add(graphTaskOf(`${node.namespace}|`));
+    return true;
   }
 
   /** The node's other branches first go as far as they can. One of them may win a race, and end the node. */
@@ -184,14 +191,4 @@ export class GraphRun {
       "Compile the subgraph with no checkpointer option, and invoke it with the node's config";
     await this.#run.stop(new TaskError(message, { code: "unsafe_call" }));
   }
-}
-
-/** The current checkpoint of each graph that the code runs in, by namespace. */
-function checkpointsLeadingHere(): Record<string, string> {
-  return CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {});
-}
-
-function nodeConfig(): LangGraphRunnableConfig | undefined {
-  // oxlint-disable-next-line typescript/no-unsafe-return -- LangChain gives it no type
-  return AsyncLocalStorageProviderSingleton.getRunnableConfig();
 }

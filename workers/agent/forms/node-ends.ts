@@ -1,3 +1,4 @@
+import { lingerFor } from "../activity.ts";
 import type { Timeline } from "../history/timeline.ts";
 import { never, type Run } from "../run.ts";
 
@@ -32,8 +33,7 @@ export class NodeEnds {
   async #settle(timeline: Timeline): Promise<void> {
     const run = this.#run;
     await run.requireFit(timeline, "end the node");
-    timeline.close();
-    await timeline.activity.quiet();
+    await lingerFor(timeline.activity, () => timeline.close());
     try {
       run.strays.throwIfCallFloats(timeline);
     } catch (error) {

@@ -36,3 +36,11 @@ export function missingNode(agent: string, node: string): Failure {
   const message = `This task stopped before the node "${node}", which the graph of ${agent} does not have. ${OTHER_CODE}`;
   return { code: "incompatible_checkpoint", message };
 }
+
+export function changedInterrupt(before: string, now: string | undefined): Failure {
+  const instead = now === undefined ? "does not come to that" : `asks ${quoted(now)} in its place, or with other data`;
+  return {
+    code: "replay_diverged",
+    message: `This task had asked ${quoted(before)}, but its graph now ${instead}. ${OTHER_CODE}`,
+  };
+}

@@ -11,12 +11,16 @@ export interface StoredEntry {
   key: string;
   result: Result | null;
   kind: EntryKind | null;
+  /** Its place among the calls of its timeline, as they were made. */
+  number: number | null;
   /** The position of the last result that the code had been given when it made this call. */
   began: number | null;
   /** The result's place among those of its timeline, counted from 1. */
   position: number | null;
   /** If a timer or I/O of the code's own led to the call: how long after the code's start that was. */
   delayMs: number | null;
+  /** From the call to its result. */
+  tookMs: number | null;
   /** The code that made the call. */
   build: string | null;
 }
@@ -25,6 +29,7 @@ export interface StoredEntry {
 export interface Entry extends StoredEntry {
   /** Whether the code that is running has made this call. */
   claimed: boolean;
+  claimedAt?: number;
   /** Set if the call had an effect or made a wait, so that any later run must make it too. */
   binding?: Binding;
   /** Whether the ledger or a wait knows of the call, which makes history of all that came before it. */
@@ -49,7 +54,17 @@ export interface Binding {
 }
 
 export function bareRow(key: string, result: Result | null): StoredEntry {
-  return { key, result, kind: null, began: null, position: null, delayMs: null, build: null };
+  return {
+    key,
+    result,
+    kind: null,
+    number: null,
+    began: null,
+    position: null,
+    delayMs: null,
+    tookMs: null,
+    build: null,
+  };
 }
 
 export function entryOf(row: StoredEntry): Entry {

@@ -64,9 +64,20 @@ export class History {
 }
 
 /** A result that the code has not been given is not yet part of the history. */
-function rowOf({ key, result, kind, began, position, delayMs, build, awaited, claimed }: Entry): StoredEntry {
-  const isPending = position === null && claimed && began !== null;
-  return { key, result: awaited || isPending ? null : result, kind, began, position, delayMs, build };
+function rowOf(entry: Entry): StoredEntry {
+  const { key, kind, number, began, position, delayMs, tookMs, build } = entry;
+  const isPending = position === null && entry.claimed && began !== null;
+  return {
+    key,
+    result: entry.awaited || isPending ? null : entry.result,
+    kind,
+    number,
+    began,
+    position,
+    delayMs,
+    tookMs,
+    build,
+  };
 }
 
 /** Joins what the steps, the ledger and the waits each know of a call. Those with a wait come last, as they settled. */

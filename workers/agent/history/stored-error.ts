@@ -17,19 +17,17 @@ export type StoredError =
 
 const MAX_CAUSES = 4;
 const MAX_FIELD_LENGTH = 16_384;
-/** Of a DOMException and of a ZodError. */
-const HIDDEN_FIELDS = ["code", "issues"];
 const Issues = z.array(z.custom<z.core.$ZodIssue>());
 const KNOWN_CLASSES = [ToolError, TaskError, TypeError, RangeError, SyntaxError, ReferenceError, AggregateError];
 
 export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
-  if (!(error instanceof Error)) return { thrown: storable(error) };
-  const fields = [...new Set([...Object.keys(error), ...HIDDEN_FIELDS])]
+  if (!(error instanceof Error)) return { thrown: storable(() => error) };
+  const fields = [...new Set([...Object.keys(error), ...gettersOf(error), "issues"])]
     .filter((name) => name !== "cause")
-    .map((name): [string, unknown] => [name, storable(Reflect.get(error, name))])
+    .map((name): [string, unknown] => [name, storable(() => Reflect.get(error, name))])
     .filter(([, value]) => value !== undefined);
   return {
-    classes: classesOf(error),
+    classes: prototypesOf(error).map(({ constructor }) => constructor.name),
     name: error.name,
     message: error.message,
     fields: Object.fromEntries(fields),
@@ -50,17 +48,25 @@ export function reviveError(stored: StoredError): unknown {
 }
 
 /** A field such as an HTTP client's socket is left out. */
-function storable(value: unknown): unknown {
+function storable(read: () => unknown): unknown {
   try {
+    const value = read();
     return JSON.stringify(value).length <= MAX_FIELD_LENGTH ? asStored(value) : undefined;
   } catch {
     return undefined;
   }
 }
 
-function classesOf(instance: object): string[] {
+function prototypesOf(instance: object): object[] {
   const prototype = Reflect.getPrototypeOf(instance);
-  return prototype && prototype !== Object.prototype ? [prototype.constructor.name, ...classesOf(prototype)] : [];
+  return prototype && prototype !== Object.prototype ? [prototype, ...prototypesOf(prototype)] : [];
+}
+
+function gettersOf(error: Error): string[] {
+  const members = prototypesOf(error).flatMap((prototype) =>
+    Object.entries(Object.getOwnPropertyDescriptors(prototype)),
+  );
+  return members.flatMap(([name, member]) => ("get" in member ? name : []));
 }
 
 const revivedClasses = new WeakMap<object, string[]>();

@@ -12,6 +12,10 @@ export interface TimelineHost {
   build: string;
   /** Whether the run has ended. */
   over(): boolean;
+  /** Whether a replay takes as long over each result as the first run did, so that the code's own timers win as they did. */
+  paced: boolean;
+  /** Ends the run, for one that is paced. */
+  replayPaced(): void;
 }
 
 interface Turn {
@@ -44,6 +48,9 @@ export class Timeline {
   readonly #whenFit: ((unclaimed?: Entry) => void)[] = [];
   #given = 0;
   #last = 0;
+  #calls = 0;
+  /** The last position after which the code made a call on a timer or I/O of its own. */
+  #lastDelayed = 0;
   #startedAt = 0;
   #progressAt = 0;
   /** Whether the code is still busy with what the last result woke. */
@@ -103,10 +110,11 @@ export class Timeline {
     return (this.#entries.get(key)?.began ?? Infinity) < this.#given;
   }
 
-  /** The stored calls of one kind that the code made at this very point before, and has not made now. */
+  /** The stored calls of one kind that the code made at this very point before, and has not made now, in order. */
   dueNow(kind: EntryKind): Entry[] {
     const later = this.#expected.findLastIndex(({ began }) => (began ?? 0) > this.#given);
-    return this.#expected.slice(later + 1).filter((entry) => !entry.claimed && entry.kind === kind);
+    const due = this.#expected.slice(later + 1).filter((entry) => !entry.claimed && entry.kind === kind);
+    return due.toSorted((a, b) => (a.number ?? 0) - (b.number ?? 0));
   }
 
   /** Notes that the code has made a call, and gives what is known of it. */
@@ -117,11 +125,25 @@ export class Timeline {
       const delayMs = this.#waking ? null : Math.round(performance.now() - this.#startedAt);
       // What 0.1.0 did stays the work of another build.
       const build = entry.binding ? entry.build : this.#host.build;
-      Object.assign(entry, { kind, began: this.#given, delayMs, build });
+      Object.assign(entry, { kind, number: ++this.#calls, began: this.#given, delayMs, build });
       this.#changed.add(entry);
-    }
+    } else if (this.#waking && entry.delayMs !== null) this.doubt();
+    entry.claimedAt = performance.now();
     this.#markClaimed(entry);
     return entry;
+  }
+
+  /**
+   * For any sign that the code has taken another way than before. A stored result comes at once, and so may have won a
+   * race that it had lost to a timer. If that can be, this ends the run, and the next takes its time.
+   */
+  doubt(): void {
+    if (this.#lastDelayed > 0 && !this.#host.paced) this.#host.replayPaced();
+  }
+
+  /** Makes the code answer for something that it was given in another way than by a call. */
+  bind(key: string, what: string): void {
+    this.#unclaimed.add({ ...entryOf(bareRow(key, null)), binding: { what, finished: false } });
   }
 
   storedInside(path: string): Entry[] {
@@ -184,6 +206,8 @@ export class Timeline {
     this.#expected = entries.filter(({ began }) => began !== null).reverse();
     this.#unclaimed = new Set(entries.filter(({ binding }) => binding));
     this.#last = entries.reduce((last, { position, began }) => Math.max(last, position ?? began ?? 0), 0);
+    this.#calls = entries.reduce((last, { number }) => Math.max(last, number ?? 0), 0);
+    this.#lastDelayed = entries.findLast(({ delayMs }) => delayMs !== null)?.began ?? 0;
     this.#given = 0;
     this.#startedAt = this.#progressAt = performance.now();
   }
@@ -215,10 +239,20 @@ export class Timeline {
     if (!turn) return this.#awaitClaims();
     if (expected && (expected.began ?? 0) < (turn.entry.position ?? Infinity)) {
       if (!this.#hasWaitedFor([expected])) return;
+      this.doubt();
+      if (this.#host.over()) return;
       this.#stopExpecting();
     }
+    if (this.#isTooEarlyFor(turn.entry)) return;
     this.#turns.shift();
     this.#give(turn);
+  }
+
+  #isTooEarlyFor({ position, claimedAt = 0, tookMs }: Entry): boolean {
+    const isPaced = this.#host.paced && position !== null && position <= this.#lastDelayed;
+    const leftMs = isPaced ? claimedAt + (tookMs ?? 0) - performance.now() : 0;
+    if (leftMs > 0) this.#timer = setTimeout(() => this.#advanceSoon(), leftMs);
+    return leftMs > 0;
   }
 
   #awaitClaims(): void {
@@ -251,6 +285,7 @@ export class Timeline {
   #give({ entry, take }: Turn): void {
     if (entry.position === null) {
       entry.position = ++this.#last;
+      entry.tookMs = Math.floor(performance.now() - (entry.claimedAt ?? 0));
       this.#changed.add(entry);
     }
     for (const inner of entry.result && "error" in entry.result ? [] : entry.inner) {

@@ -10,7 +10,7 @@ import { listOpenTasks, type OpenTask } from "../../../shared/tasks/list-tasks.t
 import { prepareAgent } from "../forms/prepare-agent.ts";
 import type { Frame } from "../frame.ts";
 import { loadRun, runToOutcome, type Code } from "../run-task.ts";
-import { never, type Run } from "../run.ts";
+import { never, Run } from "../run.ts";
 import type { Runtime } from "../runtime.ts";
 import { termsOf } from "../slots.ts";
 
@@ -50,7 +50,10 @@ export async function checkTasks(
     frames: new AsyncLocalStorage<Frame>(),
     rehearsal(run, { key, kind, binding }) {
       // Nothing in a history can follow from an effect that has not ended.
-      if (kind !== "call" || binding?.finished) lacked.set(run, key);
+      if (kind === "call" && !binding?.finished) return;
+      const what =
+        kind === "model" ? "asks the model with a prompt that is new or has changed" : `makes the new call "${key}"`;
+      lacked.set(run, `Its code ${what}. It will be held unless that leads to the calls that it made before`);
     },
   };
   const versions = agents.map((agent) => ({
@@ -63,14 +66,15 @@ export async function checkTasks(
     const terms = { ...termsOf(code.agent, runtime.build), attempts: 1 };
     const limits = { lease: 0, timeLeftMs: RUN_LIMIT_MS, budget: null };
     const claim: Claim = { ...limits, task, input: task.input, terms, earlierVersion: null, resumed: true };
-    const run = await loadRun(runtime, code.agent, claim);
-    const outcome = await runToOutcome(run, code.execute);
+    let run = await loadRun(runtime, code.agent, claim);
+    let outcome = await runToOutcome(run, code.execute);
+    // The run has asked for a paced one, which it has noted in its memory.
+    if (outcome?.type === "release") outcome = await runToOutcome((run = new Run(run)), code.execute);
     const error = outcome && "error" in outcome ? outcome.error : undefined;
     const diverged = outcome?.type === "hold" || error?.code === "replay_diverged";
     if (!diverged && run.history.open.every(({ unclaimed }) => !unclaimed)) return "fits";
-    const key = lacked.get(run);
-    if (key !== undefined)
-      return { list: "undecided", message: `Its code makes a call that has no stored result ("${key}")` };
+    const lacking = lacked.get(run);
+    if (lacking !== undefined) return { list: "undecided", message: lacking };
     return { list: diverged ? "incompatible" : "undecided", message: error?.message ?? "" };
   }
 
