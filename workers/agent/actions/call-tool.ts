@@ -19,7 +19,6 @@ const MAX_SHOWN_OUTPUT = 16_384;
 /** Calls a tool over MCP, or gives the outcome that an earlier run got. `name` tells the call from its siblings. */
 export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: string): Promise<CallOutcome> {
   const { run } = frame;
-  if (run.over) return never();
   if (!run.agent.tools?.some((listed) => listed.name === tool.name)) {
     throw new ToolError(`The agent ${run.agent.name} does not list the tool ${tool.name}`, { code: "not_allowed" });
   }

@@ -29,16 +29,10 @@ export interface Action {
 export async function perform(frame: Frame, action: Action): Promise<unknown> {
   const { run } = frame;
   const { key, kind, name, fingerprint } = action;
-  if (run.over) return never();
+  if (run.over) return drop(frame, action);
   frame.flow.stopIfPauseCaught?.();
   const timeline = run.history.timelineOf(key);
-  if ((timeline.closed || run.closing) && !timeline.has(key)) {
-    const { traceId, id: taskId } = run.claim.task;
-    if (kind === "call")
-      run.runtime.log.warn({ traceId, taskId, key }, "a call was not made, since its run was ending");
-    leaveCalls(frame);
-    return never();
-  }
+  if ((timeline.closed || run.closing) && !timeline.has(key)) return drop(frame, action);
 
   const entry = timeline.claim(key, kind);
   if (fingerprint && entry.fingerprint && fingerprint !== entry.fingerprint) {
@@ -67,6 +61,16 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   } finally {
     release();
   }
+}
+
+/** A run that was stopped leaves its calls to the next. After one that has completed, nobody makes them. */
+function drop(frame: Frame, { key, kind }: Action): Promise<never> {
+  const { claim, runtime, signal } = frame.run;
+  const about = { traceId: claim.task.traceId, taskId: claim.task.id, key };
+  if (kind === "call" && !signal.aborted)
+    runtime.log.warn(about, "a call was not made, since its agent's code had ended");
+  leaveCalls(frame);
+  return never();
 }
 
 type Settled = { value?: unknown } | { error: unknown };
