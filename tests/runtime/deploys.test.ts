@@ -75,6 +75,31 @@ it.each([
   expect((await ended(await deploy(old), task.id)).text).toBe("send yes");
 });
 
+it.each(["graph", "subgraph"])(
+  "lets another build go on with a %s that has taken its answer, and was stopped later",
+  async (kind) => {
+    const { deploy } = await site();
+    const hold = gate();
+    const agent = (then: () => Promise<void>) =>
+      graphAgent("1", () => {
+        const graph = new StateGraph(State)
+          .addNode("ask", () => ({ text: interrupt("Name?") }))
+          .addNode("work", () => then().then(() => ({})))
+          .addEdge(START, "ask")
+          .addEdge("ask", "work")
+          .compile();
+        return kind === "graph"
+          ? graph
+          : new StateGraph(State).addNode("inner", graph).addEdge(START, "inner").compile();
+      });
+    const client = await deploy(agent(hold.pass));
+    const task = await client.submit({ text: "go", wait: true });
+    await client.answer(task.id, { text: "Ada" });
+    await hold.reached;
+    expect((await ended(await deploy(agent(async () => {})), task.id)).text).toBe("Ada");
+  },
+);
+
 it("gives another build the answer to an interrupt() whose value differs on every run", async () => {
   const { deploy } = await site();
   const timed = asks(() => interrupt({ question: "Send?", at: performance.now() }));

@@ -1,5 +1,6 @@
 import type { Checkpoint, CheckpointMetadata, CheckpointPendingWrite } from "@langchain/langgraph-checkpoint";
 import {
+  INTERRUPT,
   maxChannelVersion,
   TASKS,
   type CheckpointTuple,
@@ -55,6 +56,26 @@ const READ_CHECKPOINTS = `
 export async function readCheckpoints(db: Queryable, filter: CheckpointFilter): Promise<StoredCheckpoint[]> {
   const { tenant, thread, namespace, id, before, limit } = filter;
   return (await db.query<StoredCheckpoint>(READ_CHECKPOINTS, [tenant, thread, namespace, id, before, limit])).rows;
+}
+
+interface Interrupted {
+  graphTask: string;
+  /** As JSON, with their ids. Those of a subgraph are raised by each graph task around it too. */
+  interrupts: string;
+  finished: boolean;
+}
+
+/** The graph tasks of a scope that have stopped at an interrupt, whether or not they have gone on since. */
+export async function findInterrupted(db: Queryable, scope: string): Promise<Interrupted[]> {
+  const { rows } = await db.query<Interrupted>(
+    `select w.* from taskfleet.checkpoints c, lateral (
+       select graph_task as "graphTask", bool_or(index >= 0) as finished,
+         string_agg(encode(value, 'escape'), '') filter (where channel = '${INTERRUPT}') as interrupts
+       from taskfleet.checkpoint_writes where ${BESIDE} and checkpoint_id = c.id group by graph_task) w
+     where c.scope = $1 and w.interrupts is not null`,
+    [scope],
+  );
+  return rows;
 }
 
 export async function toTuple(serde: SerializerProtocol, stored: StoredCheckpoint): Promise<CheckpointTuple> {

@@ -47,7 +47,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     const graphRun = new GraphRun(run, model, { keptState, everyStep, checkResumable });
     const { context } = graphRun;
     const input = (await graphRun.begun())
-      ? resumeInput(run)
+      ? await resumeInput(run)
       : (agent.input?.(context) ?? { messages: conversationToKeep(run.request, await keptState.unseenTurns()) });
     const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
     const state = await graphRun

@@ -1,9 +1,9 @@
 import { Command } from "@langchain/langgraph";
-import { INTERRUPT, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import { Message } from "../../../sdk/client/schemas.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../actions/ask.ts";
+import { findInterrupted } from "../checkpoints/read-checkpoints.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
 import type { StoredWait } from "../run-memory.ts";
 import { never, type Run } from "../run.ts";
@@ -16,7 +16,6 @@ import { never, type Run } from "../run.ts";
 export const FLEET_WAIT = "taskfleet:";
 
 const KEY = "interrupt/";
-const Raised = z.array(z.object({ id: z.string() })).catch([]);
 const Interrupted = z.object({ __interrupt__: z.array(z.object({ id: z.string(), value: z.unknown().optional() })) });
 const Worded = z.union([
   z.string(),
@@ -42,7 +41,9 @@ function unverified(run: Run): Question[] {
 }
 
 /** The input that resumes a graph. */
-export function resumeInput(run: Run): Command | null {
+export async function resumeInput(run: Run): Promise<Command | null> {
+  if (run.runtime.rehearsal) return null;
+  await bindUnverified(run);
   const answered = ungiven(run);
   if (answered.length === 0 || unverified(run).length > 0) return null;
   const resume: Record<string, unknown> = {};
@@ -55,12 +56,16 @@ export function resumeInput(run: Run): Command | null {
 }
 
 /** Keeps a node that is run without its answer from acting or ending, in case it does not ask at all. */
-export function bindUnverified(run: Run, { pendingWrites = [] }: CheckpointTuple): void {
-  for (const { key, request } of unverified(run)) {
-    for (const [graphTask, channel, value] of pendingWrites) {
-      const isAsker = channel === INTERRUPT && Raised.parse([value].flat()).some(({ id }) => `${KEY}${id}` === key);
-      if (isAsker) run.history.timeline(graphTask).bind(key, `asked ${quoted(request.text)}`);
-    }
+async function bindUnverified(run: Run): Promise<void> {
+  const questions = unverified(run);
+  if (questions.length === 0) return;
+  const interrupted = await run.read(findInterrupted(run.runtime.db, run.claim.task.scope));
+  for (const { key, request } of questions) {
+    const askers = interrupted.filter(({ interrupts }) => interrupts.includes(key.slice(KEY.length)));
+    // That an answer was given is noted only at a pause, and the run that gave this one may have ended otherwise.
+    if (askers.length === 0 || askers.some(({ finished }) => finished))
+      run.remember(askedHere(run, key), undefined, "replay");
+    else for (const { graphTask } of askers) run.history.timeline(graphTask).bind(key, `asked ${quoted(request.text)}`);
   }
 }
 

@@ -11,7 +11,7 @@ import type { Frame, OpenWait, Place } from "../frame.ts";
 import { describePause } from "../history/divergence.ts";
 import { graphTaskOf } from "../history/keys.ts";
 import { never, type Run } from "../run.ts";
-import { bindUnverified, FLEET_WAIT } from "./graph-interrupts.ts";
+import { FLEET_WAIT } from "./graph-interrupts.ts";
 import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
 import { NodeEnds } from "./node-ends.ts";
 import { pauseCaught, Suspensions } from "./suspensions.ts";
@@ -58,7 +58,6 @@ export class GraphRun {
         this.#known.add(tuple.checkpoint.id);
         const misfit = options.checkResumable(tuple);
         if (misfit) await run.giveUpAsMisfit(misfit);
-        bindUnverified(run, tuple);
       },
       addCheckpoint: async (rows, { id, namespace, isInput }) => {
         await nodeEnds.allStored();
