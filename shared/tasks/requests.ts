@@ -15,7 +15,7 @@ import { refOf, type TaskRef, type TaskRow } from "./rows.ts";
 import { addProgress } from "./run-writes.ts";
 import { endTask, resolveWait, waitsForPeople } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
-import { releaseFailedChildren } from "./tables.ts";
+import { releaseFailedWaits } from "./tables.ts";
 import type { Tree } from "./tree.ts";
 import { offerAgain } from "./versions.ts";
 
@@ -147,7 +147,7 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
     // A graph does not run again the nodes that made them.
     const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
     addProgress(tree, retry, { events, usage: null, rows: [] });
-    tree.write(releaseFailedChildren({ rootId: failed.id }));
+    tree.write(releaseFailedWaits({ rootId: failed.id }));
   });
   await stored.catch((error: unknown) => {
     // The failed task was deleted after it was read.

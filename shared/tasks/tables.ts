@@ -165,13 +165,14 @@ export const settleWait = rowWriter<{ id: string; state: WaitState; result: unkn
   { last: true },
 );
 
-/** A retry delegates again, unless the child's failure has its place in its parent's history. */
-export const releaseFailedChildren = rowWriter<{ rootId: string }>(
-  "release-failed-children",
+/** A retry delegates again, and seeks approval again, unless the failure has its place in the task's history. */
+export const releaseFailedWaits = rowWriter<{ rootId: string }>(
+  "release-failed-waits",
   { rootId: "uuid" },
   (rows) => `
     update taskfleet.waits w set key = null
-    from ${rows} where w.root_id = r."rootId" and w.kind = 'child' and w.state <> 'completed'
+    from ${rows} where w.root_id = r."rootId"
+      and (w.kind = 'child' and w.state <> 'completed' or w.request->>'kind' = 'call' and w.state in ('rejected', 'expired'))
       and not exists (select from taskfleet.steps s where (s.scope, s.key) = (w.scope, w.key) and s.position is not null)`,
 );
 

@@ -5,7 +5,7 @@ import { afterAll, beforeAll, describe, expect, it } from "vitest";
 import { z } from "zod";
 import { defineAgent, defineTool, TaskError, ToolError, type AgentContext } from "../../sdk/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
-import { ended, gate, note, notesConfig, notesOf } from "../support/notes.ts";
+import { ended, gate, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 
 type Body = (ctx: AgentContext) => Promise<string>;
@@ -26,7 +26,7 @@ const probe = defineTool({
 const mail = defineTool({ ...note, name: "mail", run: () => Promise.reject(new ToolError("No such mailbox")) });
 const about = {
   description: "Runs a test's code",
-  tools: [note, probe, mail],
+  tools: [note, guardedNote, probe, mail],
   delegates: ["child"],
   model: { name: "openai:scripted", baseUrl: model.url },
 };
@@ -247,6 +247,24 @@ describe.each(["function", "node"])("a %s", (agent) => {
     const retry = await fleet.client.retry((await start(booking(failing(), false))).id);
     expect((await ended(fleet.client, retry.id)).text).toBe("fine");
     await expect(fleet.client.retry((await start(booking(failing(), true))).id)).rejects.toThrow("Submit a new task");
+  });
+
+  it("seeks approval again in a retry, unless it has acted on the refusal", async () => {
+    const refused = async (undo: boolean) => {
+      const { id } = await start(async (ctx) => {
+        await ctx.call(guardedNote, { text: "pay" }).catch(async (error) => {
+          if (undo) await save(ctx, "undo");
+          throw error;
+        });
+        return "paid";
+      });
+      await fleet.client.reject((await pendingApprovals(fleet.client, id))[0]!.id);
+      return (await ended(fleet.client, id)).id;
+    };
+    const retry = await fleet.client.wait((await fleet.client.retry(await refused(false))).id);
+    await fleet.client.approve((await pendingApprovals(fleet.client, retry.id))[0]!.id);
+    expect((await ended(fleet.client, retry.id)).text).toBe("paid");
+    await expect(fleet.client.retry(await refused(true))).rejects.toThrow("Submit a new task");
   });
 
   it("catches a model's refusal, and sees it again on a replay", async () => {

@@ -42,7 +42,10 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
     accepts: (value) => Remembered.parse(value).fingerprint === print,
     failureIn(value) {
       const { outcome } = Remembered.parse(value);
-      return outcome.status === "ok" ? undefined : { message: outcome.message, recorded: outcome.recorded ?? false };
+      if (outcome.status === "ok") return undefined;
+      // A retry may put a call that was refused to a person again.
+      const wasRefused = outcome.code === "rejected" && !outcome.done && run.memory.waits.has(key);
+      return { message: outcome.message, recorded: !wasRefused && (outcome.recorded ?? false) };
     },
   });
   const { outcome } = Remembered.parse(remembered);
