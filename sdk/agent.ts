@@ -2,17 +2,43 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { StructuredToolInterface } from "@langchain/core/tools";
 import type { AgentContext, AgentRequest } from "./context.ts";
 import type { ToolError } from "./errors.ts";
+import type { Secrets } from "./mcp-server.ts";
 import type { OfflineRules } from "./offline.ts";
 import type { Tool } from "./tool.ts";
 
+/** In US dollars for a million tokens. */
+export interface ModelPrice {
+  input: number;
+  output: number;
+  /** Of input that is read from the provider's cache. Default: `input`. */
+  cachedInput?: number;
+  /** Of input that is written to the provider's cache. Default: `input`. */
+  cacheWrite?: number;
+}
+
 export interface ModelOptions {
-  /** `openai:<name>` (any OpenAI-compatible endpoint), `anthropic:<name>` or `offline`. Default: `TASKFLEET_MODEL`. */
+  /**
+   * `openai:<name>` (any OpenAI-compatible endpoint), `anthropic:<name>`, `google:<name>` or `offline`.
+   * Default: `TASKFLEET_MODEL`.
+   */
   name?: string;
   baseUrl?: string;
   apiKey?: string;
   temperature?: number;
   maxTokens?: number;
   timeoutMs?: number;
+  /** Which of OpenAI's APIs an `openai:` model is called by. Default: `responses` at OpenAI's own address, else `chat`. */
+  api?: "chat" | "responses";
+  /** How hard the model thinks before it answers. Default: the provider's. */
+  reasoning?: "none" | "minimal" | "low" | "medium" | "high" | "xhigh" | "max";
+  /** Merged into the JSON of each request, in the provider's own names. A `null` removes a field. */
+  extraBody?: Record<string, unknown>;
+  /** Sent with each request. One that is `undefined` is left out. */
+  headers?: Secrets;
+  /** The size of the model's window, which prompts are fitted to. */
+  contextTokens?: number;
+  /** What the model costs. Default: the price list's figure, if it has one. */
+  price?: ModelPrice;
 }
 
 export type ModelChoice = string | ModelOptions | BaseChatModel;

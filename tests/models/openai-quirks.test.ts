@@ -83,7 +83,7 @@ test("a server that will not stream is read all the same", async () => {
     content: "On it",
     tool_calls: [{ args: { n: 1 } }, { args: { n: 2 } }],
   });
-  expect(replies).toEqual([{ inputTokens: 11, outputTokens: 7 }]);
+  expect(replies).toMatchObject([{ inputTokens: 11, outputTokens: 7 }]);
 });
 
 test("a request carries the agent's settings, and asks for token counts", async () => {

@@ -39,7 +39,7 @@ describe.each([
       "Be brief.\n\nToday is Wednesday, 2025-07-30, in the time zone Asia/Shanghai.",
     );
     expect(thoughts).toEqual(["A greeting is due."]);
-    expect(replies).toEqual([{ inputTokens: 11, outputTokens: 7 }]);
+    expect(replies).toMatchObject([{ inputTokens: 11, outputTokens: 7 }]);
   });
 
   test("runs parallel calls in createAgent, and shows a handler one run for each reply", async () => {

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
+import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
 import { typesMatching } from "../../../shared/webhooks/targets.ts";
@@ -103,6 +104,8 @@ const MountedTool = OwnTool.extend({
 
 export const ToolShape = either((value) => (has(value, "mount") ? MountedTool : OwnTool));
 
+const dollars = z.number("dollars for a million tokens").min(0, "0 or more");
+const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;
 const modelOptions = fields(
   {
     name: text.optional(),
@@ -111,7 +114,21 @@ const modelOptions = fields(
     temperature: z.number("a number").min(0, "0 or more").optional(),
     maxTokens: count.optional(),
     timeoutMs: timeout.optional(),
-  },
+    api: z.enum(["chat", "responses"], '"chat" or "responses"').optional(),
+    reasoning: z.enum(efforts, `one of ${efforts.join(", ")}`).optional(),
+    extraBody: z.record(z.string(), z.unknown(), "an object").optional(),
+    headers: secrets.optional(),
+    contextTokens: count.optional(),
+    price: fields(
+      {
+        input: dollars,
+        output: dollars,
+        cachedInput: dollars.optional(),
+        cacheWrite: dollars.optional(),
+      } satisfies Fields<ModelPrice>,
+      "{ input, output, cachedInput, cacheWrite }",
+    ).optional(),
+  } satisfies Fields<ModelOptions>,
   "a model's name, its options, or a LangChain chat model",
 );
 const model = either((value) => (typeof value === "string" || hasMethod(value, "invoke") ? z.unknown() : modelOptions));

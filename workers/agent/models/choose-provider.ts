@@ -51,6 +51,11 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
   let loaded: Promise<Replies> | undefined;
   return {
     name,
+    kind,
+    model,
+    baseUrl,
+    contextTokens: options.contextTokens,
+    price: options.price,
     apiKey,
     timeoutMs: options.timeoutMs ?? settings.timeoutMs,
     connect: () => (loaded ??= loaders[kind](endpoint)),
@@ -61,5 +66,14 @@ function ownModel(model: BaseChatModel, { timeoutMs }: ModelSettings): Provider 
   const name = "model" in model && typeof model.model === "string" ? model.model : model.getName();
   const apiKey = "apiKey" in model && typeof model.apiKey === "string" ? model.apiKey : undefined;
   const replies = langChainReplies(name, model);
-  return { name, apiKey, timeoutMs, connect: () => Promise.resolve(replies) };
+  const unknown = { baseUrl: undefined, contextTokens: undefined, price: undefined };
+  return {
+    name,
+    kind: "langchain",
+    model: name,
+    ...unknown,
+    apiKey,
+    timeoutMs,
+    connect: () => Promise.resolve(replies),
+  };
 }

@@ -1,5 +1,6 @@
 import type { AgentInfo, AgentRequest } from "../../../sdk/index.ts";
 import type { Outage } from "../outage.ts";
+import type { Provider, Tokens } from "./provider.ts";
 
 /** What a model needs from the run that is calling it. */
 export interface ModelHost {
@@ -10,7 +11,7 @@ export interface ModelHost {
   /** Resolves once any budget has paid for a call of a real model, with the way to give that back. */
   pay(): Promise<() => void>;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
-  replied(tokens: { inputTokens: number; outputTokens: number; savedTokens?: number }): void;
+  replied(tokens: Tokens & { savedTokens?: number }, provider: Provider): void;
   /** Ends the run, for another to try later. It never settles, since an outage is nothing for the agent to handle. */
   waitOut(outage: Outage): Promise<never>;
 }

@@ -1,7 +1,7 @@
 import { AIMessageChunk } from "@langchain/core/messages";
 import type { Compressed } from "../compression/compress.ts";
 import type { ModelHost } from "./model-host.ts";
-import type { Delta, Prompt, Provider } from "./provider.ts";
+import type { Delta, Prompt, Provider, Tokens } from "./provider.ts";
 import { sendableMessages } from "./sendable-messages.ts";
 import { assembleCalls, type CallFragment } from "./tool-calls.ts";
 
@@ -16,7 +16,7 @@ export async function* providerReply(
 ): AsyncGenerator<AIMessageChunk> {
   const messages = sendableMessages(prompt.messages, host.request);
   const fragments: CallFragment[] = [];
-  let tokens = { inputTokens: 0, outputTokens: 0 };
+  let tokens: Tokens = { inputTokens: 0, outputTokens: 0, cachedTokens: 0, cacheWriteTokens: 0, reasoningTokens: 0 };
   let finishReason, keep;
   let thought = "";
   let held = "";
@@ -27,7 +27,7 @@ export async function* providerReply(
 
   for await (const delta of timedDeltas(provider, { ...prompt, messages }, signal)) {
     fragments.push(...(delta.calls ?? []));
-    tokens = delta.tokens ?? tokens;
+    tokens = { ...tokens, ...delta.tokens };
     finishReason = delta.finishReason ?? finishReason;
     keep = delta.keep ?? keep;
     thought += delta.reasoning ?? "";
@@ -38,7 +38,10 @@ export async function* providerReply(
     if (text !== held) yield new AIMessageChunk(text.slice(0, text.length - held.length));
   }
   think();
-  host.replied(savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens);
+  host.replied(
+    savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens,
+    provider,
+  );
 
   const { inputTokens, outputTokens } = tokens;
   const truncated = finishReason === "length" || finishReason === "max_tokens";

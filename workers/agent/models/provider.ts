@@ -1,5 +1,6 @@
 import type { ToolDefinition } from "@langchain/core/language_models/base";
 import type { BaseMessage } from "@langchain/core/messages";
+import type { ModelPrice } from "../../../sdk/agent.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
 export interface Prompt {
@@ -10,13 +11,24 @@ export interface Prompt {
   stop: string[] | undefined;
 }
 
+/** What one reply used. */
+export interface Tokens {
+  /** All of them, those read from a cache and those written to one included. */
+  inputTokens: number;
+  /** Reasoning included. */
+  outputTokens: number;
+  cachedTokens: number;
+  cacheWriteTokens: number;
+  reasoningTokens: number;
+}
+
 /** A piece of a reply, in the one shape that every provider's wire format is read into. */
 export interface Delta {
   text?: string;
   reasoning?: string;
   calls?: CallFragment[];
   /** The counts for the whole reply. */
-  tokens?: { inputTokens: number; outputTokens: number };
+  tokens?: Partial<Tokens>;
   finishReason?: string;
   /** What the provider wants to see again with this reply. It is stored as the message's `additional_kwargs`. */
   keep?: Record<string, unknown>;
@@ -27,6 +39,14 @@ export type Replies = (prompt: Prompt, signal: AbortSignal) => AsyncIterable<Del
 export interface Provider {
   /** As in `openai:gpt-4o-mini`. It is the `model_name` of each reply, and names the model in errors. */
   name: string;
+  /** The prefix of the name, or `langchain` for a user's own model. */
+  kind: "openai" | "anthropic" | "google" | "langchain";
+  /** The provider's name for the model, as in `gpt-4o-mini`. */
+  model: string;
+  /** Undefined at the provider's own address, and for a user's own model. */
+  baseUrl: string | undefined;
+  contextTokens: number | undefined;
+  price: ModelPrice | undefined;
   /** The longest silence, before the reply or within it. */
   timeoutMs: number;
   /** Known so that it can be kept out of error messages. */
