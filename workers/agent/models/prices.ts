@@ -1,0 +1,79 @@
+import type { ModelPrice, PriceCalculation, PriceOptions } from "@pydantic/genai-prices";
+
+// The price list is the one inside the installed package. It is never updated, since `updatePrices` is never called.
+
+/** A model, and who serves it. A `Provider` is one. */
+export interface ServedModel {
+  /** Whose own service is meant when there is no `baseUrl`, such as `openai`. */
+  kind?: string | undefined;
+  model: string;
+  baseUrl?: string | undefined;
+  /** In dollars for a million tokens. It takes the place of the list's. */
+  price?: { input: number; output: number; cachedInput?: number; cacheWrite?: number } | undefined;
+}
+
+/** Cached and cache-write tokens are among the input tokens, and reasoning tokens among the output tokens. */
+export interface BilledTokens {
+  inputTokens: number;
+  outputTokens: number;
+  cachedTokens?: number | undefined;
+  cacheWriteTokens?: number | undefined;
+  reasoningTokens?: number | undefined;
+}
+
+/** A reply's cost in dollars. Null if the provider did not say what the reply used. */
+export type Tariff = (tokens: BilledTokens) => number | null;
+
+/** The list is a megabyte of code, which a fleet with no real model has no use for. */
+const loadList = () => import("@pydantic/genai-prices");
+
+/** The most tokens that a model takes, if the price list knows the model at that address. */
+export async function knownContextTokens(served: ServedModel): Promise<number | undefined> {
+  return (await findListed(served))?.model.context_window;
+}
+
+/** How a model's replies are priced, or undefined if its price is unknown. */
+export async function tariffOf(served: ServedModel): Promise<Tariff | undefined> {
+  const { calcPrice } = await loadList();
+  const listed = served.price ? undefined : await findListed(served);
+  const prices = served.price ? ratesOf(served.price) : listed?.model.prices;
+  if (!prices) return undefined;
+  // The list's rates can depend on the date, the hour and the size of the prompt, so each reply is priced by itself.
+  const models = [{ id: "model", match: { equals: "model" }, prices }];
+  const provider = { id: "chosen", name: "chosen", api_pattern: "", models };
+  const price = (tokens: BilledTokens) => calcPrice(usageOf(tokens), "model", { provider })?.total_price ?? null;
+  const isFree = price({ inputTokens: 1, outputTokens: 1 }) === 0;
+  // Every prompt has tokens, so a count of none is no count.
+  return (tokens) => (tokens.inputTokens > 0 || isFree ? price(tokens) : null);
+}
+
+/** The address decides whose price applies: `gpt-4o` on a local server is not OpenAI's. A name alone proves nothing. */
+async function findListed({ kind, model, baseUrl }: ServedModel): Promise<PriceCalculation | null> {
+  const seller: PriceOptions | undefined = baseUrl
+    ? { providerApiUrl: baseUrl }
+    : kind
+      ? { providerId: kind }
+      : undefined;
+  if (!seller) return null;
+  // Google's API takes a name with or without this prefix.
+  return (await loadList()).calcPrice({}, model.replace(/^models\//, ""), seller);
+}
+
+function ratesOf({ input, output, cachedInput, cacheWrite }: NonNullable<ServedModel["price"]>): ModelPrice {
+  return { input_mtok: input, output_mtok: output, cache_read_mtok: cachedInput, cache_write_mtok: cacheWrite };
+}
+
+/** The library throws on parts that exceed their whole, and a server's odd count must not fail a reply. */
+function usageOf(tokens: BilledTokens): Record<string, number> {
+  const within = (whole: number, part = 0) => Math.min(whole, part > 0 ? part : 0);
+  const input = within(Number.MAX_SAFE_INTEGER, tokens.inputTokens);
+  const output = within(Number.MAX_SAFE_INTEGER, tokens.outputTokens);
+  const cached = within(input, tokens.cachedTokens);
+  return {
+    input_tokens: input,
+    cache_read_tokens: cached,
+    cache_write_tokens: within(input - cached, tokens.cacheWriteTokens),
+    output_tokens: output,
+    output_reasoning_tokens: within(output, tokens.reasoningTokens),
+  };
+}
