@@ -144,7 +144,7 @@ test("Anthropic gets its signed thinking back, and another model does not", asyn
 
   await withTools.invoke(history);
   expect(anthropic.requests[1].body.messages[1].content).toMatchObject([
-    { type: "thinking", thinking: "Use the tool.", signature: scriptedSignature },
+    { type: "thinking", thinking: "Use the tool.", signature: expect.stringContaining(scriptedSignature) },
     { type: "tool_use", input: { n: 2 } },
   ]);
   await hostedModel({ model: { name: "openai:scripted", baseUrl: openAi.url } }).withTools.invoke(history);

@@ -1,12 +1,23 @@
+import { createHash } from "node:crypto";
 import { once } from "node:events";
 import { createServer, type IncomingHttpHeaders, type ServerResponse } from "node:http";
 import { json } from "node:stream/consumers";
+import { setTimeout as sleep } from "node:timers/promises";
 
 export interface ScriptedCall {
   name: string;
   /** A string is sent as it is, so it need not be JSON. */
   arguments?: object | string;
   id?: string;
+}
+
+export interface ScriptedError {
+  status: number;
+  message?: string;
+  code?: string;
+  type?: string;
+  details?: object[];
+  headers?: Record<string, string>;
 }
 
 export interface ScriptedReply {
@@ -18,15 +29,22 @@ export interface ScriptedReply {
   deltas?: object[];
   finishReason?: string;
   /** An HTTP error in place of a reply. */
-  error?: { status: number; message?: string; code?: string; headers?: Record<string, string> };
+  error?: ScriptedError;
+  /** End the reply as this provider ends one that it refuses or filters. */
+  filtered?: boolean;
+  /** Send only signs of life for a while before the reply. */
+  pings?: { count: number; everyMs: number };
+  /** Of the input tokens, those read from the cache and written to it; of the output, those spent on reasoning. */
+  tokens?: { cached?: number; cacheWrite?: number; reasoning?: number };
   /** Stop before the stream's last events: `end` the response, `destroy` the socket, `hang`, or send an `error` event. */
   cut?: "end" | "destroy" | "hang" | "error";
   /** Answer in one piece even when asked to stream. */
   whole?: boolean;
 }
 
-/** A request, with the parts that scripts choose by in the same shape for both providers. */
+/** A request, with the parts that scripts choose by in the same shape for every provider. */
 export interface ModelRequest {
+  path: string;
   headers: IncomingHttpHeaders;
   body: { model: string; stream?: boolean; messages: Record<string, unknown>[]; [field: string]: unknown };
   system: string;
@@ -35,6 +53,10 @@ export interface ModelRequest {
   tools: string[];
   /** The tool results since then, oldest first. */
   results: string[];
+  /** The JSON schema that the reply must fit. A scripted call is then sent as the JSON of its arguments. */
+  schema?: { properties?: Record<string, unknown> };
+  /** Why the provider's rules refused the request. The script never sees such a one. */
+  refused?: string;
   /** The caller has hung up, or the reply is over. */
   closed: boolean;
 }
@@ -45,47 +67,68 @@ export interface ScriptedModel {
   /** The base URL to give a client. */
   url: string;
   requests: ModelRequest[];
+  /** The reasons for which the provider's rules refused any of `requests`. */
+  refusals(): string[];
   /** Forgets earlier requests, and answers the next ones from a function, or with these replies in turn. */
   script(next: Script | (ScriptedReply | string)[]): void;
   stop(): Promise<void>;
 }
 
+/** One thing that a provider refuses. It gives the provider's words, which are sent as a 400 unless it says otherwise. */
+export type Rule = (request: ModelRequest) => string | ScriptedError | false | undefined;
+
 export interface WireFormat {
   basePath: string;
-  read(body: ModelRequest["body"]): Pick<ModelRequest, "system" | "user" | "tools" | "results">;
-  whole(reply: ScriptedReply): object;
+  rules: Rule[];
+  read(body: ModelRequest["body"]): Pick<ModelRequest, "system" | "user" | "tools" | "results" | "schema">;
+  /** A format without it always streams. */
+  whole?(reply: ScriptedReply, request: ModelRequest): object;
   /** Server-sent events, as text. */
-  events(reply: ScriptedReply): { body: string[]; ending: string[]; error: string };
+  events(reply: ScriptedReply, request: ModelRequest): { body: string[]; ending: string[]; error: string };
+  /** Default: an SSE comment. */
+  ping?: string;
+  /** Default: OpenAI's shape. */
+  error?(error: ScriptedError): object;
 }
 
 /** What every scripted reply says that it used. */
 export const scriptedTokens = { input: 11, output: 7 };
 
 export async function startScriptedModel(
-  format: WireFormat,
+  formats: WireFormat | ((path: string) => WireFormat),
   first: Script | (ScriptedReply | string)[],
 ): Promise<ScriptedModel> {
   const requests: ModelRequest[] = [];
   let script = toScript(first);
 
   const server = createServer((incoming, response) => {
+    const path = incoming.url ?? "";
+    const format = typeof formats === "function" ? formats(path) : formats;
     const answer = async () => {
       const body = (await json(incoming)) as ModelRequest["body"];
-      const request = { headers: incoming.headers, body, ...format.read(body), closed: false };
+      const request: ModelRequest = { path, headers: incoming.headers, body, ...format.read(body), closed: false };
       response.on("close", () => (request.closed = true));
       requests.push(request);
+      for (const rule of format.rules) {
+        const broken = rule(request);
+        if (!broken) continue;
+        const error = typeof broken === "string" ? { status: 400, message: broken } : broken;
+        request.refused = error.message;
+        return sendError(response, format, error);
+      }
       const reply = await script(request);
-      await send(response, format, typeof reply === "string" ? { text: reply } : reply, body.stream === true);
+      await send(response, format, typeof reply === "string" ? { text: reply } : fitted(reply, request), request);
     };
     // A 400 ends the task at once, so a fault in a script shows as the task's error and not as a timeout.
-    answer().catch((error) => sendError(response, { status: 400, message: `The script failed: ${error}` }));
+    answer().catch((error) => sendError(response, format, { status: 400, message: `The script failed: ${error}` }));
   });
   await once(server.listen(0, "127.0.0.1"), "listening");
   const { port } = server.address() as { port: number };
 
   return {
-    url: `http://127.0.0.1:${port}${format.basePath}`,
+    url: `http://127.0.0.1:${port}${(typeof formats === "function" ? formats("") : formats).basePath}`,
     requests,
+    refusals: () => requests.flatMap(({ refused }) => refused ?? []),
     script(next) {
       requests.length = 0;
       script = toScript(next);
@@ -103,15 +146,24 @@ function toScript(script: Script | (ScriptedReply | string)[]): Script {
   return () => left.shift() ?? { error: { status: 400, message: "The script has no reply left" } };
 }
 
-async function send(response: ServerResponse, format: WireFormat, reply: ScriptedReply, stream: boolean) {
-  if (reply.error) return sendError(response, reply.error);
-  if (!stream || reply.whole) {
-    response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(format.whole(reply)));
+function fitted(reply: ScriptedReply, { schema }: ModelRequest): ScriptedReply {
+  const call = reply.calls?.[0];
+  return schema && call ? { ...reply, calls: undefined, text: halves(argumentsText(call)) } : reply;
+}
+
+async function send(response: ServerResponse, format: WireFormat, reply: ScriptedReply, request: ModelRequest) {
+  if (reply.error) return sendError(response, format, reply.error);
+  if (format.whole && (!request.body.stream || reply.whole)) {
+    response.writeHead(200, { "content-type": "application/json" }).end(JSON.stringify(format.whole(reply, request)));
     return;
   }
-  const { body, ending, error } = format.events(reply);
+  const { body, ending, error } = format.events(reply, request);
   const last = reply.cut === undefined ? ending : reply.cut === "error" ? [error] : [];
   response.writeHead(200, { "content-type": "text/event-stream" }).flushHeaders();
+  for (let sent = 0; sent < (reply.pings?.count ?? 0); sent++) {
+    response.write(format.ping ?? ": keep-alive\n\n");
+    await sleep(reply.pings?.everyMs);
+  }
   for (const event of [...body, ...last]) {
     // A write ends inside the event's first multi-byte character, as a network is free to make it.
     const bytes = Buffer.from(event);
@@ -124,12 +176,25 @@ async function send(response: ServerResponse, format: WireFormat, reply: Scripte
   else if (reply.cut !== "hang") response.end();
 }
 
-function sendError(
-  response: ServerResponse,
-  { status, message = "Scripted error", code, headers }: NonNullable<ScriptedReply["error"]>,
-) {
+function sendError(response: ServerResponse, format: WireFormat, given: ScriptedError) {
+  const error = { message: "Scripted error", ...given };
+  const { status, message, code, type = code ?? "invalid_request_error", headers } = error;
   response.writeHead(status, { "content-type": "application/json", ...headers });
-  response.end(JSON.stringify({ type: "error", error: { type: code ?? "error", code, message } }));
+  response.end(JSON.stringify(format.error?.(error) ?? { error: { message, type, code } }));
+}
+
+/** A signature that a server can check without remembering anything. */
+export function sign(...signed: unknown[]): string {
+  return createHash("sha256").update(JSON.stringify(signed)).digest("hex").slice(0, 16);
+}
+
+/** The user's own words. The fleet's requests for a form of reply are in brackets, and are no new turn. */
+export function isUsersText(text: string): boolean {
+  return text !== "" && !text.startsWith("[Reply ");
+}
+
+export function hasUnionAtTop(schema: object = {}): boolean {
+  return ["anyOf", "oneOf", "allOf"].some((keyword) => keyword in schema);
 }
 
 export function argumentsText({ arguments: args = {} }: ScriptedCall): string {

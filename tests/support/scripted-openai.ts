@@ -18,6 +18,7 @@ const finishReason = (reply: ScriptedReply) => reply.finishReason ?? (reply.call
 
 const openAi: WireFormat = {
   basePath: "/v1",
+  rules: [],
 
   read({ messages, tools }) {
     const lastUser = messages.findLastIndex(({ role }) => role === "user");
