@@ -3,12 +3,14 @@ import type { Agent } from "../../../sdk/index.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { compress } from "../compression/compress.ts";
 import { Outage } from "../outage.ts";
+import { bindsThinking, withValidThinking } from "../prompt/signed-thinking.ts";
 import { chooseProvider } from "./choose-provider.ts";
 import { FleetModel, type Reply } from "./fleet-model.ts";
 import { modelFailure } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { providerReply } from "./provider-reply.ts";
+import { briefing } from "./sendable-messages.ts";
 
 /** An agent's model, shared by all its runs. `currentHost` gives the run that is calling, and `around` sees each reply. */
 export function createAgentModel(
@@ -34,8 +36,15 @@ export function createAgentModel(
       const refund = await host.pay();
       let begun = false;
       try {
-        for await (const chunk of providerReply(provider, compress(agent, prompt), host, signal)) {
+        const compressed = compress(agent, prompt);
+        const preamble = [prompt.tools, briefing(host.request)];
+        const signed = bindsThinking(provider)
+          ? withValidThinking(compressed.prompt.messages, preamble, false)
+          : undefined;
+        if (signed) compressed.prompt = { ...prompt, messages: signed.messages };
+        for await (const chunk of providerReply(provider, compressed, host, signal)) {
           begun = true;
+          if (signed && chunk.response_metadata.model_name) chunk.response_metadata.answered = signed.mark;
           yield chunk;
         }
         return;

@@ -35,7 +35,7 @@ function sendableName(name: string): string {
   return name.replaceAll(/[^\w-]/g, "_").slice(0, 64) || "unnamed";
 }
 
-function briefing({ today, timezone, profile }: AgentRequest): string {
+export function briefing({ today, timezone, profile }: AgentRequest): string {
   const date = `Today is ${weekdays.format(new Date(today))}, ${today}, in the time zone ${timezone}.`;
   if (Object.keys(profile).length === 0) return date;
   return `The user's stored preferences, to follow where your instructions allow: ${JSON.stringify(profile)}\n\n${date}`;
