@@ -8,6 +8,7 @@ import { retention } from "./007-retention.ts";
 import { telemetry } from "./008-telemetry.ts";
 import { callOutcomes } from "./009-call-outcomes.ts";
 import { history } from "./010-history.ts";
+import { spending } from "./011-spending.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -21,4 +22,5 @@ export const fleetMigrations: Record<string, string> = {
   "008-telemetry": telemetry,
   "009-call-outcomes": callOutcomes,
   "010-history": history,
+  "011-spending": spending,
 };

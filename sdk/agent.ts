@@ -48,6 +48,8 @@ export interface Budget {
   modelCalls?: number;
   /** Input and output together. No model call starts once they are used up; those in flight finish. */
   tokens?: number;
+  /** US dollars for model calls. No call starts once they are spent, and none goes to a model whose price is unknown. */
+  costUsd?: number;
   /** A delegation counts as one. */
   toolCalls?: number;
   /** Time in which any of the tasks is running. Waiting in a queue, for a retry or for a person is free. */

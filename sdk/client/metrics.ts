@@ -21,6 +21,8 @@ const figures = {
     description: "To completion, from the request or from a person's last reply. Null if no task completed.",
   }),
   firstTokenMs: Percentiles.nullable().meta({ description: "From the same moment to the answer's first text." }),
+  costUsd: z.number().default(0).meta({ description: "Of the model calls whose cost is known, in US dollars." }),
+  unpricedCalls: z.int().default(0).meta({ description: "Model calls whose cost is unknown." }),
   backlog: z.int().meta({ description: "Tasks that are due and that no worker has. In a point: the highest seen." }),
   oldestWaitMs: z.int().meta({ description: "Of the backlog; 0 if there is none. In a point: the highest seen." }),
 };

@@ -71,7 +71,14 @@ export const Usage = z
     toolCalls: z.int(),
     inputTokens: z.int(),
     outputTokens: z.int(),
+    // The defaults are for a gateway or a trace file of 0.1.0, which has neither field.
+    cachedTokens: z.int().default(0).meta({ description: "The input tokens that were read from a provider's cache." }),
     savedTokens: z.int().meta({ description: "An estimate of the input tokens that compression saved." }),
+    costUsd: z
+      .number()
+      .nullable()
+      .default(null)
+      .meta({ description: "What the model calls cost, in US dollars. Null if the cost of any is unknown." }),
   })
   .meta({ id: "Usage", description: "Counts the task and its descendants." });
 export type Usage = z.infer<typeof Usage>;

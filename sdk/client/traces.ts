@@ -71,7 +71,17 @@ export const Span = z
     outcome: RunEnd.optional().meta({ description: "How a run ended." }),
     attempt: z.int().optional().meta({ description: "Of a run. A pause does not begin a new attempt." }),
     workerId: z.uuid().optional(),
-    tokens: z.object({ input: z.int(), output: z.int() }).optional(),
+    tokens: z
+      .object({
+        input: z.int(),
+        output: z.int(),
+        cached: z.int().optional(),
+        cacheWrite: z.int().optional(),
+        reasoning: z.int().optional(),
+      })
+      .optional()
+      .meta({ description: "`cached` and `cacheWrite` are parts of `input`, and `reasoning` is a part of `output`." }),
+    costUsd: z.number().nullable().optional().meta({ description: "Of a real model's reply. Null if it is unknown." }),
     firstTokenMs: z.number().optional(),
     review: z
       .object({ editedArguments: z.unknown().optional(), comment: z.string().optional() })

@@ -1,6 +1,7 @@
 import type { Figures, Metrics, MetricsPoint, MetricsWindow } from "../../sdk/client/metrics.ts";
 import { listLiveWorkers } from "../agents/workers.ts";
 import type { Backend } from "../backend.ts";
+import { NANOS_PER_USD } from "../tasks/usage.ts";
 import { percentiles, sumCounts } from "./histogram.ts";
 import { readLoad, sumLoad } from "./load.ts";
 import { readMeasurements, windows, type Measurement } from "./store.ts";
@@ -52,6 +53,7 @@ export async function readMetrics(
 
 function summarize(rows: Measurement[], overMs: number): Omit<MetricsPoint, "at"> {
   const { completed = 0, failed = 0, canceled = 0, rejected = 0 } = sumCounts(rows.map(({ ended }) => ended));
+  const { nanoUsd = 0, unpricedCalls = 0 } = sumCounts(rows.map(({ spent }) => spent));
   return {
     completed,
     failed,
@@ -61,6 +63,8 @@ function summarize(rows: Measurement[], overMs: number): Omit<MetricsPoint, "at"
     throughput: (completed + failed + canceled + rejected) / Math.max(1, overMs / 1_000),
     latencyMs: percentiles(sumCounts(rows.map(({ latency }) => latency))),
     firstTokenMs: percentiles(sumCounts(rows.map(({ firstToken }) => firstToken))),
+    costUsd: nanoUsd / NANOS_PER_USD,
+    unpricedCalls,
     backlog: rows.reduce((sum, { backlog }) => sum + backlog, 0),
     oldestWaitMs: rows.reduce((most, { oldestWaitMs }) => Math.max(most, oldestWaitMs), 0),
   };

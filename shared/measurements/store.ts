@@ -17,26 +17,30 @@ export interface Measurement {
   ended: Counts;
   latency: Counts;
   firstToken: Counts;
+  /** `nanoUsd`, in billionths of a dollar, and `unpricedCalls`. */
+  spent: Counts;
   backlog: number;
   oldestWaitMs: number;
 }
 
 export function emptyMeasurement(tenant: string, agent: string): Measurement {
-  return { tenant, agent, ended: {}, latency: {}, firstToken: {}, backlog: 0, oldestWaitMs: 0 };
+  return { tenant, agent, ended: {}, latency: {}, firstToken: {}, spent: {}, backlog: 0, oldestWaitMs: 0 };
 }
 
 // In order of key, so that two processes that write at once cannot deadlock.
 const ADD = `
   insert into taskfleet.measurements as m
   select step, tenant, to_timestamp(floor(extract(epoch from now()) / step) * step), agent,
-    ended, latency, "firstToken", backlog, "oldestWaitMs"
+    ended, latency, "firstToken", backlog, "oldestWaitMs", spent
   from unnest($2::integer[]) step, json_to_recordset($1) as r(
-    tenant text, agent text, ended jsonb, latency jsonb, "firstToken" jsonb, backlog integer, "oldestWaitMs" float)
+    tenant text, agent text, ended jsonb, latency jsonb, "firstToken" jsonb, backlog integer, "oldestWaitMs" float,
+    spent jsonb)
   order by step, tenant, agent
   on conflict (step, tenant, at, agent) do update set
     ended = taskfleet.add_counts(m.ended, excluded.ended),
     latency = taskfleet.add_counts(m.latency, excluded.latency),
     first_token = taskfleet.add_counts(m.first_token, excluded.first_token),
+    spent = taskfleet.add_counts(m.spent, excluded.spent),
     backlog = greatest(m.backlog, excluded.backlog),
     oldest_wait_ms = greatest(m.oldest_wait_ms, excluded.oldest_wait_ms)`;
 
@@ -52,7 +56,7 @@ export async function readMeasurements(db: Queryable, tenant: string, window: Me
   const { rows } = await db.query<{ now: number; rows: (Measurement & { at: number })[] }>(
     `select extract(epoch from now())::float * 1000 as now, coalesce(json_agg(m), '[]') as rows from (
        select tenant, agent, extract(epoch from at) * 1000 as at, ended, latency, first_token as "firstToken",
-         backlog, oldest_wait_ms as "oldestWaitMs"
+         spent, backlog, oldest_wait_ms as "oldestWaitMs"
        from taskfleet.measurements where step = $2 and tenant = $1 and at > now() - $3 * interval '1 s') m`,
     [tenant, stepSeconds, stepSeconds * steps],
   );

@@ -1,6 +1,7 @@
 import type { Queryable } from "../db/postgres.ts";
 import { repeat } from "../repeat.ts";
-import type { Milestone } from "../tasks/spans.ts";
+import type { Milestone, SpanRow } from "../tasks/spans.ts";
+import { toNanos } from "../tasks/usage.ts";
 import type { Log } from "../telemetry/log.ts";
 import { binOf, count } from "./histogram.ts";
 import { readLoad } from "./load.ts";
@@ -11,6 +12,7 @@ const SAMPLE_MS = 5_000;
 
 export interface Tally {
   add(milestone: Milestone): void;
+  addSpan(tenant: string, span: SpanRow): void;
   stop(): Promise<void>;
 }
 
@@ -28,15 +30,26 @@ export function startTally(db: Queryable, log: Log): Tally {
   }
   const writing = repeat("store measurements", WRITE_MS, log, write);
 
+  function measurementOf(tenant: string, agent: string): Measurement {
+    const key = `${agent}\n${tenant}`;
+    const measurement = pending.get(key) ?? emptyMeasurement(tenant, agent);
+    pending.set(key, measurement);
+    return measurement;
+  }
+
   return {
     add({ type, task: { tenant, agent, state }, waitedMs }) {
       if (type === "submitted") return;
-      const key = `${agent}\n${tenant}`;
-      const measurement = pending.get(key) ?? emptyMeasurement(tenant, agent);
-      pending.set(key, measurement);
+      const measurement = measurementOf(tenant, agent);
       if (type === "first-token") return count(measurement.firstToken, binOf(waitedMs));
       count(measurement.ended, state);
       if (state === "completed") count(measurement.latency, binOf(waitedMs));
+    },
+    addSpan(tenant, { agent, detail: { costUsd } }) {
+      if (costUsd === undefined) return;
+      const { spent } = measurementOf(tenant, agent);
+      if (costUsd === null) count(spent, "unpricedCalls");
+      else spent.nanoUsd = (spent.nanoUsd ?? 0) + toNanos(costUsd);
     },
     async stop() {
       await writing.stop();

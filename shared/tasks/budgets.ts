@@ -2,9 +2,17 @@ import type { Budget } from "../../sdk/agent.ts";
 import type { Account, Calls, TaskRow } from "./rows.ts";
 import { endTask } from "./state-machine.ts";
 import type { Tree } from "./tree.ts";
+import { addCost } from "./usage.ts";
 
 // A budget covers a task and its descendants. It is spent under the tree's lock and before the call is made, so neither
 // parallel children nor a crash can get a call that was not paid for.
+
+/** What a run must know of the budgets that cover it. */
+export interface RunBudget {
+  timeLeftMs: number;
+  /** One of them is in money, so the run may call only models whose price is known. */
+  limitsCost: boolean;
+}
 
 type Payer = TaskRow & { account: Account };
 
@@ -16,18 +24,27 @@ function payersFor(tree: Tree, task: TaskRow): Payer[] {
 }
 
 /**
- * At a claim: puts a task under its agent's budget, as well as any that it brought with a handoff. Gives the time that
- * the run may take, or null if no budget covers it.
+ * At a claim: puts a task under its agent's budget, as well as any that it brought with a handoff. Gives null if no
+ * budget covers it.
  */
-export function openAccounts(tree: Tree, task: TaskRow, budget: Budget | undefined): { timeLeftMs: number } | null {
+export function openAccounts(tree: Tree, task: TaskRow, budget: Budget | undefined): RunBudget | null {
   if (budget) {
-    const account = task.account ?? { limits: {}, modelCalls: 0, toolCalls: 0, timeMs: 0, timedUntil: tree.now };
-    tree.update(task, { account: { ...account, limits: tighter(account.limits, budget) } });
+    const account: Account = task.account ?? {
+      limits: {},
+      modelCalls: 0,
+      toolCalls: 0,
+      timeMs: 0,
+      timedUntil: tree.now,
+    };
+    const limits = tighter(account.limits, budget);
+    const opensCost = limits.costUsd !== undefined && account.costUsd === undefined;
+    tree.update(task, { account: { ...account, limits, ...(opensCost && { costUsd: task.usage.costUsd ?? 0 }) } });
   }
   const payers = payersFor(tree, task);
   for (const payer of payers) tree.update(payer, { account: { ...payer.account, timedUntil: tree.now } });
   const timesLeft = payers.map(({ account }) => (account.limits.timeMs ?? Infinity) - account.timeMs);
-  return payers.length > 0 ? { timeLeftMs: Math.min(...timesLeft) } : null;
+  const limitsCost = payers.some(({ account }) => account.limits.costUsd !== undefined);
+  return payers.length > 0 ? { timeLeftMs: Math.min(...timesLeft), limitsCost } : null;
 }
 
 function tighter(one: Budget, other: Budget): Budget {
@@ -36,6 +53,7 @@ function tighter(one: Budget, other: Budget): Budget {
   return {
     modelCalls: least("modelCalls"),
     tokens: least("tokens"),
+    costUsd: least("costUsd"),
     toolCalls: least("toolCalls"),
     timeMs: least("timeMs"),
   };
@@ -50,9 +68,11 @@ export function payFor(tree: Tree, task: TaskRow, { modelCalls = 0, toolCalls = 
     const over = (name: keyof Calls, more: number) => more > 0 && account[name] + more > (limits[name] ?? Infinity);
     if (over("modelCalls", modelCalls)) return overdraw(tree, payer, "modelCalls");
     if (over("toolCalls", toolCalls)) return overdraw(tree, payer, "toolCalls");
-    // What a reply costs is known only afterwards, so this budget stops the next call.
-    const tokensGone = usage.inputTokens + usage.outputTokens >= (limits.tokens ?? Infinity);
-    if (modelCalls > 0 && tokensGone) return overdraw(tree, payer, "tokens");
+    if (modelCalls <= 0) continue;
+    // What a reply costs is known only afterwards, so these budgets stop the next call.
+    if (usage.inputTokens + usage.outputTokens >= (limits.tokens ?? Infinity)) return overdraw(tree, payer, "tokens");
+    if (account.costUsd === null) return loseCount(tree, payer);
+    if ((account.costUsd ?? 0) >= (limits.costUsd ?? Infinity)) return overdraw(tree, payer, "costUsd");
   }
   for (const payer of payers) {
     const { account } = payer;
@@ -60,6 +80,16 @@ export function payFor(tree: Tree, task: TaskRow, { modelCalls = 0, toolCalls = 
     tree.update(payer, { account: { ...account, ...paid } });
   }
   return true;
+}
+
+/** Adds what a task's replies have cost to each budget in money that covers it. */
+export function countCost(tree: Tree, task: TaskRow, costUsd: number | null): void {
+  if (costUsd === 0) return;
+  for (const payer of payersFor(tree, task)) {
+    const { account } = payer;
+    if (account.costUsd !== undefined)
+      tree.update(payer, { account: { ...account, costUsd: addCost(account.costUsd, costUsd) } });
+  }
 }
 
 /** Before each change. A budget's one clock goes while any of its tasks holds a lease that has not expired. */
@@ -85,6 +115,14 @@ export function enforceTime(tree: Tree): void {
 /** Parents come before their children. */
 function timed(tree: Tree): Payer[] {
   return [...tree.tasks.values()].filter(pays).filter(({ account }) => account.limits.timeMs !== undefined);
+}
+
+function loseCount(tree: Tree, payer: Payer): false {
+  const message =
+    "The task has a budget in money, and a model did not report the tokens of a reply, so its cost is unknown. " +
+    "Have the model's server report usage, or limit modelCalls instead.";
+  endTask(tree, payer, { state: "failed", error: { code: "price_unknown", message } });
+  return false;
 }
 
 function overdraw(tree: Tree, payer: Payer, name: keyof Budget): false {

@@ -1,7 +1,7 @@
 import type { Budget } from "../../sdk/agent.ts";
 import type { Message } from "../../sdk/client/schemas.ts";
 import type { AgentCode } from "../agents/builds.ts";
-import { openAccounts } from "./budgets.ts";
+import { openAccounts, type RunBudget } from "./budgets.ts";
 import type { LeaseRow, TaskRef, TaskRow } from "./rows.ts";
 import { schedule } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
@@ -42,7 +42,7 @@ export interface Claim {
   /** What is left of the deadline. */
   timeLeftMs: number;
   /** Null unless a budget covers the task, so that its calls must be paid for. */
-  budget: { timeLeftMs: number } | null;
+  budget: RunBudget | null;
   /** Whether any earlier run can have stored something under the task's scope. */
   resumed: boolean;
 }

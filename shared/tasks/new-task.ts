@@ -1,5 +1,6 @@
 import type { Message } from "../../sdk/client/schemas.ts";
-import { noUsage, type TaskOrigin, type TaskProgress, type TaskRow } from "./rows.ts";
+import type { TaskOrigin, TaskProgress, TaskRow } from "./rows.ts";
+import { noUsage } from "./usage.ts";
 import { addMilestone } from "./spans.ts";
 import type { Tree } from "./tree.ts";
 

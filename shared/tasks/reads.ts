@@ -5,6 +5,7 @@ import type { Queryable } from "../db/postgres.ts";
 import { selectList } from "../db/row-writer.ts";
 import type { TaskRow } from "./rows.ts";
 import { taskColumns } from "./tables.ts";
+import { usageOf } from "./usage.ts";
 
 export interface StoredTask extends TaskRow {
   input: Message;
@@ -56,7 +57,7 @@ export function publicTask(task: StoredTask): Task {
     error,
     attempts,
     traceId,
-    usage,
+    usage: usageOf(usage),
     createdAt: utc(task.createdAt),
     updatedAt: utc(task.updatedAt),
   };
@@ -73,6 +74,7 @@ export async function readEvents(db: Queryable, rootId: string, after: number, l
     text: "select id, type, data from taskfleet.events where root_id = $1 and id > $2 order by id limit $3",
     values: [rootId, after, limit],
   });
+  for (const event of rows) if (event.type === "done") event.data.usage = usageOf(event.data.usage);
   return rows;
 }
 

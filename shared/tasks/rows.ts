@@ -7,10 +7,10 @@ import type {
   Message,
   Metadata,
   TaskState,
-  Usage,
   WaitReason,
 } from "../../sdk/client/schemas.ts";
 import type { Handoff } from "../../sdk/context.ts";
+import type { StoredUsage } from "./usage.ts";
 
 /** The tenant of every row while authentication is off. */
 export const DEFAULT_TENANT = "default";
@@ -67,7 +67,7 @@ export interface TaskProgress {
   error: Failure | null;
   /** Whether the task failed by something that it has on record, so that a retry could only fail the same way. */
   failureIsFinal: boolean;
-  usage: Usage;
+  usage: StoredUsage;
   account: Account | null;
   lastEvent: number;
   lastLease: number;
@@ -93,6 +93,8 @@ export interface Calls {
 /** A task's budget, and what it and its descendants have spent. Their tokens are in its `usage`. */
 export interface Account extends Calls {
   limits: Budget;
+  /** Kept only under a limit in money. It leaves out calls of unknown cost from before that limit applied. */
+  costUsd?: number | null;
   timeMs: number;
   timedUntil: string;
 }
@@ -148,18 +150,4 @@ export interface Dispatch {
 
 export function refOf({ id, tenant, contextId, rootId }: TaskRef): TaskRef {
   return { id, tenant, contextId, rootId };
-}
-
-export function noUsage(): Usage {
-  return { modelCalls: 0, toolCalls: 0, inputTokens: 0, outputTokens: 0, savedTokens: 0 };
-}
-
-export function addUsage(total: Usage, more: Partial<Usage>): Usage {
-  return {
-    modelCalls: total.modelCalls + (more.modelCalls ?? 0),
-    toolCalls: total.toolCalls + (more.toolCalls ?? 0),
-    inputTokens: total.inputTokens + (more.inputTokens ?? 0),
-    outputTokens: total.outputTokens + (more.outputTokens ?? 0),
-    savedTokens: total.savedTokens + (more.savedTokens ?? 0),
-  };
 }

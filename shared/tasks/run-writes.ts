@@ -1,16 +1,17 @@
 import type { Failure, Usage } from "../../sdk/client/schemas.ts";
 import type { Handoff } from "../../sdk/context.ts";
 import type { PendingRow } from "../db/row-writer.ts";
-import { payFor } from "./budgets.ts";
+import { countCost, payFor } from "./budgets.ts";
 import { handOver, pauseTask, type Pause } from "./pause.ts";
 import { LeaseLost } from "./refusal.ts";
 import { afterError, afterOutage, endLease } from "./retries.ts";
-import { addUsage, type Calls, type LeaseRow, type TaskRef, type TaskRow } from "./rows.ts";
+import type { Calls, LeaseRow, TaskRef, TaskRow } from "./rows.ts";
 import { addMilestone, addSpan, type CallSpan, type LeaseEnd } from "./spans.ts";
 import { dropLease, endTask, schedule, type Ending } from "./state-machine.ts";
 import type { TaskStore } from "./store.ts";
 import { putArtifact } from "./tables.ts";
 import type { NewEvent, Tree } from "./tree.ts";
+import { addUsage } from "./usage.ts";
 import { holdTask, type Misfit } from "./versions.ts";
 
 /** What a run has done since its last write. */
@@ -73,7 +74,9 @@ export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, sp
   }
   for (const row of [...artifacts.values(), ...rows]) tree.write(row);
   for (const span of spans) addSpan(tree, task, span);
-  if (usage) for (const owner of tree.lineage(task.id)) tree.update(owner, { usage: addUsage(owner.usage, usage) });
+  if (!usage) return;
+  for (const owner of tree.lineage(task.id)) tree.update(owner, { usage: addUsage(owner.usage, usage) });
+  countCost(tree, task, usage.costUsd);
 }
 
 function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome): void {

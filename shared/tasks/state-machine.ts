@@ -4,6 +4,7 @@ import { refOf, type TaskRow, type WaitRow, type WaitState } from "./rows.ts";
 import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import { deleteLease, settleWait } from "./tables.ts";
 import type { NewEvent, Tree } from "./tree.ts";
+import { usageOf } from "./usage.ts";
 
 // The only module that sets a task's state:
 //
@@ -42,7 +43,8 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
     jobId: null,
     dueAt: null,
   });
-  const { usage, attempts, agentVersion } = task;
+  const { attempts, agentVersion } = task;
+  const usage = usageOf(task.usage);
   const endedAt = tree.after(0);
   tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
   addMilestone(tree, task, "ended");

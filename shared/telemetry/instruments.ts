@@ -30,6 +30,9 @@ export function createInstruments(registry: Registry, agents: string[]): Instrum
   const runs = counter("runs", "Runs, by how they ended.", "agent", "outcome");
   const modelCalls = seconds("model_call", "Model calls.", "model", "status");
   const tokens = counter("model_tokens", "Tokens, as the provider counted them.", "agent", "model", "type");
+  const cached = counter("model_cached_tokens", "Input tokens that were read from a cache.", "agent", "model");
+  const cost = counter("model_cost_usd", "What model calls cost, where that is known.", "agent", "model");
+  const unpriced = counter("model_unpriced_calls", "Model calls whose cost is unknown.", "agent", "model");
   const toolCalls = seconds("tool_call", "Calls that the tool service answered for tasks.", "tool", "status");
   const posts = seconds("webhook_post", "Attempts to deliver a webhook.", "status");
 
@@ -55,9 +58,12 @@ export function createInstruments(registry: Registry, agents: string[]): Instrum
         case "run":
           return runs.inc({ agent: operation.agent, outcome: operation.outcome });
         case "model": {
-          const { agent, model, inputTokens, outputTokens } = operation;
+          const { agent, model, inputTokens, outputTokens, cachedTokens, costUsd } = operation;
           if (inputTokens) tokens.inc({ agent, model, type: "input" }, inputTokens);
           if (outputTokens) tokens.inc({ agent, model, type: "output" }, outputTokens);
+          if (cachedTokens) cached.inc({ agent, model }, cachedTokens);
+          if (costUsd === null) unpriced.inc({ agent, model });
+          else if (costUsd !== undefined) cost.inc({ agent, model }, costUsd);
           return modelCalls.observe({ model, status }, took);
         }
         case "serve":

@@ -1,6 +1,7 @@
 import type { TaskRow } from "../tasks/rows.ts";
 import type { SpanRow } from "../tasks/spans.ts";
 import type { Outbox } from "../tasks/tree.ts";
+import { usageOf } from "../tasks/usage.ts";
 
 /**
  * Something that has just ended, as logs, Prometheus and OpenTelemetry are all told of it. It holds names, numbers and
@@ -19,12 +20,22 @@ export type Operation = {
   errorCode?: string | undefined;
 } & Facts;
 
+/** The cost is null if it is unknown, and absent for a call that no real model answered. */
+export interface Spending {
+  inputTokens?: number;
+  outputTokens?: number;
+  cachedTokens?: number;
+  cacheWriteTokens?: number;
+  reasoningTokens?: number;
+  costUsd?: number | null;
+}
+
 type Facts =
   | { kind: "submit"; agent: string; parentSpanId: string | undefined }
-  | { kind: "task"; agent: string; state: string; contextId: string; inputTokens: number; outputTokens: number }
+  | ({ kind: "task"; agent: string; state: string; contextId: string } & Spending)
   | { kind: "queue"; agent: string }
   | { kind: "run"; agent: string; outcome: string; attempt: number | undefined }
-  | { kind: "model"; agent: string; model: string; inputTokens?: number; outputTokens?: number }
+  | ({ kind: "model"; agent: string; model: string } & Spending)
   | { kind: "tool"; agent: string; tool: string }
   /** The tool service's side of a call. */
   | { kind: "serve"; tool: string; status: string }
@@ -45,7 +56,8 @@ export function submitOperation(task: TaskRow, startedAt: number, parentSpanId: 
 }
 
 function taskOperation(task: TaskRow): Operation {
-  const { id, traceId, agent, state, contextId, usage } = task;
+  const { id, traceId, agent, state, contextId } = task;
+  const { inputTokens, outputTokens, cachedTokens, costUsd } = usageOf(task.usage);
   return {
     kind: "task",
     traceId,
@@ -58,8 +70,10 @@ function taskOperation(task: TaskRow): Operation {
     agent,
     state,
     contextId,
-    inputTokens: usage.inputTokens,
-    outputTokens: usage.outputTokens,
+    inputTokens,
+    outputTokens,
+    cachedTokens,
+    costUsd,
   };
 }
 
@@ -79,5 +93,13 @@ function spanOperations({ traceId }: TaskRow, span: SpanRow): Operation[] {
   }
   const call = { ...common, id: `${run}/${span.number}`, parent: run, errorCode };
   if (kind === "tool") return [{ ...call, kind, tool: name }];
-  return [{ ...call, kind, model: name, inputTokens: detail.tokens?.input, outputTokens: detail.tokens?.output }];
+  const { tokens, costUsd } = detail;
+  const counts = tokens && {
+    inputTokens: tokens.input,
+    outputTokens: tokens.output,
+    cachedTokens: tokens.cached,
+    cacheWriteTokens: tokens.cacheWrite,
+    reasoningTokens: tokens.reasoning,
+  };
+  return [{ ...call, kind, model: name, ...counts, costUsd }];
 }

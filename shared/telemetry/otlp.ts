@@ -5,7 +5,7 @@ import { BasicTracerProvider, BatchSpanProcessor, TraceIdRatioBasedSampler } fro
 import type { OtlpSettings } from "../settings/otlp-settings.ts";
 import { VERSION } from "../version.ts";
 import type { Log } from "./log.ts";
-import type { Operation } from "./operations.ts";
+import type { Operation, Spending } from "./operations.ts";
 import { spanId, w3cTraceId } from "./trace-ids.ts";
 
 /** A collector that is away must not keep a process from stopping. */
@@ -95,8 +95,12 @@ function describe(operation: Operation): [name: string, kind: SpanKind, attribut
     }
     case "model": {
       const [, provider = "taskfleet", model = operation.model] =
-        /^(openai|anthropic):(.+)$/.exec(operation.model) ?? [];
-      const own = { "gen_ai.provider.name": provider, "gen_ai.request.model": model, ...usage(operation) };
+        /^(openai|anthropic|google):(.+)$/.exec(operation.model) ?? [];
+      const own = {
+        "gen_ai.provider.name": provider === "google" ? "gcp.gemini" : provider,
+        "gen_ai.request.model": model,
+        ...usage(operation),
+      };
       return [`chat ${model}`, SpanKind.CLIENT, { "gen_ai.operation.name": "chat", ...agent, ...own }];
     }
     case "tool": {
@@ -114,6 +118,13 @@ function describe(operation: Operation): [name: string, kind: SpanKind, attribut
   }
 }
 
-function usage({ inputTokens, outputTokens }: { inputTokens?: number; outputTokens?: number }): Attributes {
-  return { "gen_ai.usage.input_tokens": inputTokens, "gen_ai.usage.output_tokens": outputTokens };
+function usage(spending: Spending): Attributes {
+  return {
+    "gen_ai.usage.input_tokens": spending.inputTokens,
+    "gen_ai.usage.output_tokens": spending.outputTokens,
+    "gen_ai.usage.cache_read.input_tokens": spending.cachedTokens,
+    "gen_ai.usage.cache_creation.input_tokens": spending.cacheWriteTokens,
+    "gen_ai.usage.reasoning.output_tokens": spending.reasoningTokens,
+    "taskfleet.cost_usd": spending.costUsd ?? undefined,
+  };
 }

@@ -77,6 +77,7 @@ export async function openTelemetry(
     committed(outboxes) {
       for (const outbox of outboxes) {
         for (const operation of operationsOf(outbox)) ended(operation);
+        for (const { task, span } of outbox.spans) tally.addSpan(task.tenant, span);
         for (const milestone of outbox.milestones) {
           instruments.addMilestone(milestone);
           tally.add(milestone);

@@ -51,6 +51,12 @@ describe.each(readdirSync(dumps))("%s, once migrated", (name) => {
     ]);
   });
 
+  it("gives a cost for what was stored without one", async () => {
+    const { id, usage } = await rootOf("finished");
+    expect(usage).toMatchObject({ modelCalls: 0, cachedTokens: 0, costUsd: 0 });
+    expect((await eventsOf(client, id)).at(-1)).toMatchObject({ type: "done", data: { usage } });
+  });
+
   it("knows a request and an A2A message that are sent again", async () => {
     const [request, message] = [await rootOf("finished"), await rootOf("a2a")];
     expect((await client.submit(...repeatedRequest)).id).toBe(request.id);

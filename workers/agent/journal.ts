@@ -1,9 +1,10 @@
 import type { Usage } from "../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../shared/db/row-writer.ts";
-import { addUsage, noUsage, type Calls } from "../../shared/tasks/rows.ts";
+import type { Calls } from "../../shared/tasks/rows.ts";
 import type { Progress, RunOutcome } from "../../shared/tasks/run-writes.ts";
 import type { CallSpan } from "../../shared/tasks/spans.ts";
 import type { NewEvent } from "../../shared/tasks/tree.ts";
+import { addUsage, noUsage } from "../../shared/tasks/usage.ts";
 
 const FLUSH_MS = 100;
 const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;

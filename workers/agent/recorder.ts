@@ -8,6 +8,8 @@ const SLOW_MS = 2_000;
 export interface OpenSpan {
   number: number;
   elapsedMs(): number;
+  /** Adds to a call that goes on, so that it is recorded however the call ends. */
+  note(detail: SpanDetail, name?: string): void;
   end(detail: SpanDetail, name?: string): void;
 }
 
@@ -41,8 +43,10 @@ export class Recorder {
     return {
       number: span.number,
       elapsedMs: () => Math.round(performance.now() - began),
-      end: (more, finalName = name) => {
-        const ended = { ...span, name: finalName, endedAt: this.#now(), detail: { ...detail, ...more } };
+      note: (more, newName = span.name) =>
+        void Object.assign(span, { name: newName, detail: { ...span.detail, ...more } }),
+      end: (more, finalName = span.name) => {
+        const ended = { ...span, name: finalName, endedAt: this.#now(), detail: { ...span.detail, ...more } };
         if (forget()) this.#journal.trace(ended, { soon: shown });
       },
     };

@@ -1,3 +1,4 @@
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
 import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
 import { waitReasonOf, type Reason } from "./wait-reason.ts";
@@ -58,7 +59,8 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
     Created: localTime(task.createdAt),
     Updated: localTime(task.updatedAt),
     Attempts: String(task.attempts),
-    Usage: `model calls ${usage.modelCalls}, tool calls ${usage.toolCalls}, tokens in ${usage.inputTokens}, out ${usage.outputTokens}`,
+    Usage: `model calls ${usage.modelCalls}, tool calls ${usage.toolCalls}, tokens in ${usage.inputTokens}${usage.cachedTokens > 0 ? ` (${usage.cachedTokens} cached)` : ""}, out ${usage.outputTokens}`,
+    Cost: dollars(usage.costUsd),
     Metadata: Object.keys(metadata).length > 0 && JSON.stringify(metadata),
     Artifacts: task.artifacts.map(({ name }) => name).join(", "),
     Error: error && `${error.code}: ${error.message}`,

@@ -1,5 +1,6 @@
 import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Client, Span, Trace } from "../../../sdk/client/index.ts";
 import { SetupError } from "../../launcher/environment.ts";
 import { brief, print, printJson, printTable } from "./print.ts";
@@ -46,10 +47,11 @@ function label({ kind, name }: Span): string {
   return kind === "handoff" ? `handoff to ${name}` : `${kind} ${brief(name)}`;
 }
 
-function remark({ endedAt, error, outcome, tokens }: Span): string {
+function remark({ endedAt, error, outcome, tokens, costUsd }: Span): string {
   if (endedAt === null) return "goes on";
   if (error) return brief(`${error.code}: ${error.message}`);
-  return outcome ?? (tokens ? `${tokens.input} tokens in, ${tokens.output} out` : "");
+  const cost = costUsd === undefined ? "" : `, cost ${dollars(costUsd)}`;
+  return outcome ?? (tokens ? `${tokens.input} tokens in, ${tokens.output} out${cost}` : "");
 }
 
 function duration(ms: number): string {

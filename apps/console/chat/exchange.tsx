@@ -1,5 +1,6 @@
 import { useQuery } from "@tanstack/react-query";
 import { useState } from "react";
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Task, Turn } from "../../../sdk/client/index.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
 import { ApprovalCard } from "../approvals/approval-card.tsx";
@@ -112,6 +113,7 @@ function Cost({ task: { createdAt, updatedAt, usage } }: { task: Task }) {
     <>
       <span>{duration(between(createdAt, updatedAt))}</span>
       {tokens > 0 && <span>{count(tokens, "token")}</span>}
+      {usage.modelCalls > 0 && usage.costUsd !== null && <span>{dollars(usage.costUsd)}</span>}
     </>
   );
 }

@@ -1,8 +1,9 @@
 import { useMutation } from "@tanstack/react-query";
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { AgentStatus, Metrics } from "../../../sdk/client/index.ts";
 import type { MetricsPoint } from "../../../sdk/client/metrics.ts";
 import { Badge } from "../parts/badge.tsx";
-import { duration } from "../parts/figures.ts";
+import { count, duration } from "../parts/figures.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Empty, Panel, Table } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
@@ -19,6 +20,7 @@ const COLUMNS = [
   "#Failed",
   "#p50",
   "#p95",
+  "#Cost",
   "Activity",
   "#Action",
 ];
@@ -39,7 +41,19 @@ export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agent
       ) : (
         <Table label="Agents" columns={COLUMNS}>
           {metrics.agents.map(
-            ({ agent, workers, backlog, oldestWaitMs, running, completed, failed, latencyMs, series }) => {
+            ({
+              agent,
+              workers,
+              backlog,
+              oldestWaitMs,
+              running,
+              completed,
+              failed,
+              latencyMs,
+              series,
+              costUsd,
+              unpricedCalls,
+            }) => {
               const status = agents.find(({ name }) => name === agent);
               return (
                 <tr key={agent}>
@@ -62,6 +76,7 @@ export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agent
                   <Tally tasks={failed} agent={agent} state="failed" />
                   <td className="figure">{latencyMs && duration(latencyMs.p50)}</td>
                   <td className="figure">{latencyMs && duration(latencyMs.p95)}</td>
+                  <Cost costUsd={costUsd} unpricedCalls={unpricedCalls} />
                   <td>
                     <Sparkline series={series} />
                   </td>
@@ -99,6 +114,15 @@ function Tally({ tasks, agent, state }: { tasks: number; agent: string; state: s
       >
         {tasks.toLocaleString()}
       </a>
+    </td>
+  );
+}
+
+function Cost({ costUsd, unpricedCalls }: Pick<MetricsPoint, "costUsd" | "unpricedCalls">) {
+  if (unpricedCalls === 0) return <td className="figure">{costUsd > 0 && dollars(costUsd)}</td>;
+  return (
+    <td className="figure" title={`${count(unpricedCalls, "model call")} of unknown cost`}>
+      {costUsd > 0 ? `over ${dollars(costUsd)}` : dollars(null)}
     </td>
   );
 }

@@ -1,3 +1,4 @@
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Span, Trace } from "../../../sdk/client/index.ts";
 import { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
 import { duration } from "../parts/figures.ts";
@@ -11,6 +12,7 @@ import { WaitingNotice } from "./waiting.tsx";
 export function SpanDetails({ span, trace }: { span: Span; trace: Trace }) {
   const { kind, taskId, agent, startedAt, workerId, tokens, firstTokenMs, review, error } = span;
   const task = kind === "task" ? trace.tasks.find(({ id }) => id === taskId) : undefined;
+  const costUsd = task?.usage.modelCalls ? task.usage.costUsd : span.costUsd;
   const prompt = kind === "model" ? ModelInput.safeParse(span.input).data : undefined;
   const reply = kind === "model" ? ModelMessage.safeParse(span.output).data : undefined;
 
@@ -26,6 +28,10 @@ export function SpanDetails({ span, trace }: { span: Span; trace: Trace }) {
             tokens &&
             tokens.input + tokens.output > 0 &&
             `${tokens.input.toLocaleString()} in, ${tokens.output.toLocaleString()} out`,
+          "Read from cache": tokens?.cached?.toLocaleString(),
+          "Written to cache": tokens?.cacheWrite?.toLocaleString(),
+          "Reasoning tokens": tokens?.reasoning?.toLocaleString(),
+          Cost: costUsd !== undefined && dollars(costUsd),
           "First token after": firstTokenMs !== undefined && duration(firstTokenMs),
           "Tools offered": prompt?.tools.join(", "),
           "Approver’s comment": review?.comment,

@@ -1,4 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
+import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Task } from "../../../sdk/client/index.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
 import { ApprovalCard } from "../approvals/approval-card.tsx";
@@ -174,6 +175,8 @@ function Details({ task }: { task: Task }) {
             Tokens:
               inputTokens + outputTokens > 0 &&
               `${inputTokens.toLocaleString()} in, ${outputTokens.toLocaleString()} out`,
+            "Cached tokens": usage.cachedTokens > 0 && usage.cachedTokens.toLocaleString(),
+            Cost: usage.modelCalls > 0 && dollars(usage.costUsd),
           }}
         />
       </div>

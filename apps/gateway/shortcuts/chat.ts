@@ -3,6 +3,7 @@ import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Usage } from "../../../sdk/client/schemas.ts";
 import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import { usageOf } from "../../../shared/tasks/usage.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
@@ -73,7 +74,7 @@ export async function chatReply(services: Services, task: StoredTask): Promise<z
     plan: artifact("plan") ?? [],
     tool_results: await readToolCalls(services, task),
     critique: artifact("critique") ?? null,
-    usage,
+    usage: usageOf(usage),
     task_id: id,
     state,
   };

@@ -164,10 +164,11 @@ const OwnAgent = fields(
       {
         modelCalls: count.optional(),
         tokens: count.optional(),
+        costUsd: z.number("an amount of dollars above 0").positive("an amount of dollars above 0").optional(),
         toolCalls: count.optional(),
         timeMs: timeout.optional(),
       },
-      "{ modelCalls, tokens, toolCalls, timeMs }",
+      "{ modelCalls, tokens, costUsd, toolCalls, timeMs }",
     ).optional(),
     instructions: z.union([text, callback], "some text, or a function that gives it").optional(),
     run: callback.optional(),

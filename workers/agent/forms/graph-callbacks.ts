@@ -4,7 +4,10 @@ import { AIMessage, type BaseMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { Journal } from "../journal.ts";
+import { Meter } from "../metering.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
+import { saleOf } from "../models/own-model-seller.ts";
+import { tokensOf } from "../models/prices.ts";
 import { plainMessage, plainPrompt } from "../models/record-calls.ts";
 import type { OpenSpan, Recorder } from "../recorder.ts";
 import type { Run } from "../run.ts";
@@ -12,7 +15,13 @@ import type { Run } from "../run.ts";
 /** LangGraph's own tags for a model whose words are not for the user. */
 const SILENT_TAGS = new Set(["nostream", "langsmith:nostream"]);
 
-/** Watches a user's graph: streams its models' words, counts their tokens, and notices tools that it runs itself. */
+interface ForeignCall {
+  name: string;
+  meter: Meter;
+  span: OpenSpan;
+}
+
+/** Watches a user's graph: streams its models' words, counts their cost, and notices tools that it runs itself. */
 export class GraphCallbacks extends BaseCallbackHandler {
   readonly name = "taskfleet";
   override readonly awaitHandlers = true;
@@ -24,7 +33,7 @@ export class GraphCallbacks extends BaseCallbackHandler {
   readonly #recorder: Recorder;
   readonly #onTool: (name: string) => void;
   /** Models that the graph made itself. The fleet's own records itself. */
-  readonly #foreign = new Map<string, OpenSpan>();
+  readonly #foreign = new Map<string, ForeignCall>();
   /** Model calls that have not spoken yet, and the one whose words are the answer. */
   readonly #unheard = new Set<string>();
   #speaker: string | undefined;
@@ -48,10 +57,13 @@ export class GraphCallbacks extends BaseCallbackHandler {
   ): Promise<void> {
     if (!tags.some((tag) => SILENT_TAGS.has(tag))) this.#unheard.add(id);
     if (model.id.at(-1) === FLEET_MODEL_NAME) return;
-    await this.#run.pay("modelCalls");
     const name = typeof metadata.ls_model_name === "string" ? metadata.ls_model_name : String(model.id.at(-1));
+    const served = { name, model: name, ...saleOf(model, metadata) };
+    const meter = new Meter(this.#run);
+    // LangChain only logs what a handler throws, and would go on to make the call.
+    await meter.pay(served).catch((error: unknown) => this.#run.stop(error));
     const input = plainPrompt({ messages, tools: [] });
-    this.#foreign.set(id, this.#recorder.begin("model", name, { input, foreign: true }));
+    this.#foreign.set(id, { name, meter, span: this.#recorder.begin("model", name, { input, foreign: true }) });
   }
 
   override handleLLMNewToken(token: string, _index: unknown, id: string): void {
@@ -64,29 +76,25 @@ export class GraphCallbacks extends BaseCallbackHandler {
   }
 
   override handleLLMEnd({ generations }: LLMResult, id: string): void {
-    const span = this.#leave(id);
-    if (!span) return;
+    const call = this.#leave(id);
+    if (!call) return;
     const generation = generations[0]?.[0];
     const message = generation && "message" in generation ? generation.message : undefined;
-    const usage = AIMessage.isInstance(message) ? message.usage_metadata : undefined;
-    span.end({
-      output: AIMessage.isInstance(message) ? plainMessage(message) : undefined,
-      tokens: usage && { input: usage.input_tokens, output: usage.output_tokens },
-    });
-    this.#journal.count({ modelCalls: 1, inputTokens: usage?.input_tokens, outputTokens: usage?.output_tokens });
-    this.#journal.saveSoon();
+    const reply = AIMessage.isInstance(message) ? message : undefined;
+    call.meter.count(call.name, tokensOf(reply?.usage_metadata), call.span);
+    call.span.end({ output: reply && plainMessage(reply) });
   }
 
   override handleLLMError(error: unknown, id: string): void {
-    this.#leave(id)?.end({ error: { code: "model_error", message: messageOf(error) } });
+    this.#leave(id)?.span.end({ error: { code: "model_error", message: messageOf(error) } });
   }
 
-  /** Gives the call's span, if the model is the graph's own. */
-  #leave(id: string): OpenSpan | undefined {
+  /** Gives the call, if the model is the graph's own. */
+  #leave(id: string): ForeignCall | undefined {
     if (this.#speaker === id) this.#speaker = undefined;
-    const span = this.#foreign.get(id);
+    const call = this.#foreign.get(id);
     this.#foreign.delete(id);
-    return span;
+    return call;
   }
 
   override handleToolStart(

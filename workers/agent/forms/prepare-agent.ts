@@ -2,9 +2,11 @@ import type { Agent } from "../../../sdk/index.ts";
 import { storeReplies } from "../actions/call-model.ts";
 import { listedAgents } from "../actions/other-agents.ts";
 import type { Frame } from "../frame.ts";
+import { Meter } from "../metering.ts";
 import { createAgentModel } from "../models/agent-model.ts";
 import type { ModelHost } from "../models/model-host.ts";
 import { recordCalls } from "../models/record-calls.ts";
+import type { OpenSpan } from "../recorder.ts";
 import type { Run } from "../run.ts";
 import type { Runtime } from "../runtime.ts";
 import { functionAgent } from "./function-agent.ts";
@@ -25,7 +27,7 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
   const model = createAgentModel(
     agent,
     runtime.settings.model,
-    () => modelHost(currentFrame().run),
+    (span) => modelHost(currentFrame().run, span),
     (reply, name) =>
       storeReplies(runtime.playback?.model(reply) ?? recordCalls(reply, name, currentFrame), currentFrame),
   );
@@ -35,18 +37,16 @@ export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
   );
 }
 
-function modelHost(run: Run): ModelHost {
+function modelHost(run: Run, span: OpenSpan | undefined): ModelHost {
   const { request, signal, journal } = run;
+  const meter = new Meter(run);
   return {
     request,
     signal,
     agents: () => listedAgents(run, "delegates", "handoffs"),
     think: (text) => journal.emit({ type: "thought", data: { text } }),
-    pay: () => run.pay("modelCalls").then(() => () => journal.refund("modelCalls")),
-    replied(tokens) {
-      journal.count({ modelCalls: 1, ...tokens });
-      journal.saveSoon();
-    },
+    pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
+    replied: (tokens, provider) => meter.count(provider.name, tokens, span),
     waitOut: (outage) => run.stop(outage),
   };
 }

@@ -4,6 +4,7 @@ import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { compress } from "../compression/compress.ts";
 import { Outage } from "../outage.ts";
 import { bindsThinking, withValidThinking } from "../prompt/signed-thinking.ts";
+import type { OpenSpan } from "../recorder.ts";
 import { chooseProvider } from "./choose-provider.ts";
 import { FleetModel, type Reply } from "./fleet-model.ts";
 import { modelFailure } from "./model-failure.ts";
@@ -16,14 +17,14 @@ import { briefing } from "./sendable-messages.ts";
 export function createAgentModel(
   agent: Agent,
   settings: ModelSettings,
-  currentHost: () => ModelHost,
+  currentHost: (span?: OpenSpan) => ModelHost,
   around: (reply: Reply, name: string) => Reply = (reply) => reply,
 ): BaseChatModel {
   const choices = [agent.model ?? settings.name, ...(agent.fallbackModel ? [agent.fallbackModel] : [])];
   const providers = choices.map((choice) => chooseProvider(agent.name, choice, settings));
 
-  const reply: Reply = async function* (prompt, callerSignal) {
-    const host = currentHost();
+  const reply: Reply = async function* (prompt, callerSignal, span) {
+    const host = currentHost(span);
     const signal = callerSignal ? AbortSignal.any([host.signal, callerSignal]) : host.signal;
     const failures: Error[] = [];
 
@@ -33,7 +34,9 @@ export function createAgentModel(
         yield await offlineReply(agent, prompt, host);
         return;
       }
-      const refund = await host.pay();
+      // A fallback that a budget may not pay for leaves the first model's outage to be waited out.
+      const refund = await host.pay(provider).catch((error: Error) => void failures.push(error));
+      if (!refund) break;
       let begun = false;
       try {
         const compressed = compress(agent, prompt);

@@ -3,6 +3,7 @@ import type { ModelChoice } from "../../../sdk/index.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { langChainReplies } from "./langchain-provider.ts";
+import { saleOfInstance } from "./own-model-seller.ts";
 import type { Endpoint, Provider, Replies } from "./provider.ts";
 
 /** The clients insist on a key, and would otherwise look for one in the environment. */
@@ -72,6 +73,7 @@ function ownModel(model: BaseChatModel, { timeoutMs }: ModelSettings): Provider 
     kind: "langchain",
     model: name,
     ...unknown,
+    ...saleOfInstance(model),
     apiKey,
     timeoutMs,
     connect: () => Promise.resolve(replies),

@@ -14,6 +14,7 @@ import { ChatGenerationChunk, type ChatResult } from "@langchain/core/outputs";
 import type { Runnable } from "@langchain/core/runnables";
 import { convertToOpenAITool } from "@langchain/core/utils/function_calling";
 import { z } from "zod";
+import type { OpenSpan } from "../recorder.ts";
 import type { Prompt } from "./provider.ts";
 import { structuredOutput, type OutputSchema } from "./structured-output.ts";
 
@@ -29,7 +30,8 @@ const ToolChoice = z
   ])
   .optional();
 
-export type Reply = (prompt: Prompt, signal: AbortSignal | undefined) => AsyncIterable<AIMessageChunk>;
+/** `span` is the call's place in the trace, where its tokens and cost go. */
+export type Reply = (prompt: Prompt, signal: AbortSignal | undefined, span?: OpenSpan) => AsyncIterable<AIMessageChunk>;
 
 /** LangChain's face on an agent's model. */
 export class FleetModel extends BaseChatModel {

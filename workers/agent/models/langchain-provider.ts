@@ -3,6 +3,7 @@ import { AIMessage, AIMessageChunk, type BaseMessage } from "@langchain/core/mes
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
 import { BrokenReply } from "./model-failure.ts";
+import { tokensOf } from "./prices.ts";
 import type { Delta, Prompt, Replies } from "./provider.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
@@ -72,7 +73,7 @@ function ending(whole: BaseMessage): Delta {
   const usage = whole.usage_metadata;
   return {
     keep: blocks.length > 0 ? { ...keep, reasoning_blocks: blocks } : keep,
-    tokens: usage && { inputTokens: usage.input_tokens, outputTokens: usage.output_tokens },
+    tokens: usage && tokensOf(usage),
     finishReason: typeof reason === "string" ? reason : undefined,
   };
 }

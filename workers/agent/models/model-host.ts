@@ -8,8 +8,11 @@ export interface ModelHost {
   signal: AbortSignal;
   agents(): Promise<AgentInfo[]>;
   think(text: string): void;
-  /** Resolves once any budget has paid for a call of a real model, with the way to give that back. */
-  pay(): Promise<() => void>;
+  /**
+   * Resolves once any budget has paid for a request to a real model, with the way to give that back. It rejects with a
+   * `TaskError` if a budget is in money and the model's price is unknown.
+   */
+  pay(provider: Provider): Promise<() => void>;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
   replied(tokens: Tokens & { savedTokens?: number }, provider: Provider): void;
   /** Ends the run, for another to try later. It never settles, since an outage is nothing for the agent to handle. */

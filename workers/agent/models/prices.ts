@@ -1,4 +1,6 @@
-import type { ModelPrice, PriceCalculation, PriceOptions } from "@pydantic/genai-prices";
+import type { UsageMetadata } from "@langchain/core/messages";
+import type { ModelPrice as Rates, PriceCalculation } from "@pydantic/genai-prices";
+import type { ModelPrice } from "../../../sdk/agent.ts";
 
 // The price list is the one inside the installed package. It is never updated, since `updatePrices` is never called.
 
@@ -6,10 +8,12 @@ import type { ModelPrice, PriceCalculation, PriceOptions } from "@pydantic/genai
 export interface ServedModel {
   /** Whose own service is meant when there is no `baseUrl`, such as `openai`. */
   kind?: string | undefined;
+  /** The same, by LangChain's name, for a model that a user built. It takes the place of `kind`. */
+  seller?: string | undefined;
   model: string;
   baseUrl?: string | undefined;
-  /** In dollars for a million tokens. It takes the place of the list's. */
-  price?: { input: number; output: number; cachedInput?: number; cacheWrite?: number } | undefined;
+  /** It takes the place of the list's. */
+  price?: ModelPrice | undefined;
 }
 
 /** Cached and cache-write tokens are among the input tokens, and reasoning tokens among the output tokens. */
@@ -23,6 +27,17 @@ export interface BilledTokens {
 
 /** A reply's cost in dollars. Null if the provider did not say what the reply used. */
 export type Tariff = (tokens: BilledTokens) => number | null;
+
+/** The counts of a LangChain model's reply. */
+export function tokensOf(usage: UsageMetadata | undefined) {
+  return {
+    inputTokens: usage?.input_tokens ?? 0,
+    outputTokens: usage?.output_tokens ?? 0,
+    cachedTokens: usage?.input_token_details?.cache_read ?? 0,
+    cacheWriteTokens: usage?.input_token_details?.cache_creation ?? 0,
+    reasoningTokens: usage?.output_token_details?.reasoning ?? 0,
+  };
+}
 
 /** The list is a megabyte of code, which a fleet with no real model has no use for. */
 const loadList = () => import("@pydantic/genai-prices");
@@ -48,18 +63,17 @@ export async function tariffOf(served: ServedModel): Promise<Tariff | undefined>
 }
 
 /** The address decides whose price applies: `gpt-4o` on a local server is not OpenAI's. A name alone proves nothing. */
-async function findListed({ kind, model, baseUrl }: ServedModel): Promise<PriceCalculation | null> {
-  const seller: PriceOptions | undefined = baseUrl
-    ? { providerApiUrl: baseUrl }
-    : kind
-      ? { providerId: kind }
-      : undefined;
-  if (!seller) return null;
+async function findListed({ kind, seller = kind, model, baseUrl }: ServedModel): Promise<PriceCalculation | null> {
+  if (!baseUrl && !seller) return null;
   // Google's API takes a name with or without this prefix.
-  return (await loadList()).calcPrice({}, model.replace(/^models\//, ""), seller);
+  return (await loadList()).calcPrice(
+    {},
+    model.replace(/^models\//, ""),
+    baseUrl ? { providerApiUrl: baseUrl } : { providerId: seller },
+  );
 }
 
-function ratesOf({ input, output, cachedInput, cacheWrite }: NonNullable<ServedModel["price"]>): ModelPrice {
+function ratesOf({ input, output, cachedInput, cacheWrite }: ModelPrice): Rates {
   return { input_mtok: input, output_mtok: output, cache_read_mtok: cachedInput, cache_write_mtok: cacheWrite };
 }
 

@@ -43,7 +43,9 @@ export interface Provider {
   kind: "openai" | "anthropic" | "google" | "langchain";
   /** The provider's name for the model, as in `gpt-4o-mini`. */
   model: string;
-  /** Undefined at the provider's own address, and for a user's own model. */
+  /** For a user's own model, LangChain's name for its provider. */
+  seller?: string | undefined;
+  /** Undefined at the provider's own address. */
   baseUrl: string | undefined;
   contextTokens: number | undefined;
   price: ModelPrice | undefined;

@@ -49,14 +49,12 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
     const detail: SpanDetail = { output };
     let answeredBy: string | undefined;
     try {
-      for await (const chunk of reply(prompt, signal)) {
+      for await (const chunk of reply(prompt, signal, span)) {
         const { text, calls } = plainMessage(chunk);
-        const { usage_metadata: usage, response_metadata: about } = chunk;
         output.text += text;
         if (calls) output.calls = structuredClone(calls);
         if (text !== "") detail.firstTokenMs ??= span.elapsedMs();
-        if (usage) detail.tokens = { input: usage.input_tokens, output: usage.output_tokens };
-        answeredBy = about.model_name ?? answeredBy;
+        answeredBy = chunk.response_metadata.model_name ?? answeredBy;
         yield chunk;
       }
     } catch (error) {
