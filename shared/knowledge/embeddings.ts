@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
 import { messageOf } from "../describe-error.ts";
 import type { EmbeddingSettings } from "../settings/settings.ts";
@@ -6,8 +7,13 @@ const TIMEOUT_MS = 20_000;
 /** The words in which an endpoint refuses a text that is over the model's limit. It has no status of its own. */
 const TOO_LONG = /too (large|long)|context (length|size)|less than \d+ tokens/i;
 const SHORTEST_CUT = 50;
+const RETRY_DELAY_MS = 500;
+const MAX_ERROR_LENGTH = 500;
 
-const Reply = z.object({ data: z.array(z.object({ index: z.int(), embedding: z.array(z.number()).min(1) })) });
+/** Gemini leaves out an index of 0. */
+const Reply = z.object({
+  data: z.array(z.object({ index: z.int().default(0), embedding: z.array(z.number()).min(1) })),
+});
 
 /**
  * One vector for each text, from an OpenAI-compatible endpoint. A text that is too long for the model is stood for by
@@ -26,15 +32,30 @@ export async function embed(settings: EmbeddingSettings, texts: string[], signal
 }
 
 async function request(
-  { model, baseUrl, apiKey }: EmbeddingSettings,
+  { model, baseUrl = "https://api.openai.com/v1", apiKey }: EmbeddingSettings,
   texts: string[],
   signal: AbortSignal | undefined,
 ): Promise<number[][]> {
-  const { OpenAI } = await import("openai");
-  // The client insists on a key, which a local server has no use for.
-  const client = new OpenAI({ baseURL: baseUrl, apiKey: apiKey ?? "none", timeout: TIMEOUT_MS, maxRetries: 1 });
-  const reply = await client.embeddings.create({ model, input: texts, encoding_format: "float" }, { signal });
-  const vectors = Reply.safeParse(reply).data?.data;
+  const post = () =>
+    fetch(baseUrl.replace(/\/*(\?.*)?$/, "/embeddings$1"), {
+      method: "POST",
+      headers: { authorization: `Bearer ${apiKey ?? "none"}`, "content-type": "application/json" },
+      body: JSON.stringify({ model, input: texts, encoding_format: "float" }),
+      signal: AbortSignal.any([AbortSignal.timeout(TIMEOUT_MS), ...(signal ? [signal] : [])]),
+    });
+  let response = await post().catch(() => undefined);
+  if (!response || response.status >= 500 || [408, 409, 429].includes(response.status)) {
+    await response?.body?.cancel();
+    await sleep(RETRY_DELAY_MS, undefined, { signal });
+    response = await post();
+  }
+  if (!response.ok) {
+    const said = (await response.text()).replaceAll(/\s+/g, " ");
+    throw new Error(
+      `${response.status} ${(apiKey ? said.replaceAll(apiKey, "[key]") : said).slice(0, MAX_ERROR_LENGTH)}`,
+    );
+  }
+  const vectors = Reply.safeParse(await response.json().catch(() => undefined)).data?.data;
   if (vectors?.length !== texts.length) throw new Error(`the endpoint did not give ${texts.length} embeddings`);
   return vectors.toSorted((a, b) => a.index - b.index).map(({ embedding }) => embedding);
 }

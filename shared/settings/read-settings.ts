@@ -46,7 +46,11 @@ export const Variables = z.object({
   TASKFLEET_MODEL: z
     .string()
     .transform((name) => name.replace(/^[^:]+:?\s*/, (provider) => provider.trim().toLowerCase()))
-    .pipe(z.string().regex(/^(offline$|(openai|anthropic):.)/, "offline, openai:<name> or anthropic:<name>"))
+    .pipe(
+      z
+        .string()
+        .regex(/^(offline$|(openai|anthropic|google):.)/, "offline, openai:<name>, anthropic:<name> or google:<name>"),
+    )
     .optional(),
   TASKFLEET_MODEL_TEMPERATURE: z
     .string()
@@ -62,6 +66,8 @@ export const Variables = z.object({
   OPENAI_BASE_URL: kinds.httpUrl("http://127.0.0.1:11434/v1").optional(),
   ANTHROPIC_API_KEY: z.string().optional(),
   ANTHROPIC_BASE_URL: kinds.httpUrl("https://api.anthropic.com").optional(),
+  GEMINI_API_KEY: z.string().optional(),
+  GEMINI_BASE_URL: kinds.httpUrl("https://generativelanguage.googleapis.com/v1beta").optional(),
 });
 
 /** The settings as they were given. A URL that is missing is for local services to supply. */
@@ -121,6 +127,7 @@ export function readSettings(environment: Environment): GivenSettings {
       timeoutMs: env.TASKFLEET_MODEL_TIMEOUT_MS,
       openai: { apiKey: env.OPENAI_API_KEY, baseUrl: env.OPENAI_BASE_URL },
       anthropic: { apiKey: env.ANTHROPIC_API_KEY, baseUrl: env.ANTHROPIC_BASE_URL },
+      google: { apiKey: env.GEMINI_API_KEY, baseUrl: env.GEMINI_BASE_URL },
     },
   };
 }

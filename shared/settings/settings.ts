@@ -52,10 +52,11 @@ export interface EmbeddingSettings {
 }
 
 export interface ModelSettings {
-  /** `offline`, `openai:<name>` or `anthropic:<name>`. */
+  /** `offline`, `openai:<name>`, `anthropic:<name>` or `google:<name>`. */
   name: string;
   temperature: number | undefined;
   timeoutMs: number;
   openai: { apiKey: string | undefined; baseUrl: string | undefined };
   anthropic: { apiKey: string | undefined; baseUrl: string | undefined };
+  google: { apiKey: string | undefined; baseUrl: string | undefined };
 }

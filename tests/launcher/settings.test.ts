@@ -53,7 +53,7 @@ test.for([
   ["HOST", "127.0.0.1.example.com", "a loopback address"],
   ["TASKFLEET_LEASE_MS", "10s", "a whole number of milliseconds"],
   ["TASKFLEET_TOOL_TIMEOUT_MS", "99999999999", "a whole number of milliseconds"],
-  ["TASKFLEET_MODEL", "gpt-4o", "offline, openai:<name> or anthropic:<name>"],
+  ["TASKFLEET_MODEL", "gpt-4o", "offline, openai:<name>, anthropic:<name> or google:<name>"],
   ["TASKFLEET_MODEL_TEMPERATURE", "0,7", "a number from 0 to 2"],
   ["TASKFLEET_TIMEZONE", "Mars/Olympus", "an IANA time zone"],
   ["OPENAI_BASE_URL", "localhost:11434", "an http:// or https:// URL"],

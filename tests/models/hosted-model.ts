@@ -13,6 +13,7 @@ export const modelSettings: ModelSettings = {
   timeoutMs: 20_000,
   openai: { apiKey: undefined, baseUrl: undefined },
   anthropic: { apiKey: undefined, baseUrl: undefined },
+  google: { apiKey: undefined, baseUrl: undefined },
 };
 
 export const double = tool(({ n }) => String(n * 2), {

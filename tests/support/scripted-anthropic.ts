@@ -83,7 +83,7 @@ const rules: Rule[] = [
     '"thinking.type.enabled" is not supported for this model.',
   ({ body }) =>
     !(body.max_tokens <= (body.model.includes("-4-5") ? 64_000 : 128_000)) &&
-    `max_tokens: ${body.max_tokens} is not within the allowed number of output tokens for ${body.model}`,
+    `max_tokens: ${Number(body.max_tokens)} is not within the allowed number of output tokens for ${body.model}`,
   // github.com/anthropics/claude-code/issues/62150
   ({ body }) =>
     allBlocks(body).some(({ type, text }) => type === "text" && text.trim() === "") &&

@@ -25,7 +25,7 @@ export interface ScriptedReply {
   text?: string | string[];
   reasoning?: string;
   calls?: ScriptedCall[];
-  /** OpenAI only: the stream's `delta` objects, sent as they are. */
+  /** Chat completions only: the stream's `delta` objects, sent as they are. */
   deltas?: object[];
   finishReason?: string;
   /** An HTTP error in place of a reply. */
@@ -188,9 +188,14 @@ export function sign(...signed: unknown[]): string {
   return createHash("sha256").update(JSON.stringify(signed)).digest("hex").slice(0, 16);
 }
 
-/** The user's own words. The fleet's requests for a form of reply are in brackets, and are no new turn. */
+/** The user's own words. What the fleet adds in brackets, to ask for a form of reply or to carry a tool's files, is no new turn. */
 export function isUsersText(text: string): boolean {
-  return text !== "" && !text.startsWith("[Reply ");
+  return text !== "" && !/^\[(Reply|Files from) /.test(text);
+}
+
+/** A server-sent event with no name. */
+export function dataEvent(data: object): string {
+  return `data: ${JSON.stringify(data)}\n\n`;
 }
 
 export function hasUnionAtTop(schema: object = {}): boolean {

@@ -1,23 +1,28 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { ModelChoice } from "../../../sdk/index.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import { withoutUnset } from "../../../shared/settings/secrets.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { langChainReplies } from "./langchain-provider.ts";
+import { langChainWire } from "./langchain-provider.ts";
 import { saleOfInstance } from "./own-model-seller.ts";
-import type { Endpoint, Provider, Replies } from "./provider.ts";
+import type { Endpoint, Provider, Wire } from "./provider.ts";
 
-/** The clients insist on a key, and would otherwise look for one in the environment. */
-const NO_KEY = "none";
-
-/** Each package is loaded by the first call that needs it, since loading one takes longer than the rest of a start. */
-const loaders = {
-  async openai(endpoint: Endpoint) {
-    const { openAiReplies } = await import("./openai-provider.ts");
-    return openAiReplies(endpoint);
+/** Each format is loaded by the first call that needs it, since loading one takes longer than the rest of a start. */
+const KINDS = {
+  openai: {
+    variables: "OPENAI",
+    address: "https://api.openai.com/v1",
+    load: async (endpoint: Endpoint) => (await import("./openai-provider.ts")).openAiWire(endpoint),
   },
-  async anthropic({ name, baseUrl, ...fields }: Endpoint) {
-    const { ChatAnthropic } = await import("@langchain/anthropic");
-    return langChainReplies(name, new ChatAnthropic({ ...fields, anthropicApiUrl: baseUrl, maxRetries: 0 }));
+  anthropic: {
+    variables: "ANTHROPIC",
+    address: "https://api.anthropic.com",
+    load: async (endpoint: Endpoint) => (await import("./anthropic-provider.ts")).anthropicWire(endpoint),
+  },
+  google: {
+    variables: "GEMINI",
+    address: "https://generativelanguage.googleapis.com/v1beta",
+    load: async (endpoint: Endpoint) => (await import("./google-provider.ts")).googleWire(endpoint),
   },
 };
 
@@ -29,9 +34,9 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
   if (name === "offline") return name;
 
   const [, kind, model] = /^(\w+):(.+)$/.exec(name) ?? [];
-  if ((kind !== "openai" && kind !== "anthropic") || !model) {
+  if ((kind !== "openai" && kind !== "anthropic" && kind !== "google") || !model) {
     throw new SetupError(
-      `Agent "${agent}" has the unknown model "${name}": use openai:<name>, anthropic:<name> or offline`,
+      `Agent "${agent}" has the unknown model "${name}": use openai:<name>, anthropic:<name>, google:<name> or offline`,
     );
   }
   const baseUrl = options.baseUrl ?? settings[kind].baseUrl;
@@ -41,15 +46,25 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
   // The fleet's key is for the fleet's endpoint, and is never sent to another that an agent names.
   const apiKey = options.apiKey || (baseUrl === settings[kind].baseUrl ? settings[kind].apiKey : undefined);
   if (!apiKey && !baseUrl) {
-    const prefix = kind.toUpperCase();
+    const prefix = KINDS[kind].variables;
     throw new SetupError(
       `Agent "${agent}" uses ${name}, which needs a key: set ${prefix}_API_KEY, or ${prefix}_BASE_URL for a server that needs none`,
     );
   }
 
-  const temperature = options.temperature ?? settings.temperature;
-  const endpoint = { name, model, apiKey: apiKey || NO_KEY, baseUrl, temperature, maxTokens: options.maxTokens };
-  let loaded: Promise<Replies> | undefined;
+  const { maxTokens, api, reasoning, extraBody } = options;
+  const endpoint: Endpoint = {
+    model,
+    apiKey,
+    baseUrl: baseUrl ?? KINDS[kind].address,
+    headers: withoutUnset(options.headers),
+    temperature: options.temperature ?? settings.temperature,
+    maxTokens,
+    api,
+    reasoning,
+    extraBody,
+  };
+  let loaded: Promise<Wire> | undefined;
   return {
     name,
     kind,
@@ -59,14 +74,14 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
     price: options.price,
     apiKey,
     timeoutMs: options.timeoutMs ?? settings.timeoutMs,
-    connect: () => (loaded ??= loaders[kind](endpoint)),
+    connect: () => (loaded ??= KINDS[kind].load(endpoint)),
   };
 }
 
 function ownModel(model: BaseChatModel, { timeoutMs }: ModelSettings): Provider {
   const name = "model" in model && typeof model.model === "string" ? model.model : model.getName();
   const apiKey = "apiKey" in model && typeof model.apiKey === "string" ? model.apiKey : undefined;
-  const replies = langChainReplies(name, model);
+  const wire = langChainWire(name, model);
   const unknown = { baseUrl: undefined, contextTokens: undefined, price: undefined };
   return {
     name,
@@ -76,6 +91,6 @@ function ownModel(model: BaseChatModel, { timeoutMs }: ModelSettings): Provider 
     ...saleOfInstance(model),
     apiKey,
     timeoutMs,
-    connect: () => Promise.resolve(replies),
+    connect: () => Promise.resolve(wire),
   };
 }

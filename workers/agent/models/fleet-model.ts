@@ -33,13 +33,15 @@ const ToolChoice = z
 /** `span` is the call's place in the trace, where its tokens and cost go. */
 export type Reply = (prompt: Prompt, signal: AbortSignal | undefined, span?: OpenSpan) => AsyncIterable<AIMessageChunk>;
 
+type BoundOptions = BaseChatModelCallOptions & Pick<Prompt, "structured">;
+
 /** LangChain's face on an agent's model. */
 export class FleetModel extends BaseChatModel {
   readonly #reply: Reply;
   readonly #tools: ToolDefinition[];
-  readonly #bound: BaseChatModelCallOptions;
+  readonly #bound: BoundOptions;
 
-  constructor(reply: Reply, tools: ToolDefinition[] = [], bound: BaseChatModelCallOptions = {}) {
+  constructor(reply: Reply, tools: ToolDefinition[] = [], bound: BoundOptions = {}) {
     super({});
     this.#reply = reply;
     this.#tools = tools;
@@ -72,7 +74,11 @@ export class FleetModel extends BaseChatModel {
     schema: OutputSchema,
     options?: StructuredOutputMethodOptions<boolean>,
   ): Runnable<BaseLanguageModelInput, unknown> {
-    return structuredOutput((tool) => this.bindTools([tool], { tool_choice: "any" }), schema, options);
+    return structuredOutput(
+      (tool) => new FleetModel(this.#reply, [tool], { tool_choice: "any", structured: true }),
+      schema,
+      options,
+    );
   }
 
   override async *_streamResponseChunks(
@@ -82,7 +88,13 @@ export class FleetModel extends BaseChatModel {
   ): AsyncGenerator<ChatGenerationChunk> {
     const tools = this.#tools;
     const toolChoice = tools.length > 0 ? ToolChoice.parse(options.tool_choice ?? this.#bound.tool_choice) : undefined;
-    const prompt = { messages, tools, toolChoice, stop: options.stop ?? this.#bound.stop };
+    const prompt = {
+      messages,
+      tools,
+      toolChoice,
+      stop: options.stop ?? this.#bound.stop,
+      structured: this.#bound.structured,
+    };
     for await (const message of this.#reply(prompt, options.signal)) {
       const chunk = new ChatGenerationChunk({ message, text: message.text });
       yield chunk;

@@ -2,18 +2,20 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import { AIMessage, AIMessageChunk, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
+import { withToolMediaMoved } from "./content-parts.ts";
 import { BrokenReply } from "./model-failure.ts";
 import { tokensOf } from "./prices.ts";
-import type { Delta, Prompt, Replies } from "./provider.ts";
+import type { Connection, Delta, Prompt, Wire } from "./provider.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
 const REASONING_BLOCKS = new Set(["thinking", "redacted_thinking", "reasoning"]);
 const KeptBlocks = z.array(z.looseObject({ type: z.string() }));
 
 /** Any LangChain chat model. */
-export function langChainReplies(name: string, model: BaseChatModel): Replies {
-  return async function* (prompt, signal) {
-    const messages = prompt.messages.map((message) => withReasoningBlocks(message, name));
+export function langChainWire(name: string, model: BaseChatModel): Wire {
+  async function* reply(prompt: Prompt, { signal }: Connection): AsyncGenerator<Delta> {
+    const isAnthropic = model._llmType() === "anthropic";
+    const messages = (isAnthropic ? prompt.messages : withToolMediaMoved(prompt.messages)).map(withReasoningBlocks);
     // No callbacks: the fleet's model reports this call, and the run's handlers would see each token twice.
     const options = { signal, stop: prompt.stop, callbacks: [], maxRetries: 0 };
     let whole: BaseMessage | undefined;
@@ -23,8 +25,14 @@ export function langChainReplies(name: string, model: BaseChatModel): Replies {
     }
     const end = whole ? ending(whole) : {};
     // Anthropic always says why it stopped. Other models need not, so their silence proves nothing.
-    if (model._llmType() === "anthropic" && !end.finishReason) throw new BrokenReply();
+    if (isAnthropic && !end.finishReason) throw new BrokenReply();
     yield end;
+  }
+  return {
+    reply,
+    takesSchema: () => "no",
+    offers: ["no_forced_call", "no_own_fields", "short_call_ids", "end_with_user"],
+    conceded: new Set(),
   };
 }
 
@@ -34,9 +42,9 @@ function withTools(name: string, model: BaseChatModel, { tools, toolChoice }: Pr
   return model.bindTools(tools, toolChoice ? { tool_choice: toolChoice } : {});
 }
 
-/** Signed reasoning must return unchanged, and only to the model that wrote it. */
-function withReasoningBlocks(message: BaseMessage, name: string): BaseMessage {
-  if (!AIMessage.isInstance(message) || message.response_metadata.model_name !== name) return message;
+/** Signed reasoning must return unchanged. */
+function withReasoningBlocks(message: BaseMessage): BaseMessage {
+  if (!AIMessage.isInstance(message)) return message;
   const { reasoning_blocks, ...additional_kwargs } = message.additional_kwargs;
   const blocks = KeptBlocks.safeParse(reasoning_blocks).data;
   if (!blocks) return message;
@@ -69,11 +77,13 @@ function ending(whole: BaseMessage): Delta {
   if (!AIMessage.isInstance(whole)) return {};
   const { tool_calls: _raw, ...keep } = whole.additional_kwargs;
   const blocks = reasoningBlocks(whole);
-  const reason = whole.response_metadata.finish_reason ?? keep.stop_reason;
+  const about: Record<string, unknown> = { ...keep, ...whole.response_metadata };
+  const reason = about.finish_reason ?? about.stop_reason ?? about.finishReason ?? about.stopReason;
   const usage = whole.usage_metadata;
   return {
     keep: blocks.length > 0 ? { ...keep, reasoning_blocks: blocks } : keep,
     tokens: usage && tokensOf(usage),
+    refusal: typeof keep.refusal === "string" && keep.refusal ? keep.refusal : undefined,
     finishReason: typeof reason === "string" ? reason : undefined,
   };
 }

@@ -1,122 +1,85 @@
-import type { BaseMessage } from "@langchain/core/messages";
-import { ChatOpenAICompletions, convertMessagesToCompletionsMessageParams } from "@langchain/openai";
-import { EventSourceParserStream } from "eventsource-parser/stream";
-import OpenAI from "openai";
 import { z } from "zod";
-import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
-import { BrokenReply } from "./model-failure.ts";
-import { portableSchema } from "./portable-schema.ts";
-import type { Delta, Endpoint, Replies } from "./provider.ts";
+import { chatDeltas } from "./chat-reply.ts";
+import { chatRequest } from "./chat-request.ts";
+import type { Concession } from "./concessions.ts";
+import { basePath, modelFetch, NO_KEY } from "./model-http.ts";
+import type { Endpoint, Wire } from "./provider.ts";
+import { cutAtStop } from "./text-filters.ts";
 
-const REASONING_FIELDS = ["reasoning_content", "reasoning"] as const;
+/** What a model's name already tells, which spares each process a refused request. */
+const KNOWN: [RegExp, Concession[]][] = [
+  [/^(o\d|gpt-([5-9]|\d\d\b(?!-turbo)))(?!.*-chat)/, ["max_completion_tokens", "no_stop"]],
+  [/^deepseek-(?!r1)[^:/]*$/, ["blank_reasoning"]],
+  [/^(models\/|google\/)?gemini-(?![12])/, ["placeholder_signatures"]],
+  [/(mi[sx]|minis|magis|devs|codes|pix)tral/i, ["short_call_ids", "alternating_roles", "end_with_user"]],
+];
 
-const text = z.string().nullish();
-const Piece = z.object({
-  content: text,
-  refusal: text,
-  reasoning_content: text,
-  reasoning: text,
-  tool_calls: z
-    .array(
-      z.object({
-        index: z.number().nullish(),
-        id: text,
-        function: z.object({ name: text, arguments: z.unknown().optional() }).nullish(),
-      }),
-    )
-    .nullish(),
-});
-const Completion = z.object({
-  choices: z.array(z.object({ delta: Piece.nullish(), message: Piece.nullish(), finish_reason: text })).nullish(),
-  usage: z.object({ prompt_tokens: z.number().nullish(), completion_tokens: z.number().nullish() }).nullish(),
-  error: z.union([z.string(), z.object({ message: z.string(), code: z.unknown().optional() })]).nullish(),
-});
-type Completion = z.infer<typeof Completion>;
+const OFFERS: Concession[] = [
+  "no_forced_call",
+  "no_json_schema",
+  "no_temperature",
+  "no_stop",
+  "no_stream_options",
+  "max_completion_tokens",
+  "no_encrypted_reasoning",
+  "blank_reasoning",
+  "placeholder_signatures",
+  "short_call_ids",
+  "alternating_roles",
+  "end_with_user",
+  "no_own_fields",
+];
 
-/**
- * Any endpoint that speaks OpenAI's chat completions. LangChain writes the request, but the reply is read here,
- * because its reader drops `reasoning`, loses calls in a reply with no role, and takes a cut stream for a whole one.
- */
-export function openAiReplies(endpoint: Endpoint): Replies {
-  const { model, apiKey, baseUrl, temperature, maxTokens } = endpoint;
-  const client = new OpenAI({ apiKey, baseURL: baseUrl ?? null, maxRetries: 0 });
-  const requests = new ChatOpenAICompletions({ model, apiKey, temperature, maxTokens, streaming: true });
+/** OpenAI's two APIs, and every service that speaks one of them. */
+export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
+  const { model, api = defaultApi(endpoint.baseUrl), reasoning, apiKey = NO_KEY } = endpoint;
+  const loadResponses = () => import("./responses-provider.ts");
+  // Loading it now keeps that time out of the first request's timeout.
+  if (api === "responses") await loadResponses();
+  const headers = { authorization: `Bearer ${apiKey}`, "content-type": "application/json" };
 
-  return async function* ({ messages, tools, toolChoice, stop }, signal) {
-    const shown = tools.map(({ type, function: tool }) => ({
-      type,
-      function: { ...tool, parameters: portableSchema(tool.parameters) },
-    }));
-    const request = {
-      ...requests.invocationParams({ tools: shown, tool_choice: toolChoice, stop }),
-      messages: messages.flatMap((message) => toWire(message, endpoint)),
-    };
-    const response = await client.chat.completions.create(request, { signal }).asResponse();
-    const keep: Record<string, string> = {};
-    for await (const completion of completions(response)) yield toDelta(completion, keep);
-    yield { keep };
-  };
-}
-
-/** Reasoning goes back to the model that wrote it, in the field that it came in. Some refuse a tool result without it. */
-function toWire(message: BaseMessage, { name, model }: Endpoint): OpenAI.ChatCompletionMessageParam[] {
-  const params = convertMessagesToCompletionsMessageParams({ messages: [message], model });
-  const field = REASONING_FIELDS.find((each) => each in message.additional_kwargs);
-  const own = "model_name" in message.response_metadata && message.response_metadata.model_name === name;
-  return field && own ? params.map((param) => ({ ...param, [field]: message.additional_kwargs[field] })) : params;
-}
-
-async function* completions(response: Response): AsyncGenerator<Completion> {
-  // Some servers answer in one piece although they were asked to stream.
-  if (!response.body || response.headers.get("content-type")?.includes("application/json")) {
-    yield parse(await response.text());
-    return;
-  }
-  let finished = false;
-  const events = response.body.pipeThrough(new TextDecoderStream()).pipeThrough(new EventSourceParserStream());
-  for await (const { data } of events) {
-    if (data.trim() === "[DONE]") finished = true;
-    else if (data) {
-      const completion = parse(data);
-      finished ||= Boolean(completion.choices?.[0]?.finish_reason);
-      yield completion;
-    }
-  }
-  if (!finished) throw new BrokenReply();
-}
-
-function parse(json: string): Completion {
-  let completion;
-  try {
-    completion = Completion.parse(JSON.parse(quoteInexactNumbers(json)));
-  } catch {
-    throw new BrokenReply(`the reply is not a chat completion: ${json}`);
-  }
-  const { error } = completion;
-  if (!error) return completion;
-  if (typeof error === "string") throw new BrokenReply(error);
-  throw new BrokenReply(error.message, typeof error.code === "number" ? error.code : undefined);
-}
-
-function toDelta({ choices, usage }: Completion, keep: Record<string, string>): Delta {
-  const choice = choices?.[0];
-  const piece = choice?.delta ?? choice?.message ?? {};
-  const field = REASONING_FIELDS.find((each) => piece[each]);
-  const reasoning = (field && piece[field]) ?? "";
-  if (field) keep[field] = (keep[field] ?? "") + reasoning;
   return {
-    text: piece.content || piece.refusal || "",
-    reasoning,
-    calls: piece.tool_calls?.map(({ index, id, function: call }, place) => {
-      const args = call?.arguments ?? "";
-      return {
-        index: choice?.delta ? index : place,
-        id,
-        name: call?.name,
-        args: typeof args === "string" ? args : JSON.stringify(args),
-      };
-    }),
-    tokens: usage ? { inputTokens: usage.prompt_tokens ?? 0, outputTokens: usage.completion_tokens ?? 0 } : undefined,
-    finishReason: choice?.finish_reason ?? undefined,
+    async *reply(request, connection) {
+      const { concessions, stop } = request;
+      if (api === "responses" || (concessions.has("responses_api") && !concessions.has("no_responses_api"))) {
+        yield* (await loadResponses()).responsesDeltas(endpoint, request, connection);
+        return;
+      }
+      const body = chatRequest(request, endpoint);
+      const send = modelFetch(endpoint, connection);
+      const response = await send(`${basePath(endpoint)}/chat/completions`, { headers, body: JSON.stringify(body) });
+      yield* cutAtStop(chatDeltas(response, request), concessions.has("no_stop") ? stop : undefined);
+    },
+    takesSchema: (schema) => (api === "chat" ? "second" : isStrict(schema) ? "best" : "no"),
+    // What the agent has chosen is never changed for it.
+    offers: [
+      ...OFFERS,
+      ...(endpoint.api ? [] : (["responses_api", "no_responses_api"] as const)),
+      ...(reasoning ? [] : (["no_reasoning"] as const)),
+    ],
+    conceded: new Set(KNOWN.flatMap(([name, concessions]) => (name.test(model) ? concessions : []))),
   };
+}
+
+export function defaultApi(baseUrl: string): "chat" | "responses" {
+  return /(^|\.)api\.openai\.com$/.test(new URL(baseUrl).hostname) ? "responses" : "chat";
+}
+
+const ObjectSchema = z.object({
+  type: z.literal("object"),
+  properties: z.record(z.string(), z.unknown()).default({}),
+  required: z.array(z.string()).default([]),
+  additionalProperties: z.unknown().optional(),
+});
+
+/** OpenAI holds a reply to a schema only if each object in it is closed and has no optional field. */
+function isStrict(schema: unknown): boolean {
+  if (typeof schema !== "object" || schema === null) return true;
+  const object = ObjectSchema.safeParse(schema).data;
+  if (
+    object &&
+    (object.additionalProperties !== false || Object.keys(object.properties).length > object.required.length)
+  )
+    return false;
+  return !("oneOf" in schema || "allOf" in schema) && Object.values(schema).every(isStrict);
 }

@@ -1,3 +1,4 @@
+import { isDeepStrictEqual } from "node:util";
 import { z } from "zod";
 
 /** llama.cpp refuses a grammar that repeats a rule some two thousand times. */
@@ -13,7 +14,54 @@ export function portableSchema(schema: object): Fields {
     if (types.includes("string")) return withLimitsInWords(fields);
     return types.includes("integer") ? withoutSafeRange(fields) : value;
   });
-  return Fields.parse(JSON.parse(portable));
+  return asOneObject(Fields.parse(JSON.parse(portable)));
+}
+
+const ObjectSchema = z.looseObject({
+  properties: Fields.default({}),
+  required: z.array(z.string()).default([]),
+  anyOf: z.array(Fields).optional(),
+  oneOf: z.array(Fields).optional(),
+  allOf: z.array(Fields).optional(),
+});
+
+/**
+ * OpenAI and Anthropic refuse a union at the top of a tool's schema, which a mounted server's tool may have. So its
+ * branches' fields are shown side by side, and the description says which go together.
+ */
+function asOneObject(schema: Fields): Fields {
+  const { anyOf, oneOf, allOf, ...top } = ObjectSchema.safeParse(schema).data ?? ObjectSchema.parse({});
+  if (!anyOf && !oneOf && !allOf) return { type: "object", properties: {}, ...schema };
+  const read = (branch: Fields) => ObjectSchema.parse(asOneObject(resolved(branch, schema)));
+  const choices = (anyOf ?? oneOf ?? []).map(read);
+  const parts = [top, ...(allOf ?? []).map(read)];
+
+  const shapes = new Map<string, unknown[]>();
+  for (const [name, shape] of [...parts, ...choices].flatMap(({ properties }) => Object.entries(properties))) {
+    const known = shapes.get(name) ?? [];
+    if (!known.some((each) => isDeepStrictEqual(each, shape))) shapes.set(name, [...known, shape]);
+  }
+  const inEveryChoice = choices[0]?.required.filter((name) => choices.every(({ required }) => required.includes(name)));
+  const sets = choices.map(({ properties, required }) => {
+    const names = [...new Set([...required, ...Object.keys(properties)])].map((name) => {
+      const fixed = Fields.safeParse(properties[name]).data?.const;
+      return `${name}${required.includes(name) ? "" : "?"}${fixed === undefined ? "" : `=${JSON.stringify(fixed)}`}`;
+    });
+    return `(${names.join(", ")})`;
+  });
+  const words = [schema.description, sets.length > 0 && `Give one of these sets of fields: ${sets.join(" or ")}.`];
+  return {
+    ...top,
+    type: "object",
+    description: words.filter(Boolean).join(" ") || undefined,
+    properties: Object.fromEntries([...shapes].map(([name, all]) => [name, all.length > 1 ? { anyOf: all } : all[0]])),
+    required: [...new Set([...parts.flatMap(({ required }) => required), ...(inEveryChoice ?? [])])],
+  };
+}
+
+function resolved(branch: Fields, root: Fields): Fields {
+  const [, place = "", name = ""] = /^#\/(\$defs|definitions)\/(.+)$/.exec(String(branch.$ref)) ?? [];
+  return Fields.safeParse(Fields.safeParse(root[place]).data?.[name]).data ?? branch;
 }
 
 /** Local servers compile a schema into a grammar, which fails whole on one `\d` in a pattern or on a long `maxLength`. */

@@ -1,83 +1,112 @@
-import { AIMessageChunk } from "@langchain/core/messages";
+import { AIMessageChunk, HumanMessage, type BaseMessage } from "@langchain/core/messages";
+import { TaskError } from "../../../sdk/index.ts";
 import type { Compressed } from "../compression/compress.ts";
+import { concessionFor, remember, type Concession } from "./concessions.ts";
+import { readError } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
-import type { Delta, Prompt, Provider, Tokens } from "./provider.ts";
+import { authorOf, historyFor, type Notes } from "./own-fields.ts";
+import type { Provider } from "./provider.ts";
+import { checkEnding, emptyReply, isTruncated, readInto, timedDeltas, type WholeReply } from "./read-reply.ts";
+import { requiredCallIn, substituteForForcing } from "./required-call.ts";
 import { sendableMessages } from "./sendable-messages.ts";
-import { assembleCalls, type CallFragment } from "./tool-calls.ts";
+import { assembleCalls } from "./tool-calls.ts";
 
-const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
+const REMINDER = "[Reply with the call alone. A reply without it cannot be used.]";
+const GO_ON = "[Reply to the conversation so far.]";
 
-/** One reply of a real model: its text as it comes, then one last chunk with the whole calls and the token counts. */
+/**
+ * One reply of a real model: its text as it comes, then one last chunk with the whole calls and the token counts. The
+ * caller has paid for one request. One that is refused for something that can be changed is paid for and sent again.
+ */
 export async function* providerReply(
   provider: Provider,
   { prompt, savedPerSent }: Compressed,
   host: ModelHost,
   signal: AbortSignal,
 ): AsyncGenerator<AIMessageChunk> {
-  const messages = sendableMessages(prompt.messages, host.request);
-  const fragments: CallFragment[] = [];
-  let tokens: Tokens = { inputTokens: 0, outputTokens: 0, cachedTokens: 0, cacheWriteTokens: 0, reasoningTokens: 0 };
-  let finishReason, keep;
-  let thought = "";
-  let held = "";
-  const think = () => {
-    if (thought.trim()) host.think(thought.trim());
-    thought = "";
-  };
+  const wire = await provider.connect();
+  const concessions = new Set(wire.conceded);
+  const sendable = sendableMessages(prompt.messages, host.request);
+  let reminded = false;
 
-  for await (const delta of timedDeltas(provider, { ...prompt, messages }, signal)) {
-    fragments.push(...(delta.calls ?? []));
-    tokens = { ...tokens, ...delta.tokens };
-    finishReason = delta.finishReason ?? finishReason;
-    keep = delta.keep ?? keep;
-    thought += delta.reasoning ?? "";
-    if (!delta.text) continue;
-    think();
-    const text = held + delta.text;
-    held = HALF_A_CHARACTER.exec(text)?.[0] ?? "";
-    if (text !== held) yield new AIMessageChunk(text.slice(0, text.length - held.length));
+  for (; ; await host.pay(provider)) {
+    const substitute = substituteForForcing(prompt, wire, concessions);
+    const history = historyFor(provider, sendable, concessions);
+    const asked = substitute
+      ? substitute.asked + (reminded ? `\n${REMINDER}` : "")
+      : closingWords(history, concessions);
+    const messages = asked ? [...history, new HumanMessage(asked)] : history;
+    const request = { ...prompt, ...substitute?.changes, messages, concessions };
+
+    let reply = emptyReply();
+    let begun = false;
+    try {
+      const deltas = timedDeltas(wire, request, provider.timeoutMs, signal);
+      for await (const text of readInto(reply, deltas, (thought) => host.think(thought))) {
+        // Text in place of a required call may turn out to be that call, or be asked for again, so it is held back.
+        if (substitute) continue;
+        begun = true;
+        yield new AIMessageChunk(text);
+      }
+    } catch (error) {
+      const refusal = readError(error, provider.apiKey);
+      const concession = begun ? undefined : concessionFor(refusal, request, wire);
+      if (!concession) throw error;
+      concessions.add(concession);
+      host.think(`The model ${provider.name} refused the request: ${refusal.words} Trying again with ${concession}.`);
+      continue;
+    }
+    remember(wire, concessions);
+    const { tokens } = reply;
+    host.replied(
+      savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens,
+      provider,
+    );
+    checkEnding(reply, provider);
+
+    const notes: Notes = { asked, fresh_start: concessions.has("no_own_fields") || undefined };
+    const calls = substitute && requiredCallIn(reply, substitute);
+    if (!substitute) reply = { ...reply, text: "" };
+    // The provider's own fields belong to the text that it wrote, and not to a call that was made of that text.
+    else if (calls && calls !== reply.calls) reply = { ...reply, calls, text: "", keep: undefined };
+    // Structured output corrects the model by itself, with the reason.
+    else if (!calls && !prompt.structured) {
+      if (reminded) {
+        const message = `The model ${provider.name} cannot be forced to call a tool, and did not when it was asked twice`;
+        throw new TaskError(message, { code: "model_request" });
+      }
+      reminded = true;
+      continue;
+    }
+    yield lastChunk(reply, notes, prompt.messages, provider);
+    return;
   }
-  think();
-  host.replied(
-    savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens,
-    provider,
-  );
+}
 
-  const { inputTokens, outputTokens } = tokens;
-  const truncated = finishReason === "length" || finishReason === "max_tokens";
+/** Some models do not go on from a reply of their own, or from instructions alone. */
+function closingWords(messages: BaseMessage[], concessions: ReadonlySet<Concession>): string | undefined {
+  const last = messages.at(-1)?.type;
+  const isOpen = last === "ai" || messages.every(({ type }) => type === "system");
+  return isOpen && concessions.has("end_with_user") ? GO_ON : undefined;
+}
+
+function lastChunk(reply: WholeReply, notes: Notes, history: BaseMessage[], provider: Provider): AIMessageChunk {
+  const { inputTokens, outputTokens, cachedTokens, cacheWriteTokens, reasoningTokens } = reply.tokens;
+  const calls = assembleCalls(reply.calls, history, isTruncated(reply));
+  const kept = calls.flatMap(({ id, keep }) => (keep ? [[id, keep] as const] : []));
+  const fields = { ...reply.keep, ...notes, call_fields: kept.length > 0 ? Object.fromEntries(kept) : undefined };
   // The provider's message id is left out: a graph's state replaces a message whose id repeats.
-  yield new AIMessageChunk({
-    content: held.toWellFormed(),
-    tool_call_chunks: assembleCalls(fragments, prompt.messages, truncated),
-    additional_kwargs: keep,
-    response_metadata: { model_name: provider.name, finish_reason: finishReason },
+  return new AIMessageChunk({
+    content: reply.text.toWellFormed(),
+    tool_call_chunks: calls.map(({ keep: _keep, ...call }) => call),
+    additional_kwargs: Object.fromEntries(Object.entries(fields).filter(([, value]) => value !== undefined)),
+    response_metadata: { ...authorOf(provider), finish_reason: reply.finishReason },
     usage_metadata: {
       input_tokens: inputTokens,
       output_tokens: outputTokens,
       total_tokens: inputTokens + outputTokens,
+      input_token_details: { cache_read: cachedTokens, cache_creation: cacheWriteTokens },
+      output_token_details: { reasoning: reasoningTokens },
     },
   });
-}
-
-/** The timeout is on silence, so a long answer that keeps coming is bounded only by the task's deadline. */
-async function* timedDeltas(provider: Provider, prompt: Prompt, signal: AbortSignal): AsyncGenerator<Delta> {
-  const replies = await provider.connect();
-  const silence = new AbortController();
-  const giveUp = () => silence.abort(new DOMException(`nothing came for ${provider.timeoutMs} ms`, "TimeoutError"));
-  const either = AbortSignal.any([signal, silence.signal]);
-  let timer = setTimeout(giveUp, provider.timeoutMs);
-  try {
-    for await (const delta of replies(prompt, either)) {
-      clearTimeout(timer);
-      yield delta;
-      timer = setTimeout(giveUp, provider.timeoutMs);
-    }
-  } catch (error) {
-    // Each client has its own error for an abort, and some just end the stream.
-    either.throwIfAborted();
-    throw error;
-  } finally {
-    clearTimeout(timer);
-  }
-  either.throwIfAborted();
 }

@@ -1,6 +1,7 @@
 import type { ToolDefinition } from "@langchain/core/language_models/base";
 import type { BaseMessage } from "@langchain/core/messages";
-import type { ModelPrice } from "../../../sdk/agent.ts";
+import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
+import type { Concession } from "./concessions.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
 export interface Prompt {
@@ -9,6 +10,15 @@ export interface Prompt {
   /** `auto`, `any`, `none`, or the name of the tool to call. */
   toolChoice: string | undefined;
   stop: string[] | undefined;
+  /** The one tool only stands for the shape of a value, so any way of getting that value will do. */
+  structured?: boolean;
+}
+
+/** One request to a provider. */
+export interface ModelRequest extends Prompt {
+  /** The reply's text must be JSON that fits this. */
+  schema?: { name: string; parameters: Record<string, unknown> };
+  concessions: ReadonlySet<Concession>;
 }
 
 /** What one reply used. */
@@ -29,12 +39,30 @@ export interface Delta {
   calls?: CallFragment[];
   /** The counts for the whole reply. */
   tokens?: Partial<Tokens>;
+  /** In the provider's own word. */
   finishReason?: string;
+  /** The reply was refused or filtered. The pieces of this join to the reason. */
+  refusal?: string;
   /** What the provider wants to see again with this reply. It is stored as the message's `additional_kwargs`. */
   keep?: Record<string, unknown>;
 }
 
-export type Replies = (prompt: Prompt, signal: AbortSignal) => AsyncIterable<Delta>;
+export interface Connection {
+  signal: AbortSignal;
+  /** Call it for any bytes from the provider, whether or not they add to the reply. */
+  alive(this: void): void;
+}
+
+/** One wire format, for one model at one address. */
+export interface Wire {
+  reply(request: ModelRequest, connection: Connection): AsyncIterable<Delta>;
+  /** Whether a JSON schema is the best way to get a value of this shape, is second to a forced call, or is no way. */
+  takesSchema(schema: Record<string, unknown>): "best" | "second" | "no";
+  /** The changes that it can make to a request that was refused. */
+  offers: Concession[];
+  /** Those that this model is known to need, by its name or from an earlier refusal. */
+  conceded: Set<Concession>;
+}
 
 export interface Provider {
   /** As in `openai:gpt-4o-mini`. It is the `model_name` of each reply, and names the model in errors. */
@@ -53,15 +81,13 @@ export interface Provider {
   timeoutMs: number;
   /** Known so that it can be kept out of error messages. */
   apiKey: string | undefined;
-  connect(): Promise<Replies>;
+  connect(): Promise<Wire>;
 }
 
 /** How to reach a model that is chosen by name. */
-export interface Endpoint {
-  name: string;
+export interface Endpoint extends Pick<ModelOptions, "temperature" | "maxTokens" | "api" | "reasoning" | "extraBody"> {
   model: string;
-  apiKey: string;
-  baseUrl: string | undefined;
-  temperature: number | undefined;
-  maxTokens: number | undefined;
+  apiKey: string | undefined;
+  baseUrl: string;
+  headers: Record<string, string>;
 }

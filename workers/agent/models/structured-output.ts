@@ -23,8 +23,8 @@ export type OutputSchema<Output = unknown> =
 type Reading = { ok: true; value: unknown } | { ok: false; fault: string };
 
 /**
- * Gets a value as the arguments of a required call, which is the one way that every provider and the offline engine
- * share. A model that gets it wrong is told why, once.
+ * Gets a value as the arguments of a required call. That is the form in which the offline engine gives it and a replay
+ * stores it, whichever way a provider is asked (see required-call.ts). A model that gets it wrong is told why, once.
  */
 export function structuredOutput(
   requiring: (tool: ToolDefinition) => BaseChatModel,
@@ -64,7 +64,7 @@ async function read(reply: AIMessageChunk, name: string, schema: OutputSchema): 
 }
 
 /** Servers that ignore `tool_choice` often let the model write the value as its text. */
-function jsonIn(text: string): unknown {
+export function jsonIn(text: string): unknown {
   try {
     return parseJsonMarkdown(text, (json): unknown => JSON.parse(quoteInexactNumbers(json)));
   } catch {

@@ -7,6 +7,13 @@ export interface CallFragment {
   id?: string | null;
   name?: string | null;
   args?: string | null;
+  /** What the provider wants to see again with this call. */
+  keep?: Record<string, unknown>;
+}
+
+export interface WholeCall extends ToolCallChunk {
+  id: string;
+  keep: CallFragment["keep"];
 }
 
 interface Call {
@@ -14,6 +21,7 @@ interface Call {
   id: string;
   name: string;
   args: string;
+  keep?: CallFragment["keep"];
   /** A fragment came without the name, so this provider sends a name only to begin a call. */
   continued: boolean;
 }
@@ -22,7 +30,7 @@ interface Call {
  * Joins a reply's fragments into whole calls, each with an id that `history` does not hold. No one field can be
  * trusted: providers give every call index 0 or none, repeat or omit ids, and repeat the name on each fragment.
  */
-export function assembleCalls(fragments: CallFragment[], history: BaseMessage[], truncated: boolean): ToolCallChunk[] {
+export function assembleCalls(fragments: CallFragment[], history: BaseMessage[], truncated: boolean): WholeCall[] {
   if (fragments.length === 0) return [];
   const calls = join(fragments);
   const taken = new Set(history.flatMap(callIds));
@@ -39,6 +47,7 @@ export function assembleCalls(fragments: CallFragment[], history: BaseMessage[],
       index: place + 1,
       id,
       name: call.name,
+      keep: call.keep,
       // LangChain completes broken JSON, which would turn a cut `{"cents": 1250` into a call. The prefix prevents it.
       // A long id is passed on as a string. Were the call marked invalid, a graph's ToolNode would skip it in silence.
       args: fault ? `${fault}: ${args}` : quoteInexactNumbers(args),
@@ -59,6 +68,7 @@ function join(fragments: CallFragment[]): Call[] {
     call.continued ||= call.name !== "" && !fragment.name;
     call.id ||= fragment.id ?? "";
     call.name ||= fragment.name ?? "";
+    if (fragment.keep) call.keep = { ...call.keep, ...fragment.keep };
     call.args += fragment.args ?? "";
   }
   // A closing fragment that only repeats its call's heading is not a second call.
