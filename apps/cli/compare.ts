@@ -14,7 +14,7 @@ interface Comparison<Report> {
   errorCode: string;
 }
 
-/** For a command that holds the project's code against something recorded, and says by its exit code if they agree. */
+/** For a command that holds the project against a record or a real model, and says by its exit code if all is well. */
 export async function compareAndExit<Report extends object>(
   command: Comparison<Report>,
   json: boolean | undefined,

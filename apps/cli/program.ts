@@ -84,6 +84,16 @@ program
   .action(async (options: Output) => (await import("./check-command.ts")).checkCommand(options));
 
 program
+  .command("doctor")
+  .description("before a deploy: try a reply, a tool call and structured output on each configured model")
+  .option("--json", "print {ok, models, offline}")
+  .addHelpText(
+    "after",
+    "\nIt makes about four short calls of each model.\nExit codes: 0 no check failed; 1 some did; 2 the config or the settings could not be read.",
+  )
+  .action(async (options: Output) => (await import("./doctor-command.ts")).doctorCommand(options));
+
+program
   .command("drill")
   .description("crash a throw-away fleet in every way, and check that no task is lost and no write repeated")
   .option("--tasks <n>", "how many tasks to send", positiveInteger, 300)
