@@ -1,6 +1,7 @@
 import { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { AIMessage } from "@langchain/core/messages";
 import { END, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
+import { ChatOpenAI } from "@langchain/openai";
 import { afterAll, beforeEach, expect, test } from "vitest";
 import { dollars } from "../../sdk/client/dollars.ts";
 import { defineAgent, type Agent } from "../../sdk/index.ts";
@@ -87,6 +88,10 @@ const fleet = await startTestFleet({
     agent("graph", graphOn(new OwnModel({}))),
     agent("graph-elsewhere", graphOn(elsewhere)),
     agent("graph-with-price", graphOn(new OwnModel({ metadata: { price: { input: 100, output: 500 } } }))),
+    agent(
+      "graph-openai",
+      graphOn(new ChatOpenAI({ model: "gpt-4o-mini", apiKey: "none", configuration: { baseURL: first.url } })),
+    ),
     agent("thrifty", { ...parent, budget }),
     agent("talker", {
       model: priced,
@@ -149,6 +154,10 @@ test.each([
   expect(task.usage).toMatchObject({ modelCalls: 1, cachedTokens: 600, costUsd });
   const tokens = { input: 1_000, output: 200, cached: 600, cacheWrite: 300, reasoning: 150 };
   expect(await callsOf(task)).toMatchObject([{ tokens, costUsd }]);
+});
+
+test("a graph's ChatOpenAI at another address is not priced as OpenAI's", async () => {
+  expect((await run("graph-openai")).usage).toMatchObject({ modelCalls: 1, inputTokens: 11, costUsd: null });
 });
 
 test("a million sums do not drift", () => {

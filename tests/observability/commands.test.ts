@@ -26,7 +26,7 @@ test.concurrent.for([
   expect(stderr).toMatch(/^[^\n]*Run `taskfleet start`[^\n]*\n$/);
 });
 
-test.concurrent.for(["init", "start", "gateway", "worker", "tools", "migrate", "replay", "drill"])(
+test.concurrent.for(["init", "start", "gateway", "worker", "tools", "migrate", "replay", "doctor", "drill"])(
   "%s has help, which offers --json",
   async (command, { expect }) => {
     const { code, stdout } = await runCommand([command, "--help"]);

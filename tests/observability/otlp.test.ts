@@ -21,7 +21,7 @@ test.each([
   });
   const spans = await startSpanExport(otlp!, "test", createLog("silent"));
   const place = { traceId, taskId: "t", id: "t/1/1", parent: "t/1", startedAt: 1, endedAt: 2 };
-  spans.add({ ...place, kind: "model", agent: "clerk", model: "openai:small", inputTokens: 3 });
+  spans.add({ ...place, kind: "model", agent: "clerk", model: "openai:small", inputTokens: 3, costUsd: 0.5 });
   const stopped = spans.stop();
 
   const [request, response] = await once(server, "request");
@@ -30,7 +30,7 @@ test.each([
   await stopped;
   server.close();
   expect(request.url).toBe(path);
-  for (const part of [Buffer.from(traceId, "hex"), "chat small", "gen_ai.usage.input_tokens"]) {
+  for (const part of [Buffer.from(traceId, "hex"), "chat small", "gen_ai.usage.input_tokens", "taskfleet.cost_usd"]) {
     expect(body.includes(part)).toBe(true);
   }
 });

@@ -126,5 +126,6 @@ test("a task that failed on a rejection is listed, shown and retried", async () 
   ]);
   expect(list.stdout).toMatch(new RegExp(`${taskId} .* clerk +failed +dented pan`));
   expect(show.stdout).toMatch(/^Error +agent_error: .*too much/m);
+  expect(show.stdout).toMatch(/^Cost +\$0\.00$/m);
   expect(await json("tasks", "retry", taskId!)).toMatchObject({ input: { text: "dented pan" } });
 });
