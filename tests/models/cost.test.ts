@@ -14,7 +14,7 @@ const [first, second] = await Promise.all([startScriptedOpenAi(), startScriptedO
 /** OpenAI's name at another address, so OpenAI's price is not its price. */
 const unpriced = { name: "openai:gpt-4o-mini", baseUrl: first.url };
 /** A scripted reply has 11 tokens in and 7 out, so it costs 0.1 dollars here and 0.018 on the fallback. */
-const priced = { ...unpriced, price: { input: 4_000, output: 8_000 } };
+const priced = { ...unpriced, price: { input: 4_000, output: 8_000, cachedInput: 1_000 } };
 const fallback = { name: "openai:second", baseUrl: second.url, price: { input: 1_000, output: 1_000 } };
 
 /** A LangChain model that says who it is as a real one does, and answers without a server. */
@@ -134,6 +134,13 @@ test("a call, its task and its tree each have their cost, and the metrics count 
   const scraped = await (await fetch(`${fleet.url}/metrics`)).text();
   expect(scraped).toMatch(/^taskfleet_model_cost_usd_total\{agent="priced",model="openai:gpt-4o-mini".*\} 0\.4$/m);
   expect(scraped).toMatch(/^taskfleet_model_unpriced_calls_total\{agent="unpriced".*\} 1$/m);
+});
+
+test("cached input has its own rate, and a refused reply still costs", async () => {
+  first.script([{ text: "Half a", filtered: true, tokens: { cached: 10, reasoning: 5 } }]);
+  const task = await run("priced");
+  expect(task).toMatchObject({ error: { code: "model_refused" }, usage: { cachedTokens: 10, costUsd: 0.07 } });
+  expect(await callsOf(task)).toMatchObject([{ tokens: { input: 11, cached: 10 }, costUsd: 0.07 }]);
 });
 
 test("a fallback model is priced as itself", async () => {
