@@ -41,6 +41,7 @@ export function hostedModel(fields: ModelFields, { settings = modelSettings, tex
   const cancel = new AbortController();
   const thoughts: string[] = [];
   const replies: object[] = [];
+  const paid: string[] = [];
   const model = createAgentModel(
     { name: "maths", description: "Does sums", instructions: "", ...fields },
     settings,
@@ -49,12 +50,12 @@ export function hostedModel(fields: ModelFields, { settings = modelSettings, tex
       signal: cancel.signal,
       agents: async () => [],
       think: (thought) => thoughts.push(thought),
-      pay: async () => () => {},
+      pay: async ({ name }) => (paid.push(name), () => {}),
       replied: (tokens) => replies.push(tokens),
       waitOut: (stopped) => Promise.reject(Object.assign(new Error("stopped"), { stopped })),
     }),
   );
-  return { model, withTools: model.bindTools!([double]), thoughts, replies, cancel };
+  return { model, withTools: model.bindTools!([double]), thoughts, replies, paid, cancel };
 }
 
 /** Streams a reply and joins it, as the tool loop does. */

@@ -37,6 +37,7 @@ const fleet = await startTestFleet(
     agents: [
       agent("openai", { model: viaOpenAi }),
       agent("anthropic", { model: viaAnthropic }),
+      agent("frugal", { model: viaOpenAi, budget: { modelCalls: 1 } }),
       agent("both", { model: viaOpenAi, fallbackModel: viaAnthropic }),
       agent("strict", {
         model: viaOpenAi,
@@ -198,6 +199,22 @@ test("a cut stream makes no call, and its words are replaced", async () => {
   const shown = (await tokensOf(task)).reduce((text, token) => text.slice(0, token.offset) + token.text, "");
   expect([task.text, shown]).toEqual(["Nothing is due.", "Nothing is due."]);
   expect(await payments()).toEqual([]);
+});
+
+test.each([
+  ["openai", openAi],
+  ["anthropic", anthropic],
+])("a reply that %s filtered fails the task, and its write is not made", async (agent, server) => {
+  server.script([{ text: "I will pay the", ...paying(7), filtered: true }]);
+  const usage = { modelCalls: 1, outputTokens: scriptedTokens.output };
+  expect(await ask(agent)).toMatchObject({ state: "failed", error: { code: "model_refused" }, usage });
+  expect(await payments()).toEqual([]);
+});
+
+test("a request that is changed and sent again is paid for from the budget", async () => {
+  openAi.script([{ error: { status: 400, message: "Unknown field stream_options" } }, "Paid."]);
+  const task = await client.submit({ agent: "frugal", text: "Pay", wait: true });
+  expect([task.error?.code, openAi.requests.length]).toEqual(["budget_exceeded", 1]);
 });
 
 test("the fallback model takes over in the middle of a task", async () => {

@@ -28,19 +28,6 @@ const KeptPart = z.object({
 });
 export type KeptPart = z.infer<typeof KeptPart>;
 
-/** Claude's thinking, as 0.1.0 stored it. */
-const ThinkingBlock = z
-  .object({ thinking: z.string().default(""), signature: z.string().optional(), data: z.string().optional() })
-  .transform(({ thinking, signature, data }): KeptPart => ({
-    type: "reasoning",
-    text: thinking,
-    options: { anthropic: { signature, redactedData: data } },
-  }));
-const Kept = z.object({
-  parts: z.array(KeptPart).optional().catch(undefined),
-  reasoning_blocks: z.array(ThinkingBlock).optional().catch(undefined),
-});
-
 /** A request in the form that each of the AI SDK's providers writes its own format from. */
 export function callOptions(request: ModelRequest, { temperature, maxTokens }: Endpoint): LanguageModelV3CallOptions {
   const { messages, tools, toolChoice, stop, schema, concessions } = request;
@@ -103,7 +90,7 @@ function outputOf({ status }: ToolMessage, parts: Part[]): LanguageModelV3ToolRe
 
 /** A reply in the order in which it was written. Whatever a graph has added to the message since then goes last. */
 function replyParts(reply: AIMessage): ReplyParts {
-  const { parts, reasoning_blocks: blocks } = Kept.parse(reply.additional_kwargs);
+  const parts = z.array(KeptPart).safeParse(reply.additional_kwargs.parts).data ?? [];
   const calls: ReplyParts = (reply.tool_calls ?? []).map(({ id = "", name, args }) => ({
     type: "tool-call",
     toolCallId: id,
@@ -112,15 +99,13 @@ function replyParts(reply: AIMessage): ReplyParts {
     providerOptions: ProviderOptions.safeParse(callFields(reply, id)).data,
   }));
   let rest = reply.text;
-  const placed = [...(parts ?? blocks ?? []), { type: "text" } satisfies KeptPart].flatMap(
-    (part: KeptPart): ReplyParts => {
-      const { type, length = rest.length, options: providerOptions } = part;
-      if (type === "call") return calls.splice(0, 1);
-      if (type === "reasoning") return [{ type, text: part.text ?? "", providerOptions }];
-      const text = rest.slice(0, length);
-      rest = rest.slice(length);
-      return text.trim() ? [{ type, text, providerOptions }] : [];
-    },
-  );
+  const placed = [...parts, { type: "text" } satisfies KeptPart].flatMap((part: KeptPart): ReplyParts => {
+    const { type, length = rest.length, options: providerOptions } = part;
+    if (type === "call") return calls.splice(0, 1);
+    if (type === "reasoning") return [{ type, text: part.text ?? "", providerOptions }];
+    const text = rest.slice(0, length);
+    rest = rest.slice(length);
+    return text.trim() ? [{ type, text, providerOptions }] : [];
+  });
   return [...placed, ...calls];
 }
