@@ -19,7 +19,7 @@ const boundaries = {
   // Only what the package exports, as a user's code would.
   "bundled/": ["sdk/index.ts", "sdk/client/index.ts"],
   "apps/launcher/": [...core, "apps/gateway/", "apps/tools/", "workers/", "bundled/"],
-  "apps/cli/": ["apps/launcher/", "apps/drill/", "sdk/"],
+  "apps/cli/": ["apps/launcher/", "apps/drill/", "sdk/", "shared/documents/"],
   "apps/drill/": ["apps/launcher/", "sdk/"],
   "apps/console/": ["sdk/client/"],
   "apps/demo/": ["apps/cli/", "apps/launcher/", "bundled/"],

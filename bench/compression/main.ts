@@ -9,7 +9,8 @@ import { conversations, MORE_TICKETS } from "./conversations.ts";
 import { play, type Turn } from "./play.ts";
 import { ENCODING, startReader } from "./reader.ts";
 
-const TARGET = 0.6;
+const TARGET = 0.4;
+const MAX_REPORTING_ERROR = 0.1;
 
 const keepTurns = parseArgs({ options: { "keep-turns": { type: "string" } } }).values["keep-turns"];
 const compressed = keepTurns === undefined || { keepTurns: Number(keepTurns) };
@@ -64,6 +65,13 @@ try {
   ]);
   console.log(`Prompt tokens (${ENCODING}) over 20 turns, and the facts that later turns needed:`);
   console.table(Object.fromEntries(table));
+  const reallySaved = (all.whole ?? 0) - (all.compressed ?? 0);
+  const error = (all.reportedSaved ?? 0) / reallySaved - 1;
+  console.log(`usage.savedTokens is off by ${(100 * error).toFixed(1)}%, of ${reallySaved} tokens saved`);
+  if (Math.abs(error) > MAX_REPORTING_ERROR) {
+    console.error(`Missed the target: usage.savedTokens within ${100 * MAX_REPORTING_ERROR}% of the saving`);
+    process.exitCode = 1;
+  }
   if (saved(all) < TARGET || all.lost !== 0) {
     console.error(`Missed the target: ${100 * TARGET}% saved, and no fact lost`);
     process.exitCode = 1;

@@ -161,6 +161,7 @@ export const Turn = Message.extend({
   kind: z.enum(["request", "question", "answer", "reply"]),
   agent: z.string(),
   state: TaskState.optional().meta({ description: "On a reply: how the task ended." }),
+  errorCode: z.string().optional().meta({ description: "On a reply: the code of the task's error, if it has one." }),
   createdAt: z.iso.datetime(),
 }).meta({ id: "Turn" });
 export type Turn = z.infer<typeof Turn>;

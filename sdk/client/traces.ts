@@ -82,6 +82,10 @@ export const Span = z
       .optional()
       .meta({ description: "`cached` and `cacheWrite` are parts of `input`, and `reasoning` is a part of `output`." }),
     costUsd: z.number().nullable().optional().meta({ description: "Of a real model's reply. Null if it is unknown." }),
+    leftOut: z
+      .array(z.string())
+      .optional()
+      .meta({ description: "A sentence on each part of `input` that the model was not sent as it stands." }),
     firstTokenMs: z.number().optional(),
     review: z
       .object({ editedArguments: z.unknown().optional(), comment: z.string().optional() })

@@ -52,7 +52,8 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
   const parentsWait = tree.waits.get(task.id);
   if (parentsWait) resolveWait(tree, parentsWait, state, null);
   const inTranscript = task === tree.root && task.lastLease > 0;
-  if (inTranscript) tree.record({ kind: "reply", agent: task.agent, state, text: text ?? error?.message ?? "" });
+  const reply = { state, text: text ?? error?.message ?? "", ...(error && { errorCode: error.code }) };
+  if (inTranscript) tree.record({ kind: "reply", agent: task.agent, ...reply });
 }
 
 /**

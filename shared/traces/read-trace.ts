@@ -1,6 +1,6 @@
 import type { Span, Trace } from "../../sdk/client/traces.ts";
 import type { Backend } from "../backend.ts";
-import { HISTORY_TURNS, publicTask, readTurns, utc } from "../tasks/reads.ts";
+import { historyStart, publicTask, readTurns, utc } from "../tasks/reads.ts";
 import type { TaskRef } from "../tasks/rows.ts";
 import { timeZoneOf } from "../tasks/time-zone.ts";
 import { spansOfTask } from "./task-spans.ts";
@@ -27,7 +27,7 @@ export async function readTrace(
       requestedAt: utc(task.requestedAt),
       timezone: timeZoneOf(task.metadata, timezone),
       tenant: task.tenant,
-      history: end > 0 ? await readTurns(db, task, end - HISTORY_TURNS, end) : [],
+      history: end > 0 ? await readTurns(db, task, historyStart(end), end) : [],
       agents: await registry.agents(),
       retryOf: task.retryOf,
     },

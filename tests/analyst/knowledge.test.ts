@@ -7,6 +7,7 @@ import { echoConfig } from "../../bundled/echo/index.ts";
 import { queryOn } from "../../shared/db/user-database.ts";
 import { openKnowledge } from "../../shared/knowledge/knowledge.ts";
 import { readSettings } from "../../shared/settings/read-settings.ts";
+import { pdf } from "../prompt/sample-files.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { projectFolder, runCommand } from "../support/processes.ts";
 import { sendJson, startLocalServer } from "./local-server.ts";
@@ -23,21 +24,6 @@ const hasPgvector = (await fleet.query("select from pg_available_extensions wher
 const knowledgeOf = (tenant: string, embeddings?) =>
   openKnowledge({ db: { query: queryOn(pool) }, tenant }, embeddings);
 const sources = ({ passages }) => passages.map(({ source }) => source);
-
-/** A PDF with one line on each page. */
-function pdf(...lines: string[]): string {
-  const pages = lines.map(
-    (
-      line,
-      index,
-    ) => `${10 + index} 0 obj <</Type /Page /Parent 2 0 R /MediaBox [0 0 600 800] /Contents ${20 + index} 0 R
-      /Resources <</Font <</F <</Type /Font /Subtype /Type1 /BaseFont /Helvetica>> >> >> >> endobj
-      ${20 + index} 0 obj <</Length ${line.length + 30}>> stream\nBT /F 12 Tf 50 700 Td (${line}) Tj ET\nendstream endobj`,
-  );
-  const kids = lines.map((_, index) => `${10 + index} 0 R`).join(" ");
-  return `%PDF-1.4\n1 0 obj <</Type /Catalog /Pages 2 0 R>> endobj
-    2 0 obj <</Type /Pages /Kids [${kids}] /Count ${lines.length}>> endobj\n${pages.join("\n")}\ntrailer <</Root 1 0 R>>\n%%EOF`;
-}
 
 test("knowledge add, list and remove", async () => {
   const cwd = await projectFolder({

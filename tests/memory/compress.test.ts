@@ -41,7 +41,7 @@ test("only what can be read again is shortened, and only a read is told to be ma
     { name: "list", kind: "read" },
     { name: "book", kind: "write" },
   ];
-  const sent = (compression) => compress({ compression, tools }, { messages, tools: [] }).prompt.messages;
+  const sent = (compression) => compress({ compression, tools }, messages).messages;
 
   const changed = sent({ keepTurns: 1 }).filter((message, place) => message !== messages[place]);
   expect(changed.map(({ tool_call_id, text }) => [tool_call_id, text])).toEqual([

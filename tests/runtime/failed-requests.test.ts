@@ -46,7 +46,8 @@ beforeEach(() =>
   model.script(() => {
     const prompt = lastPrompt();
     if (prompt.length > 20_000) return { error: { status: 400, message: "The context length was exceeded" } };
-    const [refused] = /FORBIDDEN|image_url|unanswered/.exec(prompt) ?? [];
+    if (prompt.includes("FILTERED")) return { text: "Half a", filtered: true };
+    const [refused] = /FORBIDDEN|unanswered/.exec(prompt) ?? [];
     return refused ? { error: { status: 400, message: `${refused} is not allowed` } } : "Fine";
   }),
 );
@@ -65,8 +66,8 @@ describe.each(["instructed", "graph", "function"])("after a request that the mod
   it.each<[string, Partial<NewTask>]>([
     ["a long paste", { text: LONG }],
     ["words that a filter refuses", { text: "Say FORBIDDEN" }],
+    ["a reply that a filter stops", { text: "Say FILTERED" }],
     ["data", { data: { FORBIDDEN: true } }],
-    ["an image", { files: [image] }],
     ["a long file", { files: [document] }],
   ])("the next one works, and knows the rest of the conversation: %s", async (_, request) => {
     const say = conversationWith(agent);

@@ -1,10 +1,14 @@
-import { AIMessage, HumanMessage, type BaseMessage, type ContentBlock } from "@langchain/core/messages";
-import type { FileContent } from "../../sdk/client/schemas.ts";
+import { AIMessage, HumanMessage, type BaseMessage } from "@langchain/core/messages";
 import type { AgentRequest, Message, Turn } from "../../sdk/index.ts";
+import { withFiles } from "./prompt/file-blocks.ts";
+import { OF_THE_REQUEST } from "./prompt/turns.ts";
 
-const READABLE_TYPE = /^text\/|json|xml|yaml/;
 const RETOLD_ID = /^retold:([^:]+):/;
-/** The fleet's own words for a model's failure, or the status with which a provider's client begins its message. */
+const MODEL_CODE = /^model_|^prompt_too_long$/;
+/**
+ * For a turn that 0.1.0 stored, with no code, and for an error that an agent wrapped or that its own model threw: the
+ * fleet's words for a model's failure, or the status with which a provider's client begins its message.
+ */
 const MODEL_FAILURE = /\bThe model\b|^4\d\d\b/;
 const MAX_UNFINISHED_TEXT = 2_000;
 
@@ -31,16 +35,11 @@ export function retoldTask({ id }: BaseMessage): string | undefined {
 function opening(request: AgentRequest): BaseMessage[] {
   const { handedOver } = request;
   const answered = (handedOver?.answers ?? []).flatMap(({ question, answer }) => [
-    new AIMessage(question),
-    said(answer),
+    new AIMessage({ content: question, response_metadata: { ...OF_THE_REQUEST } }),
+    said(answer, OF_THE_REQUEST),
   ]);
-  const note = handedOver?.note
-    ? [
-        new HumanMessage(
-          `[Note from the agent ${handedOver.from}, which handed this request to you: ${handedOver.note}]`,
-        ),
-      ]
-    : [];
+  const text = `[Note from the agent ${handedOver?.from}, which handed this request to you: ${handedOver?.note}]`;
+  const note = handedOver?.note ? [said({ text }, OF_THE_REQUEST)] : [];
   return [said(request), ...answered, ...note];
 }
 
@@ -64,7 +63,8 @@ function retell(history: Turn[]): { first: Turn; messages: BaseMessage[] }[] {
 function harmless(turns: Turn[], lastFailure: Turn | undefined): Turn[] {
   const reply = turns.find(({ kind }) => kind === "reply");
   if (!reply || reply.state === undefined || reply.state === "completed") return turns;
-  if (reply.state === "failed" && (reply !== lastFailure || MODEL_FAILURE.test(reply.text))) {
+  const isModelFailure = MODEL_CODE.test(reply.errorCode ?? "") || MODEL_FAILURE.test(reply.text);
+  if (reply.state === "failed" && (reply !== lastFailure || isModelFailure)) {
     const request: Turn = {
       ...reply,
       role: "user",
@@ -96,22 +96,8 @@ function replyText({ state, text }: Turn): string {
   return state === undefined || state === "completed" ? text : `[This request ended as ${state}] ${text}`.trim();
 }
 
-function said({ text, data, files = [] }: Message): HumanMessage {
-  const images = files.filter(({ mediaType }) => mediaType?.startsWith("image/"));
-  const others = files.filter((file) => !images.includes(file));
-  const words = [text, data === undefined ? "" : JSON.stringify(data), ...others.map(fileText)]
-    .filter(Boolean)
-    .join("\n\n");
-  if (images.length === 0) return new HumanMessage(words);
-  return new HumanMessage({ content: [{ type: "text", text: words }, ...images.map(imageBlock)] });
-}
-
-function fileText({ name = "unnamed", mediaType = "unknown type", bytes, url }: FileContent): string {
-  const heading = `[File ${name} (${mediaType})${url ? ` at ${url}` : ""}]`;
-  if (bytes === undefined || !READABLE_TYPE.test(mediaType)) return heading;
-  return `${heading}\n${new TextDecoder().decode(Buffer.from(bytes, "base64"))}`;
-}
-
-function imageBlock({ mediaType, bytes, url }: FileContent): ContentBlock {
-  return { type: "image_url", image_url: { url: url ?? `data:${mediaType};base64,${bytes}` } };
+function said({ text, data, files = [] }: Message, metadata = {}): HumanMessage {
+  const words = [text, data === undefined ? "" : JSON.stringify(data)].filter(Boolean).join("\n\n");
+  const { content, response_metadata } = withFiles(words, files);
+  return new HumanMessage({ content, response_metadata: { ...response_metadata, ...metadata } });
 }

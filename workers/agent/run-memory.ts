@@ -1,7 +1,7 @@
 import type { ChildResult, Turn } from "../../sdk/index.ts";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import type { Claim } from "../../shared/tasks/claim.ts";
-import { artifactsOf, HISTORY_TURNS, readTurns } from "../../shared/tasks/reads.ts";
+import { artifactsOf, historyStart, readTurns } from "../../shared/tasks/reads.ts";
 import type { WaitRequest, WaitState } from "../../shared/tasks/rows.ts";
 import type { StoredEntry } from "./history/entry.ts";
 
@@ -66,7 +66,7 @@ interface ScopeRow {
 export async function loadMemory(db: Queryable, { task, resumed }: Claim): Promise<RunMemory> {
   const end = task.historyEnd ?? 0;
   const [history, stored] = await Promise.all([
-    end > 0 ? readTurns(db, task, end - HISTORY_TURNS, end) : [],
+    end > 0 ? readTurns(db, task, historyStart(end), end) : [],
     resumed ? db.query<ScopeRow>({ name: "read-scope", text: READ_SCOPE, values: [task.scope] }) : undefined,
   ]);
   const { steps = [], effects = [], waits = [] } = stored?.rows[0] ?? {};

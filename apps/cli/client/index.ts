@@ -75,7 +75,7 @@ export function addClientCommands(program: Command): void {
   const knowledge = program.command("knowledge").description("add, list and remove the documents that agents search");
   knowledge
     .command("add")
-    .description("add Markdown, text, HTML and PDF files, or replace those that have changed")
+    .description("add Markdown, text, CSV, HTML, PDF, DOCX and XLSX files, or replace those that have changed")
     .argument("<path...>", "files and folders")
     .option("--json", "print {items, failed}")
     .action(withClient(documents.addCommand));

@@ -63,7 +63,13 @@ function missing(tool: MountedTool, listing: ListedTool[], log: Log): MountedToo
 }
 
 function outputOf({ isError, content, structuredContent }: CallToolResult): Record<string, unknown> {
-  if (!isError) return JsonObject.safeParse(structuredContent).data ?? { content };
+  if (!isError) {
+    const structured = JsonObject.safeParse(structuredContent).data;
+    // Text beside a structured result repeats it. An image or a resource does not.
+    const media = content.filter(({ type }) => type !== "text");
+    if (!structured || media.length === 0) return structured ?? { content };
+    return { ...structured, ["content" in structured ? "_content" : "content"]: media };
+  }
   const texts = content.flatMap((block) => (block.type === "text" ? [block.text] : []));
   const reason = texts.join("\n") || "The tool failed, and gave no reason";
   throw reportedFailure(reason, reason);

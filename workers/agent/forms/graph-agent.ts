@@ -8,6 +8,8 @@ import type { Log } from "../../../shared/telemetry/log.ts";
 import { KeptState } from "../checkpoints/kept-state.ts";
 import { conversationToKeep } from "../conversation.ts";
 import type { Frame } from "../frame.ts";
+import { reportUnread } from "../prompt/omissions.ts";
+import { readFiles } from "../prompt/read-files.ts";
 import type { Run } from "../run.ts";
 import { GraphCallbacks } from "./graph-callbacks.ts";
 import { noteInterrupts, resumeInput } from "./graph-interrupts.ts";
@@ -48,7 +50,7 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     const { context } = graphRun;
     const input = (await graphRun.begun())
       ? await resumeInput(run)
-      : (agent.input?.(context) ?? { messages: conversationToKeep(run.request, await keptState.unseenTurns()) });
+      : (agent.input?.(context) ?? { messages: await openingMessages(run, keptState) });
     const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
     const state = await graphRun
       .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
@@ -62,6 +64,13 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     await keptState.complete();
     return { answer };
   };
+}
+
+/** Files are read before they enter the state. So they are read once, and a model of the graph's own gets them too. */
+async function openingMessages(run: Run, keptState: KeptState): Promise<BaseMessage[]> {
+  const { messages, unread } = await readFiles(conversationToKeep(run.request, await keptState.unseenTurns()), run);
+  reportUnread(run, unread);
+  return messages;
 }
 
 function defaultOutput(agent: GraphAgent, state: unknown, { journal }: Run): string {

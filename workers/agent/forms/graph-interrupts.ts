@@ -5,6 +5,7 @@ import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../actions/ask.ts";
 import { findInterrupted } from "../checkpoints/read-checkpoints.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
+import { reportUnread } from "../prompt/omissions.ts";
 import type { StoredWait } from "../run-memory.ts";
 import { never, type Run } from "../run.ts";
 
@@ -48,7 +49,12 @@ export async function resumeInput(run: Run): Promise<Command | null> {
   if (answered.length === 0 || unverified(run).length > 0) return null;
   const resume: Record<string, unknown> = {};
   for (const { key, result } of answered) {
-    const { text, data } = Message.parse(result);
+    const { text, data, files = [] } = Message.parse(result);
+    const reason = "this question takes only text or data, so send the file in a new message";
+    reportUnread(
+      run,
+      files.map(({ name = "unnamed" }) => ({ name, reason })),
+    );
     resume[key.slice(KEY.length)] = data ?? text;
     run.remember(key, undefined, "pause");
   }

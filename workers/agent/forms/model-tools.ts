@@ -1,5 +1,6 @@
 import { ToolMessage } from "@langchain/core/messages";
 import { z } from "zod";
+import { Message, type FileContent } from "../../../sdk/client/schemas.ts";
 import { ToolError, type Agent } from "../../../sdk/index.ts";
 import { describeTool } from "../../../shared/agents/describe.ts";
 import { describeIssues } from "../../../shared/describe-error.ts";
@@ -10,6 +11,8 @@ import { delegate, handOff } from "../actions/other-agents.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import { pathOf, type Frame } from "../frame.ts";
 import { keyOf } from "../history/keys.ts";
+import { withFiles } from "../prompt/file-blocks.ts";
+import { splitResult } from "../prompt/result-files.ts";
 import { loadSkills } from "../skills/load-skills.ts";
 import { loadSkill, skillTool } from "../skills/skill-tool.ts";
 import { REPEATED } from "./call-limits.ts";
@@ -103,20 +106,27 @@ export function refused(code: string, message: string): CallOutcome {
   return { status: "error", code, message };
 }
 
+/** A person's files are read as those of a request are, by URL too. */
+function resultOf(tool: string | undefined, output: unknown): { json: string; files: FileContent[] } {
+  const { files, ...answer } = (tool === fleetTools.ask.name && Message.safeParse(output).data) || {};
+  return files ? { json: JSON.stringify(answer), files } : splitResult(output);
+}
+
 /** An outcome as the model reads it, with whatever a person did to the call. */
 export function resultMessage(call: { id?: string; name?: string }, outcome: CallOutcome): ToolMessage {
   const { editedArguments, comment } = outcome;
+  const { json, files } = outcome.status === "ok" ? resultOf(call.name, outcome.output) : { json: "", files: [] };
   const lines = [
     editedArguments !== undefined &&
       `A person changed this call's arguments to ${JSON.stringify(editedArguments)}. That decision is final: do not make the original call again.`,
-    outcome.status === "ok" ? JSON.stringify(outcome.output) : `Error: ${outcome.message}`,
+    outcome.status === "ok" ? json : `Error: ${outcome.message}`,
     outcome.status === "error" && outcome.code === "rejected" && "Do not make this call again.",
     comment && `The person's comment: ${comment}`,
   ];
   return new ToolMessage({
     tool_call_id: call.id ?? "",
     name: call.name,
-    content: lines.filter(Boolean).join("\n"),
+    ...withFiles(lines.filter(Boolean).join("\n"), files),
     ...(outcome.status === "ok"
       ? { status: "success", artifact: { output: outcome.output, editedArguments, comment } }
       : {

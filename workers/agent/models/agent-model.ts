@@ -1,17 +1,38 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { AIMessageChunk } from "@langchain/core/messages";
+import { z } from "zod";
 import type { Agent } from "../../../sdk/index.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
-import { compress } from "../compression/compress.ts";
 import { Outage } from "../outage.ts";
-import { bindsThinking, withValidThinking } from "../prompt/signed-thinking.ts";
+import { Draft, Lessons, type Sendable } from "../prompt/draft.ts";
+import type { WatchedPrompt } from "../prompt/omissions.ts";
 import type { OpenSpan } from "../recorder.ts";
 import { chooseProvider } from "./choose-provider.ts";
 import { FleetModel, type Reply } from "./fleet-model.ts";
-import { modelFailure } from "./model-failure.ts";
+import { BrokenReply, modelFailure } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { providerReply } from "./provider-reply.ts";
-import { briefing } from "./sendable-messages.ts";
+import type { Provider } from "./provider.ts";
+
+/** Too many requests, unavailable, and Anthropic's overloaded. */
+const BUSY = new Set([429, 503, 529]);
+const NEVER_CONNECTED = /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
+const Cause = z.looseObject({ cause: z.unknown().optional() });
+
+/** One call of an agent's model. */
+interface Call {
+  prompt: WatchedPrompt;
+  host: ModelHost;
+  signal: AbortSignal;
+}
+
+/** Text that has gone out cannot be taken back, so once a reply has `begun`, only a new run can start it again. */
+interface Failed {
+  failure: Error;
+  begun: boolean;
+}
 
 /** An agent's model, shared by all its runs. `currentHost` gives the run that is calling, and `around` sees each reply. */
 export function createAgentModel(
@@ -21,53 +42,98 @@ export function createAgentModel(
   around: (reply: Reply, name: string) => Reply = (reply) => reply,
 ): BaseChatModel {
   const choices = [agent.model ?? settings.name, ...(agent.fallbackModel ? [agent.fallbackModel] : [])];
-  const providers = choices.map((choice) => chooseProvider(agent.name, choice, settings));
+  const models = choices.map((choice) => ({
+    provider: chooseProvider(agent.name, choice, settings),
+    lessons: new Lessons(),
+  }));
 
   const reply: Reply = async function* (prompt, callerSignal, span) {
     const host = currentHost(span);
     const signal = callerSignal ? AbortSignal.any([host.signal, callerSignal]) : host.signal;
     const failures: Error[] = [];
 
-    for (const provider of providers) {
+    for (const [place, { provider, lessons }] of models.entries()) {
       signal.throwIfAborted();
       if (provider === "offline") {
         yield await offlineReply(agent, prompt, host);
         return;
       }
-      // A fallback that a budget may not pay for leaves the first model's outage to be waited out.
-      const refund = await host.pay(provider).catch((error: Error) => void failures.push(error));
-      if (!refund) break;
-      let begun = false;
-      try {
-        const compressed = compress(agent, prompt);
-        const preamble = [prompt.tools, briefing(host.request)];
-        const signed = bindsThinking(provider)
-          ? withValidThinking(compressed.prompt.messages, preamble, false)
-          : undefined;
-        if (signed) compressed.prompt = { ...prompt, messages: signed.messages };
-        for await (const chunk of providerReply(provider, compressed, host, signal)) {
-          begun = true;
-          if (signed && chunk.response_metadata.model_name) chunk.response_metadata.answered = signed.mark;
-          yield chunk;
-        }
-        return;
-      } catch (error) {
-        signal.throwIfAborted();
-        const failure = modelFailure(error, provider);
-        if (!failure) throw error;
-        failures.push(failure);
-        // Text that has gone out cannot be taken back, so only a new run can start that answer again.
-        if (begun || !(failure instanceof Outage)) break;
-        refund();
-        if (provider !== providers.at(-1)) host.think(`${failure.message} Trying the fallback model.`);
-      }
+      const draft = new Draft({ agent, provider, lessons, prompt, request: host.request });
+      const failed = yield* replyTo(draft, provider, { prompt, host, signal });
+      if (!failed) return;
+      failures.push(failed.failure);
+      if (failed.begun || !(failed.failure instanceof Outage)) break;
+      if (place < models.length - 1) host.think(`${failed.failure.message} Trying the fallback model.`);
     }
     const failure = failures.reduce(combine);
     if (failure instanceof Outage) await host.waitOut(failure);
     throw failure;
   };
-  const [first] = providers;
+  const first = models[0]?.provider;
   return new FleetModel(around(reply, typeof first === "object" ? first.name : "offline"));
+}
+
+/** One model's reply. A prompt that it refuses is sent again without what it may have refused. */
+async function* replyTo(
+  draft: Draft,
+  provider: Provider,
+  { prompt, host, signal }: Call,
+): AsyncGenerator<AIMessageChunk, Failed | undefined> {
+  for (let sendable = await draft.write(); ;) {
+    const overflow = draft.overflow(sendable);
+    if (overflow) {
+      const smaller = await draft.revise(overflow);
+      if (!smaller) return { failure: overflow, begun: false };
+      sendable = smaller;
+      continue;
+    }
+    signal.throwIfAborted();
+    // A fallback that a budget may not pay for leaves the first model's outage to be waited out.
+    const refund = await host.pay(provider).catch((error: Error) => error);
+    if (refund instanceof Error) return { failure: refund, begun: false };
+    let begun = false;
+    try {
+      for await (const chunk of providerReply(provider, sendable, countingSavings(host, sendable), signal)) {
+        if (!begun) {
+          draft.taken();
+          prompt.omitted?.(sendable.omissions);
+        }
+        begun = true;
+        if (sendable.mark && chunk.response_metadata.model_name) chunk.response_metadata.answered = sendable.mark;
+        yield chunk;
+      }
+      return undefined;
+    } catch (error) {
+      signal.throwIfAborted();
+      const failure = modelFailure(error, provider);
+      const revised = begun ? undefined : await draft.revise(failure ?? { message: messageOf(error) });
+      if (!begun && wasTurnedAway(error, { isRevised: revised !== undefined })) refund();
+      if (revised) sendable = revised;
+      else if (failure) return { failure, begun };
+      else throw error;
+    }
+  }
+}
+
+/** The saving is below zero for a call that compression has caused. */
+function countingSavings(host: ModelHost, { savedPerSent }: Sendable): ModelHost {
+  if (savedPerSent === 0) return host;
+  const replied: ModelHost["replied"] = (tokens, provider) =>
+    host.replied({ ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) }, provider);
+  return { ...host, replied };
+}
+
+/**
+ * A budget pays for every request, unless it is certain that no model worked on it: no connection was made, the
+ * provider was busy, or it refused a prompt that is now sent in another form. A timeout or a cut stream was served.
+ */
+function wasTurnedAway(error: unknown, { isRevised }: { isRevised: boolean }, depth = 5): boolean {
+  const { data } = Cause.safeParse(error);
+  if (!data || error instanceof BrokenReply || depth === 0) return false;
+  const status = data.status ?? data.statusCode;
+  if (typeof status === "number") return BUSY.has(status) || (isRevised && status >= 400 && status < 500);
+  if (typeof data.code === "string" && NEVER_CONNECTED.test(data.code)) return true;
+  return wasTurnedAway(data.cause, { isRevised }, depth - 1);
 }
 
 /** The first model will be back, so its outage stands whatever is wrong with the fallback. */

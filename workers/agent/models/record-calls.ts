@@ -5,6 +5,8 @@ import { TaskError } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { SpanDetail } from "../../../shared/tasks/spans.ts";
 import type { Frame } from "../frame.ts";
+import { reportUnread, unreadSentence, type Omissions, type WatchedPrompt } from "../prompt/omissions.ts";
+import { readFiles } from "../prompt/read-files.ts";
 import type { Run } from "../run.ts";
 import type { Reply } from "./fleet-model.ts";
 import type { Prompt } from "./provider.ts";
@@ -48,8 +50,17 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
     const output: ModelMessage = { role: "assistant", text: "" };
     const detail: SpanDetail = { output };
     let answeredBy: string | undefined;
+    const omitted = ({ unread, notes }: Omissions): void => {
+      reportUnread(run, unread);
+      const all = [...notes, ...unread.map(unreadSentence)];
+      if (all.length > 0) detail.leftOut = [...(detail.leftOut ?? []), ...all];
+    };
     try {
-      for await (const chunk of reply(prompt, signal, span)) {
+      // Files are read inside the span, since that takes time, and only for a call that is really made.
+      const read = name === "offline" ? { ...prompt, unread: [] } : await readFiles(prompt.messages, run);
+      omitted({ unread: read.unread, notes: turnsLeftOut(run) });
+      const watched: WatchedPrompt = { ...prompt, messages: read.messages, omitted };
+      for await (const chunk of reply(watched, signal, span)) {
         const { text, calls } = plainMessage(chunk);
         output.text += text;
         if (calls) output.calls = structuredClone(calls);
@@ -65,4 +76,10 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
       lastPrompts.set(run, { number: span.number, messages });
     }
   };
+}
+
+/** A graph has its own state, and so may have all of them. */
+function turnsLeftOut({ agent, claim, request }: Run): string[] {
+  const count = (claim.task.historyEnd ?? 0) - request.history.length;
+  return count > 0 && !agent.graph ? [`The first ${count} turns are no longer in the conversation's history.`] : [];
 }

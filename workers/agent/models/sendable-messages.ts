@@ -26,8 +26,14 @@ function sendableReply(reply: AIMessage, answered: Set<string>): AIMessage[] {
   return [new AIMessage({ content, tool_calls: calls, additional_kwargs, response_metadata })];
 }
 
-function sendableResult({ content, tool_call_id, status, name }: ToolMessage): ToolMessage {
-  return new ToolMessage({ content, tool_call_id, status, name: name === undefined ? name : sendableName(name) });
+function sendableResult({ content, tool_call_id, status, name, response_metadata }: ToolMessage): ToolMessage {
+  return new ToolMessage({
+    content,
+    tool_call_id,
+    status,
+    response_metadata,
+    name: name === undefined ? name : sendableName(name),
+  });
 }
 
 /** A model can invent a name that its own provider does not take back. */

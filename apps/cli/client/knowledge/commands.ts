@@ -32,7 +32,7 @@ export async function addCommand(client: Client, paths: string[], { json }: { js
       const path = join(folder, entry.name);
       if (entry.name.startsWith(".") || entry.name === "node_modules") continue;
       if (entry.isDirectory() || isDocument(path)) await add(path);
-      else note(`Skipped ${sourceOf(path)}: it is not Markdown, text, HTML or PDF`);
+      else note(`Skipped ${sourceOf(path)}: it is not Markdown, text, CSV, HTML, PDF, DOCX or XLSX`);
     }
   }
 

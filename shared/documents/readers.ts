@@ -1,0 +1,76 @@
+import { messageOf } from "../describe-error.ts";
+import { decodeText, UnreadableFile, type DocumentFormat } from "./formats.ts";
+
+export interface DocumentText {
+  title?: string | undefined;
+  /** A PDF's pages are parted by form feeds. */
+  text: string;
+}
+
+const readers: Record<DocumentFormat, (bytes: Buffer, encoding?: string) => Promise<DocumentText>> = {
+  text: async (bytes, encoding) => ({ text: decodeText(bytes, encoding) }),
+  html: (bytes, encoding) => fromHtml(decodeText(bytes, encoding)),
+  pdf: fromPdf,
+  docx: fromDocx,
+  xlsx: fromXlsx,
+};
+
+/** A document's text. A hostile file can take any time and memory, so a server uses `readApart`. */
+export async function readText(bytes: Buffer, format: DocumentFormat, encoding?: string): Promise<DocumentText> {
+  const read = await readers[format](bytes, encoding).catch((error: unknown) => {
+    if (error instanceof UnreadableFile) throw error;
+    const isLocked = error instanceof Error && error.name === "PasswordException";
+    const reason = isLocked ? "it has a password" : `it is damaged (${messageOf(error).slice(0, 200)})`;
+    throw new UnreadableFile(reason, { cause: error });
+  });
+  if (/[\p{L}\p{N}]/u.test(read.text)) return read;
+  throw new UnreadableFile(`it has no text${format === "pdf" ? " (a scan needs OCR)" : ""}`);
+}
+
+async function fromHtml(html: string): Promise<DocumentText> {
+  const { convert } = await import("html-to-text");
+  const headings = [1, 2, 3, 4, 5, 6].map((level) => ({ selector: `h${level}`, options: { uppercase: false } }));
+  const selectors = [
+    ...headings,
+    ...["title", "nav", "img", "svg", "template"].map((selector) => ({ selector, format: "skip" })),
+    { selector: "a", options: { ignoreHref: true } },
+    { selector: "sup", format: "inlineSurround", options: { prefix: "^", suffix: "" } },
+    { selector: "table", format: "dataTable", options: { uppercaseHeaderCells: false, maxColumnWidth: 1000 } },
+  ];
+  const text = convert(html, { wordwrap: false, selectors, limits: { maxInputLength: html.length } });
+  return { title: convert(/<title[^>]*>([^<]*)/i.exec(html)?.[1] ?? ""), text };
+}
+
+async function fromPdf(bytes: Buffer): Promise<DocumentText> {
+  const { extractText, getDocumentProxy } = await import("unpdf");
+  const { text } = await extractText(await getDocumentProxy(new Uint8Array(bytes), { verbosity: 0 }));
+  return { text: text.map((page) => page.replaceAll("\f", "\n").replaceAll("\0", "")).join("\f") };
+}
+
+/** By way of HTML, which keeps the rows of tables and the numbers of lists. */
+async function fromDocx(buffer: Buffer): Promise<DocumentText> {
+  const { default: mammoth } = await import("mammoth");
+  const convertImage = mammoth.images.imgElement(async () => ({ src: "" }));
+  const { value } = await mammoth.convertToHtml({ buffer }, { convertImage });
+  return fromHtml(value.replaceAll(/<img\b[^>]*>/g, "[picture, not shown]"));
+}
+
+/** Each sheet as CSV, with the values that its formulas last had. */
+async function fromXlsx(bytes: Buffer): Promise<DocumentText> {
+  const { default: readWorkbook } = await import("read-excel-file/node");
+  const sheets = (await readWorkbook(bytes)).filter(({ data }) => data.length > 0);
+  const tables = sheets.map(({ sheet, data }) => [`Sheet: ${sheet}`, ...data.map((row) => row.map(csvCell).join(","))]);
+  return { text: tables.map((lines) => lines.join("\n")).join("\n\n") };
+}
+
+function csvCell(value: unknown): string {
+  if (value instanceof Date) {
+    // A time is stored as a fraction of a day, so it can be a millisecond off. With no date, it is on the day that counts as 0.
+    const second = new Date(Math.round(value.getTime() / 1000) * 1000);
+    return second.toISOString().replace(/(?:T00:00:00)?\.000Z$|^(?:1899-12-3[01]|1904-01-01)T/g, "");
+  }
+  // Excel shows 15 digits, and stores 0.1 + 0.2 with 17.
+  if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(15)));
+  if (typeof value !== "string") return typeof value === "boolean" ? String(value) : "";
+  return /[",\n]/.test(value) ? `"${value.replaceAll('"', '""')}"` : value;
+}
