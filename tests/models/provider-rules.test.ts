@@ -336,7 +336,19 @@ describe("compatible services", () => {
     }
   });
 
-  test("Ollama's silent cut of a long prompt is a failure", async () => {
+  test("Ollama's reply to a conversation that it cut is not shown, and one with fewer turns is asked for", async () => {
+    const { model, bodies } = on("Ollama", ({ body }) => `Read ${body.messages.length} messages`);
+    const turns = Array.from({ length: 20 }, () => [
+      new HumanMessage("word ".repeat(400)),
+      new AIMessage("Yes"),
+    ]).flat();
+    const { pieces } = await streamed(model, [...turns, new HumanMessage("Go")]);
+    const [whole, fitted] = bodies().map(({ messages }) => messages.length);
+    expect(fitted).toBeLessThan(whole / 2);
+    expect(pieces).toEqual([`Read ${fitted} messages`]);
+  });
+
+  test("Ollama's silent cut of one long message is a failure", async () => {
     const { withTools } = on("Ollama", () => doubling);
     const failure = await failureOf(
       withTools.invoke([new SystemMessage("Read it."), new HumanMessage("word ".repeat(6000))]),

@@ -81,7 +81,7 @@ describe.each(serviceNames)("%s", (name) => {
       new AIMessage({ content: " ", tool_calls: [{ id, name: "double", args: { n: 2 } }] }),
       new ToolMessage({ tool_call_id: id, content: "" }),
       new SystemMessage("Be brief."),
-      new HumanMessage("Well?"),
+      new HumanMessage({ content: "Well?", name: "ann" }),
       new AIMessage("It is"),
     ]);
     expect(reply.text).toBe("Fine");

@@ -68,7 +68,7 @@ export interface ScriptedModel {
   url: string;
   requests: ModelRequest[];
   /** The reasons for which the provider's rules refused any of `requests`. */
-  refusals(): string[];
+  refusals(this: void): string[];
   /** Forgets earlier requests, and answers the next ones from a function, or with these replies in turn. */
   script(next: Script | (ScriptedReply | string)[]): void;
   stop(): Promise<void>;

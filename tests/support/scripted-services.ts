@@ -130,11 +130,14 @@ const mistral: ChatDialect = {
     // github.com/BerriAI/litellm/issues/6323
     ({ body }) =>
       body.messages.at(-1).role === "assistant" && "Expected last role User or Tool for serving but got assistant",
-    // The request's schema at docs.mistral.ai/api forbids fields that it does not list.
-    (request) =>
-      replies(request).some((reply) => "reasoning_content" in reply) && {
+    // It refuses any field that it does not list: github.com/editor-code-assistant/eca/issues/231
+    ({ body }) =>
+      (["max_completion_tokens", "store"].some((field) => field in body) ||
+        body.messages.some(
+          (message) => "reasoning_content" in message || (message.role === "user" && "name" in message),
+        )) && {
         status: 422,
-        message: "Extra inputs are not permitted: reasoning_content",
+        message: "Extra inputs are not permitted",
       },
   ],
   error: ({ message, code }) => ({ object: "error", message, type: "invalid_request_error", code }),

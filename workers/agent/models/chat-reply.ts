@@ -2,6 +2,7 @@ import { z } from "zod";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 import { errorFrom, BrokenReply } from "./model-failure.ts";
 import { eventsIn } from "./model-http.ts";
+import type { PromptCheck } from "./ollama-window.ts";
 import type { Delta, Prompt, Tokens } from "./provider.ts";
 
 const text = z.string().nullish();
@@ -57,12 +58,9 @@ interface Kept {
  * Reads a chat completion. The AI SDK's reader is not used here, because it loses or merges the calls of servers that
  * number them badly, drops `reasoning_details`, and cannot read a server that does not stream.
  */
-export async function* chatDeltas(response: Response, prompt: Prompt): AsyncGenerator<Delta> {
+export async function* chatDeltas(response: Response, prompt: Prompt, checked: PromptCheck): AsyncGenerator<Delta> {
   const keep: Kept = {};
-  for await (const completion of completions(response)) {
-    checkWholePromptWasRead(completion, prompt);
-    yield toDelta(completion, keep);
-  }
+  for await (const completion of checked(completions(response), prompt)) yield toDelta(completion, keep);
   yield { keep: { ...keep } };
 }
 
@@ -153,17 +151,4 @@ function tokensOf(usage: z.infer<typeof Usage>): Tokens {
     cacheWriteTokens: usage.prompt_tokens_details?.cache_write_tokens ?? 0,
     reasoningTokens: usage.completion_tokens_details?.reasoning_tokens ?? outputTokens - written,
   };
-}
-
-/** A word, or up to three characters of a script that has no spaces. A text has at least as many tokens as these. */
-const AT_LEAST_A_TOKEN = /[A-Za-z]+|\d+|[\p{sc=Han}\p{sc=Hiragana}\p{sc=Katakana}]{1,3}|\p{L}+/gu;
-
-/** Ollama cuts a prompt that is longer than its window, and says nothing. Only its count of tokens shows it. */
-function checkWholePromptWasRead({ system_fingerprint, usage }: Completion, { messages }: Prompt): void {
-  const read = usage?.prompt_tokens;
-  if (system_fingerprint !== "fp_ollama" || !read) return;
-  const sent = messages.reduce((sum, message) => sum + (message.text.match(AT_LEAST_A_TOKEN)?.length ?? 0), 0);
-  if (read >= sent) return;
-  const fix = "Raise OLLAMA_CONTEXT_LENGTH, and set the model's contextTokens to match";
-  throw new BrokenReply(`Ollama read only ${read} tokens of at least ${sent}. ${fix}`, { status: 413 });
 }

@@ -55,7 +55,8 @@ function toWire(message: BaseMessage, concessions: ReadonlySet<Concession>): Cha
     ? parts.map(({ text }) => text).join("\n\n")
     : parts.map(partToWire);
   if (ToolMessage.isInstance(message)) return { role: "tool", content, name, tool_call_id: message.tool_call_id };
-  return { role: "user", content, name };
+  // Mistral refuses a name here, and turns that are joined could keep only one.
+  return { role: "user", content, name: concessions.has("alternating_roles") ? undefined : name };
 }
 
 function replyToWire(reply: AIMessage, concessions: ReadonlySet<Concession>): ChatMessage {

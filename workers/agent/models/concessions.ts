@@ -36,7 +36,7 @@ const REFUSALS: [RegExp, Concession, ((request: ModelRequest, status: number) =>
     "no_json_schema",
     ({ schema }) => Boolean(schema),
   ],
-  [/max_completion_tokens/, "max_completion_tokens"],
+  [/use .?max_completion_tokens/i, "max_completion_tokens"],
   [/temperature/i, "no_temperature"],
   [/['"`]stop['"`]/, "no_stop", ({ stop }) => Boolean(stop)],
   [/stream_options/, "no_stream_options"],

@@ -3,6 +3,7 @@ import { chatDeltas } from "./chat-reply.ts";
 import { chatRequest } from "./chat-request.ts";
 import type { Concession } from "./concessions.ts";
 import { basePath, modelFetch, NO_KEY } from "./model-http.ts";
+import { ollamaPromptCheck } from "./ollama-window.ts";
 import type { Endpoint, Wire } from "./provider.ts";
 import { cutAtStop } from "./text-filters.ts";
 
@@ -36,6 +37,7 @@ export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
   const loadResponses = () => import("./responses-provider.ts");
   // Loading it now keeps that time out of the first request's timeout.
   if (api === "responses") await loadResponses();
+  const promptCheck = ollamaPromptCheck();
   const headers = { authorization: `Bearer ${apiKey}`, "content-type": "application/json" };
 
   return {
@@ -48,7 +50,7 @@ export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
       const body = chatRequest(request, endpoint);
       const send = modelFetch(endpoint, connection);
       const response = await send(`${basePath(endpoint)}/chat/completions`, { headers, body: JSON.stringify(body) });
-      yield* cutAtStop(chatDeltas(response, request), concessions.has("no_stop") ? stop : undefined);
+      yield* cutAtStop(chatDeltas(response, request, promptCheck), concessions.has("no_stop") ? stop : undefined);
     },
     takesSchema: (schema) => (api === "chat" ? "second" : isStrict(schema) ? "best" : "no"),
     // What the agent has chosen is never changed for it.

@@ -1,11 +1,10 @@
 import { AIMessageChunk, HumanMessage, type BaseMessage } from "@langchain/core/messages";
 import { TaskError } from "../../../sdk/index.ts";
-import type { Compressed } from "../compression/compress.ts";
 import { concessionFor, remember, type Concession } from "./concessions.ts";
 import { readError } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { authorOf, historyFor, type Notes } from "./own-fields.ts";
-import type { Provider } from "./provider.ts";
+import type { Prompt, Provider } from "./provider.ts";
 import { checkEnding, emptyReply, isTruncated, readInto, timedDeltas, type WholeReply } from "./read-reply.ts";
 import { requiredCallIn, substituteForForcing } from "./required-call.ts";
 import { sendableMessages } from "./sendable-messages.ts";
@@ -20,7 +19,7 @@ const GO_ON = "[Reply to the conversation so far.]";
  */
 export async function* providerReply(
   provider: Provider,
-  { prompt, savedPerSent }: Compressed,
+  { prompt }: { prompt: Prompt },
   host: ModelHost,
   signal: AbortSignal,
 ): AsyncGenerator<AIMessageChunk> {
@@ -53,15 +52,13 @@ export async function* providerReply(
       const concession = begun ? undefined : concessionFor(refusal, request, wire);
       if (!concession) throw error;
       concessions.add(concession);
-      host.think(`The model ${provider.name} refused the request: ${refusal.words} Trying again with ${concession}.`);
+      host.think(
+        `The model ${provider.name} refused the request: ${refusal.words} It is sent again with the change ${concession}.`,
+      );
       continue;
     }
     remember(wire, concessions);
-    const { tokens } = reply;
-    host.replied(
-      savedPerSent > 0 ? { ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) } : tokens,
-      provider,
-    );
+    host.replied(reply.tokens, provider);
     checkEnding(reply, provider);
 
     const notes: Notes = { asked, fresh_start: concessions.has("no_own_fields") || undefined };
