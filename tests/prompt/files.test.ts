@@ -229,6 +229,16 @@ it("says that a scan needs OCR, if the model takes no PDF", async () => {
   expect(unread(await conversationWith("instructed")("Read", file("scan.pdf", pdf(""))))).toContain("needs OCR");
 });
 
+it.each([
+  [404, "No endpoints found that support image input", false],
+  [500, "image input is not supported - hint: you may need to provide the mmproj", false],
+  [500, "The server had an error while processing your image. See the documentation", true],
+])("tells a refusal of images from an outage: %i %s", async (status, message, isSentAgain) => {
+  model.script([{ error: { status, message } }, "Fine"]);
+  expect((await conversationWith("instructed")("Look", file("a.png", png()))).text).toBe("Fine");
+  expect(sent().includes("image/png")).toBe(isSentAgain);
+});
+
 it("leaves out only the image that a model refuses", async () => {
   const [good, bad, later] = [png(), png(), png()];
   model.script(() => (sent().includes(base64(bad)) ? { error: { status: 400, message: "Bad image" } } : "Fine"));

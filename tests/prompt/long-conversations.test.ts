@@ -28,6 +28,7 @@ const anthropic = { name: "anthropic:claude-sonnet-5-5", baseUrl: claude.url, ap
 const variants = {
   plain: { model: openAi },
   pasting: { model: openAi },
+  stated: { model: openAi },
   looping: { model: openAi },
   small: { model: { ...openAi, contextTokens: 8_000 } },
   claude: { model: { ...anthropic, contextTokens: 8_000 } },
@@ -133,6 +134,16 @@ describe.each(Object.keys(forms))("%s", (form) => {
     const withThinking = claude.requests.filter((request, at) => promptOf(request).includes(`"Step ${at - 1}"`));
     expect(withThinking).toHaveLength(20 - rewrites(claude.requests));
   });
+});
+
+it("takes a window from the words of a refusal, so that one is enough however long the prompt", async () => {
+  const say = conversationWith("stated-instructed");
+  model.script(() => "Fine");
+  for (let turn = 0; turn < 4; turn++) await say(words(40));
+  const error = { status: 400, message: "This model's maximum context length is 4096 tokens" };
+  model.script((request) => (promptOf(request).length > 20_000 ? { error } : "Fine"));
+  expect((await say("And?")).text).toBe("Fine");
+  expect(model.requests).toHaveLength(2);
 });
 
 it("goes on with a graph's kept thinking when the date in its prompt changes", async () => {

@@ -40,8 +40,11 @@ it("nor for a refused connection", async () => {
   expect((await fleet.client.submit({ agent: "unplugged", text: "Hello", wait: true })).text).toBe("Fine");
 });
 
-it("nor for a refused prompt that is sent again in another form", async () => {
+it("a budget pays for a refused prompt, so one that is spent sends it in no other form", async () => {
   model.script([{ error: { status: 400, message: "No images" } }, "Fine"]);
   const files = [file("a.png", png())];
-  expect((await fleet.client.submit({ agent: "frugal", text: "Look", files, wait: true })).text).toBe("Fine");
+  expect((await fleet.client.submit({ agent: "frugal", text: "Look", files, wait: true })).error).toMatchObject({
+    code: "budget_exceeded",
+  });
+  expect(model.requests).toHaveLength(1);
 });

@@ -1,7 +1,7 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
-import type { Agent } from "../../../sdk/index.ts";
+import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { Outage } from "../outage.ts";
@@ -106,8 +106,10 @@ async function* replyTo(
     } catch (error) {
       signal.throwIfAborted();
       const failure = modelFailure(error, provider);
-      const revised = begun ? undefined : await draft.revise(failure ?? { message: messageOf(error) });
-      if (!begun && wasTurnedAway(error, { isRevised: revised !== undefined })) refund();
+      // The fleet's own verdict on a reply says nothing about the prompt, unless the window ran out.
+      const wasAnswered = begun || (error instanceof TaskError && error.code !== "prompt_too_long");
+      const revised = wasAnswered ? undefined : await draft.revise(failure ?? { message: messageOf(error) });
+      if (!begun && wasTurnedAway(error)) refund();
       if (revised) sendable = revised;
       else if (failure) return { failure, begun };
       else throw error;
@@ -124,16 +126,16 @@ function countingSavings(host: ModelHost, { savedPerSent }: Sendable): ModelHost
 }
 
 /**
- * A budget pays for every request, unless it is certain that no model worked on it: no connection was made, the
- * provider was busy, or it refused a prompt that is now sent in another form. A timeout or a cut stream was served.
+ * A budget pays for every request, but for one that met no server or a busy one. Those cost nothing, and waiting out an
+ * outage takes any number of them. A request that timed out or was cut off may have been served in full.
  */
-function wasTurnedAway(error: unknown, { isRevised }: { isRevised: boolean }, depth = 5): boolean {
+function wasTurnedAway(error: unknown, depth = 5): boolean {
   const { data } = Cause.safeParse(error);
   if (!data || error instanceof BrokenReply || depth === 0) return false;
   const status = data.status ?? data.statusCode;
-  if (typeof status === "number") return BUSY.has(status) || (isRevised && status >= 400 && status < 500);
+  if (typeof status === "number") return BUSY.has(status);
   if (typeof data.code === "string" && NEVER_CONNECTED.test(data.code)) return true;
-  return wasTurnedAway(data.cause, { isRevised }, depth - 1);
+  return wasTurnedAway(data.cause, depth - 1);
 }
 
 /** The first model will be back, so its outage stands whatever is wrong with the fallback. */

@@ -20,7 +20,8 @@ const MAX_REFUSALS = 12;
 const LESSON_MS = 60 * 60_000;
 const REMEMBERED = 10_000;
 
-const ABOUT_MEDIA = /image|vision|multi-?modal|mmproj|\bpdf\b|\bfiles?\b|document|content.?(?:type|part)/i;
+const ABOUT_MEDIA = /image|vision|multi-?modal|\b(?:pdf|file|document)s?\b|content.?(?:type|part|block)/i;
+const UNSUPPORTED = /support|missing data required|failed to (?:load|decode)/i;
 const ABOUT_THINKING = /signature|bound to a different/i;
 /** As OpenAI, vLLM and Mistral, Anthropic, Gemini and llama.cpp state their windows. */
 const STATED_WINDOW =
@@ -125,7 +126,10 @@ export class Draft {
     }
     // Servers refuse a medium in many words. OpenRouter does so with a 404, llama.cpp with a 500, and a client
     // that has no form for it throws an error of its own.
-    const isOddRefusal = [undefined, "model_not_found", "model_unavailable"].includes(code) && ABOUT_MEDIA.test(reason);
+    const isOddRefusal =
+      [undefined, "model_not_found", "model_unavailable"].includes(code) &&
+      ABOUT_MEDIA.test(reason) &&
+      UNSUPPORTED.test(reason);
     return code === "model_request" || isOddRefusal ? this.#without(media) : undefined;
   }
 
