@@ -1,3 +1,5 @@
+import { createRequire } from "node:module";
+import { dirname } from "node:path";
 import { messageOf } from "../describe-error.ts";
 import { decodeText, UnreadableFile, type DocumentFormat } from "./formats.ts";
 
@@ -43,7 +45,10 @@ async function fromHtml(html: string): Promise<DocumentText> {
 
 async function fromPdf(bytes: Buffer): Promise<DocumentText> {
   const { extractText, getDocumentProxy } = await import("unpdf");
-  const { text } = await extractText(await getDocumentProxy(new Uint8Array(bytes), { verbosity: 0 }));
+  // Without the character maps that unpdf leaves out, Chinese, Japanese and Korean text in a standard font is skipped.
+  const cMapUrl = `${dirname(createRequire(import.meta.url).resolve("pdfjs-dist/package.json"))}/cmaps/`;
+  const options = { verbosity: 0, cMapUrl, cMapPacked: true };
+  const { text } = await extractText(await getDocumentProxy(new Uint8Array(bytes), options));
   return { text: text.map((page) => page.replaceAll("\f", "\n").replaceAll("\0", "")).join("\f") };
 }
 

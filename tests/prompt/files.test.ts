@@ -224,6 +224,12 @@ it("fetches only so many files of one message, and says so", async () => {
   expect(sent()).toContain("File 19");
 });
 
+it("reads the Chinese of a PDF that does not embed its font", async () => {
+  model.script([{ error: { status: 400, message: "Invalid content type" } }, "Fine"]);
+  await conversationWith("instructed")("Read", file("rent.pdf", sample("rent.pdf")));
+  expect(sent()).toContain("租金");
+});
+
 it("says that a scan needs OCR, if the model takes no PDF", async () => {
   model.script([{ error: { status: 400, message: "Invalid content type" } }, "Fine"]);
   expect(unread(await conversationWith("instructed")("Read", file("scan.pdf", pdf(""))))).toContain("needs OCR");
