@@ -112,3 +112,12 @@ describe.each(serviceNames)("on %s", (name) => {
     expect(services[name].refusals().filter((refusal) => !LEARNT[name]?.test(refusal))).toEqual([]);
   });
 });
+
+// Ollama's reasoning is in its text, and it wants none of it back.
+test.each(serviceNames.filter((name) => name !== "Ollama"))("%s gets its own fields back after the restart", (name) => {
+  const resumed = services[name].requests.filter(
+    ({ results, refused }) => !refused && results.at(-1)?.includes('"paid"'),
+  );
+  expect(resumed).toHaveLength(3);
+  for (const { body } of resumed) expect(JSON.stringify(body)).toMatch(/Let me see\.|signed-/);
+});
