@@ -2,7 +2,6 @@ import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messag
 import type { Agent } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { fleetTools } from "../fleet-tools.ts";
-import type { Prompt } from "../models/provider.ts";
 import { sum, tokensIn } from "../prompt/token-estimate.ts";
 import { summarize } from "./summary.ts";
 
@@ -12,13 +11,7 @@ const WORTH_A_REWRITE = 0.1;
 /** The same for a model that also loses all its thinking from there on. */
 const WORTH_A_RARE_REWRITE = 0.5;
 
-/** A prompt with the tokens saved for each one sent. Times those that a provider counted, that is the saving. */
-export interface Compressed {
-  prompt: Prompt;
-  savedPerSent: number;
-}
-
-interface Shortened {
+interface Compressed {
   messages: BaseMessage[];
   /** An estimate of the tokens by which those of the messages that are `sent` are fewer than with no compression. */
   savedIn(sent: BaseMessage[]): number;
@@ -27,7 +20,7 @@ interface Shortened {
 }
 
 /** Shortens the tool results before the last turns. No message is removed, so no call is parted from its result. */
-export function compress(agent: Agent, whole: BaseMessage[], { seldom = false } = {}): Shortened {
+export function compress(agent: Agent, whole: BaseMessage[], { seldom = false } = {}): Compressed {
   const { compression } = agent;
   if (!compression) return { messages: whole, savedIn: () => 0, isExtraCall: false };
   const keepTurns = compression === true ? DEFAULT_KEEP_TURNS : compression.keepTurns;

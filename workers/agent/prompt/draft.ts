@@ -1,5 +1,5 @@
 import { TaskError, type Agent, type AgentRequest } from "../../../sdk/index.ts";
-import { compress, type Compressed } from "../compression/compress.ts";
+import { compress } from "../compression/compress.ts";
 import { knownContextTokens } from "../models/prices.ts";
 import type { Prompt, Provider } from "../models/provider.ts";
 import { briefing } from "../models/sendable-messages.ts";
@@ -37,7 +37,10 @@ export class Lessons {
 }
 
 /** A prompt as it goes to a provider. */
-export interface Sendable extends Compressed {
+export interface Sendable {
+  prompt: Prompt;
+  /** The tokens that compression saves for each one sent. Times those that a provider counted, that is the saving. */
+  savedPerSent: number;
   omissions: Omissions;
   mark: Mark | undefined;
 }
