@@ -132,6 +132,21 @@ test.each([
   ["one empty reply is got over", ["", "Here."], { state: "completed", text: "Here." }],
   ["empty replies fail the task", () => "", { state: "failed", error: { code: "empty_reply" } }],
   [
+    "a faulty reply's words are replaced",
+    [{ text: "Half", finishReason: "other" }, "Here."],
+    { state: "completed", text: "Here." },
+  ],
+  [
+    "faulty replies fail the task",
+    () => ({ text: "Half", finishReason: "other" }),
+    { state: "failed", error: { code: "model_faulty_reply" }, usage: { modelCalls: 3 } },
+  ],
+  [
+    "reasoning that uses up the token limit fails the task",
+    () => ({ reasoning: "Hm", finishReason: "length" }),
+    { state: "failed", error: { code: "model_token_limit" }, usage: { modelCalls: 1 } },
+  ],
+  [
     "a loop fails the task",
     () => ({ calls: [{ name: "nothing" }] }),
     { state: "failed", error: { code: "step_limit" } },

@@ -57,6 +57,13 @@ const rules: Rule[] = [
         having(content, "functionCall").length !== having(contents[place + 1], "functionResponse").length,
     ) &&
     "Please ensure that the number of function response parts is equal to the number of function call parts of the function call turn.",
+  // The next is this stand-in's own, and may be stricter than Gemini.
+  ({ body: { contents } }) =>
+    contents.some((content) => {
+      const responses = having(content, "functionResponse");
+      const ids = responses.flatMap(({ functionResponse }) => functionResponse.id ?? []);
+      return responses.length > 0 && (responses.length < content.parts.length || new Set(ids).size < ids.length);
+    }) && "A function response turn must have one response for each call, and nothing else.",
   ({ body }) =>
     /"(additionalProperties|\$schema|\$ref|const)":/.test(
       JSON.stringify([declared(body).map(({ parameters }) => parameters), body.generationConfig?.responseSchema]),

@@ -18,6 +18,7 @@ import { listedAgents } from "../actions/other-agents.ts";
 import { perform, type Action } from "../actions/perform.ts";
 import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
 import type { Frame } from "../frame.ts";
+import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
 import { failureIn } from "../tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
 import { readCheckpointedLoop } from "./checkpointed-loop.ts";
@@ -44,6 +45,19 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   const boundModel = model.bindTools?.(definitions) ?? model;
   const maxSteps = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
+  /** The model cannot ask again once a faulty reply's text has gone out. The loop can, since it replaces that text. */
+  async function soundReply(frame: Frame, prompt: BaseMessage[]): Promise<AIMessage> {
+    for (let faults = 0; ;) {
+      try {
+        return await streamReply(frame, await boundModel.stream(prompt));
+      } catch (error) {
+        if (!(error instanceof FaultyReplies)) throw error;
+        faults += error.count;
+        if (faults >= MAX_FAULTY_REPLIES) throw error;
+      }
+    }
+  }
+
   async function think(frame: Frame, messages: BaseMessage[]): Promise<BaseMessage[]> {
     checkArgumentRetries(agent, messages);
     if (repliesIn(messages) >= maxSteps) {
@@ -52,7 +66,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
     const prompt = [await instructions(agent, frame), ...frame.context.messages, ...messages];
     for (let empty = 0; empty <= EMPTY_REPLIES_ALLOWED; empty++) {
       const nudge = empty > 0 ? [new HumanMessage(EMPTY_REPLY_NUDGE)] : [];
-      const reply = await streamReply(frame, await boundModel.stream([...prompt, ...nudge]));
+      const reply = await soundReply(frame, [...prompt, ...nudge]);
       if (callsOf(reply).length > 0 || reply.text.trim() !== "") return [reply];
     }
     throw new TaskError("The model's replies were empty", { code: "empty_reply" });

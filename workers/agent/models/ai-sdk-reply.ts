@@ -9,6 +9,7 @@ import {
 import { z } from "zod";
 import type { KeptPart } from "./ai-sdk-prompt.ts";
 import { unsendable } from "./content-parts.ts";
+import { parserErrorIn, unreadableEvent } from "./faulty-reply.ts";
 import { errorFrom, BrokenReply } from "./model-failure.ts";
 import type { Delta } from "./provider.ts";
 
@@ -70,6 +71,7 @@ export async function* aiSdkDeltas(model: LanguageModelV3, options: LanguageMode
         const kept = [...parts.values()];
         yield {
           finishReason: raw ?? unified.replace("-", "_"),
+          finishMessage: z.string().safeParse(event.providerMetadata?.google?.finishMessage).data,
           refusal: unified === "content-filter" ? "" : undefined,
           keep: kept.some((part) => part.options) ? { parts: kept } : undefined,
           tokens: {
@@ -115,9 +117,9 @@ async function* streamOf(
 function translated(error: unknown): unknown {
   if (UnsupportedFunctionalityError.isInstance(error)) return unsendable(error.functionality);
   if (APICallError.isInstance(error)) {
-    const { message, statusCode: status, responseBody: body, cause } = error;
-    // With a cause it is the network's error, which says more.
-    return cause ?? new BrokenReply(message, { status, body });
+    const { message, statusCode: status, responseBody: body, cause = parserErrorIn(body) } = error;
+    // With a cause it is the network's error or the parser's, which says more.
+    return cause ? translated(cause) : new BrokenReply(message, { status, body });
   }
-  return AISDKError.isInstance(error) ? new BrokenReply(`the reply cannot be read: ${error.message}`) : error;
+  return AISDKError.isInstance(error) ? unreadableEvent(error) : error;
 }

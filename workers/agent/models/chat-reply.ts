@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
+import { FaultyReply } from "./faulty-reply.ts";
 import { errorFrom, BrokenReply } from "./model-failure.ts";
 import { eventsIn } from "./model-http.ts";
 import type { PromptCheck } from "./ollama-window.ts";
@@ -88,7 +89,7 @@ function parse(json: string): Completion {
     const value: unknown = JSON.parse(quoteInexactNumbers(json));
     completion = Completion.parse(Array.isArray(value) ? value[0] : value);
   } catch {
-    throw new BrokenReply(`the reply is not a chat completion: ${json}`);
+    throw new FaultyReply(`it is not a chat completion: ${json}`);
   }
   if (completion.error) throw errorFrom(completion);
   return completion;

@@ -4,6 +4,7 @@ import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { withoutUnset } from "../../../shared/settings/secrets.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { langChainWire } from "./langchain-provider.ts";
+import { SECRET_NAME } from "./model-failure.ts";
 import { saleOfInstance } from "./own-model-seller.ts";
 import type { Endpoint, Provider, Wire } from "./provider.ts";
 
@@ -64,6 +65,10 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
     reasoning,
     extraBody,
   };
+  // A key can also be in a header, or in the base URL's query.
+  const otherPlaces = [...Object.keys(endpoint.headers), ...new URL(endpoint.baseUrl).searchParams.keys()];
+  const hasKey = Boolean(apiKey) || otherPlaces.some((place) => SECRET_NAME.test(place));
+  const keyPlace = baseUrl === settings[kind].baseUrl ? `${KINDS[kind].variables}_API_KEY` : "the model's apiKey";
   let loaded: Promise<Wire> | undefined;
   return {
     name,
@@ -71,8 +76,10 @@ export function chooseProvider(agent: string, choice: ModelChoice, settings: Mod
     model,
     baseUrl,
     contextTokens: options.contextTokens,
+    maxTokens,
     price: options.price,
     apiKey,
+    missingKey: hasKey ? undefined : keyPlace,
     timeoutMs: options.timeoutMs ?? settings.timeoutMs,
     connect: () => (loaded ??= KINDS[kind].load(endpoint)),
   };

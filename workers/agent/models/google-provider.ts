@@ -3,6 +3,7 @@ import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 import { callOptions } from "./ai-sdk-prompt.ts";
 import { aiSdkDeltas } from "./ai-sdk-reply.ts";
+import { withToolMediaMoved } from "./content-parts.ts";
 import { basePath, eventsIn, modelFetch, NO_KEY } from "./model-http.ts";
 import type { Endpoint, Wire } from "./provider.ts";
 
@@ -29,7 +30,8 @@ export function googleWire(endpoint: Endpoint): Wire {
     reply(request, connection) {
       const fetch = withExactNumbers(modelFetch(endpoint, connection));
       const google = createGoogleGenerativeAI({ baseURL: basePath(endpoint), apiKey, fetch });
-      const options = callOptions(request, endpoint);
+      // Given a result with media, the SDK adds words of its own, and before Gemini 3 makes a response of each text.
+      const options = callOptions({ ...request, messages: withToolMediaMoved(request.messages) }, endpoint);
       return aiSdkDeltas(google(model), {
         ...options,
         prompt: withRoundsJoined(options.prompt),

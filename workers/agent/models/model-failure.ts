@@ -76,6 +76,11 @@ const NETWORK =
   /\b(ECONN\w+|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|EPIPE|E\w+UNREACH|UND_ERR_\w+)\b|fetch failed|connection error/i;
 const MAX_CAUSE_LENGTH = 500;
 
+/** The name of a header or a parameter whose value is a credential. */
+export const SECRET_NAME = /key|token|secret|auth/i;
+export const SHORTEN_PROMPT =
+  "Shorten the request, its files, the instructions or the tools' results, or use a model with a larger context window.";
+
 /** An error's HTTP status, all its words and codes for matching, and the provider's message with the key masked. */
 export function readError(error: unknown, apiKey: string | undefined) {
   const chain = causes(error);
@@ -93,17 +98,21 @@ export function modelFailure(error: unknown, provider: Provider): Outage | TaskE
   const { chain, status, clues, words } = readError(error, provider.apiKey);
   // The client's error is not kept as `cause`: it can hold the key, and causes are logged.
   const say = (what: string) => `The model ${provider.name} ${what}: ${words}`;
-  const fatal = (code: string, what: string) => new TaskError(say(what), { code });
+  const fatal = (code: string, what: string, remedy?: string) =>
+    new TaskError(remedy ? `${say(what).replace(/\.$/, "")}. ${remedy}` : say(what), { code });
   const retryAfterMs = delayAsked(chain.find(({ headers }) => headers)?.headers, clues);
   const outage = (code: string, what: string) => new Outage(say(what), { code, retryAfterMs });
 
   if (status === 402 || (QUOTA.test(clues) && !THROTTLE.test(clues))) return fatal("model_quota", "has no quota left");
   if (status === 429) return outage("model_rate_limited", "is rate-limited");
-  if (status === 413 || TOO_LONG.test(clues)) return fatal("prompt_too_long", "cannot take so long a prompt");
+  if (status === 413 || TOO_LONG.test(clues))
+    return fatal("prompt_too_long", "cannot take so long a prompt", SHORTEN_PROMPT);
   if (FILTERED.test(clues)) return fatal("model_refused", "refused the prompt");
   // Gemini answers a wrong key with a 400.
-  if (status === 401 || status === 403 || clues.includes("API_KEY_INVALID"))
-    return fatal("model_auth", "refused the API key");
+  if (status === 401 || status === 403 || clues.includes("API_KEY_INVALID")) {
+    if (!provider.missingKey) return fatal("model_auth", "refused the API key");
+    return fatal("model_auth", `needs an API key, and none is set in ${provider.missingKey}`);
+  }
   if (status === 404) return fatal("model_not_found", "was not found; check its name and base URL");
   if (status === 408 || chain.some(({ name }) => name === "TimeoutError")) return outage("model_timeout", "timed out");
   // OpenAI answers 409 when a lock on its side times out.

@@ -1,7 +1,8 @@
 import { EventSourceParserStream } from "eventsource-parser/stream";
 import { fetch as undiciFetch, getGlobalDispatcher } from "undici";
 import { z } from "zod";
-import { errorFrom } from "./model-failure.ts";
+import { TaskError } from "../../../sdk/index.ts";
+import { errorFrom, SECRET_NAME } from "./model-failure.ts";
 import type { Connection, Endpoint } from "./provider.ts";
 
 /** The clients insist on a key, and would otherwise look for one in the environment. */
@@ -41,17 +42,26 @@ export function modelFetch(endpoint: Endpoint, { signal, alive }: Connection): t
     const about = { status: response.status, headers: new Headers([...response.headers]) };
     if (!response.ok) throw errorFrom(parsed(masked(await response.text(), endpoint)), about);
     const reader = response.body?.getReader();
+    let opening = "";
     const watched = new ReadableStream<Uint8Array>({
       async pull(stream) {
         const bytes: unknown = (await reader?.read())?.value;
         alive();
-        if (bytes instanceof Uint8Array) stream.enqueue(bytes);
-        else stream.close();
+        if (!(bytes instanceof Uint8Array)) return stream.close();
+        opening ||= new TextDecoder().decode(bytes).trim();
+        // The content type does not tell, since some servers label a stream as HTML.
+        if (opening.startsWith("<")) throw webPage(endpoint);
+        stream.enqueue(bytes);
       },
       cancel: (reason) => reader?.cancel(reason),
     });
     return new Response(watched, about);
   };
+}
+
+function webPage({ model }: Endpoint): TaskError {
+  const message = `The server of the model ${model} answered with a web page. Check the base URL: it must be the API's, which for most servers ends in /v1`;
+  return new TaskError(message, { code: "model_not_found" });
 }
 
 /** The `data` of each server-sent event. */
@@ -69,7 +79,7 @@ function merged(target: unknown, patch: unknown): unknown {
 }
 
 function masked(text: string, { headers }: Endpoint): string {
-  const secrets = Object.entries(headers).filter(([name]) => /key|token|secret|auth/i.test(name));
+  const secrets = Object.entries(headers).filter(([name]) => SECRET_NAME.test(name));
   return secrets
     .map(([, value]) => value.replace(/^Bearer /i, ""))
     .filter(({ length }) => length >= SHORTEST_SECRET)

@@ -1,6 +1,7 @@
 import { AIMessageChunk, HumanMessage, type BaseMessage } from "@langchain/core/messages";
 import { TaskError } from "../../../sdk/index.ts";
 import { concessionFor, remember, type Concession } from "./concessions.ts";
+import { FaultyReplies, FaultyReply, MAX_FAULTY_REPLIES } from "./faulty-reply.ts";
 import { readError } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { authorOf, historyFor, type Notes } from "./own-fields.ts";
@@ -8,6 +9,7 @@ import type { Prompt, Provider } from "./provider.ts";
 import { checkEnding, emptyReply, isTruncated, readInto, timedDeltas, type WholeReply } from "./read-reply.ts";
 import { requiredCallIn, substituteForForcing } from "./required-call.ts";
 import { sendableMessages } from "./sendable-messages.ts";
+import { checkLength } from "./token-limit.ts";
 import { assembleCalls } from "./tool-calls.ts";
 
 const REMINDER = "[Reply with the call alone. A reply without it cannot be used.]";
@@ -15,7 +17,8 @@ const GO_ON = "[Reply to the conversation so far.]";
 
 /**
  * One reply of a real model: its text as it comes, then one last chunk with the whole calls and the token counts. The
- * caller has paid for one request. One that is refused for something that can be changed is paid for and sent again.
+ * caller has paid for one request. One that is refused for something that can be changed is paid for and sent again,
+ * and so is one whose reply is faulty before any of its text has gone out.
  */
 export async function* providerReply(
   provider: Provider,
@@ -27,6 +30,7 @@ export async function* providerReply(
   const concessions = new Set(wire.conceded);
   const sendable = sendableMessages(prompt.messages, host.request);
   let reminded = false;
+  let faults = 0;
 
   for (; ; await host.pay(provider)) {
     const substitute = substituteForForcing(prompt, wire, concessions);
@@ -47,8 +51,17 @@ export async function* providerReply(
         begun = true;
         yield new AIMessageChunk(text);
       }
+      remember(wire, concessions);
+      host.replied(reply.tokens, provider);
+      checkEnding(reply, provider);
     } catch (error) {
       const refusal = readError(error, provider.apiKey);
+      if (error instanceof FaultyReply) {
+        const failure = new FaultyReplies(provider, refusal.words.toWellFormed(), ++faults);
+        if (begun || faults >= MAX_FAULTY_REPLIES) throw failure;
+        host.think(`${failure.message}. It is asked again.`);
+        continue;
+      }
       const concession = begun ? undefined : concessionFor(refusal, request, wire);
       if (!concession) throw error;
       concessions.add(concession);
@@ -57,9 +70,8 @@ export async function* providerReply(
       );
       continue;
     }
-    remember(wire, concessions);
-    host.replied(reply.tokens, provider);
-    checkEnding(reply, provider);
+    const cutShort = checkLength(reply, prompt, provider);
+    if (cutShort) host.think(cutShort);
 
     const notes: Notes = { asked, fresh_start: concessions.has("no_own_fields") || undefined };
     const calls = substitute && requiredCallIn(reply, substitute);

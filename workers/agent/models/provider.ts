@@ -41,6 +41,8 @@ export interface Delta {
   tokens?: Partial<Tokens>;
   /** In the provider's own word. */
   finishReason?: string;
+  /** What the provider says of that reason. */
+  finishMessage?: string;
   /** The reply was refused or filtered. The pieces of this join to the reason. */
   refusal?: string;
   /** What the provider wants to see again with this reply. It is stored as the message's `additional_kwargs`. */
@@ -76,11 +78,14 @@ export interface Provider {
   /** Undefined at the provider's own address. */
   baseUrl: string | undefined;
   contextTokens: number | undefined;
+  maxTokens?: number | undefined;
   price: ModelPrice | undefined;
   /** The longest silence, before the reply or within it. */
   timeoutMs: number;
   /** Known so that it can be kept out of error messages. */
   apiKey: string | undefined;
+  /** Where a key would be given, if the model is known to have none. */
+  missingKey?: string | undefined;
   connect(): Promise<Wire>;
 }
 

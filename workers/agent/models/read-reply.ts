@@ -1,10 +1,11 @@
 import { TaskError } from "../../../sdk/index.ts";
-import { BrokenReply } from "./model-failure.ts";
+import { FaultyReply } from "./faulty-reply.ts";
+import { BrokenReply, SHORTEN_PROMPT } from "./model-failure.ts";
 import type { Delta, ModelRequest, Provider, Tokens, Wire } from "./provider.ts";
 import { withThinkTagsRead } from "./text-filters.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
-export interface WholeReply extends Pick<Delta, "finishReason" | "refusal" | "keep"> {
+export interface WholeReply extends Pick<Delta, "finishReason" | "finishMessage" | "refusal" | "keep"> {
   text: string;
   calls: CallFragment[];
   tokens: Tokens;
@@ -14,8 +15,9 @@ export interface WholeReply extends Pick<Delta, "finishReason" | "refusal" | "ke
 const REFUSED =
   /^(refusal|content_filter(ed)?|guardrail_intervened|sensitive|(image_)?(safety|recitation|prohibited_content)|blocklist|spii|language)$/i;
 const OVERFLOWED = /^(model_context_window_exceeded|model_length)$/;
-const TRUNCATED = /^(length|max_tokens|max_output_tokens)$/i;
-const BROKEN = /^(error|abort|insufficient_system_resource|malformed_function_call|unexpected_tool_call|other)$/i;
+const TRUNCATED = /^(length|max_tokens|max_output_tokens|continuation)$/i;
+const BROKEN = /^(error|abort|insufficient_system_resource)$/i;
+const FAULTY = /^(malformed_\w+|unexpected_tool_call|too_many_tool_calls|missing_thought_signature|other)$/i;
 
 const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
 const MAX_REFUSAL_LENGTH = 500;
@@ -42,6 +44,7 @@ export async function* readInto(
     reply.calls.push(...(delta.calls ?? []));
     Object.assign(reply.tokens, delta.tokens);
     reply.finishReason = delta.finishReason ?? reply.finishReason;
+    reply.finishMessage = delta.finishMessage ?? reply.finishMessage;
     reply.keep = delta.keep ?? reply.keep;
     if (delta.refusal !== undefined) reply.refusal = (reply.refusal ?? "") + delta.refusal;
     thought += delta.reasoning ?? "";
@@ -57,7 +60,7 @@ export async function* readInto(
 }
 
 /** Throws if a reply must be discarded, with all its calls. */
-export function checkEnding({ finishReason = "", refusal }: WholeReply, { name }: Provider): void {
+export function checkEnding({ finishReason = "", finishMessage, refusal }: WholeReply, { name }: Provider): void {
   if (refusal !== undefined || REFUSED.test(finishReason)) {
     const reason = (refusal || finishReason).slice(0, MAX_REFUSAL_LENGTH).toWellFormed();
     throw new TaskError(`The model ${name} refused to answer, or its reply was filtered: ${reason}`, {
@@ -65,10 +68,13 @@ export function checkEnding({ finishReason = "", refusal }: WholeReply, { name }
     });
   }
   if (OVERFLOWED.test(finishReason)) {
-    const message = `The model ${name} cannot take so long a prompt: its reply ran past the end of its context window`;
+    const message = `The model ${name} cannot take so long a prompt: its reply ran past the end of its context window. ${SHORTEN_PROMPT}`;
     throw new TaskError(message, { code: "prompt_too_long" });
   }
   if (BROKEN.test(finishReason)) throw new BrokenReply(`the reply ended with ${finishReason}`);
+  if (FAULTY.test(finishReason)) {
+    throw new FaultyReply(`it ended with ${finishReason}${finishMessage ? `: ${finishMessage}` : ""}`);
+  }
 }
 
 export function isTruncated({ finishReason = "" }: WholeReply): boolean {
