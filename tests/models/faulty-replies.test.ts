@@ -85,6 +85,11 @@ describe("a faulty reply", () => {
     expect(server.requests).toHaveLength(1);
   });
 
+  test.each(FORMATS)("that is no stream at all is bounded for %j", async (options) => {
+    const { model } = answering("Ollama is running", options, "text/plain");
+    expect(await failureOf(model.invoke("Go"))).toMatchObject(failure("model_faulty_reply", /Ollama is running/));
+  });
+
   test("is not made of a stream that is only labelled as HTML", async () => {
     const event = dataEvent({ choices: [{ delta: { content: "<b>" }, finish_reason: "stop" }] });
     expect((await answering(event, FORMATS[0], "text/html").model.invoke("Go")).text).toBe("<b>");

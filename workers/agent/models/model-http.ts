@@ -2,6 +2,7 @@ import { EventSourceParserStream } from "eventsource-parser/stream";
 import { fetch as undiciFetch, getGlobalDispatcher } from "undici";
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
+import { FaultyReply } from "./faulty-reply.ts";
 import { errorFrom, SECRET_NAME } from "./model-failure.ts";
 import type { Connection, Endpoint } from "./provider.ts";
 
@@ -9,6 +10,9 @@ import type { Connection, Endpoint } from "./provider.ts";
 export const NO_KEY = "none";
 /** A shorter value of a header is no secret, and masking it would garble an error. */
 const SHORTEST_SECRET = 8;
+
+const OPENING_LENGTH = 1000;
+const EVENT_LINE = /^(data|event|id|retry)?:/m;
 
 const Fields = z.record(z.string(), z.unknown());
 
@@ -19,9 +23,13 @@ export function basePath({ baseUrl }: Endpoint): string {
 
 /**
  * The `fetch` of every format. It adds the agent's `headers` and `extraBody`, reports each sign of life, and throws an
- * error status as a `ProviderError`.
+ * error status as a `ProviderError`. The reply must be a stream of events, unless the format `readsJson` too.
  */
-export function modelFetch(endpoint: Endpoint, { signal, alive }: Connection): typeof fetch {
+export function modelFetch(
+  endpoint: Endpoint,
+  { signal, alive }: Connection,
+  { readsJson = false } = {},
+): typeof fetch {
   return async (address, init) => {
     const url = new URL(address instanceof Request ? address.url : address);
     for (const [name, value] of new URL(endpoint.baseUrl).searchParams) url.searchParams.set(name, value);
@@ -42,13 +50,20 @@ export function modelFetch(endpoint: Endpoint, { signal, alive }: Connection): t
     const about = { status: response.status, headers: new Headers([...response.headers]) };
     if (!response.ok) throw errorFrom(parsed(masked(await response.text(), endpoint)), about);
     const reader = response.body?.getReader();
+    const isWhole = readsJson && about.headers.get("content-type")?.includes("application/json");
     let opening = "";
     const watched = new ReadableStream<Uint8Array>({
       async pull(stream) {
         const bytes: unknown = (await reader?.read())?.value;
         alive();
-        if (!(bytes instanceof Uint8Array)) return stream.close();
-        opening ||= new TextDecoder().decode(bytes).trim();
+        if (!(bytes instanceof Uint8Array)) {
+          // A reader of events skips all other text, and would take this for a stream that was cut off.
+          if (opening && !isWhole && !EVENT_LINE.test(opening)) {
+            throw new FaultyReply(`it is not a stream of events: ${masked(opening, endpoint)}`);
+          }
+          return stream.close();
+        }
+        if (opening.length < OPENING_LENGTH) opening = (opening + new TextDecoder().decode(bytes)).trimStart();
         // The content type does not tell, since some servers label a stream as HTML.
         if (opening.startsWith("<")) throw webPage(endpoint);
         stream.enqueue(bytes);

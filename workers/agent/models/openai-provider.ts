@@ -48,7 +48,7 @@ export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
         return;
       }
       const body = chatRequest(request, endpoint);
-      const send = modelFetch(endpoint, connection);
+      const send = modelFetch(endpoint, connection, { readsJson: true });
       const response = await send(`${basePath(endpoint)}/chat/completions`, { headers, body: JSON.stringify(body) });
       yield* cutAtStop(chatDeltas(response, request, promptCheck), concessions.has("no_stop") ? stop : undefined);
     },
