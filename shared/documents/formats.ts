@@ -1,3 +1,4 @@
+import { isUtf8 } from "node:buffer";
 import { extname } from "node:path";
 import { getBOMEncoding, legacyHookDecode, normalizeEncoding } from "@exodus/bytes/encoding.js";
 
@@ -25,6 +26,9 @@ const IMAGES: [RegExp, ImageFormat][] = [
 ];
 const ZIP = Buffer.from("504b0304", "hex");
 const OLD_OFFICE = Buffer.from("d0cf11e0", "hex");
+/** Text has no control characters but tabs, the ends of lines and pages, and a terminal's escapes. */
+// oxlint-disable-next-line no-control-regex
+const CONTROL = /[\x00-\x08\x0e-\x1a\x1c-\x1f]/;
 const NOT_TEXT_TYPE = /^(?:image\/(?!svg)|audio\/|video\/|application\/pdf)|officedocument/i;
 const NOT_TEXT_NAME = /\.(?:png|jpe?g|gif|webp|heic|tiff?|pdf|docx|xlsx)$/i;
 
@@ -33,8 +37,11 @@ export function formatOf(bytes: Buffer, { name = "", mediaType = "" }: Label): D
   if (bytes.length === 0) throw new UnreadableFile("it is empty");
   const start = bytes.toString("latin1", 0, 1024);
   const image = IMAGES.find(([signature]) => signature.test(start));
-  if (image) return image[1];
-  if (/^(?:\xef\xbb\xbf)?\s*%PDF-\d/.test(start)) return "pdf";
+  // Some signatures are plain letters, with which a text may begin too.
+  const isBinary = CONTROL.test(start);
+  if (image && isBinary) return image[1];
+  if (/^(?:\xef\xbb\xbf)?\s*%PDF-\d/.test(start) && (isBinary || /\d\s+obj\b/.test(start) || bytes.includes("endobj")))
+    return "pdf";
   if (bytes.subarray(0, 4).equals(ZIP)) {
     // A zip file lists the names of its entries uncompressed.
     if (bytes.includes("word/document")) return "docx";
@@ -45,13 +52,15 @@ export function formatOf(bytes: Buffer, { name = "", mediaType = "" }: Label): D
     throw new UnreadableFile("it is an old Office file, or has a password: save it as .docx or .xlsx, with none");
   }
   const isLabelledBinary = NOT_TEXT_NAME.test(name) || (name === "" && NOT_TEXT_TYPE.test(mediaType));
-  if (isLabelledBinary || (start.includes("\0") && !getBOMEncoding(bytes) && !charsetIn(mediaType))) {
+  const isText = getBOMEncoding(bytes) !== null || (!isBinary && isUtf8(bytes));
+  if ((isLabelledBinary && !isText) || (start.includes("\0") && !getBOMEncoding(bytes) && !charsetIn(mediaType))) {
     throw new UnreadableFile(
       "it is damaged, or is none of PNG, JPEG, GIF, WebP, PDF, DOCX, XLSX and text (UTF-16 needs a byte-order mark)",
     );
   }
   const isHtml = /html/i.test(mediaType) || /^\.html?$/i.test(extname(name));
-  return isHtml || (name === "" && mediaType === "" && /^\s*<(?:!doctype )?html/i.test(start)) ? "html" : "text";
+  const hasNoUsefulLabel = isLabelledBinary || (name === "" && mediaType === "");
+  return isHtml || (hasNoUsefulLabel && /^(?:\xef\xbb\xbf)?\s*<(?:!doctype )?html/i.test(start)) ? "html" : "text";
 }
 
 /** The encoding that a media type, an HTML page or an XML file declares. */

@@ -13,8 +13,8 @@ const readers: Record<DocumentFormat, (bytes: Buffer, encoding?: string) => Prom
   text: async (bytes, encoding) => ({ text: decodeText(bytes, encoding) }),
   html: (bytes, encoding) => fromHtml(decodeText(bytes, encoding)),
   pdf: fromPdf,
-  docx: fromDocx,
-  xlsx: fromXlsx,
+  docx: async (bytes) => fromHtml(await (await import("./word.ts")).wordHtml(bytes)),
+  xlsx: async (bytes) => ({ text: (await import("./workbook.ts")).workbookText(bytes) }),
 };
 
 /** A document's text. A hostile file can take any time and memory, so a server uses `readApart`. */
@@ -32,11 +32,13 @@ export async function readText(bytes: Buffer, format: DocumentFormat, encoding?:
 async function fromHtml(html: string): Promise<DocumentText> {
   const { convert } = await import("html-to-text");
   const headings = [1, 2, 3, 4, 5, 6].map((level) => ({ selector: `h${level}`, options: { uppercase: false } }));
+  const struck = { prefix: "[struck out: ", suffix: "]" };
   const selectors = [
     ...headings,
     ...["title", "nav", "img", "svg", "template"].map((selector) => ({ selector, format: "skip" })),
     { selector: "a", options: { ignoreHref: true } },
     { selector: "sup", format: "inlineSurround", options: { prefix: "^", suffix: "" } },
+    ...["s", "strike", "del"].map((selector) => ({ selector, format: "inlineSurround", options: struck })),
     { selector: "table", format: "dataTable", options: { uppercaseHeaderCells: false, maxColumnWidth: 1000 } },
   ];
   const text = convert(html, { wordwrap: false, selectors, limits: { maxInputLength: html.length } });
@@ -50,32 +52,4 @@ async function fromPdf(bytes: Buffer): Promise<DocumentText> {
   const options = { verbosity: 0, cMapUrl, cMapPacked: true };
   const { text } = await extractText(await getDocumentProxy(new Uint8Array(bytes), options));
   return { text: text.map((page) => page.replaceAll("\f", "\n").replaceAll("\0", "")).join("\f") };
-}
-
-/** By way of HTML, which keeps the rows of tables and the numbers of lists. */
-async function fromDocx(buffer: Buffer): Promise<DocumentText> {
-  const { default: mammoth } = await import("mammoth");
-  const convertImage = mammoth.images.imgElement(async () => ({ src: "" }));
-  const { value } = await mammoth.convertToHtml({ buffer }, { convertImage });
-  return fromHtml(value.replaceAll(/<img\b[^>]*>/g, "[picture, not shown]"));
-}
-
-/** Each sheet as CSV, with the values that its formulas last had. */
-async function fromXlsx(bytes: Buffer): Promise<DocumentText> {
-  const { default: readWorkbook } = await import("read-excel-file/node");
-  const sheets = (await readWorkbook(bytes)).filter(({ data }) => data.length > 0);
-  const tables = sheets.map(({ sheet, data }) => [`Sheet: ${sheet}`, ...data.map((row) => row.map(csvCell).join(","))]);
-  return { text: tables.map((lines) => lines.join("\n")).join("\n\n") };
-}
-
-function csvCell(value: unknown): string {
-  if (value instanceof Date) {
-    // A time is stored as a fraction of a day, so it can be a millisecond off. With no date, it is on the day that counts as 0.
-    const second = new Date(Math.round(value.getTime() / 1000) * 1000);
-    return second.toISOString().replace(/(?:T00:00:00)?\.000Z$|^(?:1899-12-3[01]|1904-01-01)T/g, "");
-  }
-  // Excel shows 15 digits, and stores 0.1 + 0.2 with 17.
-  if (typeof value === "number") return String(Number.isInteger(value) ? value : Number(value.toPrecision(15)));
-  if (typeof value !== "string") return typeof value === "boolean" ? String(value) : "";
-  return /[",\n]/.test(value) ? `"${value.replaceAll('"', '""')}"` : value;
 }
