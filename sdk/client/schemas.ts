@@ -29,11 +29,17 @@ export type WaitReason = z.infer<typeof WaitReason>;
 export const Metadata = z.record(z.string(), z.unknown());
 export type Metadata = z.infer<typeof Metadata>;
 
+/** Browsers give base64 as a `data:` URL, and command-line tools wrap it in lines. */
+export const Base64 = z
+  .string()
+  .overwrite((text) => text.replace(/^data:[^,]*;base64,/i, "").replaceAll(/[\r\n][ \t]*/g, ""))
+  .check(z.base64());
+
 export const FileContent = z
   .object({
     name: z.string().optional(),
     mediaType: z.string().optional(),
-    bytes: z.base64().optional(),
+    bytes: Base64.optional(),
     url: z.string().optional(),
   })
   .meta({ id: "File", description: "Holds either `bytes` or `url`." });

@@ -59,6 +59,15 @@ const scan = defineTool({
     ],
   }),
 });
+let echoed: object[] = [];
+const echo = defineTool({
+  name: "echo",
+  description: "Gives files",
+  kind: "read",
+  input: z.object({}),
+  output: z.object({ files: z.array(z.unknown()) }),
+  run: () => ({ files: echoed }),
+});
 const tools = [scan, defineMcpServer({ name: "camera", url: camera.url }).tool("snap", { kind: "read" })];
 const forms = {
   instructed: { instructions: "Read.", tools },
@@ -82,6 +91,13 @@ const fleet = await startTestFleet(
           const content = [{ type: "image_url", image_url: { url: ctx.text } }];
           return (await ctx.model.invoke([new HumanMessage({ content })])).text;
         },
+      }),
+      defineAgent({
+        name: "small",
+        description: "Reads",
+        instructions: "Read.",
+        tools: [echo],
+        model: { ...onModel.model, contextTokens: 8_000 },
       }),
       defineAgent({ name: "own-model", description: "Reads", instructions: "Read.", model: ownModel }),
       defineAgent({ name: "own-graph", description: "Reads", graph: () => createAgent({ model: ownModel }) }),
@@ -143,18 +159,20 @@ describe.each(Object.keys(forms))("%s", (agent) => {
     expect(task.artifacts).toEqual([]);
     const { user } = model.requests[0]!;
     expect(user).toMatch(/Lease for Zoë\s+租金 is due monthly.\s+1. Pay\s+2. Sign.*Attic +950.*picture, not shown/s);
-    expect(user).toContain('Sheet: Sales\nCity,Day,Total,Paid\n"Köln, Süd",2024-02-01,0.3,true\n');
-    expect(user).toContain("上海,2024-02-02T09:30:00,1200,\n\nSheet: Notes\nAudited,14:05:00");
+    expect(user).toContain('Sheet: Sales\nCity,Day,Total,Paid\n"Köln, Süd",2024-02-01,0.3,TRUE\n');
+    expect(user).toContain("上海,2024-02-02 9:30:00,1200,\n\nSheet: Notes\nAudited,14:05:00");
     expect(user).toContain("[File a.html]\n10^3 & more");
     expect(user.length).toBeLessThan(700);
   });
 
   it("sends a PDF's text to a model that takes no media, says so of an image, and sends neither again", async () => {
-    model.script(() => (/base64/.test(sent()) ? { error: { status: 400, message: "unknown variant" } } : "Fine"));
+    model.script(() => (/base64/.test(sent()) ? { error: { status: 400, message: "invalid variant" } } : "Fine"));
     const say = conversationWith(agent);
     const first = await say("Look", file("r.pdf", pdf(`Profit doubled ${agent}`)), file("cat.png", png()));
     expect(first.text).toBe("Fine");
-    expect(unread(first)).toBe("The file cat.png could not be read: the model did not take this image.");
+    expect(unread(first)).toBe(
+      "The file cat.png could not be read: the model did not take this image (invalid variant).",
+    );
     expect(sent()).toMatch(/Profit doubled.*cat\.png could not be read/);
     const { spans } = await client.trace(first.id);
     expect(spans.find(({ kind }) => kind === "model")!.leftOut!.join()).toMatch(/r\.pdf, and was sent its text/);
@@ -181,6 +199,10 @@ it.each([
   ["in UTF-16", file("a.txt", Buffer.from("\ufeffGröße;5", "utf16le"))],
   ["in a named encoding", file("a.csv", Buffer.from("Größe;5", "latin1"), "text/csv; charset=windows-1252")],
   ["in UTF-16 that is named", file("a", Buffer.from("Größe;5", "utf16le"), "text/plain; charset=utf-16le")],
+  ["that is labelled as an image", file("a.png", "Größe;5", "image/png")],
+  ["that is HTML labelled as a PDF", file("x.pdf", "<html><p>Größe;5", "application/pdf")],
+  ["whose bytes are a data URL", { bytes: `data:text/plain;base64,${base64("Größe;5")}` }],
+  ["whose bytes are wrapped in lines", { bytes: base64("Größe;5").replaceAll(/.{4}/g, "$&\r\n") }],
   ["with no label", file(undefined, "Größe;5")],
   ["in a data URL", { url: `data:text/plain;base64,${base64("Größe;5")}` }],
   ["in a data URL that is not base64", { url: "data:,Gr%C3%B6%C3%9Fe;5" }],
@@ -193,7 +215,7 @@ it.each([
   ["it is empty", file("a.txt", "")],
   ["it is not UTF-8", file("a.csv", Buffer.from("Die Größe ändern", "latin1"))],
   ["byte-order mark", file("a.txt", Buffer.from("No mark", "utf16le"))],
-  ["it is damaged", file("a.pdf", "<html>Sign in</html>", "application/pdf")],
+  ["it is damaged", file("a.pdf", Buffer.from("0102fffe", "hex"), "application/pdf")],
   ["it is damaged", file("a.docx", sample("lease.docx").subarray(0, -200))],
   ["none of PNG", file("a.mp3", Buffer.from("49443304000000", "hex"), "audio/mpeg")],
   ["old Office file", file("a.doc", Buffer.from("d0cf11e0a1b11ae1", "hex"))],
@@ -251,6 +273,64 @@ it("leaves out only the image that a model refuses", async () => {
   const say = conversationWith("instructed");
   for (const image of [good, bad, later]) expect((await say("Look", file("a.png", image))).text).toBe("Fine");
   expect([good, bad, later].map((image) => sent().includes(base64(image)))).toEqual([true, false, true]);
+});
+
+it.each(["GIF89a is a format", "%PDF-1.7 is a header"])("reads a text that begins like a medium: %s", async (text) => {
+  await conversationWith("instructed")("Read", file("a.txt", text));
+  expect(model.requests[0]!.user).toContain(text);
+});
+
+it.each([0, 1, 2])("sends the good images beside a bad one at place %i, and gives the reason", async (place) => {
+  const images = [png(), png(), png()];
+  const isSent = (image: Buffer) => sent().includes(base64(image));
+  model.script(() => (isSent(images[place]!) ? { error: { status: 400, message: "Bad image" } } : "Fine"));
+  const task = await conversationWith("instructed")("Look", ...images.map((image, n) => file(`${n}.png`, image)));
+  expect(images.map(isSent)).toEqual(images.map((_, n) => n !== place));
+  expect(unread(task)).toBe(`The file ${place}.png could not be read: the model did not take this image (Bad image).`);
+});
+
+it("offers a refused image again in another conversation, and when it is attached again", async () => {
+  const image = file("a.png", png());
+  model.script([{ error: { status: 400, message: "Bad image" } }, "Fine", "Fine", "Fine"]);
+  const say = conversationWith("instructed");
+  expect((await say("Look", image)).artifacts).toHaveLength(1);
+  for (const each of [conversationWith("instructed"), say]) {
+    expect((await each("Look", image)).artifacts).toEqual([]);
+    expect(sent()).toContain(image.bytes);
+  }
+});
+
+it("blames no image for one refusal that is about something else", async () => {
+  model.script([{ error: { status: 400, message: "Something went wrong" } }, "Fine"]);
+  const task = await conversationWith("instructed")("Look", file("a.png", photo));
+  expect(task).toMatchObject({ text: "Fine", artifacts: [] });
+  expect(sent()).toContain(base64(photo));
+});
+
+describe("a tool's files that do not fit the window", () => {
+  async function read(...files: object[]) {
+    model.script([{ calls: [{ name: "echo", arguments: {} }] }, "Fine"]);
+    echoed = files;
+    return conversationWith("small")("Read");
+  }
+
+  it("sends a PDF as its text", async () => {
+    const task = await read(file("r.pdf", pdf("One", "Two", "Three", "Four"), "application/pdf"));
+    expect(task).toMatchObject({ text: "Fine", artifacts: [] });
+    expect(model.requests[1]!.results[0]).toMatch(/One.*Four$/s);
+  });
+
+  it("reports a PDF whose text is too long as well", async () => {
+    const pages = Array.from({ length: 400 }, () => "word ".repeat(15));
+    expect(unread(await read(file("r.pdf", pdf(...pages), "application/pdf")))).toMatch(/r\.pdf.*cut short/);
+  });
+
+  it("sends the images that fit, and reports the others", async () => {
+    const task = await read(...[0, 1, 2, 3].map((n) => file(`${n}.png`, png(), "image/png")));
+    expect(sent().match(/data:image\/png/g)).toHaveLength(4 - task.artifacts.length);
+    expect(sent()).toContain("data:image/png");
+    expect(unread(task)).toMatch(/3\.png.*does not fit/);
+  });
 });
 
 it("checks an address that an agent's own code puts in a message", async () => {

@@ -2,7 +2,6 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { Outage } from "../outage.ts";
 import { Draft, Lessons, type Sendable } from "../prompt/draft.ts";
@@ -10,7 +9,7 @@ import type { WatchedPrompt } from "../prompt/omissions.ts";
 import type { OpenSpan } from "../recorder.ts";
 import { chooseProvider } from "./choose-provider.ts";
 import { FleetModel, type Reply } from "./fleet-model.ts";
-import { BrokenReply, modelFailure } from "./model-failure.ts";
+import { BrokenReply, modelFailure, readError } from "./model-failure.ts";
 import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { providerReply } from "./provider-reply.ts";
@@ -108,7 +107,9 @@ async function* replyTo(
       const failure = modelFailure(error, provider);
       // The fleet's own verdict on a reply says nothing about the prompt, unless the window ran out.
       const wasAnswered = begun || (error instanceof TaskError && error.code !== "prompt_too_long");
-      const revised = wasAnswered ? undefined : await draft.revise(failure ?? { message: messageOf(error) });
+      const revised = wasAnswered
+        ? undefined
+        : await draft.revise(failure ?? { message: readError(error, provider.apiKey).words });
       if (!begun && wasTurnedAway(error)) refund();
       if (revised) sendable = revised;
       else if (failure) return { failure, begun };

@@ -17,9 +17,10 @@ interface Step {
 
 export interface Fitted {
   messages: BaseMessage[];
-  /** Counts of messages. */
+  /** A count of messages. */
   leftOut: number;
-  cutShort: number;
+  /** The results, as they were, of which only the start of the text is left. */
+  cutShort: BaseMessage[];
 }
 
 /**
@@ -28,7 +29,7 @@ export interface Fitted {
  * until the room is used up again.
  */
 export function fitWindow(messages: BaseMessage[], room: number): Fitted {
-  if (room === Infinity || sum(messages.map(tokensIn)) <= room) return { messages, leftOut: 0, cutShort: 0 };
+  if (room === Infinity || sum(messages.map(tokensIn)) <= room) return { messages, leftOut: 0, cutShort: [] };
   const isInstruction = ({ type }: BaseMessage): boolean => type === "system";
   const free = room - sum(messages.filter(isInstruction).map(tokensIn));
   const steps = stepsOf(messages.filter((message) => !isInstruction(message)));
@@ -47,7 +48,7 @@ export function fitWindow(messages: BaseMessage[], room: number): Fitted {
       return message === first && leftOut > 0 ? withNote(sent) : sent;
     }),
     leftOut,
-    cutShort: staying.filter((message) => shortened.has(message)).length,
+    cutShort: staying.filter((message) => shortened.has(message)),
   };
 }
 
@@ -94,7 +95,7 @@ function shortenResults(step: Step, free: number): [BaseMessage, BaseMessage][] 
     if (tokensIn(result) <= share) return [];
     const { text } = result;
     const start = text.slice(0, Math.floor((text.length * share) / tokensIn(result))).toWellFormed();
-    const note = `[Cut short: the whole result, of ${text.length} characters and any files, is too long for the model.]`;
+    const note = `[Cut short: the whole result, of ${text.length} characters, is too long for the model.]`;
     const short = withContent(result, fieldsOf([textBlock(`${start}… ${note}`)]));
     step.tokens -= tokensIn(result) - tokensIn(short);
     return [[result, short]];

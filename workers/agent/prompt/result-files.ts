@@ -1,9 +1,9 @@
 import { z } from "zod";
-import type { FileContent } from "../../../sdk/client/schemas.ts";
+import { Base64, type FileContent } from "../../../sdk/client/schemas.ts";
 
 const IN_PLACE_OF_BYTES = "(attached)";
 /** A listing may give a size under this name, and Postgres gives a large number as a string. */
-const Bytes = z.base64().regex(/\D|^$/);
+const Bytes = Base64.regex(/\D|^$/);
 
 /** The fleet's own shape of a file, MCP's image and audio blocks, and MCP's embedded resource. */
 const HeldFile = z.union([
