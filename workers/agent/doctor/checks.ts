@@ -26,7 +26,7 @@ const MAX_DETAIL_LENGTH = 600;
 const MIN_SECRET_LENGTH = 5;
 
 const FIXES: Record<string, string> = {
-  model_auth: "Check the API key, and that it is for this address and may use this model.",
+  model_auth: "Check that an API key is set, and that it is for this address and may use this model.",
   model_quota: "Add credit to the account, or raise its spending limit.",
   model_rate_limited: "Try again in a minute. If it lasts, raise the account's limit or give the agent a rateLimit.",
   model_not_found: "Check the model's name, and the base URL, which for most servers ends in /v1.",
@@ -35,6 +35,8 @@ const FIXES: Record<string, string> = {
     "Check the base URL, and that this machine can reach it. If the provider is down, try again later.",
   model_request: "Change or remove the model option that the message names, such as temperature, reasoning or api.",
   model_refused: "Check the provider's content filter, which refused a harmless prompt.",
+  model_faulty_reply: "Check that the server speaks the API that the model's name and its api option choose.",
+  model_token_limit: "Raise the model's maxTokens, or lower its reasoning.",
   prompt_too_long: "Give the server a larger context: this prompt is only a few lines.",
 };
 

@@ -1,5 +1,6 @@
 import { TaskError, type Agent, type AgentRequest } from "../../../sdk/index.ts";
 import { compress } from "../compression/compress.ts";
+import { SHORTEN_PROMPT } from "../models/model-failure.ts";
 import { knownContextTokens } from "../models/prices.ts";
 import type { Prompt, Provider } from "../models/provider.ts";
 import { briefing } from "../models/sendable-messages.ts";
@@ -100,7 +101,7 @@ export class Draft {
     const { contextTokens, name } = this.#provider;
     if (contextTokens === undefined || this.#tokensOf(prompt) * PROMPT_SHARE <= contextTokens) return undefined;
     const sizes = `about ${this.#tokensOf(prompt)} tokens with all earlier turns left out, and its contextTokens is ${contextTokens}`;
-    return new TaskError(`The model ${name} cannot take so long a prompt: it has ${sizes}`, {
+    return new TaskError(`The model ${name} cannot take so long a prompt: it has ${sizes}. ${SHORTEN_PROMPT}`, {
       code: "prompt_too_long",
     });
   }
