@@ -15,3 +15,6 @@ export function describeIssues({ issues }: z.ZodError): string {
 export function rootCause(error: unknown): unknown {
   return error instanceof Error && error.cause instanceof Error ? rootCause(error.cause) : error;
 }
+
+/** The codes of a request that reached no server, and so can have had no effect. */
+export const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;

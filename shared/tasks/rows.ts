@@ -115,6 +115,22 @@ export interface LeaseRow {
   deadlineAt: string;
 }
 
+/** When a call of an agent's code was made and had its result, and by which code. A replay goes by these. */
+export interface StepTiming {
+  /** Its place among the calls of its timeline, as they were made. */
+  number: number | null;
+  /** The position of the last result that the code had been given when it made this call. */
+  began: number | null;
+  /** The result's place among those of its timeline, counted from 1. */
+  position: number | null;
+  /** If a timer or I/O of the code's own led to the call: how long after the code's start that was. */
+  delayMs: number | null;
+  /** From the call to its result. */
+  tookMs: number | null;
+  /** The code that made the call. */
+  build: string | null;
+}
+
 export interface ApprovalRequest {
   kind: ApprovalKind;
   tool: string;

@@ -1,6 +1,6 @@
 import type { Artifact, Message, Turn } from "../../sdk/client/schemas.ts";
 import { assignments, rowInserter, rowWriter, type Columns } from "../db/row-writer.ts";
-import type { LeaseRow, TaskOrigin, TaskProgress, TaskRow, WaitRequest, WaitState } from "./rows.ts";
+import type { LeaseRow, StepTiming, TaskOrigin, TaskProgress, TaskRow, WaitRequest, WaitState } from "./rows.ts";
 
 const originColumns: Columns<TaskOrigin> = {
   id: "uuid",
@@ -176,19 +176,13 @@ export const releaseFailedWaits = rowWriter<{ rootId: string }>(
       and not exists (select from taskfleet.steps s where (s.scope, s.key) = (w.scope, w.key) and s.position is not null)`,
 );
 
-interface StepRow {
+interface StepRow extends StepTiming {
   scope: string;
   key: string;
   tenant: string;
   rootId: string;
   result: object | null;
   kind: string | null;
-  number: number | null;
-  began: number | null;
-  position: number | null;
-  delayMs: number | null;
-  tookMs: number | null;
-  build: string | null;
 }
 
 const STEP_STATE = ["value", "kind", "number", "began", "position", "delay_ms", "took_ms", "build"];

@@ -75,8 +75,9 @@ function harmless(turns: Turn[], lastFailure: Turn | undefined): Turn[] {
     return [request, { ...reply, text: "" }];
   }
   return turns.map(({ data, files = [], ...turn }) => {
-    const words = [turn.text, data === undefined ? "" : JSON.stringify(data)].filter(Boolean).join("\n\n");
-    const whole = [words, ...files.map(({ name = "unnamed" }) => `[File ${name}, left out]`)].join("\n\n");
+    const whole = [wordsOf(turn.text, data), ...files.map(({ name = "unnamed" }) => `[File ${name}, left out]`)].join(
+      "\n\n",
+    );
     const isLong = whole.length > MAX_UNFINISHED_TEXT;
     return { ...turn, text: isLong ? `${whole.slice(0, MAX_UNFINISHED_TEXT).toWellFormed()}… [cut short]` : whole };
   });
@@ -97,7 +98,10 @@ function replyText({ state, text }: Turn): string {
 }
 
 function said({ text, data, files = [] }: Message, metadata = {}): HumanMessage {
-  const words = [text, data === undefined ? "" : JSON.stringify(data)].filter(Boolean).join("\n\n");
-  const { content, response_metadata } = withFiles(words, files);
+  const { content, response_metadata } = withFiles(wordsOf(text, data), files);
   return new HumanMessage({ content, response_metadata: { ...response_metadata, ...metadata } });
+}
+
+function wordsOf(text: string, data: unknown): string {
+  return [text, data === undefined ? "" : JSON.stringify(data)].filter(Boolean).join("\n\n");
 }

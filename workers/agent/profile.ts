@@ -3,7 +3,7 @@ import { userIdOf } from "../../sdk/user-id.ts";
 import type { Queryable } from "../../shared/db/postgres.ts";
 import { readPreferences } from "../../shared/memory/profiles.ts";
 import type { TaskRow } from "../../shared/tasks/rows.ts";
-import type { RunMemory } from "./run-memory.ts";
+import { noteAt, type RunMemory } from "./run-memory.ts";
 import type { Run } from "./run.ts";
 
 const KEY = "profile";
@@ -11,9 +11,9 @@ const KEY = "profile";
 export const PROFILE_STEP = "(profile)";
 
 /** The preferences that an earlier run of the task saw, or else those stored now. */
-export async function loadProfile(db: Queryable, task: TaskRow, { steps }: RunMemory): Promise<Preferences> {
-  const pinned = steps.get(KEY)?.result;
-  if (pinned && "value" in pinned) return Preferences.parse(pinned.value);
+export async function loadProfile(db: Queryable, task: TaskRow, memory: RunMemory): Promise<Preferences> {
+  const pinned = noteAt(memory, KEY);
+  if (pinned) return Preferences.parse(pinned.value);
   const userId = userIdOf(task.metadata);
   return userId === undefined ? {} : readPreferences(db, task.tenant, userId);
 }

@@ -73,6 +73,12 @@ export async function loadMemory(db: Queryable, { task, resumed }: Claim): Promi
   return { history, steps: byKey(steps), effects, waits: byKey(waits) };
 }
 
+/** What `Run.remember` noted under a key, still in its box, since the value itself may be `undefined`. */
+export function noteAt({ steps }: RunMemory, key: string): { value?: unknown } | undefined {
+  const result = steps.get(key)?.result;
+  return result && !("error" in result) ? result : undefined;
+}
+
 function byKey<Row extends { key: string }>(rows: Row[]): Map<string, Row> {
   return new Map(rows.map((row) => [row.key, row]));
 }

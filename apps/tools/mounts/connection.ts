@@ -2,7 +2,7 @@ import { ProtocolError, ProtocolErrorCode, SdkError, SdkErrorCode, SdkHttpError 
 import type { CallToolRequest, CallToolResult, Tool } from "@modelcontextprotocol/client";
 import { ToolError } from "../../../sdk/index.ts";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
-import { messageOf, rootCause } from "../../../shared/describe-error.ts";
+import { messageOf, NEVER_CONNECTED, rootCause } from "../../../shared/describe-error.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
 import { UnusableResult } from "../call.ts";
@@ -11,7 +11,6 @@ import { openSession, type Session } from "./session.ts";
 /** So that a burst of calls does not start a broken command once each. */
 const REST_MS = 500;
 const LIST_MS = 30_000;
-const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 const TURNED_AWAY = new Set([401, 403, 408, 429]);
 /** A server that has restarted should answer an old session with 404. Many answer 400. */
 const SESSION_FORGOTTEN = new Set([400, 404]);

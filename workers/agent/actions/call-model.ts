@@ -50,7 +50,10 @@ export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
 
     let ended = false;
     const performed = perform(frame, { key, kind: "model", live });
-    const end = (): void => void stream.emit("end", (ended = true));
+    const end = (): void => {
+      ended = true;
+      stream.emit("end");
+    };
     performed.then(end, end);
     try {
       for await (const [chunk] of chunks) if (AIMessageChunk.isInstance(chunk)) yield chunk;

@@ -15,6 +15,15 @@ export async function findLatest(db: Queryable, scope: string, namespace: string
   return rows[0]?.id;
 }
 
+/** The graph's own, which is "", and those of its subgraphs. */
+export async function findNamespaces(db: Queryable, scope: string): Promise<string[]> {
+  const { rows } = await db.query<{ namespace: string }>(
+    "select distinct namespace from taskfleet.checkpoints where scope = $1",
+    [scope],
+  );
+  return rows.map(({ namespace }) => namespace);
+}
+
 /** A root task of one agent that left a state, or the past that a branch was given. */
 export interface Completed {
   /** The task, and those that it retried. */

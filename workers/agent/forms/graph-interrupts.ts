@@ -6,7 +6,7 @@ import { answerOrWait } from "../actions/ask.ts";
 import { findInterrupted } from "../checkpoints/read-checkpoints.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
 import { reportUnread } from "../prompt/omissions.ts";
-import type { StoredWait } from "../run-memory.ts";
+import { noteAt, type StoredWait } from "../run-memory.ts";
 import { never, type Run } from "../run.ts";
 
 // A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for
@@ -105,10 +105,10 @@ function questionOf(value: unknown): Message {
 async function verify(run: Run, { key, request }: Question, now: Message | undefined): Promise<void> {
   const print = fingerprint(asStored(now));
   const earlierKey = `${askedHere(run, key)}/earlier`;
-  const earlier = run.memory.steps.get(earlierKey)?.result;
+  const earlier = noteAt(run.memory, earlierKey);
   const isSame = print === fingerprint(request);
   if (!isSame && !earlier) return run.remember(earlierKey, print, "replay");
-  if (!isSame && earlier && "value" in earlier && earlier.value === print) {
+  if (!isSame && earlier?.value === print) {
     return run.giveUpAsMisfit(changedInterrupt(request.text, now?.text));
   }
   run.remember(askedHere(run, key), undefined, "replay");

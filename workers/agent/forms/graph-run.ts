@@ -6,6 +6,7 @@ import { TaskError, type AgentContext, type Failure } from "../../../sdk/index.t
 import { rootFrame } from "../agent-context.ts";
 import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
 import type { KeptState } from "../checkpoints/kept-state.ts";
+import { findNamespaces } from "../checkpoints/latest.ts";
 import { StartingPoint } from "../checkpoints/starting-point.ts";
 import type { Frame, OpenWait, Place } from "../frame.ts";
 import { describePause } from "../history/divergence.ts";
@@ -127,11 +128,7 @@ export class GraphRun {
   async #rehearse(): Promise<never> {
     const run = this.#run;
     const { scope, contextId } = run.claim.task;
-    const { rows } = await run.runtime.db.query<{ namespace: string }>(
-      "select distinct namespace from taskfleet.checkpoints where scope = $1",
-      [scope],
-    );
-    for (const { namespace } of rows) {
+    for (const namespace of await findNamespaces(run.runtime.db, scope)) {
       await this.#checkpointer.getTuple({ configurable: { thread_id: contextId, checkpoint_ns: namespace } });
     }
     return run.pauseWhenQuiet();

@@ -1,3 +1,4 @@
+import type { StepTiming } from "../../../shared/tasks/rows.ts";
 import type { StoredError } from "./stored-error.ts";
 
 /** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */
@@ -7,22 +8,10 @@ export type EntryKind = "call" | "read" | "step" | "round" | "model" | "question
 export type Result = { value?: unknown } | { error: StoredError };
 
 /** What is stored under a key. A row that is no call's, or that 0.1.0 wrote, has only a result. */
-export interface StoredEntry {
+export interface StoredEntry extends StepTiming {
   key: string;
   result: Result | null;
   kind: EntryKind | null;
-  /** Its place among the calls of its timeline, as they were made. */
-  number: number | null;
-  /** The position of the last result that the code had been given when it made this call. */
-  began: number | null;
-  /** The result's place among those of its timeline, counted from 1. */
-  position: number | null;
-  /** If a timer or I/O of the code's own led to the call: how long after the code's start that was. */
-  delayMs: number | null;
-  /** From the call to its result. */
-  tookMs: number | null;
-  /** The code that made the call. */
-  build: string | null;
 }
 
 /** One call of an agent's code to its `ctx`. */

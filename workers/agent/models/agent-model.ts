@@ -2,6 +2,7 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
+import { NEVER_CONNECTED } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { Outage } from "../outage.ts";
 import { Draft, Lessons, type Sendable } from "../prompt/draft.ts";
@@ -17,7 +18,6 @@ import type { Provider } from "./provider.ts";
 
 /** Too many requests, unavailable, and Anthropic's overloaded. */
 const BUSY = new Set([429, 503, 529]);
-const NEVER_CONNECTED = /^(?:ECONNREFUSED|ENOTFOUND|EAI_AGAIN|E\w+UNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 const Cause = z.looseObject({ cause: z.unknown().optional() });
 
 /** One call of an agent's model. */

@@ -69,6 +69,7 @@ export class Draft {
   #refusals = 0;
   #hadMedia = false;
   #last: Sendable | undefined;
+  #preambleSize: number | undefined;
 
   constructor(call: { agent: Agent; provider: Provider; lessons: Lessons; prompt: Prompt; request: AgentRequest }) {
     this.#agent = call.agent;
@@ -218,7 +219,7 @@ export class Draft {
   }
 
   #preambleTokens(): number {
-    return tokensInText(JSON.stringify(this.#preamble));
+    return (this.#preambleSize ??= tokensInText(JSON.stringify(this.#preamble)));
   }
 
   #tokensOf({ messages }: Prompt): number {

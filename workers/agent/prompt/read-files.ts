@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { FileContent } from "../../../sdk/client/schemas.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { charsetIn, documentFormats, formatOf, UnreadableFile } from "../../../shared/documents/formats.ts";
+import { noteAt } from "../run-memory.ts";
 import type { Run } from "../run.ts";
 import { documentText } from "./document-text.ts";
 import { fetchFile } from "./fetch-file.ts";
@@ -123,8 +124,8 @@ async function download(url: string | undefined, run: Run, isNew: boolean): Prom
   const key = `file/${fingerprint([request.tenant, request.contextId, url])}`;
   // A retry is another task with the same history, and tries a failed download again.
   const failureKey = `${key}/${request.taskId}`;
-  const stored = (memory.steps.get(key) ?? memory.steps.get(failureKey))?.result;
-  const known = stored && "value" in stored ? Download.parse(stored.value) : isNew ? undefined : downloads.get(key);
+  const stored = noteAt(memory, key) ?? noteAt(memory, failureKey);
+  const known = stored ? Download.parse(stored.value) : isNew ? undefined : downloads.get(key);
   if (known) return known;
   if (!isInline && (runtime.playback || runtime.rehearsal)) return { reason: "a replay fetches nothing" };
 

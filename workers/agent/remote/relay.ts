@@ -6,6 +6,7 @@ import { derivedId } from "../../../shared/db/derived-id.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../actions/ask.ts";
 import type { Frame } from "../frame.ts";
+import { noteAt } from "../run-memory.ts";
 import type { Run } from "../run.ts";
 import { begin } from "./begin.ts";
 import { failureOf, isRefusal } from "./failures.ts";
@@ -71,8 +72,8 @@ async function passQuestion(run: Run, client: Client, task: A2A.Task, key: strin
 
 /** Gives the agent's refusal, if there was one. That is no part of a history, since a run here replays nothing. */
 async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Promise<string | null> {
-  const sent = run.memory.steps.get(key)?.result;
-  if (sent) return "value" in sent && typeof sent.value === "string" ? sent.value : null;
+  const sent = noteAt(run.memory, key);
+  if (sent) return typeof sent.value === "string" ? sent.value : null;
   const refusal = await send().then(
     () => null,
     (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
