@@ -2,14 +2,16 @@ import { z } from "zod";
 import type { Checkpoint } from "../../sdk/client/memory.ts";
 import type { Page } from "../../sdk/client/requests.ts";
 import type { Queryable } from "../db/postgres.ts";
+import {
+  CONTROL_CHANNELS,
+  INTERNAL_CHANNELS,
+  SENDS_CHANNEL,
+  START_CHANNEL,
+  TRIGGER_PREFIX,
+} from "../checkpoints/langgraph-internals.ts";
 import { badCursor } from "../tasks/list-tasks.ts";
 import { utc } from "../tasks/reads.ts";
 
-// LangGraph's own channels, which say what runs next.
-const TRIGGER = "branch:to:";
-const START = "__start__";
-const SENDS = "__pregel_tasks";
-const INTERNAL = /^(?:__|branch:|join:)/;
 const Sends = z.array(z.object({ node: z.string() })).catch([]);
 
 export interface HistoryFilter {
@@ -30,7 +32,7 @@ const READ_HISTORY = `
      from json_each_text(body->'channel_versions') wanted
      join taskfleet.checkpoint_values v on (v.thread, v.tenant, v.namespace, v.channel, v.version)
        = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value)
-     where v.type = 'json' and ($6 or v.channel ~ '^(__|${TRIGGER})')) as channels
+     where v.type = 'json' and ($6 or v.channel ~ '${CONTROL_CHANNELS}')) as channels
   from (
     select c.* from taskfleet.checkpoints c join taskfleet.tasks t on t.id = c.root_id
     where c.thread = $1 and c.tenant = $2 and c.namespace = '' and c.agent is not null
@@ -57,10 +59,10 @@ export async function readHistory(
 function publicCheckpoint({ position: _position, channels, ...row }: Row, withValues: boolean): Checkpoint {
   const stored = Object.entries(channels ?? {}).map(([name, text]): [string, unknown] => [name, JSON.parse(text)]);
   const next = stored.flatMap(([name, value]) => {
-    if (name === SENDS) return Sends.parse(Array.isArray(value) ? value.flat() : []).map(({ node }) => node);
-    if (name === START) return START;
-    return name.startsWith(TRIGGER) ? name.slice(TRIGGER.length) : [];
+    if (name === SENDS_CHANNEL) return Sends.parse(Array.isArray(value) ? value.flat() : []).map(({ node }) => node);
+    if (name === START_CHANNEL) return START_CHANNEL;
+    return name.startsWith(TRIGGER_PREFIX) ? name.slice(TRIGGER_PREFIX.length) : [];
   });
-  const values = withValues ? Object.fromEntries(stored.filter(([name]) => !INTERNAL.test(name))) : undefined;
+  const values = withValues ? Object.fromEntries(stored.filter(([name]) => !name.match(INTERNAL_CHANNELS))) : undefined;
   return { ...row, next, values, createdAt: utc(row.createdAt) };
 }
