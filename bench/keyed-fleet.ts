@@ -3,10 +3,10 @@ import { migrateDatabase } from "../apps/launcher/launch.ts";
 import { spawnRole, type RoleProcess } from "../apps/launcher/role-process.ts";
 import { startThrowAwayServices } from "../apps/launcher/services/local-services.ts";
 import { createClient, type Client } from "../sdk/client/index.ts";
-import { createPool, type Pool } from "../shared/db/postgres.ts";
-import { createKey } from "../shared/keys/keys.ts";
-import type { Environment } from "../shared/settings/env-file.ts";
-import { createLog } from "../shared/telemetry/log.ts";
+import { createPool, type Pool } from "../shared/db/index.ts";
+import { createKey } from "../shared/keys/index.ts";
+import { createLog } from "../shared/log.ts";
+import type { Environment } from "../shared/settings/index.ts";
 
 export interface KeyedFleet {
   roles: Record<"gateway" | "tools" | "worker", RoleProcess>;

@@ -1,14 +1,12 @@
 import { once } from "node:events";
 import type { Redis } from "ioredis";
-import { createRegistry, type Registry } from "./agents/registry.ts";
-import { createPool, type Pool } from "./db/postgres.ts";
-import { publishEvents, publishInterrupted } from "./queue/bus.ts";
-import { createDispatcher, type Dispatcher } from "./queue/dispatcher.ts";
-import { connectRedis } from "./queue/redis.ts";
-import type { Settings } from "./settings/settings.ts";
-import { createTaskStore, type TaskStore } from "./tasks/store.ts";
-import type { Log } from "./telemetry/log.ts";
-import type { Telemetry } from "./telemetry/telemetry.ts";
+import { createRegistry, type Registry } from "./agents/index.ts";
+import { createPool, type Pool } from "./db/index.ts";
+import type { Log } from "./log.ts";
+import type { Telemetry } from "./observability/index.ts";
+import { connectRedis, createDispatcher, type Dispatcher } from "./queue/index.ts";
+import type { Settings } from "./settings/index.ts";
+import { createTaskStore, type TaskStore } from "./tasks/index.ts";
 
 const READ_CONNECTIONS = 4;
 const FIRST_CONNECT_MS = 2_000;
@@ -25,11 +23,11 @@ export interface Backend {
   close(): Promise<void>;
 }
 
-/** `patienceMs` is how long a change to a task keeps trying while Postgres is away. */
+/** `outageTimeoutMs` is how long a change to a task keeps trying while Postgres is away. */
 export async function openBackend(
   settings: Pick<Settings, "databaseUrl" | "redisUrl" | "leaseMs">,
   log: Log,
-  { patienceMs, telemetry }: { patienceMs: number; telemetry?: Telemetry | undefined },
+  { outageTimeoutMs, telemetry }: { outageTimeoutMs: number; telemetry?: Telemetry | undefined },
 ): Promise<Backend> {
   const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
   // Its own connection, so that slow reads cannot keep the store waiting.
@@ -40,17 +38,10 @@ export async function openBackend(
     pool: storePool,
     log,
     leaseMs: settings.leaseMs,
-    patienceMs,
-    announce(outboxes) {
-      dispatcher.send(outboxes.flatMap(({ dispatches }) => dispatches));
-      dispatcher.wakeSender(outboxes.flatMap(({ webhookUrls }) => webhookUrls));
-      for (const { rootId, events, interrupted } of outboxes) {
-        publishEvents(redis, rootId, events);
-        publishInterrupted(redis, interrupted);
-      }
-      // Apart from the store's own work, so that nothing here can delay a reply or make a commit look failed.
-      if (telemetry) setImmediate(() => telemetry.committed(outboxes));
-    },
+    outageTimeoutMs,
+    queues: { redis, dispatcher },
+    // In a later turn of the event loop, so that counting and exporting delay no reply.
+    observe: telemetry && ((outboxes) => void setImmediate(() => telemetry.committed(outboxes))),
   });
   // A role works without Redis, but its first tasks would wait for recovery. The connection logs any failure.
   await once(redis, "ready", { signal: AbortSignal.timeout(FIRST_CONNECT_MS) }).catch(() => {});

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { isDatabaseOutage } from "./db/postgres.ts";
-import type { Log } from "./telemetry/log.ts";
+import { isDatabaseOutage } from "./db/index.ts";
+import type { Log } from "./log.ts";
 
 /** Runs a background duty's pass again and again, `everyMs` after the last one ended. A failed pass stops nothing. */
 export function repeat(

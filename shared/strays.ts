@@ -1,5 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
-import type { Log } from "./telemetry/log.ts";
+import type { Log } from "./log.ts";
 
 // Node ends a process for an error that nothing catches. In users' code, such an error belongs to one run or one call.
 

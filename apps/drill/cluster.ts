@@ -5,6 +5,7 @@ import pg from "pg";
 import { createClient, type Client } from "../../sdk/client/index.ts";
 import { migrateDatabase } from "../launcher/launch.ts";
 import { packageRoot } from "../launcher/package-root.ts";
+import { probeRuns, type RunProbe } from "../launcher/run-probe.ts";
 import type { LocalServer } from "../launcher/services/local-server.ts";
 import { freePort, loopback } from "../launcher/services/ports.ts";
 import { startPostgres } from "../launcher/services/postgres.ts";
@@ -27,6 +28,7 @@ export interface Cluster {
   toolServices: Replica[];
   /** Each request goes to the next gateway. */
   client: Client;
+  probe: RunProbe;
   query<Row extends object>(this: void, text: string, values?: unknown[]): Promise<Row[]>;
 }
 
@@ -84,5 +86,5 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
   });
   const query = async <Row extends object>(text: string, values?: unknown[]) =>
     (await db.query<Row>(text, values)).rows;
-  return { postgres, redis, postgresProxy, gateways, workers, toolServices, client, query };
+  return { postgres, redis, postgresProxy, gateways, workers, toolServices, client, query, probe: probeRuns(db) };
 }

@@ -36,22 +36,15 @@ const killWorker: Fault = {
     const { pid } = worker.process;
     const killedAt = performance.now();
     await worker.stop("SIGKILL");
-    let held = await cluster.query<{ id: string; number: number }>(
-      "select task_id as id, number from taskfleet.leases l join taskfleet.workers w on w.id = l.worker_id where pid = $1",
-      [pid],
-    );
+    let held = (await cluster.probe.runs()).filter((run) => run.pid === pid);
     progress(`  It was running ${held.length} tasks`);
     const restarted = worker.start();
     // A task that is never taken up is for the audit to find, and counts here as the longest wait.
     while (held.length > 0 && performance.now() - killedAt < 5 * LEASE_MS) {
       await sleep(POLL_MS);
-      const moved = await cluster.query<{ id: string; again: boolean }>(
-        `select id, last_lease > number as again from json_to_recordset($1) held(id uuid, number integer)
-         join taskfleet.tasks using (id) where last_lease > number or phase = 'ended'`,
-        [JSON.stringify(held)],
-      );
+      const moved = await cluster.probe.movedOn(held);
       recoveriesMs.push(...moved.filter(({ again }) => again).map(() => performance.now() - killedAt));
-      held = held.filter(({ id }) => !moved.some((task) => task.id === id));
+      held = held.filter(({ taskId }) => !moved.some((task) => task.taskId === taskId));
     }
     recoveriesMs.push(...held.map(() => performance.now() - killedAt));
     await restarted;
@@ -142,11 +135,10 @@ async function bounce(replicas: Replica[], signal: "SIGKILL" | "SIGTERM"): Promi
 }
 
 /** An idle worker's death would prove nothing. */
-async function busiestWorker({ workers, query }: Cluster): Promise<Replica> {
-  const busy = await query<{ pid: number }>(
-    "select pid from taskfleet.leases l join taskfleet.workers w on w.id = l.worker_id group by pid order by count(*) desc",
-  );
-  const [worker] = [...busy.flatMap(({ pid }) => workers.filter(({ process }) => process.pid === pid)), ...workers];
+async function busiestWorker({ workers, probe }: Cluster): Promise<Replica> {
+  const runs = await probe.runs();
+  const load = ({ process }: Replica): number => runs.filter(({ pid }) => pid === process.pid).length;
+  const [worker] = workers.toSorted((a, b) => load(b) - load(a));
   if (!worker) throw new Error("The drill has no worker");
   return worker;
 }

@@ -1,8 +1,8 @@
 import { OpenAPIHono } from "@hono/zod-openapi";
 import { cors } from "hono/cors";
-import { describeIssues } from "../../shared/describe-error.ts";
-import { loopbackGuard } from "../../shared/loopback-guard.ts";
-import { Refusal } from "../../shared/tasks/refusal.ts";
+import { probeDatabase } from "../../shared/db/index.ts";
+import { describeIssues, Refusal } from "../../shared/errors.ts";
+import { loopbackGuard } from "../../shared/http/index.ts";
 import { addA2aRoutes } from "./a2a/routes.ts";
 import { gate } from "./access/gate.ts";
 import { addAccessRoutes } from "./api/access.ts";
@@ -11,11 +11,10 @@ import { addContextRoutes } from "./api/contexts.ts";
 import type { Api } from "./api/describe-route.ts";
 import { addDocs } from "./api/docs.ts";
 import { addEventRoute } from "./api/events.ts";
-import { addFleetRoutes } from "./api/fleet.ts";
+import { addFleetRoutes, addPausingRoutes } from "./api/fleet.ts";
 import { addKnowledgeRoutes } from "./api/knowledge.ts";
-import { addObservingRoutes } from "./api/observe.ts";
-import { addPausingRoutes } from "./api/pausing.ts";
 import { addMemoryRoutes } from "./api/memory.ts";
+import { addObservingRoutes } from "./api/observe.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { addConsole } from "./console.ts";
@@ -44,7 +43,7 @@ export function createApp(services: Services): Api {
   // Probes have no key, and come to whatever address the machine has.
   app.get("/health", (c) => c.json({ status: "ok" }));
   app.get("/ready", async (c) => {
-    await services.db.query("select from taskfleet.agents limit 1");
+    await probeDatabase(services.db);
     // Tasks are accepted without Redis, and run when it is back.
     return c.json({ status: "ready", redis: services.redis.status === "ready" });
   });

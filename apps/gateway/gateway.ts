@@ -1,9 +1,9 @@
 import { openBackend } from "../../shared/backend.ts";
-import { createKeyring } from "../../shared/keys/keyring.ts";
-import { listen, type Listener } from "../../shared/listen.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
-import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import { listen, type Listener } from "../../shared/http/index.ts";
+import { createKeyring } from "../../shared/keys/index.ts";
+import type { Log } from "../../shared/log.ts";
+import type { Telemetry } from "../../shared/observability/index.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 import { createHeldReplies } from "./access/held-replies.ts";
 import { createQueueLimit } from "./access/queue-limit.ts";
 import { createRequestLimit } from "./access/request-limit.ts";
@@ -13,7 +13,7 @@ import { createEventStreams } from "./http/event-streams.ts";
 import type { Services } from "./services.ts";
 
 /** How long a request tries to reach Postgres before it is answered with 503. */
-const PATIENCE_MS = 2_000;
+const OUTAGE_TIMEOUT_MS = 2_000;
 /** On stopping: how long a blocking send may still wait, before it is answered with its task as it is. */
 const LAST_WAIT_MS = 1_500;
 const GRACE_MS = 3_000;
@@ -28,7 +28,7 @@ export async function startGateway(
   log: Log,
   { heartbeatMs = 15_000, telemetry }: { heartbeatMs?: number; telemetry?: Telemetry } = {},
 ): Promise<Gateway> {
-  const backend = await openBackend(settings, log, { patienceMs: PATIENCE_MS, telemetry });
+  const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry });
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings.auth);

@@ -1,8 +1,8 @@
 import type { Backend } from "../../shared/backend.ts";
-import type { Keyring } from "../../shared/keys/keyring.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
-import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import type { Keyring } from "../../shared/keys/index.ts";
+import type { Log } from "../../shared/log.ts";
+import type { Telemetry } from "../../shared/observability/index.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 import type { HeldReplies } from "./access/held-replies.ts";
 import type { QueueLimit } from "./access/queue-limit.ts";
 import type { RequestLimit } from "./access/request-limit.ts";

@@ -1,5 +1,5 @@
-import type { Environment } from "../../shared/settings/env-file.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import { checkTasks, type CheckReport } from "../../workers/agent/replay/check-tasks.ts";
 import { withDatabase } from "./launch.ts";
 import { readPlan } from "./plan.ts";

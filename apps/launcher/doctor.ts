@@ -1,4 +1,4 @@
-import type { Environment } from "../../shared/settings/env-file.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import { tryModels, type DoctorReport } from "../../workers/agent/doctor/try-models.ts";
 import { readPlan } from "./plan.ts";
 

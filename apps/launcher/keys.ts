@@ -1,7 +1,7 @@
-import type { Queryable } from "../../shared/db/postgres.ts";
-import { createRegistry } from "../../shared/agents/registry.ts";
-import { createKey, listKeys, revokeKey, type Key, type NewKey } from "../../shared/keys/keys.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
+import { createRegistry } from "../../shared/agents/index.ts";
+import type { Queryable } from "../../shared/db/index.ts";
+import { createKey, listKeys, revokeKey, type Key, type NewKey } from "../../shared/keys/index.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import { withDatabase } from "./launch.ts";
 
 // Keys are managed on the database itself: the first one has to come from somewhere, and no leaked key can make another.

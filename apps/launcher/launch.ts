@@ -1,12 +1,10 @@
-import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { checkSchema, migrate, type MigrateOptions } from "../../shared/db/migrate.ts";
-import { createPool, type Pool } from "../../shared/db/postgres.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
-import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import { SetupError } from "../../shared/settings/setup-error.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import type { FleetConfig } from "../../shared/agents/index.ts";
+import { checkSchema, createPool, type Pool } from "../../shared/db/index.ts";
+import { SetupError } from "../../shared/errors.ts";
+import { createLog } from "../../shared/log.ts";
+import { readSettings, type Environment, type GivenSettings, type Settings } from "../../shared/settings/index.ts";
 import { readPlan, type Plan } from "./plan.ts";
+import { prepareDatabase, type MigrateOptions } from "./prepare-database.ts";
 import { importRoles, startRoles, startStdioTools } from "./roles.ts";
 import {
   joinLocalServices,
@@ -50,7 +48,7 @@ export async function startMissingServices(given: GivenSettings): Promise<LocalS
 
 /** Migrates a local Postgres, and loads the sample data. A database that was given is left to `taskfleet migrate`. */
 export async function prepareLocalDatabase({ given, config }: Plan, local: ServiceAddresses | undefined) {
-  if (local && !given.databaseUrl) await migrate(local.databaseUrl, config, { sampleData: true });
+  if (local && !given.databaseUrl) await prepareDatabase(local.databaseUrl, config, { sampleData: true });
 }
 
 export function startEveryRole({ given, config }: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
@@ -104,9 +102,9 @@ export async function launchStdioTools(environment: Environment) {
 /** Migrates the given database, else that of the running `start`, else the data folder's. */
 export async function migrateDatabase(environment: Environment, options: MigrateOptions) {
   const { given, config } = await readPlan(environment, []);
-  if (given.databaseUrl) return migrate(given.databaseUrl, config, options);
+  if (given.databaseUrl) return prepareDatabase(given.databaseUrl, config, options);
   const { databaseUrl, own } = await joinOrStartLocalServices(given);
-  return migrate(databaseUrl, config, options).finally(() => own?.stop());
+  return prepareDatabase(databaseUrl, config, options).finally(() => own?.stop());
 }
 
 /** Runs `use` on the given database, else that of the running `start`, else the data folder's, which it migrates. */
@@ -114,7 +112,7 @@ export async function withDatabase<Result>(environment: Environment, use: (db: P
   const given = readSettings(environment);
   async function useAt(url: string): Promise<Result> {
     const db = createPool(url, createLog(given.logLevel), 1);
-    return checkSchema(db, noConfig)
+    return checkSchema(db, [])
       .then(() => use(db))
       .finally(() => db.end());
   }

@@ -1,7 +1,6 @@
-import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
-import { readSettings, type GivenSettings } from "../../shared/settings/read-settings.ts";
-import { SetupError } from "../../shared/settings/setup-error.ts";
+import type { FleetConfig } from "../../shared/agents/index.ts";
+import { SetupError } from "../../shared/errors.ts";
+import { readSettings, type Environment, type GivenSettings } from "../../shared/settings/index.ts";
 import { checkModels } from "./config/check-models.ts";
 import { findConfigFile, loadConfig } from "./config/load-config.ts";
 

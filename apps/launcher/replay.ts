@@ -2,10 +2,9 @@ import { readFile, stat } from "node:fs/promises";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { z } from "zod";
 import { Trace } from "../../sdk/client/traces.ts";
-import { describeIssues, messageOf } from "../../shared/describe-error.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
-import { SetupError } from "../../shared/settings/setup-error.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { describeIssues, messageOf, SetupError } from "../../shared/errors.ts";
+import { createLog } from "../../shared/log.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import type { ReplayReport } from "../../workers/agent/replay/report.ts";
 
 export type { Difference, ReplayReport } from "../../workers/agent/replay/report.ts";

@@ -1,8 +1,7 @@
 import { fork } from "node:child_process";
 import { join } from "node:path";
 import { z } from "zod";
-import type { Environment } from "../../shared/settings/env-file.ts";
-import { Variables } from "../../shared/settings/read-settings.ts";
+import { Variables, type Environment } from "../../shared/settings/index.ts";
 import { packageRoot } from "./package-root.ts";
 
 export const commandFile = join(packageRoot, "dist", "apps", "cli", "main.js");

@@ -1,17 +1,15 @@
 import type { Agent } from "../../sdk/index.ts";
-import { codeOf } from "../../shared/agents/builds.ts";
-import type { FleetConfig } from "../../shared/agents/fleet-config.ts";
-import { pruneRegistry, registerConfig } from "../../shared/agents/registry.ts";
+import { codeOf, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
-import { checkSchema } from "../../shared/db/migrate.ts";
-import { createPool } from "../../shared/db/postgres.ts";
-import { readToolsToken } from "../../shared/keys/tokens.ts";
-import { httpUrl } from "../../shared/listen.ts";
-import { checkRedis } from "../../shared/queue/redis.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
-import { openTelemetry, type Telemetry } from "../../shared/telemetry/telemetry.ts";
-import { readFleetSecret, registerStandingWebhooks } from "../../shared/webhooks/webhooks.ts";
+import { checkSchema, createPool } from "../../shared/db/index.ts";
+import { httpUrl } from "../../shared/http/index.ts";
+import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
+import type { Log } from "../../shared/log.ts";
+import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
+import { checkRedis } from "../../shared/queue/index.ts";
+import type { Settings } from "../../shared/settings/index.ts";
+import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
+import { pruneAgents } from "./prepare-database.ts";
 
 export interface RoleOptions {
   settings: Settings;
@@ -38,7 +36,7 @@ interface Role extends Stoppable {
 
 // Each role is imported only if it is wanted, since LangGraph alone takes a while.
 const importGateway = () => import("../gateway/gateway.ts");
-const importTools = () => import("../tools/tool-service.ts");
+const importTools = () => import("../tools/server/tool-service.ts");
 const importWorker = () =>
   Promise.all([
     import("../../workers/agent/worker.ts"),
@@ -94,14 +92,18 @@ export async function startRoles(
 
 export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
   await checkServices(options);
-  return (await import("../tools/stdio-service.ts")).startStdioService(options.settings, options.config, options.log);
+  return (await import("../tools/server/stdio-service.ts")).startStdioService(
+    options.settings,
+    options.config,
+    options.log,
+  );
 }
 
 /** Resolves with the settings, completed by what the database holds. */
 async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<Settings> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
-    await Promise.all([checkSchema(db, config), checkRedis(settings.redisUrl, log)]);
+    await Promise.all([checkSchema(db, config.migrations), checkRedis(settings.redisUrl, log)]);
     return { ...settings, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
   } finally {
     await db.end();
@@ -120,7 +122,7 @@ async function startWorker(
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
     await importWorker();
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
-  const backend = await openBackend(settings, log, { patienceMs: Infinity, telemetry });
+  const backend = await openBackend(settings, log, { outageTimeoutMs: Infinity, telemetry });
   const listener = await startWorkerListener(settings, backend, telemetry).catch(async (error: unknown) => {
     await backend.close();
     throw error;
@@ -130,7 +132,7 @@ async function startWorker(
     // A worker beside a gateway is a `start`, whose config is the whole fleet's.
     const isWholeFleet = roles.gateway === true;
     await registerConfig(backend.db, { agents, tools }, { makeDefault: isWholeFleet && !choice.agents });
-    if (choice.prunes) await pruneRegistry(backend.db, config);
+    if (choice.prunes) await pruneAgents(backend.db, config);
     await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: isWholeFleet });
     const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {

@@ -1,13 +1,12 @@
 import { createClient, type Client, type NewTask, type Task, type TaskEvent } from "../../sdk/client/index.ts";
 import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import { createToolPool } from "../../shared/db/postgres.ts";
-import { queryOn, userDatabase } from "../../shared/db/user-database.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createUntimedPool, queryOn, userDatabase } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { checkModels } from "./config/check-models.ts";
 import { flattenConfig } from "./config/flatten-config.ts";
 import { startEveryRole } from "./launch.ts";
+import { prepareDatabase } from "./prepare-database.ts";
 import { startThrowAwayServices } from "./services/local-services.ts";
 
 export interface FleetOptions {
@@ -67,9 +66,9 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
 
   const services = await startThrowAwayServices();
   try {
-    await migrate(services.databaseUrl, config, { sampleData: true });
+    await prepareDatabase(services.databaseUrl, config, { sampleData: true });
     const roles = await startEveryRole(plan, services);
-    const pool = createToolPool(services.databaseUrl, createLog(given.logLevel), 4);
+    const pool = createUntimedPool(services.databaseUrl, createLog(given.logLevel), 4);
     const url = String(roles.gatewayUrl);
     let stopped: Promise<void> | undefined;
     return {

@@ -1,10 +1,11 @@
 import type { Http, Tool, ToolCaller } from "../../sdk/index.ts";
-import type { Pool } from "../../shared/db/postgres.ts";
-import { messageOf, rootCause } from "../../shared/describe-error.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
-import type { CallOutcome, CallReply } from "../../shared/tools/call-protocol.ts";
-import type { CrashGuard } from "./crash-guard.ts";
+import type { Pool } from "../../shared/db/index.ts";
+import { messageOf, rootCause } from "../../shared/errors.ts";
+import type { CountedCall, Unfinished } from "../../shared/ledger/index.ts";
+import type { Log } from "../../shared/log.ts";
+import type { Settings } from "../../shared/settings/index.ts";
+import type { TaskRef, TaskStore } from "../../shared/tasks/index.ts";
+import type { CallOutcome, CallReply } from "../../shared/tools/index.ts";
 
 const MAX_CAUSE_LENGTH = 2_000;
 
@@ -12,6 +13,8 @@ const MAX_CAUSE_LENGTH = 2_000;
 export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   /** For the ledger's own statements. */
   db: Pool;
+  /** For approvals. */
+  store: TaskStore;
   /** For the tools' statements. */
   toolDb: Pool;
   crashGuard: CrashGuard;
@@ -20,6 +23,12 @@ export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   leaseMs: number;
   timeoutMs: number;
 }
+
+/** Runs a call that may be a repeat of one that killed a tool service. */
+export type CrashGuard = (
+  call: CountedCall & { tool: string; unfinished: Unfinished | null },
+  run: () => Promise<CallReply>,
+) => Promise<CallReply>;
 
 /** One call, with its place in the ledger. */
 export interface Call {
@@ -32,7 +41,7 @@ export interface Call {
   scope: string;
   key: string;
   /** Null for a direct call. */
-  run: { taskId: string; rootId: string; lease: number; traceId: string } | null;
+  run: { task: TaskRef; lease: number; traceId: string } | null;
   /** Aborts when nobody can use the outcome any longer. Its reason is shown as the cause of an unknown outcome. */
   signal: AbortSignal;
 }

@@ -46,5 +46,5 @@ export function watchStrays(host: ToolHost, call: Call, onException?: (error: un
 }
 
 export function logThrown({ log }: ToolHost, { tool, run }: Call, err: unknown, message: string): void {
-  log.warn({ err, tool: tool.name, traceId: run?.traceId, taskId: run?.taskId }, message);
+  log.warn({ err, tool: tool.name, traceId: run?.traceId, taskId: run?.task.id }, message);
 }

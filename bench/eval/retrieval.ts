@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { echoConfig } from "../../bundled/index.ts";
-import { openKnowledge } from "../../shared/knowledge/knowledge.ts";
-import type { EmbeddingSettings } from "../../shared/settings/settings.ts";
+import { openKnowledge } from "../../shared/knowledge/index.ts";
+import type { EmbeddingSettings } from "../../shared/settings/index.ts";
 import { mapRows, withFleet, type Rig } from "./rig.ts";
 import { scoreBy, shareOf } from "./sets.ts";
 

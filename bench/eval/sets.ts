@@ -2,7 +2,7 @@ import { createHash } from "node:crypto";
 import { readFileSync } from "node:fs";
 import { join } from "node:path";
 import type { z } from "zod";
-import { describeIssues, messageOf } from "../../shared/describe-error.ts";
+import { describeIssues, messageOf } from "../../shared/errors.ts";
 
 /** The rows of a set, or undefined if the folder lacks it. `routing` is routing.jsonl and every routing-*.jsonl. */
 export function readSet<Row>(folder: string, files: string[], name: string, row: z.ZodType<Row>): Row[] | undefined {

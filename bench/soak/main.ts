@@ -7,7 +7,7 @@ import { parseArgs } from "node:util";
 import { Redis } from "ioredis";
 import { z } from "zod";
 import type { Client, NewTask, Task } from "../../sdk/client/index.ts";
-import { listen } from "../../shared/listen.ts";
+import { listen } from "../../shared/http/index.ts";
 import { describeMachine, withKeyedFleet, type KeyedFleet } from "../keyed-fleet.ts";
 
 const RETENTION_MS = 30_000;

@@ -1,10 +1,7 @@
-import { Role, TaskState as A2AState } from "@a2a-js/sdk";
 import type * as A2A from "@a2a-js/sdk";
+import { Role, TaskState as A2AState } from "@a2a-js/sdk";
 import type { Artifact, Failure, Message, TaskState, Turn } from "../../sdk/client/schemas.ts";
-import type { Asked } from "../tasks/exchanges.ts";
-import type { StoredTask } from "../tasks/reads.ts";
-import type { TaskRef } from "../tasks/rows.ts";
-import { promptOf } from "../tasks/state-machine.ts";
+import { promptOf, type Asked, type StoredTask, type TaskRef } from "../tasks/index.ts";
 import { artifactParts, toParts } from "./parts.ts";
 
 // The fleet's tasks, as A2A shows them.

@@ -1,9 +1,8 @@
 import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
 import type { Turn } from "../../sdk/client/schemas.ts";
-import type { Queryable } from "../db/postgres.ts";
-import { readAsked, readExchanges, type Asked } from "../tasks/exchanges.ts";
-import { utc, type StoredTask } from "../tasks/reads.ts";
+import { utc, type Queryable } from "../db/index.ts";
+import { readAsked, readExchanges, type Asked, type StoredTask } from "../tasks/index.ts";
 import { toArtifacts, toHistory, toStatus, toTask } from "./shapes.ts";
 
 export const HistoryLength = z.int().min(0).optional();

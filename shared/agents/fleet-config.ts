@@ -1,4 +1,8 @@
-import type { Agent, Config, Migration, StandingWebhook, Tool } from "../../sdk/index.ts";
+import { z } from "zod";
+import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
+import type { Agent, Config, StandingWebhook, Tool } from "../../sdk/index.ts";
+import type { RemoteAgent } from "../../sdk/remote-agent.ts";
+import type { ConfigMigration } from "../db/index.ts";
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
@@ -11,7 +15,47 @@ export interface FleetConfig {
   /** Every tool to serve, each once. */
   tools: Tool[];
   /** In the order that they run. */
-  migrations: { name: string; migration: Migration }[];
+  migrations: ConfigMigration[];
   sampleData: Required<Config>["sampleData"][];
   webhooks: StandingWebhook[];
+}
+
+export function isRemote(agent: Agent): agent is RemoteAgent {
+  return "remote" in agent;
+}
+
+export function describeAgent(agent: Agent): AgentInfo {
+  return {
+    name: agent.name,
+    version: agent.version ?? "1",
+    description: agent.description,
+    examples: agent.examples ?? [],
+    tags: agent.tags ?? [],
+    tools: (agent.tools ?? []).map(({ name }) => name),
+    routable: agent.routable ?? true,
+    deduplicate: agent.deduplicate,
+  };
+}
+
+export function describeTool({ name, description, kind, input, output }: Tool): ToolInfo {
+  return {
+    name,
+    description,
+    kind,
+    inputSchema: z.toJSONSchema(input, { io: "input" }),
+    outputSchema: z.toJSONSchema(output, { io: "output" }),
+  };
+}
+
+/** One version of an agent, as one build of the project has it. */
+export interface AgentCode {
+  agent: string;
+  version: string;
+  /** Names the two together. A task's history is written by this, and may not fit another. */
+  build: string;
+}
+
+export function codeOf(agent: Agent, projectBuild: string): AgentCode {
+  const { name, version } = describeAgent(agent);
+  return { agent: name, version, build: `${version}@${projectBuild}` };
 }

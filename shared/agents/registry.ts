@@ -1,10 +1,12 @@
+import { sql } from "kysely";
 import type { AgentInfo, AgentStatus, ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Tool } from "../../sdk/index.ts";
-import { toJson } from "../db/json.ts";
-import type { Queryable } from "../db/postgres.ts";
-import { isMounted } from "../tools/mounted.ts";
-import { describeAgent, describeTool, isRemote } from "./describe.ts";
-import type { FleetConfig } from "./fleet-config.ts";
+import { allOf, toJson, type Queryable } from "../db/index.ts";
+import type { Dispatcher } from "../queue/index.ts";
+import { isMounted } from "../tools/index.ts";
+import { describeAgent, describeTool, isRemote, type FleetConfig } from "./fleet-config.ts";
+import { query } from "./tables.ts";
+import { hasLiveWorker } from "./workers.ts";
 
 const CACHE_MS = 2_000;
 
@@ -24,34 +26,40 @@ export async function registerConfig(
   await record(db, "agents", config.agents.map(describeAgent), config.agents.filter(isRemote));
   await record(db, "tools", config.tools.map(describeTool), config.tools.filter(isMounted));
   if (!config.agents[0]) return;
-  await db.query(
-    `update taskfleet.agents set is_default = (name = $1)
-     where is_default <> (name = $1) and ($2 or not exists (select from taskfleet.agents where is_default))`,
-    [config.agents[0].name, makeDefault],
-  );
+  const isFirst = sql<boolean>`(name = ${config.agents[0].name})`;
+  const theDefault = query(db).selectFrom("agents").select("name").where("isDefault", "=", true);
+  await query(db)
+    .updateTable("agents")
+    .set({ isDefault: isFirst })
+    .where("isDefault", "<>", isFirst)
+    .$if(!makeDefault, (update) => update.where((eb) => eb.not(eb.exists(theDefault))))
+    .execute();
 }
 
 /**
- * Forgets what the config lacks, and resolves with those agents' names. An agent stays while it has a worker or an open
- * task, and a tool while an agent lists it.
+ * Forgets what the config lacks, and resolves with those agents' names. An agent stays while it has a worker or is
+ * `inUse`, and a tool while an agent lists it.
  */
 export async function pruneRegistry(
   db: Queryable,
-  { agents, tools }: Pick<FleetConfig, "agents" | "tools">,
+  config: Pick<FleetConfig, "agents" | "tools">,
+  inUse: string[],
 ): Promise<string[]> {
-  const { rows } = await db.query<{ name: string }>(
-    `delete from taskfleet.agents a where name <> all($1)
-       and not exists (select from taskfleet.workers where a.name = any(agents) and alive_until > now())
-       and not exists (select from taskfleet.tasks where a.name in (agent, entry_agent) and phase <> 'ended')
-     returning name`,
-    [agents.map(({ name }) => name)],
-  );
-  await db.query(
-    `delete from taskfleet.tools t where name <> all($1)
-       and not exists (select from taskfleet.agents a, json_array_elements_text(a.info->'tools') listed where listed = t.name)`,
-    [tools.map(({ name }) => name)],
-  );
-  return rows.map(({ name }) => name).toSorted();
+  const pruned = await query(db)
+    .deleteFrom("agents")
+    .where("name", "<>", allOf([...namesOf(config.agents), ...inUse]))
+    .where((eb) => eb.not(sql.raw<boolean>(hasLiveWorker("name"))))
+    .returning("name")
+    .execute();
+  const listed = query(db)
+    .selectFrom("agents")
+    .select(sql<string>`json_array_elements_text(info->'tools')`.as("name"));
+  await query(db)
+    .deleteFrom("tools")
+    .where("name", "<>", allOf(namesOf(config.tools)))
+    .where("name", "not in", listed)
+    .execute();
+  return namesOf(pruned).toSorted();
 }
 
 /** Records mounted tools as their server has listed them. */
@@ -64,22 +72,46 @@ export function recordRemoteAgent(db: Queryable, info: AgentInfo): Promise<void>
   return record(db, "agents", [info]);
 }
 
-/** The config knows little of `sketchy` entries, so it does not replace what has been learned from their owners. */
-async function record(db: Queryable, table: string, infos: object[], sketchy: { name: string }[] = []): Promise<void> {
+/**
+ * The config knows little more than the name of a remote agent or a mounted tool. So an entry that is a `placeholder`
+ * does not replace what has been learned from its server.
+ */
+async function record(
+  db: Queryable,
+  table: "agents" | "tools",
+  infos: { name: string }[],
+  placeholders: { name: string }[] = [],
+): Promise<void> {
+  if (infos.length === 0) return;
   // In order of name, so that two processes that register at once cannot deadlock.
-  await db.query(
-    `insert into taskfleet.${table} (name, info) select info->>'name', info from json_array_elements($1) info order by 1
-     on conflict (name) do update set info = excluded.info
-     where ${table}.info::text <> excluded.info::text and excluded.name <> all($2)`,
-    [toJson(infos), sketchy.map(({ name }) => name)],
-  );
+  const rows = infos
+    .map((info) => ({ name: info.name, info: toJson(info) }))
+    .sort((a, b) => (a.name < b.name ? -1 : 1));
+  await query(db)
+    .insertInto(table)
+    .values(rows)
+    .onConflict((conflict) =>
+      conflict
+        .column("name")
+        .doUpdateSet({ info: sql`excluded.info` })
+        .where(sql<boolean>`${sql.id(table, "info")}::text <> excluded.info::text`)
+        .where(sql`excluded.name`, "<>", allOf(namesOf(placeholders))),
+    )
+    .execute();
+}
+
+function namesOf(entries: { name: string }[]): string[] {
+  return entries.map(({ name }) => name);
 }
 
 /** Every registered agent as it is now, the default first. */
 export async function listAgents(db: Queryable): Promise<AgentStatus[]> {
-  const { rows } = await db.query<{ info: AgentInfo; paused: boolean }>(
-    "select info, paused from taskfleet.agents order by is_default desc, name",
-  );
+  const rows = await query(db)
+    .selectFrom("agents")
+    .select(["info", "paused"])
+    .orderBy("isDefault", "desc")
+    .orderBy("name")
+    .execute();
   return rows.map(({ info, paused }) => ({ ...info, paused }));
 }
 
@@ -103,8 +135,38 @@ export function createRegistry(db: Queryable): Registry {
       return (await agents()).find(named) ?? (await reload()).find(named);
     },
     async tools() {
-      const { rows } = await db.query<{ info: ToolInfo }>("select info from taskfleet.tools order by name");
+      const rows = await query(db).selectFrom("tools").select("info").orderBy("name").execute();
       return rows.map(({ info }) => info);
     },
   };
+}
+
+/** A paused agent starts no run. Its runs in progress go on, and it still accepts tasks. */
+export async function setPaused(
+  { db, dispatcher }: { db: Queryable; dispatcher: Dispatcher },
+  agent: string,
+  paused: boolean,
+): Promise<void> {
+  // A claim reads the pause from Postgres, so it holds whatever Redis remembers. The queue is paused too, so that its
+  // jobs keep their places, and in this order no job is fetched only to be refused. If a step fails, maintenance
+  // brings the queue into line.
+  if (paused) await dispatcher.setPaused(agent, true);
+  await query(db).updateTable("agents").set({ paused }).where("name", "=", agent).execute();
+  if (!paused) await dispatcher.setPaused(agent, false);
+}
+
+export async function pausedAgents(db: Queryable): Promise<string[]> {
+  return namesOf(await query(db).selectFrom("agents").select("name").where("paused", "=", true).execute());
+}
+
+/** SQL: the names of the paused agents, as an array. */
+export const PAUSED_AGENTS = "array(select name from taskfleet.agents where paused)";
+
+/** The agents whose queues nobody is taking jobs from. */
+export async function unservedAgents(db: Queryable): Promise<string[]> {
+  const agents = query(db)
+    .selectFrom("agents")
+    .select("name")
+    .where((eb) => eb("paused", "=", true).or(eb.not(sql.raw<boolean>(hasLiveWorker("name")))));
+  return namesOf(await agents.execute());
 }

@@ -1,21 +1,28 @@
 import { z } from "zod";
-import type { ApprovalState, Decision } from "../../sdk/client/schemas.ts";
-import type { Backend } from "../backend.ts";
-import { toJson } from "../db/json.ts";
-import { describeIssues } from "../describe-error.ts";
-import { Refusal } from "../tasks/refusal.ts";
-import { resolveWait } from "../tasks/state-machine.ts";
-import { notifyStanding, settlementType } from "../webhooks/notify.ts";
-import { readApproval, type ApprovalRow, type Verdict } from "./approvals.ts";
+import type { Approval } from "../../sdk/client/index.ts";
+import type { Decision } from "../../sdk/client/schemas.ts";
+import type { Registry } from "../agents/index.ts";
+import { utc, type Queryable } from "../db/index.ts";
+import { describeIssues, Refusal } from "../errors.ts";
+import {
+  listOverdueApprovals,
+  readApproval,
+  settleApproval,
+  type ApprovalRow,
+  type TaskStore,
+} from "../tasks/index.ts";
 import { unknownFields } from "./unknown-fields.ts";
 
-type Stores = Pick<Backend, "db" | "store">;
+export interface Stores {
+  db: Queryable;
+  store: TaskStore;
+}
 
 export const STATE_AFTER = { approve: "approved", reject: "rejected", resolve: "resolved" } as const;
 
 /** Records a person's decision and wakes the task. Of two decisions at once, one is refused. */
 export async function decideApproval(
-  backend: Stores & Pick<Backend, "registry">,
+  backend: Stores & { registry: Registry },
   approval: ApprovalRow,
   { decision, ...details }: Decision,
   decidedBy: string,
@@ -28,51 +35,17 @@ export async function decideApproval(
   throw new Refusal("already_decided", `Approval ${approval.id} is already ${state}`);
 }
 
-export async function expireApproval(stores: Stores, approval: ApprovalRow): Promise<void> {
-  await settleApproval(stores, approval, "expired", null);
-}
+const EXPIRED_AT_ONCE = 200;
 
-/** False if it was settled before. Past its time it can only expire, whether or not maintenance has come to it yet. */
-export async function settleApproval(
-  stores: Stores,
-  approval: ApprovalRow,
-  state: ApprovalState,
-  verdict: Verdict | null,
-): Promise<boolean> {
-  const { id, tenant, task } = approval;
-  if (task) {
-    const settled = await stores.store.change(task, (tree) => {
-      const wait = tree.waits.get(id);
-      if (!wait) return undefined;
-      if (verdict && wait.expiresAt !== null && tree.until(wait.expiresAt) <= 0) return false;
-      resolveWait(tree, wait, state, verdict);
-      return true;
-    });
-    if (settled !== undefined) return settled;
-  }
-  // No task waits for it: it is a direct call's, or its task has ended and left it open.
-  const { rowCount } = await stores.db.query(
-    `with settled as (
-       update taskfleet.waits
-       set state = $2, result = $3, settled_at = now(), key = case when $2 <> 'canceled' then key end
-       where id = $1 and state = 'pending' and ($2 = 'expired' or expires_at is null or expires_at > now())
-         and task_id is not distinct from $4
-       returning id, tenant
-     ), told as (${notifyStanding("table settled", settlementType(state))})
-     select from settled`,
-    [id, state, verdict && toJson(verdict), task?.id],
-  );
-  if (rowCount === 1) return true;
-  // A retry may have inherited it since it was read, and must be woken.
-  const current = await readApproval(stores.db, tenant, id);
-  return (
-    current?.state === "pending" && current.task?.id !== task?.id && settleApproval(stores, current, state, verdict)
-  );
+/** One pass of maintenance. */
+export async function expireApprovals(stores: Stores): Promise<void> {
+  const overdue = await listOverdueApprovals(stores.db, EXPIRED_AT_ONCE);
+  await Promise.all(overdue.map((approval) => settleApproval(stores, approval, "expired", null)));
 }
 
 /** Catches a mistake while the person can still mend it. The tool service checks again, with the tool's own schema. */
 async function checkDecision(
-  { registry }: Pick<Backend, "registry">,
+  { registry }: { registry: Registry },
   { request }: ApprovalRow,
   { decision, arguments: edited, result }: Decision,
 ): Promise<void> {
@@ -94,4 +67,20 @@ async function checkDecision(
     throw invalid(`The tool ${tool.name} takes no ${unknown.map((name) => `"${name}"`).join(", ")}`);
   const { error } = z.fromJSONSchema(schema).safeParse(edited ?? result);
   if (error) throw invalid(`"${field}" does not fit the tool ${tool.name}: ${describeIssues(error)}`);
+}
+
+export function publicApproval({ id, task, request, state, verdict, ...times }: ApprovalRow): Approval {
+  return {
+    id,
+    taskId: task?.id ?? null,
+    ...request,
+    editedArguments: verdict?.arguments,
+    state,
+    comment: verdict?.comment ?? null,
+    createdAt: utc(times.createdAt),
+    expiresAt: times.expiresAt && utc(times.expiresAt),
+    decidedAt: times.settledAt && utc(times.settledAt),
+    decidedBy: verdict?.decidedBy ?? null,
+    onBehalfOf: verdict?.onBehalfOf ?? null,
+  };
 }

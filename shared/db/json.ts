@@ -1,3 +1,4 @@
+import { v5 } from "uuid";
 import { createHash } from "node:crypto";
 
 // JSON.stringify escapes a surrogate only when it is alone. Escaped backslashes are matched so that they are skipped.
@@ -21,4 +22,9 @@ export function fingerprint(value: unknown): string {
       : member,
   );
   return createHash("sha256").update(canonical).digest("base64url").slice(0, 27);
+}
+
+/** An id that is the same whenever it is made from the same two parts. Stored keys rest on it, so it can never change. */
+export function derivedId(from: string, name: string): string {
+  return v5(Buffer.from(name), from);
 }

@@ -1,81 +1,205 @@
-import { sql, type Kysely } from "kysely";
-import pg from "pg";
+import { setTimeout as sleep } from "node:timers/promises";
+import { sql } from "kysely";
 import { fleetMigrations } from "../../migrations/index.ts";
 import type { Migration } from "../../sdk/index.ts";
-import type { FleetConfig } from "../agents/fleet-config.ts";
-import { pruneRegistry, registerConfig } from "../agents/registry.ts";
-import { messageOf } from "../describe-error.ts";
-import { openKnowledge } from "../knowledge/knowledge.ts";
-import { SetupError } from "../settings/setup-error.ts";
-import { DEFAULT_TENANT } from "../tasks/rows.ts";
-import { registerStandingWebhooks } from "../webhooks/webhooks.ts";
-import { commit, sqlState, type Queryable } from "./postgres.ts";
-import { queryOn, userDatabase } from "./user-database.ts";
+import { messageOf, SetupError } from "../errors.ts";
+import { queryBuilder, queryOn, userDatabase } from "./kysely.ts";
+import { sqlState, type Pool, type Queryable } from "./postgres.ts";
+import { column, table } from "./schema.ts";
+import { transaction, type TransactionOptions } from "./transaction.ts";
 
-interface NamedMigration {
-  owner: "fleet" | "config";
+// Kysely's own Migrator is not used, because it refuses a database that holds a migration it does not know, as any
+// does after a rollback to an earlier release.
+
+export interface ConfigMigration {
   name: string;
   migration: Migration;
 }
 
-export interface MigrateOptions {
-  sampleData?: boolean;
-  /** Not the default, because other configs may serve agents on the same database. */
-  prune?: boolean;
+interface OwnedMigration extends ConfigMigration {
+  owner: "fleet" | "config";
 }
 
+export interface LockLimits {
+  /**
+   * How long a migration may wait for a table's lock. While it waits, every other statement on that table queues
+   * behind it, so it gives up soon and lets them through.
+   */
+  lockTimeoutMs: number;
+  /** How many times it then starts again, after as long a rest. */
+  tries: number;
+}
+
+export const migrations = table("migrations", {
+  owner: column.oneOf<OwnedMigration["owner"]>(),
+  name: column.text,
+  appliedAt: column.withDefault(column.time),
+});
+const query = queryBuilder<typeof migrations>();
+
+const DEFAULT_LIMITS: LockLimits = { lockTimeoutMs: 2_000, tries: 15 };
+const LOCK_POLL_MS = 50;
 const UNDEFINED_TABLE = "42P01";
+const LOCK_NOT_AVAILABLE = "55P03";
+
+const COMMENTS = /^(\s+|--.*|\/\*.*?\*\/)+/;
+const CONCURRENT_INDEX = /^create\s+(?:unique\s+)?index\s+concurrently\s+(?:if\s+not\s+exists\s+)?/i;
+const INDEX_AND_TABLE = /^("[^"]+"|\S+)\s+on\s+(?:only\s+)?((?:"[^"]+"|[^\s("])+)/i;
 
 /**
- * Brings the database up to date and registers the config's agents, in one transaction. Kysely's own Migrator is not
- * used, because it refuses a database that holds a migration it does not know, as any does after a rollback.
+ * Applies the fleet's migrations and then the config's, as far as the database lacks them, and resolves with their
+ * names. They share one transaction, except that one which is a `create index concurrently` runs alone, between two.
  */
-export async function migrate(
-  databaseUrl: string,
-  config: FleetConfig,
-  options: MigrateOptions = {},
-): Promise<{ applied: string[]; pruned?: string[] }> {
-  const client = new pg.Client({ connectionString: databaseUrl, connectionTimeoutMillis: 5_000 });
-  await client.connect().catch((error: unknown) => Promise.reject(unreachableDatabase(error)));
-  try {
-    await client.query("begin; select pg_advisory_xact_lock(hashtextextended('taskfleet.migrate', 0))");
-    await createMigrationTable(client);
-    const db = userDatabase(queryOn(client), { inTransaction: true });
-    const missing = await missingMigrations(client, config);
-    for (const migration of missing) await apply(db.kysely(), migration);
-    await registerConfig(client, config, { makeDefault: true });
-    const pruned = options.prune ? await pruneRegistry(client, config) : undefined;
-    await registerStandingWebhooks(client, config.webhooks, { removeOthers: true });
-    const knowledge = openKnowledge({ db, tenant: DEFAULT_TENANT });
-    if (options.sampleData) for (const load of config.sampleData) await load(db, { knowledge });
-    await commit(client);
-    return { applied: missing.map(({ name }) => name), pruned };
-  } finally {
-    await client.end();
+export async function migrate(pool: Pool, ofConfig: ConfigMigration[], limits = DEFAULT_LIMITS): Promise<string[]> {
+  const applied: string[] = [];
+  for (;;) {
+    const { names, index } = await retryingLocks(limits, () => applyUpToIndex(pool, ofConfig, limits, applied));
+    applied.push(...names);
+    if (!index) return applied;
+    if (await buildIndex(pool, index)) applied.push(index.name);
   }
 }
 
 /** Stops a role from starting on a database that it cannot reach, or that lacks one of its migrations. */
-export async function checkSchema(db: Queryable, config: FleetConfig): Promise<void> {
-  const missing = await missingMigrations(db, config).catch((error: unknown) => {
-    if (sqlState(error) === UNDEFINED_TABLE) return allMigrations(config);
+export async function checkSchema(db: Queryable, ofConfig: ConfigMigration[]): Promise<void> {
+  const [missing] = await missingMigrations(db, ofConfig).catch((error: unknown) => {
+    if (sqlState(error) === UNDEFINED_TABLE) return allMigrations(ofConfig);
     throw unreachableDatabase(error);
   });
-  if (missing[0]) throw new SetupError(`The database lacks the migration ${missing[0].name}: run "taskfleet migrate"`);
+  if (missing) throw new SetupError(`The database lacks the migration ${missing.name}: run "taskfleet migrate"`);
 }
 
-function allMigrations(config: FleetConfig): NamedMigration[] {
+/** A round trip that reads a table, for the probes. It rejects unless Postgres can serve the fleet. */
+export async function probeDatabase(db: Queryable): Promise<void> {
+  await query(db).selectFrom("migrations").select("name").limit(1).execute();
+}
+
+/** Runs `work` in a transaction, once no other process is migrating. */
+export function withMigrationLock<Result>(
+  pool: Pool,
+  options: Pick<TransactionOptions, "lockTimeoutMs">,
+  work: (connection: Queryable) => Promise<Result>,
+): Promise<Result> {
+  return transaction(pool, { ...options, idleTimeoutMs: 0 }, async (connection) => {
+    // A statement that waited for the lock would hold a snapshot, and the index build of the lock's holder waits for
+    // every older snapshot to end: a deadlock. So this asks again and again instead.
+    const tryLock = "select where pg_try_advisory_xact_lock(hashtextextended('taskfleet.migrate', 0))";
+    while (!(await connection.query(tryLock)).rowCount) await sleep(LOCK_POLL_MS);
+    return work(connection);
+  });
+}
+
+export function unreachableDatabase(cause: unknown): SetupError {
+  return new SetupError(
+    `Cannot use Postgres (${messageOf(cause)}): check DATABASE_URL, and that the server is running`,
+    { cause },
+  );
+}
+
+function applyUpToIndex(
+  pool: Pool,
+  ofConfig: ConfigMigration[],
+  { lockTimeoutMs }: LockLimits,
+  earlier: string[],
+): Promise<{ names: string[]; index?: ConcurrentIndex }> {
+  return withMigrationLock(pool, { lockTimeoutMs }, async (connection) => {
+    await createMigrationTable(connection);
+    const db = userDatabase(queryOn(connection), { inTransaction: true }).kysely<unknown>();
+    const names: string[] = [];
+    for (const missing of await missingMigrations(connection, ofConfig)) {
+      const { name, migration } = missing;
+      const index = concurrentIndexOf(missing);
+      if (index) return { names, index };
+      try {
+        await (typeof migration === "string" ? sql.raw(migration).execute(db) : migration.up(db));
+      } catch (cause) {
+        const undone = earlier.length > 0 ? `nothing after ${earlier.at(-1)} was changed` : "nothing was changed";
+        throw new SetupError(`The migration ${name} failed, and ${undone}: ${reasonOf(cause)}`, { cause });
+      }
+      await record(connection, missing);
+      names.push(name);
+    }
+    return { names };
+  });
+}
+
+async function retryingLocks<Result>(limits: LockLimits, attempt: () => Promise<Result>): Promise<Result> {
+  for (let tried = 1; ; tried++) {
+    try {
+      return await attempt();
+    } catch (error) {
+      const wasLocked = error instanceof SetupError && sqlState(error.cause) === LOCK_NOT_AVAILABLE;
+      if (!wasLocked || tried >= limits.tries) throw error;
+      await sleep(limits.lockTimeoutMs);
+    }
+  }
+}
+
+function reasonOf(error: unknown): string {
+  if (sqlState(error) !== LOCK_NOT_AVAILABLE) return messageOf(error);
+  return "another transaction keeps one of its tables locked. Find that in pg_stat_activity, end it, and migrate again";
+}
+
+interface ConcurrentIndex extends OwnedMigration {
+  statement: string;
+  index: string;
+  table: string;
+}
+
+function concurrentIndexOf(owned: OwnedMigration): ConcurrentIndex | undefined {
+  const statement = typeof owned.migration === "string" ? owned.migration.replace(COMMENTS, "") : "";
+  if (!CONCURRENT_INDEX.test(statement)) return undefined;
+  const [, index, table] = INDEX_AND_TABLE.exec(statement.replace(CONCURRENT_INDEX, "")) ?? [];
+  if (index && table) return { ...owned, statement, index, table };
+  throw new SetupError(
+    `The migration ${owned.name} must name its index, so that a build that was cut off can be found`,
+  );
+}
+
+/**
+ * Postgres builds an index concurrently only outside a transaction, so one connection holds the migration lock while
+ * another builds. Resolves with false if another process has built it meanwhile.
+ */
+function buildIndex(pool: Pool, wanted: ConcurrentIndex): Promise<boolean> {
+  return withMigrationLock(pool, {}, async (lockHolder) => {
+    const recorded = query(pool).selectFrom("migrations").select("name");
+    if (await recorded.where("owner", "=", wanted.owner).where("name", "=", wanted.name).executeTakeFirst())
+      return false;
+    try {
+      // A build that was cut off leaves an invalid index behind, or a whole one if only the record is missing.
+      const { rows } = await pool.query<{ name: string; valid: boolean }>(
+        `select indexrelid::regclass::text as name, indisvalid as valid from pg_index join pg_class on oid = indexrelid
+         where relname = (parse_ident($1))[1] and indrelid = to_regclass($2)`,
+        [wanted.index, wanted.table],
+      );
+      const [left] = rows;
+      if (left && !left.valid) await pool.query(`drop index concurrently ${left.name}`);
+      if (!left?.valid) await pool.query(wanted.statement);
+    } catch (cause) {
+      const message = `The migration ${wanted.name} failed, and those before it stay applied: ${messageOf(cause)}`;
+      throw new SetupError(message, { cause });
+    }
+    await record(lockHolder, wanted);
+    return true;
+  });
+}
+
+function allMigrations(ofConfig: ConfigMigration[]): OwnedMigration[] {
   return [
     ...Object.entries(fleetMigrations).map(([name, migration]) => ({ owner: "fleet" as const, name, migration })),
-    ...config.migrations.map((migration) => ({ owner: "config" as const, ...migration })),
+    ...ofConfig.map((migration) => ({ owner: "config" as const, ...migration })),
   ];
 }
 
-async function missingMigrations(db: Queryable, config: FleetConfig): Promise<NamedMigration[]> {
-  const { rows } = await db.query<{ owner: string; name: string }>("select owner, name from taskfleet.migrations");
-  return allMigrations(config).filter(
-    ({ owner, name }) => !rows.some((row) => row.owner === owner && row.name === name),
+async function missingMigrations(db: Queryable, ofConfig: ConfigMigration[]): Promise<OwnedMigration[]> {
+  const applied = await query(db).selectFrom("migrations").select(["owner", "name"]).execute();
+  return allMigrations(ofConfig).filter(
+    ({ owner, name }) => !applied.some((row) => row.owner === owner && row.name === name),
   );
+}
+
+async function record(db: Queryable, { owner, name }: OwnedMigration): Promise<void> {
+  await query(db).insertInto("migrations").values({ owner, name }).execute();
 }
 
 async function createMigrationTable(client: Queryable): Promise<void> {
@@ -84,22 +208,4 @@ async function createMigrationTable(client: Queryable): Promise<void> {
   if (!rowCount) await client.query("create schema taskfleet");
   await client.query(`create table if not exists taskfleet.migrations (
     owner text not null, name text not null, applied_at timestamptz not null default now(), primary key (owner, name))`);
-}
-
-async function apply(db: Kysely<unknown>, { owner, name, migration }: NamedMigration): Promise<void> {
-  try {
-    await (typeof migration === "string" ? sql.raw(migration).execute(db) : migration.up(db));
-  } catch (error) {
-    throw new SetupError(`The migration ${name} failed, and nothing was changed: ${messageOf(error)}`, {
-      cause: error,
-    });
-  }
-  await sql`insert into taskfleet.migrations (owner, name) values (${owner}, ${name})`.execute(db);
-}
-
-function unreachableDatabase(cause: unknown): SetupError {
-  return new SetupError(
-    `Cannot use Postgres (${messageOf(cause)}): check DATABASE_URL, and that the server is running`,
-    { cause },
-  );
 }

@@ -1,5 +1,5 @@
 import pg from "pg";
-import type { Log } from "../telemetry/log.ts";
+import type { Log } from "../log.ts";
 
 export type Pool = pg.Pool;
 export type Connection = pg.PoolClient;
@@ -14,8 +14,8 @@ export function createPool(url: string, log: Log, max: number): Pool {
   return openPool(log, { connectionString: url, max, query_timeout: STATEMENT_REPLY_TIMEOUT_MS });
 }
 
-/** A pool for users' statements, which take as long as their tool is allowed. */
-export function createToolPool(url: string, log: Log, max: number): Pool {
+/** A pool for statements that may be slow: users' tools, and migrations. */
+export function createUntimedPool(url: string, log: Log, max: number): Pool {
   return openPool(log, { connectionString: url, max });
 }
 
@@ -79,8 +79,3 @@ export function isDatabaseOutage(error: unknown): boolean {
   return error instanceof Error && ("syscall" in error || DRIVER_MESSAGES.test(error.message));
 }
 
-/** Commits. Postgres answers COMMIT with ROLLBACK, and no error, if an earlier statement failed. */
-export async function commit(connection: Queryable): Promise<void> {
-  const { command } = await connection.query("commit");
-  if (command !== "COMMIT") throw new Error("The transaction was rolled back, because a statement in it had failed");
-}

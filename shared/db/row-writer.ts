@@ -1,8 +1,8 @@
 import type { QueryConfig } from "pg";
 import { toJson } from "./json.ts";
+import { columnName, type Columns, type RowOf, type Table } from "./schema.ts";
 
-/** The Postgres type of each field. A field `rootId` is the column `root_id`. */
-export type Columns<Row> = { [Field in keyof Row]-?: string };
+// The hot path writes many rows of one kind with one prepared statement, whose only parameter is the rows as JSON.
 
 /** One row that waits for its transaction, and the statement that writes all rows of its kind at once. */
 export interface PendingRow {
@@ -10,19 +10,15 @@ export interface PendingRow {
   row: object;
 }
 
-function columnName(field: string): string {
-  return field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
-}
-
 /** `t.root_id as "rootId", …` */
-export function selectList(alias: string, columns: object): string {
+export function selectList(alias: string, columns: Columns): string {
   return Object.keys(columns)
     .map((field) => `${alias}.${columnName(field)} as "${field}"`)
     .join(", ");
 }
 
 /** `root_id = r."rootId", …` */
-export function assignments(columns: object): string {
+export function assignments(columns: Columns): string {
   return Object.keys(columns)
     .map((field) => `${columnName(field)} = r."${field}"`)
     .join(", ");
@@ -32,27 +28,28 @@ export function assignments(columns: object): string {
  * Declares a statement over many rows. `sql` is given the FROM item that holds them, whose alias is `r`. A batch keeps
  * no order among one change's statements, so one that alters rows which the same change may insert must run `last`.
  */
-export function rowWriter<Row extends object>(
+export function rowWriter<Of extends Columns>(
   name: string,
-  columns: Columns<Row>,
+  columns: Of,
   sql: (rows: string) => string,
   { last = false } = {},
-): (row: Row) => PendingRow {
-  const definitions = Object.entries<string>(columns).map(([field, type]) => `"${field}" ${type}`);
+): (row: RowOf<Of>) => PendingRow {
+  const definitions = Object.entries(columns).map(([field, { sqlType }]) => `"${field}" ${sqlType}`);
   const statement = { name, last, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
   return (row) => ({ statement, row });
 }
 
-export function rowInserter<Row extends object>(
-  table: string,
-  columns: Columns<Row>,
+/** Declares an insert of these columns of a table. */
+export function rowInserter<Of extends Columns>(
+  table: Table,
+  columns: Of,
   onConflict = "",
-): (row: Row) => PendingRow {
+): (row: RowOf<Of>) => PendingRow {
   const names = Object.keys(columns).map(columnName).join(", ");
   return rowWriter(
-    `insert-${table}`,
+    `insert-${table.name}`,
     columns,
-    (rows) => `insert into taskfleet.${table} (${names}) select * from ${rows} ${onConflict}`,
+    (rows) => `insert into taskfleet.${table.name} (${names}) select * from ${rows} ${onConflict}`,
   );
 }
 

@@ -1,7 +1,7 @@
 // The program that `readApart` runs: a document on standard input, and its text or a reason in a message to the parent.
 import { buffer } from "node:stream/consumers";
 import { z } from "zod";
-import { messageOf } from "../describe-error.ts";
+import { messageOf } from "../errors.ts";
 import { documentFormats } from "./formats.ts";
 import { readText } from "./readers.ts";
 

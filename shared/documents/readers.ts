@@ -1,6 +1,6 @@
 import { createRequire } from "node:module";
 import { dirname } from "node:path";
-import { messageOf } from "../describe-error.ts";
+import { messageOf } from "../errors.ts";
 import { decodeText, UnreadableFile, type DocumentFormat } from "./formats.ts";
 
 export interface DocumentText {

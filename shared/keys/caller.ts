@@ -1,6 +1,8 @@
 import { Scope } from "../../sdk/client/access.ts";
 import type { Metadata } from "../../sdk/client/schemas.ts";
-import { DEFAULT_TENANT } from "../tasks/rows.ts";
+
+/** The tenant of every row while authentication is off. */
+export const DEFAULT_TENANT = "default";
 
 /** A key's scopes, or the one thing that a token is for: a conversation in a `browser`, or the `queues` page. */
 export type Right = Scope | "browser" | "queues";

@@ -1,7 +1,8 @@
-import type { Queryable } from "../db/postgres.ts";
-import type { Settings } from "../settings/settings.ts";
+import { anyOf, type Queryable } from "../db/index.ts";
+import type { Settings } from "../settings/index.ts";
 import { LOCAL_CALLER, type Caller } from "./caller.ts";
 import { hashOf, KEY_PREFIX, TOKEN_PREFIX } from "./credentials.ts";
+import { query } from "./tables.ts";
 
 /** After this long, a credential in use is read again in the background, so that no request waits for it. */
 const REFRESH_MS = 1_000;
@@ -13,32 +14,13 @@ export interface Keyring {
   /** Null if the credential is missing, unknown, revoked or expired. With no keys, only a token is looked at. */
   identify(credential: string | undefined): Promise<Caller | null>;
   /** Those of these callers whose key or token has been revoked, or has expired. One query answers for all. */
-  fallen(callers: Caller[]): Promise<Set<Caller>>;
+  revoked(callers: Caller[]): Promise<Set<Caller>>;
 }
 
 interface Holder extends Caller {
-  expiresAt: Date | null;
+  /** In milliseconds since 1970. */
+  expiresAt: number;
 }
-
-const READ_KEY = `
-  select hash, tenant, name, id as "keyId", scopes as rights, agents, null as conversation, null as "expiresAt"
-  from taskfleet.keys where hash = $1 and revoked_at is null`;
-
-// A token that was made while there were no keys does not outlive that time.
-const READ_TOKEN = `
-  select t.hash, t.tenant, coalesce(k.name, $3) as name, k.id as "keyId", t.expires_at as "expiresAt",
-    array[case when t.context_id is null then 'queues' else 'browser' end] as rights,
-    array_remove(array[t.agent], null) as agents,
-    case when t.context_id is not null
-      then json_build_object('agent', t.agent, 'contextId', t.context_id, 'metadata', t.metadata) end as conversation
-  from taskfleet.tokens t left join taskfleet.keys k on k.id = t.key_id
-  where t.hash = $1 and k.revoked_at is null and (k.id is not null or $2 = 'none')`;
-
-const READ_STANDING = `
-  select encode(hash, 'hex') as hash from taskfleet.keys where hash = any($1) and revoked_at is null
-  union all
-  select encode(t.hash, 'hex') from taskfleet.tokens t left join taskfleet.keys k on k.id = t.key_id
-  where t.hash = any($1) and k.revoked_at is null and t.expires_at > $2`;
 
 export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
   /** Oldest first. Only good credentials are kept, so a new key works at once and guesses take no memory. */
@@ -48,10 +30,7 @@ export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
   async function read(credential: string): Promise<Holder | undefined> {
     const readAt = performance.now();
     const hash = hashOf(credential);
-    const { rows } = await (credential.startsWith(KEY_PREFIX)
-      ? db.query<Holder>(READ_KEY, [hash])
-      : db.query<Holder>(READ_TOKEN, [hash, auth, LOCAL_CALLER.name]));
-    const [holder] = rows;
+    const holder = await (credential.startsWith(KEY_PREFIX) ? readKey(db, hash) : readToken(db, hash, auth));
     known.delete(credential);
     for (const [old, entry] of known) {
       if (readAt - entry.readAt < TRUST_MS) break;
@@ -81,15 +60,58 @@ export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
       const isToken = credential.startsWith(TOKEN_PREFIX);
       if (auth === "none" && !isToken) return LOCAL_CALLER;
       const holder = isToken || credential.startsWith(KEY_PREFIX) ? await holderOf(credential) : undefined;
-      return holder && (holder.expiresAt?.getTime() ?? Infinity) > Date.now() ? holder : null;
+      return holder && holder.expiresAt > Date.now() ? holder : null;
     },
 
-    async fallen(callers) {
+    async revoked(callers) {
       const hashes = new Set(callers.flatMap(({ hash }) => hash ?? []));
       if (hashes.size === 0) return new Set();
-      const { rows } = await db.query<{ hash: string }>(READ_STANDING, [[...hashes], new Date()]);
-      const standing = new Set(rows.map(({ hash }) => hash));
-      return new Set(callers.filter(({ hash }) => hash && !standing.has(hash.toString("hex"))));
+      const valid = await readValid(db, [...hashes]);
+      return new Set(callers.filter(({ hash }) => hash && !valid.has(hash.toString("hex"))));
     },
   };
+}
+
+const unrevokedKeys = (db: Queryable) => query(db).selectFrom("keys").where("revokedAt", "is", null);
+const unrevokedTokens = (db: Queryable) =>
+  query(db).selectFrom("tokens as t").leftJoin("keys as k", "k.id", "t.keyId").where("k.revokedAt", "is", null);
+
+async function readKey(db: Queryable, hash: Buffer): Promise<Holder | undefined> {
+  const key = await unrevokedKeys(db)
+    .select(["hash", "tenant", "name", "id as keyId", "scopes as rights", "agents"])
+    .where("hash", "=", hash)
+    .executeTakeFirst();
+  return key && { ...key, conversation: null, expiresAt: Infinity };
+}
+
+async function readToken(db: Queryable, hash: Buffer, auth: Settings["auth"]): Promise<Holder | undefined> {
+  const token = await unrevokedTokens(db)
+    .select(["t.tenant", "t.agent", "t.contextId", "t.metadata", "t.expiresAt", "k.name", "k.id as keyId"])
+    .where("t.hash", "=", hash)
+    .executeTakeFirst();
+  // A token that was made while authentication was off has no key, and stops working when that is turned on.
+  if (!token || (token.keyId === null && auth !== "none")) return undefined;
+  const { tenant, keyId, agent, contextId } = token;
+  const conversation =
+    agent !== null && contextId !== null ? { agent, contextId, metadata: token.metadata ?? {} } : null;
+  return {
+    hash,
+    tenant,
+    keyId,
+    name: token.name ?? LOCAL_CALLER.name,
+    rights: [conversation ? "browser" : "queues"],
+    agents: conversation ? [conversation.agent] : [],
+    conversation,
+    expiresAt: Date.parse(token.expiresAt),
+  };
+}
+
+/** Those of these hashes whose key or token still works, in hex. */
+async function readValid(db: Queryable, hashes: Buffer[]): Promise<Set<string>> {
+  const tokens = unrevokedTokens(db)
+    .select("t.hash")
+    .where("t.hash", "=", anyOf(hashes))
+    .where("t.expiresAt", ">", new Date().toISOString());
+  const rows = await unrevokedKeys(db).select("hash").where("hash", "=", anyOf(hashes)).unionAll(tokens).execute();
+  return new Set(rows.map(({ hash }) => hash.toString("hex")));
 }

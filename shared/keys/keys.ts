@@ -1,7 +1,8 @@
 import { v7, validate as isUuid } from "uuid";
 import type { Scope } from "../../sdk/client/access.ts";
-import type { Queryable } from "../db/postgres.ts";
+import { NOW, type Queryable, type RowOf } from "../db/index.ts";
 import { hashOf, KEY_PREFIX, newCredential } from "./credentials.ts";
+import { keys, query, secrets } from "./tables.ts";
 
 export interface Key {
   id: string;
@@ -22,29 +23,60 @@ export interface NewKey {
   name?: string;
 }
 
-const COLUMNS = `id, name, tenant, scopes, agents, created_at as "createdAt", revoked_at as "revokedAt"`;
+const SHOWN = ["id", "name", "tenant", "scopes", "agents", "createdAt", "revokedAt"] as const;
 
 /** The one time that the key itself is known. */
 export async function createKey(db: Queryable, given: NewKey): Promise<{ id: string; key: string }> {
   const id = v7();
   const key = newCredential(KEY_PREFIX);
-  await db.query(
-    "insert into taskfleet.keys (id, hash, name, tenant, scopes, agents) values ($1, $2, $3, $4, $5, $6)",
-    [id, hashOf(key), given.name ?? id, given.tenant, given.scopes, given.agents],
-  );
+  const { name = id, tenant, scopes, agents } = given;
+  await query(db)
+    .insertInto("keys")
+    .values({ id, hash: hashOf(key), name, tenant, scopes, agents })
+    .execute();
   return { id, key };
 }
 
 export async function listKeys(db: Queryable, tenant?: string): Promise<Key[]> {
-  const text = `select ${COLUMNS} from taskfleet.keys where tenant = coalesce($1, tenant) order by id`;
-  return (await db.query<Key>(text, [tenant])).rows;
+  const keys = query(db)
+    .selectFrom("keys")
+    .select(SHOWN)
+    .where((eb) => eb.and({ tenant }))
+    .orderBy("id");
+  return (await keys.execute()).map(withDates);
 }
 
 /** Takes the key's id, or the key itself, which is all that a leak shows. Revoking twice is no error. */
 export async function revokeKey(db: Queryable, idOrKey: string): Promise<Key | undefined> {
-  const { rows } = await db.query<Key>(
-    `update taskfleet.keys set revoked_at = coalesce(revoked_at, now()) where id = $1 or hash = $2 returning ${COLUMNS}`,
-    [isUuid(idOrKey) ? idOrKey : null, hashOf(idOrKey)],
-  );
-  return rows[0];
+  const key = await query(db)
+    .updateTable("keys")
+    .set(({ fn }) => ({ revokedAt: fn.coalesce("revokedAt", NOW) }))
+    .where((eb) => (isUuid(idOrKey) ? eb("id", "=", idOrKey) : eb("hash", "=", hashOf(idOrKey))))
+    .returning(SHOWN)
+    .executeTakeFirst();
+  return key && withDates(key);
+}
+
+function withDates(key: Pick<RowOf<typeof keys.columns>, keyof Key>): Key {
+  return {
+    ...key,
+    createdAt: new Date(key.createdAt),
+    revokedAt: key.revokedAt === null ? null : new Date(key.revokedAt),
+  };
+}
+
+/** What workers show to the tool service, unless TASKFLEET_TOOLS_TOKEN is set. */
+export function readToolsToken(db: Queryable): Promise<string | undefined> {
+  return readSecret(db, "tools");
+}
+
+/** The secret of every webhook that has none of its own: the setting, or else the one that the migration made. */
+export async function readFleetSecret(db: Queryable, setting: string | undefined): Promise<string> {
+  const secret = setting ?? (await readSecret(db, "webhooks"));
+  if (secret !== undefined) return secret;
+  throw new Error("taskfleet.secrets has lost the webhook secret: set TASKFLEET_WEBHOOK_SECRET");
+}
+
+async function readSecret(db: Queryable, name: RowOf<typeof secrets.columns>["name"]): Promise<string | undefined> {
+  return (await query(db).selectFrom("secrets").select("value").where("name", "=", name).executeTakeFirst())?.value;
 }

@@ -1,24 +1,12 @@
-import { toJson } from "../db/json.ts";
-import type { Queryable } from "../db/postgres.ts";
+import { NOW, toJson, type Queryable } from "../db/index.ts";
 import type { Caller, Conversation } from "./caller.ts";
 import { hashOf, newCredential, TOKEN_PREFIX } from "./credentials.ts";
+import { query } from "./tables.ts";
 
-// Each new token clears away more expired ones than it adds, so the table needs no duty of its own.
-const CREATE_TOKEN = `
-  with expired as (
-    delete from taskfleet.tokens where hash in (
-      select hash from taskfleet.tokens where expires_at < now() order by expires_at limit 20 for update skip locked)
-  )
-  insert into taskfleet.tokens (hash, key_id, tenant, agent, context_id, metadata, expires_at)
-  values ($1, $2, $3, $4, $5, $6, $7)`;
+/** Each new token clears away more expired ones than it adds, so the table needs no duty of its own. */
+const CLEARED_BY_EACH = 20;
 
-/** What workers show to the tool service, unless TASKFLEET_TOOLS_TOKEN is set. */
-export async function readToolsToken(db: Queryable): Promise<string | undefined> {
-  const { rows } = await db.query<{ value: string }>("select value from taskfleet.secrets where name = 'tools'");
-  return rows[0]?.value;
-}
-
-/** A token for a conversation, or with none for Bull Board. It falls with the key that made it. */
+/** A token for a conversation, or with none for Bull Board. Revoking the key that made it revokes it too. */
 export async function createToken(
   db: Queryable,
   { keyId, tenant }: Caller,
@@ -28,14 +16,34 @@ export async function createToken(
   const token = newCredential(TOKEN_PREFIX);
   const expiresAt = new Date(Date.now() + ttlSeconds * 1_000);
   const { agent, contextId, metadata } = conversation ?? {};
-  await db.query(CREATE_TOKEN, [
-    hashOf(token),
-    keyId,
-    tenant,
-    agent,
-    contextId,
-    metadata && toJson(metadata),
-    expiresAt,
-  ]);
+  const expired = query(db)
+    .selectFrom("tokens")
+    .select("hash")
+    .where("expiresAt", "<", NOW)
+    .orderBy("expiresAt")
+    .limit(CLEARED_BY_EACH)
+    .forUpdate()
+    .skipLocked();
+  await query(db)
+    .with("cleared", (statement) => statement.deleteFrom("tokens").where("hash", "in", expired))
+    .insertInto("tokens")
+    .values({
+      hash: hashOf(token),
+      keyId,
+      tenant,
+      agent,
+      contextId,
+      metadata: metadata && toJson(metadata),
+      expiresAt: expiresAt.toISOString(),
+    })
+    .execute();
   return { token, expiresAt };
+}
+
+/** Resolves with how many there were. */
+export async function deleteConversationTokens(db: Queryable, tenant: string, contextId: string): Promise<number> {
+  const tokens = query(db)
+    .deleteFrom("tokens")
+    .where((eb) => eb.and({ contextId, tenant }));
+  return Number((await tokens.executeTakeFirstOrThrow()).numDeletedRows);
 }

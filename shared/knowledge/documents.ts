@@ -1,8 +1,10 @@
 import { setImmediate } from "node:timers/promises";
+import { sql } from "kysely";
 import type { AddedDocument, KnowledgeDocument, NewDocument } from "../../sdk/client/knowledge.ts";
 import type { Database } from "../../sdk/index.ts";
-import { fingerprint, toJson } from "../db/json.ts";
+import { fingerprint, toJson } from "../db/index.ts";
 import { passagesOf, tidyText, type Passage } from "./passages.ts";
+import { query } from "./tables.ts";
 import { termsOf } from "./terms.ts";
 
 /** One tenant's documents. */
@@ -18,7 +20,8 @@ interface Posting {
   lengths: number[];
 }
 
-const SHOWN = `source, title, passages, to_char(added_at at time zone 'utc', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"') as "addedAt"`;
+const ADDED_AT = `to_char(added_at at time zone 'utc', 'YYYY-MM-DD"T"HH24:MI:SS.MS"Z"')`;
+const SHOWN = ["source", "title", "passages", sql.raw<string>(ADDED_AT).as("addedAt")] as const;
 
 /** One statement, so that a search sees the old document or the new. It gives no row if another writer came first. */
 const REPLACE = `
@@ -36,19 +39,20 @@ const REPLACE = `
     select tenant, term, id, positions, frequencies, lengths
     from document, json_to_recordset($7) as p (term text, positions integer[], frequencies integer[], lengths integer[])
   )
-  select ${SHOWN}, case when exists (table old) then 'replaced' else 'added' end as change from document`;
+  select source, title, passages, ${ADDED_AT} as "addedAt",
+    case when exists (table old) then 'replaced' else 'added' end as change from document`;
 
 export async function storeDocument({ db, tenant }: Library, document: NewDocument): Promise<AddedDocument> {
   const source = document.source.normalize("NFC");
   const title = tidyText(document.title ?? "").trim() || null;
   const text = tidyText(document.text);
   const digest = fingerprint([title, text]);
-  const { rows } = await db.query<AddedDocument>(
-    `select ${SHOWN}, 'unchanged' as change from taskfleet.knowledge_documents
-     where tenant = $1 and source = $2 and digest = $3`,
-    [tenant, source, digest],
-  );
-  if (rows[0]) return rows[0];
+  const same = await query(db)
+    .selectFrom("knowledge_documents")
+    .select(SHOWN)
+    .where((eb) => eb.and({ tenant, source, digest }))
+    .executeTakeFirst();
+  if (same) return { ...same, change: "unchanged" };
 
   const passages = await passagesOf(text);
   const { postings, terms } = await invert(title, passages);
@@ -83,18 +87,21 @@ async function invert(title: string | null, passages: Passage[]): Promise<{ post
 }
 
 /** In order of source, from the one that follows `after`. */
-export async function listDocuments({ db, tenant }: Library, after: string, limit: number) {
-  const { rows } = await db.query<KnowledgeDocument>(
-    `select ${SHOWN} from taskfleet.knowledge_documents where tenant = $1 and source > $2 order by source limit $3`,
-    [tenant, after, limit],
-  );
-  return rows;
+export function listDocuments({ db, tenant }: Library, after: string, limit: number): Promise<KnowledgeDocument[]> {
+  return query(db)
+    .selectFrom("knowledge_documents")
+    .select(SHOWN)
+    .where("tenant", "=", tenant)
+    .where("source", ">", after)
+    .orderBy("source")
+    .limit(limit)
+    .execute();
 }
 
-export async function removeDocument({ db, tenant }: Library, source: string): Promise<KnowledgeDocument | undefined> {
-  const { rows } = await db.query<KnowledgeDocument>(
-    `delete from taskfleet.knowledge_documents where tenant = $1 and source = $2 returning ${SHOWN}`,
-    [tenant, source.normalize("NFC")],
-  );
-  return rows[0];
+export function removeDocument({ db, tenant }: Library, source: string): Promise<KnowledgeDocument | undefined> {
+  return query(db)
+    .deleteFrom("knowledge_documents")
+    .where((eb) => eb.and({ tenant, source: source.normalize("NFC") }))
+    .returning(SHOWN)
+    .executeTakeFirst();
 }

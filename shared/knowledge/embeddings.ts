@@ -1,7 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { messageOf } from "../describe-error.ts";
-import type { EmbeddingSettings } from "../settings/settings.ts";
+import { messageOf } from "../errors.ts";
+import type { EmbeddingSettings } from "../settings/index.ts";
 
 const TIMEOUT_MS = 20_000;
 /** The words in which an endpoint refuses a text that is over the model's limit. It has no status of its own. */

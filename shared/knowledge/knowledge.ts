@@ -1,7 +1,7 @@
 import { NewDocument, type KnowledgeResults } from "../../sdk/client/knowledge.ts";
 import type { Knowledge } from "../../sdk/index.ts";
-import { messageOf } from "../describe-error.ts";
-import type { EmbeddingSettings } from "../settings/settings.ts";
+import { messageOf } from "../errors.ts";
+import type { EmbeddingSettings } from "../settings/index.ts";
 import { searchByKeywords, type Hit } from "./bm25.ts";
 import { storeDocument, type Library } from "./documents.ts";
 import { embedPending, searchByMeaning, type VectorLibrary } from "./vectors.ts";

@@ -1,4 +1,4 @@
-import type { EmbeddingSettings } from "../settings/settings.ts";
+import type { EmbeddingSettings } from "../settings/index.ts";
 import { HITS, type Hit } from "./bm25.ts";
 import type { Library } from "./documents.ts";
 import { embed } from "./embeddings.ts";

@@ -4,7 +4,8 @@ import http, { type IncomingMessage } from "node:http";
 import https from "node:https";
 import { isIP, type LookupFunction } from "node:net";
 import type { Http, HttpReply, HttpRequest } from "../../sdk/index.ts";
-import { hostOf, mayConnect, type AllowedHost } from "./address-policy.ts";
+import { hostOf, type AllowedHost } from "../settings/index.ts";
+import { mayConnect } from "./address-policy.ts";
 
 /** Below the 5 s after which many servers close an idle connection. */
 const IDLE_MS = 4_000;

@@ -1,8 +1,8 @@
 import type { Redis } from "ioredis";
 import { z } from "zod";
 import type { TaskEvent } from "../../sdk/client/events.ts";
-import { toJson } from "../db/json.ts";
-import type { Log } from "../telemetry/log.ts";
+import { toJson } from "../db/index.ts";
+import type { Log } from "../log.ts";
 import { connectRedis, REDIS_PREFIX } from "./redis.ts";
 
 // Pub/sub is only a hint to act sooner: whoever listens also checks Postgres.

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { WaitingError, Worker } from "bullmq";
-import type { Log } from "../telemetry/log.ts";
+import type { Log } from "../log.ts";
 import { connectRedis, REDIS_PREFIX } from "./redis.ts";
 
 /** BullMQ's close can hang while Redis is down. */

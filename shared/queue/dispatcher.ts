@@ -1,32 +1,25 @@
 import { Queue } from "bullmq";
 import type { Redis } from "ioredis";
-import type { Dispatch, TaskRef } from "../tasks/rows.ts";
-import type { Log } from "../telemetry/log.ts";
-import { fairAdder } from "./fair-order.ts";
+import type { Log } from "../log.ts";
+import { fairAdder } from "./bullmq-internals.ts";
+import { WEBHOOK_QUEUE, type Dispatch, type TaskJob, type WebhookJob } from "./jobs.ts";
 import { REDIS_PREFIX } from "./redis.ts";
-
-/** No agent's name begins so. */
-export const WEBHOOK_QUEUE = "_webhooks";
-
-export interface WebhookJob {
-  urls: string[];
-}
 
 export interface Dispatcher {
   /** Never fails: a job that does not reach Redis is sent again by recovery. */
-  send(dispatches: Dispatch[]): void;
+  addJobs(dispatches: Dispatch[]): void;
   /** Pauses or resumes an agent's queue. Never fails: maintenance repeats it. */
-  hold(agent: string, held: boolean): Promise<void>;
+  setPaused(agent: string, paused: boolean): Promise<void>;
   /** An agent's queue. A job's data says only which task to look at. */
-  queue(agent: string): Queue<TaskRef>;
+  queue(agent: string): Queue<TaskJob>;
   /** Says that these URLs have deliveries. Never fails: the sender also looks for itself. */
   wakeSender(urls: string[]): void;
   close(): Promise<void>;
 }
 
 export function createDispatcher(redis: Redis, log: Log): Dispatcher {
-  const addInTurn = fairAdder(redis);
-  const queues = new Map<string, Queue<TaskRef>>();
+  const addInFairOrder = fairAdder(redis);
+  const queues = new Map<string, Queue<TaskJob>>();
   let webhooks: Queue<WebhookJob> | undefined;
   const webhookQueue = (): Queue<WebhookJob> => (webhooks ??= open(WEBHOOK_QUEUE));
 
@@ -44,24 +37,24 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
     return opened;
   }
 
-  function queue(agent: string): Queue<TaskRef> {
+  function queue(agent: string): Queue<TaskJob> {
     const found = queues.get(agent) ?? open(agent);
     queues.set(agent, found);
     return found;
   }
 
   /** A delayed job has waited already, so when it is due BullMQ puts it ahead of those that take turns. */
-  async function add(to: Queue<TaskRef>, dispatches: Dispatch[]): Promise<void> {
+  async function add(to: Queue<TaskJob>, dispatches: Dispatch[]): Promise<void> {
     const due = dispatches.filter(({ delayMs }) => delayMs === 0);
     const delayed = dispatches
       .filter(({ delayMs }) => delayMs > 0)
       .map(({ task, jobId, delayMs }) => ({ name: "run", data: task, opts: { jobId, delay: delayMs } }));
-    await Promise.all([due.length > 0 && addInTurn(to, due), delayed.length > 0 && to.addBulk(delayed)]);
+    await Promise.all([due.length > 0 && addInFairOrder(to, due), delayed.length > 0 && to.addBulk(delayed)]);
   }
 
   return {
     queue,
-    send(dispatches) {
+    addJobs(dispatches) {
       if (redis.status !== "ready") return;
       for (const agent of new Set(dispatches.map((dispatch) => dispatch.agent))) {
         const own = dispatches.filter((dispatch) => dispatch.agent === agent);
@@ -70,10 +63,10 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
         );
       }
     },
-    async hold(agent, held) {
+    async setPaused(agent, paused) {
       if (redis.status !== "ready") return;
       try {
-        if ((await queue(agent).isPaused()) !== held) await (held ? queue(agent).pause() : queue(agent).resume());
+        if ((await queue(agent).isPaused()) !== paused) await (paused ? queue(agent).pause() : queue(agent).resume());
       } catch (error) {
         log.debug({ err: error, agent }, "a queue could not be paused or resumed");
       }

@@ -1,8 +1,7 @@
 import { isIP } from "node:net";
 import { Redis, type RedisOptions } from "ioredis";
-import { messageOf } from "../describe-error.ts";
-import { SetupError } from "../settings/setup-error.ts";
-import type { Log } from "../telemetry/log.ts";
+import { messageOf, SetupError } from "../errors.ts";
+import type { Log } from "../log.ts";
 
 /** Every key and channel of the fleet starts with this. */
 export const REDIS_PREFIX = "taskfleet";

@@ -5,7 +5,7 @@ import type { Environment } from "./env-file.ts";
 import { otlpSettings, OtlpVariables } from "./otlp-settings.ts";
 import * as kinds from "./setting-kinds.ts";
 import type { Settings } from "./settings.ts";
-import { SetupError } from "./setup-error.ts";
+import { SetupError } from "../errors.ts";
 
 const DAY_MS = 86_400_000;
 const temperature = "a number from 0 to 2, such as 0.7";

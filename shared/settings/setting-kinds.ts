@@ -1,6 +1,6 @@
 import { BlockList, isIP } from "node:net";
 import { z } from "zod";
-import { parseAllowedHost } from "../outbound/address-policy.ts";
+import { parseAllowedHost } from "./allowed-hosts.ts";
 
 // Each kind's message finishes the sentence "It must be ...".
 

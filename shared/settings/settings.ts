@@ -1,4 +1,4 @@
-import type { AllowedHost } from "../outbound/address-policy.ts";
+import type { AllowedHost } from "./allowed-hosts.ts";
 import type { OtlpSettings } from "./otlp-settings.ts";
 
 /** The checked settings that the roles run with. `.env.example` describes each. */

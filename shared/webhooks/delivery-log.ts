@@ -1,47 +1,58 @@
+import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
 import type { Page } from "../../sdk/client/requests.ts";
 import type { Delivery, DeliveryState } from "../../sdk/client/webhooks.ts";
-import type { Queryable } from "../db/postgres.ts";
-import type { Caller } from "../keys/caller.ts";
-import { badCursor } from "../tasks/list-tasks.ts";
-import { utc } from "../tasks/reads.ts";
-import { Refusal } from "../tasks/refusal.ts";
-import { sentTo } from "../tasks/sent-to.ts";
+import { deleteInBatches, positionIn, toPage, utc, type Queryable, type TreeFilter } from "../db/index.ts";
+import { Refusal } from "../errors.ts";
+import { deliveries, query } from "./tables.ts";
 
-type LoggedDelivery = Delivery & { position: string };
+/** Which deliveries a caller may see. */
+export interface DeliveryView {
+  tenant: string;
+  /** Default: those of every tree, and those of none. */
+  inTree?: TreeFilter | undefined;
+  /** A standing webhook's URL and replies belong to the deployment, so only an admin sees its deliveries. */
+  standing: boolean;
+}
 
-const SELECT_DELIVERIES = `
-  select id, position, task_id as "taskId", approval_id as "approvalId", type, url, state, attempts,
-    case when state = 'pending' and claimed_at is null then to_json(due_at) end as "nextAttemptAt",
-    to_json(created_at) as "createdAt"
-  from taskfleet.deliveries d where tenant = $1 and ${sentTo("d.root_id", "$2")}
-    and ($3 or exists (select from taskfleet.webhooks w where w.id = d.webhook_id and w.tenant is not null))`;
-
-/** A standing webhook's URL and replies belong to the deployment, so only an admin sees its deliveries. */
-function viewOf({ tenant, agents, rights }: Caller): unknown[] {
-  return [tenant, agents, rights.includes("admin")];
+function visibleDeliveries(db: Queryable, { tenant, inTree, standing }: DeliveryView) {
+  let visible = query(db)
+    .selectFrom("deliveries as d")
+    .select(["id", "position", "taskId", "approvalId", "type", "url", "state", "attempts", "createdAt"])
+    .select(sql<string | null>`case when state = 'pending' and claimed_at is null then due_at end`.as("nextAttemptAt"))
+    .where("tenant", "=", tenant);
+  if (inTree) visible = visible.where((eb) => inTree(eb.ref("d.rootId")));
+  if (standing) return visible;
+  return visible.where((eb) =>
+    eb.exists(
+      eb
+        .selectFrom("webhooks as w")
+        .select("w.id")
+        .whereRef("w.id", "=", "d.webhookId")
+        .where("w.tenant", "is not", null),
+    ),
+  );
 }
 
 /** Newest first. */
 export async function listDeliveries(
   db: Queryable,
-  caller: Caller,
-  { taskId, state, limit, cursor = "" }: { taskId?: string; state?: DeliveryState; limit: number; cursor?: string },
+  view: DeliveryView,
+  { taskId, state, limit, cursor }: { taskId?: string; state?: DeliveryState; limit: number; cursor?: string },
 ): Promise<Page<Delivery>> {
-  if (!/^\d{0,18}$/.test(cursor)) throw badCursor();
-  const { rows } = await db.query<LoggedDelivery>(
-    `${SELECT_DELIVERIES} and ($4::uuid is null or subject = $4) and ($5::text is null or state = $5)
-     and ($6::bigint is null or position < $6) order by position desc limit $7`,
-    [...viewOf(caller), taskId, state, cursor || null, limit + 1],
-  );
-  const page = rows.slice(0, limit);
-  return { items: page.map(publicDelivery), nextCursor: (rows.length > limit && page.at(-1)?.position) || null };
+  const before = positionIn(cursor);
+  let deliveries = visibleDeliveries(db, view).where((eb) => eb.and({ subject: taskId, state }));
+  if (before) deliveries = deliveries.where("position", "<", before);
+  const rows = await deliveries
+    .orderBy("position", "desc")
+    .limit(limit + 1)
+    .execute();
+  return toPage(rows, limit, ({ position }) => position, publicDelivery);
 }
 
 /** Another tenant's delivery is as missing as one that never was. */
-export async function findDelivery(db: Queryable, caller: Caller, id: string): Promise<Delivery> {
-  const text = `${SELECT_DELIVERIES} and id = $4`;
-  const row = isUuid(id) && (await db.query<LoggedDelivery>(text, [...viewOf(caller), id])).rows[0];
+export async function findDelivery(db: Queryable, view: DeliveryView, id: string): Promise<Delivery> {
+  const row = isUuid(id) && (await visibleDeliveries(db, view).where("id", "=", id).executeTakeFirst());
   if (!row) throw new Refusal("not_found", `There is no webhook delivery ${id}`);
   return publicDelivery(row);
 }
@@ -64,6 +75,40 @@ const REDELIVER = `
 export async function redeliver(db: Queryable, { id }: Delivery): Promise<void> {
   const { rowCount } = await db.query(REDELIVER, [id]);
   if (!rowCount) throw new Refusal("not_retryable", `The webhook of delivery ${id} has been removed`);
+}
+
+/** What a task tree's trace shows of its posts, oldest first. */
+export function readTreeDeliveries(db: Queryable, rootId: string) {
+  return query(db)
+    .selectFrom("deliveries")
+    .select(["id", "taskId", "type", "attempts"])
+    .where("rootId", "=", rootId)
+    .orderBy("position")
+    .$narrowType<{ taskId: string }>()
+    .execute();
+}
+
+export function readDeliveryBacklog(db: Queryable): Promise<{ pending: number; oldestSeconds: number }> {
+  return query(db)
+    .selectFrom("deliveries")
+    .select(sql<number>`count(*)::integer`.as("pending"))
+    .select(sql<number>`coalesce(extract(epoch from now() - min(trying_since)), 0)::float`.as("oldestSeconds"))
+    .where("state", "=", "pending")
+    .executeTakeFirstOrThrow();
+}
+
+/** SQL: whether a task tree has a post that is still to be delivered. */
+export const owesDelivery = (rootId: string): string =>
+  `exists (select from taskfleet.deliveries where root_id = ${rootId} and state = 'pending' offset 0)`;
+
+/** Deletes the finished deliveries from before `cutoff` that belong to no task tree. */
+export function deleteOldDeliveries(db: Queryable, cutoff: string, signal?: AbortSignal): Promise<void> {
+  return deleteInBatches(
+    db,
+    deliveries,
+    sql`root_id is null and state <> 'pending' and created_at < ${cutoff}`,
+    signal,
+  );
 }
 
 function publicDelivery({ attempts, nextAttemptAt, createdAt, ...row }: Delivery): Delivery {

@@ -1,9 +1,34 @@
 import { unescape } from "node:querystring";
-import { WebhookEventType, type Webhook } from "../../sdk/client/webhooks.ts";
+import { Delivery, WebhookEventType, type Webhook } from "../../sdk/client/webhooks.ts";
 import type { StandingWebhook } from "../../sdk/config.ts";
-import type { DeliveryType, PushConfig, Target } from "./rows.ts";
 
-// The three ways to ask for posts, each as a `Target`.
+// Where posts go. Each of the three ways to ask for them becomes a `Target`.
+
+export type DeliveryType = Delivery["type"];
+
+export type ApprovalEventType = Extract<WebhookEventType, `approval.${string}`>;
+
+/** An A2A push config, as its client gave it. */
+export interface PushConfig {
+  id: string;
+  url: string;
+  token: string;
+  authentication?: { scheme: string; credentials: string };
+}
+
+/** Where to post, what and how. */
+export interface Target {
+  /** Tells it from its task's other webhooks. Adding one of the same name replaces it. */
+  name: string;
+  /** Normalized, and with no password, since the log shows it. */
+  url: string;
+  format: "fleet" | "a2a-1.0" | "a2a-0.3";
+  types: DeliveryType[];
+  /** Null for the fleet's. */
+  secret: string | null;
+  headers: Record<string, string>;
+  pushConfig: PushConfig | null;
+}
 
 export const TASK_WEBHOOK = "task";
 

@@ -4,17 +4,17 @@ import { connect, createServer } from "node:net";
 import pg from "pg";
 import { afterAll, afterEach, describe, expect, onTestFinished, test, vi } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
-import { loginUrl } from "../../apps/tools/login-url.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
+import { loginUrl } from "../../apps/tools/kinds/run-tool.ts";
 import { analystConfig } from "../../bundled/analyst/index.ts";
 import { sqlChange } from "../../bundled/analyst/tools/sql/change.ts";
 import { sqlQuery } from "../../bundled/analyst/tools/sql/query.ts";
-import { migrate } from "../../shared/db/migrate.ts";
 import { createServices, queryOnce } from "../support/services.ts";
 
 // The tools are called without the tool service, so that each statement counts as approved.
 const config = flattenConfig(analystConfig);
 const services = await createServices();
-await migrate(services.databaseUrl, config, { sampleData: true });
+await prepareDatabase(services.databaseUrl, config, { sampleData: true });
 const db = new pg.Pool({ connectionString: services.databaseUrl });
 afterAll(() => Promise.all([db.end(), services.stop()]));
 afterEach(() => void vi.unstubAllEnvs());
@@ -157,7 +157,7 @@ test("a database user that cannot create logins is told what to grant, and that 
   await db.query(`create role ${name} login password 'secret'`);
   await db.query(`create database ${name} owner ${name}`);
   const url = loginUrl(new URL(name, services.databaseUrl).href, name, "secret");
-  await migrate(url, config, { sampleData: true });
+  await prepareDatabase(url, config, { sampleData: true });
   const owners = { query: async (text, values) => ({ rows: await queryOnce(url, text, values) }) };
   const asOwner = {
     db: owners,

@@ -2,7 +2,7 @@ import { afterAll, describe, expect, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
 import { bundledConfig } from "../../bundled/index.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { startBundledFleet } from "../bundled/bundled-fleet.ts";
 
 const fleet = await startBundledFleet();

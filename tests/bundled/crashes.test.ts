@@ -5,7 +5,7 @@ import { afterAll, expect, onTestFinished, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
 import { bundledConfig } from "../../bundled/index.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { startProcess } from "../support/processes.ts";
 import { inDays, startBundledFleet } from "./bundled-fleet.ts";
 

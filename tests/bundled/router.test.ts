@@ -3,7 +3,7 @@ import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig } from "../../bundled/index.ts";
 import { offlinePlan } from "../../bundled/router/offline.ts";
 import { defineAgent, TaskError } from "../../sdk/index.ts";
-import { describeAgent } from "../../shared/agents/describe.ts";
+import { describeAgent } from "../../shared/agents/index.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 import { route, startBundledFleet } from "./bundled-fleet.ts";
 

@@ -1,14 +1,14 @@
 import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { expect, it, onTestFinished } from "vitest";
-import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { program } from "../../apps/cli/program.ts";
 import { ERROR_STATUS } from "../../apps/gateway/http/errors.ts";
+import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig, echoConfig } from "../../bundled/index.ts";
 import { ProviderSettings } from "../../bundled/outside/settings.ts";
 import { createClient } from "../../sdk/client/index.ts";
-import { describeTool } from "../../shared/agents/describe.ts";
-import { Variables } from "../../shared/settings/read-settings.ts";
+import { describeTool } from "../../shared/agents/index.ts";
+import { Variables } from "../../shared/settings/index.ts";
 import { a2aMethods, gatewayRoutes, toolRoutes, workerRoutes } from "../security/route-table.ts";
 import { startTestFleet } from "../support/fleet.ts";
 

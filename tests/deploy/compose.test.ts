@@ -3,7 +3,7 @@ import { join } from "node:path";
 import { expect, inject, onTestFinished, test } from "vitest";
 import { freePort } from "../../apps/launcher/services/ports.ts";
 import { createClient } from "../../sdk/client/index.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { runCommand, startProcess } from "../support/processes.ts";
 import { createServices, scratchFolder } from "../support/services.ts";
 import { infra, placeOrders, run, shopConfig } from "./site.ts";

@@ -4,7 +4,7 @@ import { expect, inject, onTestFinished, test } from "vitest";
 import { parseAllDocuments } from "yaml";
 import { freePort } from "../../apps/launcher/services/ports.ts";
 import { defineAgent } from "../../sdk/index.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { gate } from "../support/notes.ts";
 import { scratchFolder } from "../support/services.ts";

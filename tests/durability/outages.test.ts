@@ -4,11 +4,11 @@ import { Redis } from "ioredis";
 import { describe, it, type TestContext } from "vitest";
 import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { startRoles, type RoleOptions } from "../../apps/launcher/roles.ts";
 import { createClient } from "../../sdk/client/index.ts";
 import { defineAgent, type Agent } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { ended, gate, note, notesConfig, notesOf } from "../support/notes.ts";
 import { createServices, testSettings } from "../support/services.ts";
 
@@ -19,7 +19,7 @@ const echo = defineAgent({ name: "a", description: "a", run: ({ text }) => text 
 async function site(onTestFinished: TestContext["onTestFinished"], agent: Agent) {
   const services = await createServices();
   const config = flattenConfig({ agents: [agent], include: [notesConfig] });
-  await migrate(services.databaseUrl, config);
+  await prepareDatabase(services.databaseUrl, config);
   const cleanUp: (() => unknown)[] = [() => services.stop()];
   onTestFinished(async () => {
     for (const undo of cleanUp.toReversed()) await undo();

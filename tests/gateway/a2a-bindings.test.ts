@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import * as errors from "@a2a-js/sdk/errors";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { treeChannel } from "../../shared/queue/bus.ts";
+import { treeChannel } from "../../shared/queue/index.ts";
 import { bindings, joinedAnswer, officialClient, says, statesOf } from "./a2a-rig.ts";
 import { startRig, type Rig } from "./rig.ts";
 

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { createKey } from "../../shared/keys/keys.ts";
+import { createKey } from "../../shared/keys/index.ts";
 import { joinedAnswer, officialClient, rpc, says, statesOf, V1 } from "./a2a-rig.ts";
 import { startRelay } from "./relay.ts";
 import { http, openEvents, startRig, type Rig } from "./rig.ts";

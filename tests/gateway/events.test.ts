@@ -4,8 +4,8 @@ import { finished } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { createClient } from "../../sdk/client/index.ts";
-import { publishEvents, treeChannel } from "../../shared/queue/bus.ts";
-import { readEvents } from "../../shared/tasks/reads.ts";
+import { publishEvents, treeChannel } from "../../shared/queue/index.ts";
+import { readEvents } from "../../shared/tasks/index.ts";
 import { startRelay } from "./relay.ts";
 import { collect, http, openEvents, startRig, type Rig } from "./rig.ts";
 
@@ -181,7 +181,7 @@ describe("when a gateway stops", () => {
     await expect(gateway.client.wait(run.id, { signal })).rejects.toMatchObject({ name: "TimeoutError" });
     await gateway.stop();
     const unreachable = { code: "unreachable", message: `No gateway answers at ${gateway.url}` };
-    await expect(collect(gateway.client.stream(run.id, { patienceMs: 100 }))).rejects.toMatchObject(unreachable);
+    await expect(collect(gateway.client.stream(run.id, { outageTimeoutMs: 100 }))).rejects.toMatchObject(unreachable);
     await expect(gateway.client.get(run.id)).rejects.toMatchObject(unreachable);
   });
 });

@@ -4,17 +4,20 @@ import { expect } from "vitest";
 import { z } from "zod";
 import { startGateway } from "../../apps/gateway/gateway.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { createClient } from "../../sdk/client/index.ts";
 import { defineAgent, defineTool, type Artifact } from "../../sdk/index.ts";
 import { openBackend } from "../../shared/backend.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import { claimTask } from "../../shared/tasks/claim.ts";
-import type { NewWait } from "../../shared/tasks/pause.ts";
-import { readTask } from "../../shared/tasks/reads.ts";
-import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
-import type { NewEvent } from "../../shared/tasks/tree.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import type { Settings } from "../../shared/settings/index.ts";
+import {
+  claimTask,
+  readTask,
+  writeRun,
+  type NewEvent,
+  type NewWait,
+  type RunOutcome,
+} from "../../shared/tasks/index.ts";
 import { createServices, testSettings } from "../support/services.ts";
 
 const refund = defineTool({
@@ -41,8 +44,8 @@ export async function startRig(overrides: Partial<Settings> = {}) {
   const log = createLog(process.env.TEST_LOG ?? "error");
   const services = await createServices();
   const settings = testSettings(services, overrides);
-  await migrate(settings.databaseUrl, flattenConfig({ agents }));
-  const backend = await openBackend(settings, log, { patienceMs: 5_000 });
+  await prepareDatabase(settings.databaseUrl, flattenConfig({ agents }));
+  const backend = await openBackend(settings, log, { outageTimeoutMs: 5_000 });
   const gateways: { stop(): Promise<void> }[] = [];
 
   async function addGateway(

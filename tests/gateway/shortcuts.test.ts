@@ -2,8 +2,8 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { openFeed } from "../../apps/gateway/feed/feed.ts";
 import { answer, followFrom } from "../../apps/gateway/tasks/send.ts";
 import { eventsUntilSettled } from "../../apps/gateway/tasks/settle.ts";
-import { readTask } from "../../shared/tasks/reads.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import { readTask } from "../../shared/tasks/index.ts";
 import { http, openEvents, startRig, type Rig } from "./rig.ts";
 
 let rig: Rig;

@@ -3,8 +3,8 @@ import { get } from "node:http";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { createClient } from "../../sdk/client/index.ts";
 import { Task } from "../../sdk/client/schemas.ts";
-import { announceWorker } from "../../shared/agents/workers.ts";
-import { submitTask } from "../../shared/tasks/requests.ts";
+import { announceWorker } from "../../shared/agents/index.ts";
+import { submitTask } from "../../shared/tasks/index.ts";
 import { startRelay } from "./relay.ts";
 import { http, startRig, type Rig } from "./rig.ts";
 

@@ -1,7 +1,7 @@
 import { createMcpHandler, Server, type CallToolResult, type Tool } from "@modelcontextprotocol/server";
 import { z } from "zod";
 import { defineMcpServer, defineTool, ToolError } from "../../sdk/index.ts";
-import { listen } from "../../shared/listen.ts";
+import { listen } from "../../shared/http/index.ts";
 
 // The tools that the conformance scenarios call. A tool of our own returns data, so those that must return an image or
 // the like are mounted, from a server that is started here.

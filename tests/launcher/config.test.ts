@@ -3,7 +3,7 @@ import { z } from "zod";
 import { checkModels } from "../../apps/launcher/config/check-models.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig } from "../../bundled/index.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 
 const agent = (name, more = {}) => ({ name, description: "An agent", instructions: "Help.", ...more });
 const tool = (name, more = {}) => ({

@@ -2,8 +2,7 @@ import { readFileSync } from "node:fs";
 import { mkdir } from "node:fs/promises";
 import { join } from "node:path";
 import { describe, expect, test } from "vitest";
-import { loadEnvFile } from "../../shared/settings/env-file.ts";
-import { readSettings, Variables } from "../../shared/settings/read-settings.ts";
+import { loadEnvFile, readSettings, Variables } from "../../shared/settings/index.ts";
 import { projectFolder } from "../support/processes.ts";
 
 test("the defaults need no setting", () => {

@@ -5,7 +5,7 @@ import { ChatOpenAI } from "@langchain/openai";
 import { afterAll, beforeEach, expect, test } from "vitest";
 import { dollars } from "../../sdk/client/dollars.ts";
 import { defineAgent, type Agent } from "../../sdk/index.ts";
-import { addUsage, noUsage } from "../../shared/tasks/usage.ts";
+import { addUsage, noUsage } from "../../shared/tasks/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { ended, eventsOf } from "../support/notes.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";

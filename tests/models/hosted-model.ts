@@ -4,7 +4,7 @@ import type { Runnable } from "@langchain/core/runnables";
 import { tool } from "@langchain/core/tools";
 import { z } from "zod";
 import type { Agent, AgentRequest } from "../../sdk/index.ts";
-import type { ModelSettings } from "../../shared/settings/settings.ts";
+import type { ModelSettings } from "../../shared/settings/index.ts";
 import { createAgentModel } from "../../workers/agent/models/agent-model.ts";
 
 export const modelSettings: ModelSettings = {

@@ -4,8 +4,8 @@ import { AIMessage, HumanMessage, SystemMessage, ToolMessage } from "@langchain/
 import { Agent, getGlobalDispatcher, setGlobalDispatcher } from "undici";
 import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
-import { embed } from "../../shared/knowledge/embeddings.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { embed } from "../../shared/knowledge/index.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { defaultApi } from "../../workers/agent/models/openai-provider.ts";
 import { sendJson, startLocalServer } from "../analyst/local-server.ts";
 import { startScriptedServices, type ServiceName } from "../support/scripted-services.ts";

@@ -1,6 +1,6 @@
 import { fileURLToPath } from "node:url";
 import { createClient } from "../../sdk/client/index.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import { runCommand, spawnProcess } from "../support/processes.ts";
 import { createServices } from "../support/services.ts";
 

@@ -1,6 +1,6 @@
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { binOf, count, percentiles, type Counts } from "../../shared/measurements/histogram.ts";
+import { binOf, count, percentiles, type Counts } from "../../shared/observability/metrics/histogram.ts";
 
 test("a percentile is within 5% of the exact one", () => {
   const durations = fc.array(fc.integer({ min: 1, max: 86_400_000 }), { minLength: 1, maxLength: 300, size: "max" });

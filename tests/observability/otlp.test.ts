@@ -4,9 +4,9 @@ import { createServer as createHttp2Server } from "node:http2";
 import type { AddressInfo } from "node:net";
 import { buffer } from "node:stream/consumers";
 import { expect, test } from "vitest";
-import { readSettings } from "../../shared/settings/read-settings.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
-import { startSpanExport } from "../../shared/telemetry/otlp.ts";
+import { createLog } from "../../shared/log.ts";
+import { startSpanExport } from "../../shared/observability/export/otlp.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 
 const traceId = "4bf92f3577b34da6a3ce929d0e0e4736";
 

@@ -1,8 +1,8 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { afterAll, describe, expect, test } from "vitest";
-import { readSettings } from "../../shared/settings/read-settings.ts";
-import { readTraceparent } from "../../shared/telemetry/trace-ids.ts";
+import { readTraceparent } from "../../shared/observability/index.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { runCommand } from "../support/processes.ts";
 import { startReceiver } from "../support/receiver.ts";
 import { scratchFolder } from "../support/services.ts";

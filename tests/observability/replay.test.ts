@@ -7,7 +7,7 @@ import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig } from "../../bundled/index.ts";
 import type { Trace } from "../../sdk/client/index.ts";
 import { defineAgent, TaskError, type Agent } from "../../sdk/index.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { replay } from "../../workers/agent/replay/replay.ts";
 import { inDays, startBundledFleet } from "../bundled/bundled-fleet.ts";
 import { ended, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";

@@ -2,8 +2,8 @@ import { Redis } from "ioredis";
 import { afterAll, beforeAll, beforeEach, describe, expect, it } from "vitest";
 import { defineAgent } from "../../sdk/index.ts";
 import { openBackend, type Backend } from "../../shared/backend.ts";
-import { submitTask } from "../../shared/tasks/requests.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import { submitTask } from "../../shared/tasks/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { ended, gate } from "../support/notes.ts";
 
@@ -33,7 +33,7 @@ const front = defineAgent({
 
 beforeAll(async () => {
   fleet = await startTestFleet({ agents: [clerk, front] }, { settings: { leaseMs: 2_000 } });
-  backend = await openBackend(fleet.settings, createLog("silent"), { patienceMs: 5_000 });
+  backend = await openBackend(fleet.settings, createLog("silent"), { outageTimeoutMs: 5_000 });
   redis = new Redis(fleet.settings.redisUrl);
 });
 afterAll(async () => {

@@ -4,12 +4,10 @@ import { MessagesDeltaValue, START, StateGraph, StateSchema } from "@langchain/l
 import { afterAll, beforeEach, expect, test } from "vitest";
 import { defineAgent, TaskError } from "../../sdk/index.ts";
 import { openBackend } from "../../shared/backend.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
-import { readTask } from "../../shared/tasks/reads.ts";
-import { retryTask } from "../../shared/tasks/requests.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
-import { dropStaleJobs } from "../../workers/maintenance/drop-stale-jobs.ts";
-import { deleteExpired } from "../../workers/maintenance/retention.ts";
+import { createLog } from "../../shared/log.ts";
+import { readSettings } from "../../shared/settings/index.ts";
+import { deleteExpired, readTask, retryTask } from "../../shared/tasks/index.ts";
+import { dropStaleJobs } from "../../workers/maintenance/recover-jobs.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { ended, guardedNote, note, notesConfig, notesOf } from "../support/notes.ts";
 import { startReceiver } from "../support/receiver.ts";
@@ -59,7 +57,7 @@ const fleet = await startTestFleet(
   { settings: { allowHosts: readSettings({ TASKFLEET_ALLOW_HOSTS: "127.0.0.1" }).allowHosts } },
 );
 const { client, query } = fleet;
-const backend = await openBackend(fleet.settings, createLog("silent"), { patienceMs: 5_000 });
+const backend = await openBackend(fleet.settings, createLog("silent"), { outageTimeoutMs: 5_000 });
 afterAll(async () => {
   await backend.close();
   await fleet.stop();

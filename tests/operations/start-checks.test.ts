@@ -2,17 +2,17 @@ import { Redis } from "ioredis";
 import { pino } from "pino";
 import { afterAll, expect, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { startRoles, type RoleOptions } from "../../apps/launcher/roles.ts";
-import { defineAgent } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
 import { createClient } from "../../sdk/client/index.ts";
+import { defineAgent } from "../../sdk/index.ts";
 import { gate } from "../support/notes.ts";
 import { createServices, queryOnce, testSettings } from "../support/services.ts";
 
 const hold = gate();
 const config = flattenConfig({ agents: [defineAgent({ name: "slow", description: "Waits", run: hold.pass })] });
 const services = await createServices();
-await migrate(services.databaseUrl, config);
+await prepareDatabase(services.databaseUrl, config);
 afterAll(() => services.stop());
 
 const warnings: string[] = [];

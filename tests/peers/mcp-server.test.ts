@@ -11,7 +11,7 @@ import { packageRoot } from "../../apps/launcher/package-root.ts";
 import { commandFile } from "../../apps/launcher/role-process.ts";
 import { joinLocalServices } from "../../apps/launcher/services/local-services.ts";
 import { defineTool, ToolError } from "../../sdk/index.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { guardedNote, note, notesConfig } from "../support/notes.ts";
 import { projectFolder } from "../support/processes.ts";

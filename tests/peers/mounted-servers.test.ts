@@ -6,7 +6,7 @@ import { afterAll, beforeAll, beforeEach, describe, expect, test } from "vitest"
 import { z } from "zod";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { defineAgent, defineMcpServer, type Tool } from "../../sdk/index.ts";
-import { listen, type Listener } from "../../shared/listen.ts";
+import { listen, type Listener } from "../../shared/http/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { ended, pendingApprovals } from "../support/notes.ts";
 import { startProcess } from "../support/processes.ts";

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { Hono } from "hono";
-import { listen, type Listener } from "../../shared/listen.ts";
+import { listen, type Listener } from "../../shared/http/index.ts";
 
 export interface RemoteTask {
   id: string;

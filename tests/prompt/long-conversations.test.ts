@@ -3,7 +3,7 @@ import { createAgent } from "langchain";
 import { afterAll, beforeEach, describe, expect, it } from "vitest";
 import { z } from "zod";
 import { defineAgent, defineTool } from "../../sdk/index.ts";
-import { historyStart } from "../../shared/tasks/reads.ts";
+import { historyStart } from "../../shared/tasks/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { startScriptedAnthropic } from "../support/scripted-anthropic.ts";
 import type { ModelRequest, Script } from "../support/scripted-model.ts";

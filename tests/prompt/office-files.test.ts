@@ -1,7 +1,7 @@
 import { utils, write, type CellObject } from "@e965/xlsx";
 import JSZip from "jszip";
 import { expect, it } from "vitest";
-import { readText } from "../../shared/documents/readers.ts";
+import { readText } from "../../shared/documents/index.ts";
 import { sample } from "./sample-files.ts";
 
 async function edited(name: string, part: string, from: RegExp, to: string): Promise<Buffer> {

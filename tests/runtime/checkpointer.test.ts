@@ -3,8 +3,8 @@ import { BaseCheckpointSaver } from "@langchain/langgraph-checkpoint";
 import { validate } from "@langchain/langgraph-checkpoint-validation";
 import pg from "pg";
 import * as vitest from "vitest";
-import { migrate } from "../../shared/db/migrate.ts";
-import { writeQueries, type PendingRow } from "../../shared/db/row-writer.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
+import { writeQueries, type PendingRow } from "../../shared/db/index.ts";
 import { FleetCheckpointer } from "../../workers/agent/checkpoints/checkpointer.ts";
 import { createServices, type Services } from "../support/services.ts";
 
@@ -56,7 +56,13 @@ validate({
   checkpointerName: "taskfleet",
   async beforeAll() {
     services = await createServices();
-    await migrate(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
+    await prepareDatabase(services.databaseUrl, {
+      agents: [],
+      tools: [],
+      migrations: [],
+      sampleData: [],
+      webhooks: [],
+    });
     db = new pg.Pool({ connectionString: services.databaseUrl, max: 1 });
   },
   async afterAll() {

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { addClientCommands } from "../../apps/cli/client/index.ts";
 import { httpRequest } from "../../bundled/analyst/tools/http-request.ts";
 import { defineAgent, defineRemoteAgent, defineTool } from "../../sdk/index.ts";
-import { exactReply } from "../../shared/outbound/exact-reply.ts";
+import { exactReply } from "../../shared/outbound/index.ts";
 import { startLocalServer } from "../analyst/local-server.ts";
 import { remoteAgent } from "../peers/remote-agent.ts";
 import { startTestFleet } from "../support/fleet.ts";

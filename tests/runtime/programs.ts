@@ -3,7 +3,7 @@ import { isGraphBubbleUp } from "@langchain/langgraph";
 import fc from "fast-check";
 import { z } from "zod";
 import { defineTool, ToolError, type AgentContext } from "../../sdk/index.ts";
-import { fingerprint } from "../../shared/db/json.ts";
+import { fingerprint } from "../../shared/db/index.ts";
 import { note } from "../support/notes.ts";
 
 // Small agents, as data. The world that they meet never answers the same way twice, nor at the same speed.

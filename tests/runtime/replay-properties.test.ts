@@ -5,8 +5,8 @@ import { afterAll, beforeAll, expect, it } from "vitest";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import { defineAgent, TaskError, type AgentContext } from "../../sdk/index.ts";
 import { openBackend, type Backend } from "../../shared/backend.ts";
-import { dropLease, schedule } from "../../shared/tasks/state-machine.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import { dropLease, schedule } from "../../shared/tasks/model/state-machine.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { notesConfig, notesOf } from "../support/notes.ts";
 import { chance, interpret, programs, received, tools, type Account, type Program } from "./programs.ts";
@@ -65,7 +65,7 @@ const agents = [
 
 beforeAll(async () => {
   fleet = await startTestFleet({ agents, include: [notesConfig] });
-  backend = await openBackend(fleet.settings, createLog("silent"), { patienceMs: Infinity });
+  backend = await openBackend(fleet.settings, createLog("silent"), { outageTimeoutMs: Infinity });
 });
 afterAll(async () => {
   await backend.close();

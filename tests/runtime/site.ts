@@ -1,10 +1,10 @@
 import { expect, onTestFinished } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
 import { createClient, type Client } from "../../sdk/client/index.ts";
 import type { Agent } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { notesConfig } from "../support/notes.ts";
 import { createServices, testSettings } from "../support/services.ts";
 
@@ -22,7 +22,7 @@ export async function site() {
   /** Starts a build beside whatever is running. Each is another build, unless it is given the same `buildId`. */
   async function add(agents: Agent | Agent[], buildId?: string) {
     const config = flattenConfig({ agents: [agents].flat(), include: [notesConfig] });
-    await migrate(settings.databaseUrl, config, { prune: true });
+    await prepareDatabase(settings.databaseUrl, config, { prune: true });
     const roles = await startRoles({
       settings: { ...settings, buildId },
       config,

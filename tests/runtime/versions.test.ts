@@ -3,12 +3,12 @@ import { expect, it } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import type { Client } from "../../sdk/client/index.ts";
 import { defineAgent, TaskError, type AgentContext } from "../../sdk/index.ts";
-import { createPool } from "../../shared/db/postgres.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createPool } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
 import { checkTasks } from "../../workers/agent/replay/check-tasks.ts";
 import { ended, eventsOf, guardedNote, note, notesOf, pendingApprovals } from "../support/notes.ts";
-import { queryOnce } from "../support/services.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
+import { queryOnce } from "../support/services.ts";
 import { held, site } from "./site.ts";
 
 const about = { name: "dunning", description: "Chases an invoice", tools: [note, guardedNote] };

@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { createRequestLimit } from "../../apps/gateway/access/request-limit.ts";
 import { createClient, type NewToken } from "../../sdk/client/index.ts";
-import { LOCAL_CALLER } from "../../shared/keys/caller.ts";
+import { LOCAL_CALLER } from "../../shared/keys/index.ts";
 import { http, openEvents } from "../gateway/rig.ts";
 import { eventsOf, notesOf, pendingApprovals } from "../support/notes.ts";
 import { bearer, startKeyedFleet, type KeyedFleet } from "./keyed-fleet.ts";

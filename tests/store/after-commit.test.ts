@@ -1,8 +1,8 @@
 import type pg from "pg";
 import { afterAll, beforeAll, expect, it, onTestFinished, vi } from "vitest";
-import { createPool } from "../../shared/db/postgres.ts";
-import { createTaskStore } from "../../shared/tasks/store.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createPool } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
+import { createTaskStore } from "../../shared/tasks/index.ts";
 import { claim, openDatabase, submit, write, type TestDatabase } from "./stores.ts";
 
 let database: TestDatabase;
@@ -21,8 +21,8 @@ function storeWith(fault: Fault) {
   });
   if (fault === "releasing the connection") pool.on("acquire", (connection) => afterRelease(connection, strike));
   if (fault === "reading the commit's reply") pool.on("connect", (connection) => afterCommit(connection, strike));
-  const announce = fault === "announcing" ? strike : () => {};
-  return { strike, store: createTaskStore({ pool, log, leaseMs: 60_000, patienceMs: Infinity, announce }) };
+  const observe = fault === "announcing" ? strike : () => {};
+  return { strike, store: createTaskStore({ pool, log, leaseMs: 60_000, outageTimeoutMs: Infinity, observe }) };
 }
 
 function afterRelease(connection: pg.PoolClient, strike: () => void) {

@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { cancelTask } from "../../shared/tasks/requests.ts";
+import { cancelTask } from "../../shared/tasks/index.ts";
 import { claim, openDatabase, submit, waitingFor, write, type TestDatabase } from "./stores.ts";
 
 let database: TestDatabase;

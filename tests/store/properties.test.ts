@@ -3,13 +3,16 @@ import { randomUUID } from "node:crypto";
 import fc from "fast-check";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { isFinal } from "../../sdk/client/schemas.ts";
-import { LeaseLost, Refusal } from "../../shared/tasks/refusal.ts";
-import { answerQuestion, cancelTask } from "../../shared/tasks/requests.ts";
-import { reapLease } from "../../shared/tasks/retries.ts";
-import type { TaskRef } from "../../shared/tasks/rows.ts";
-import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { resolveWait } from "../../shared/tasks/state-machine.ts";
-import type { TaskStore } from "../../shared/tasks/store.ts";
+import { LeaseLost, Refusal } from "../../shared/errors.ts";
+import {
+  answerQuestion,
+  cancelTask,
+  reapLease,
+  type RunOutcome,
+  type TaskRef,
+  type TaskStore,
+} from "../../shared/tasks/index.ts";
+import { resolveWait } from "../../shared/tasks/model/state-machine.ts";
 import {
   claim,
   completed,

@@ -2,12 +2,9 @@ import { randomUUID } from "node:crypto";
 import pg from "pg";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
 import { COMMITTED, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
-import { lockContexts } from "../../shared/tasks/load-trees.ts";
-import { answerQuestion } from "../../shared/tasks/requests.ts";
-import { reapLease } from "../../shared/tasks/retries.ts";
-import type { TaskRef } from "../../shared/tasks/rows.ts";
-import type { TaskStore } from "../../shared/tasks/store.ts";
-import { deleteLease } from "../../shared/tasks/tables.ts";
+import { answerQuestion, reapLease, type TaskRef, type TaskStore } from "../../shared/tasks/index.ts";
+import { deleteLease } from "../../shared/tasks/model/writes.ts";
+import { lockContexts } from "../../shared/tasks/store/load-trees.ts";
 import { claim, completed, openDatabase, submit, waitingFor, write, type TestDatabase } from "./stores.ts";
 
 let database: TestDatabase;

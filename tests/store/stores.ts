@@ -1,14 +1,20 @@
 import { randomUUID } from "node:crypto";
-import { migrate } from "../../shared/db/migrate.ts";
-import { createPool } from "../../shared/db/postgres.ts";
-import { claimTask } from "../../shared/tasks/claim.ts";
-import type { NewWait } from "../../shared/tasks/pause.ts";
-import { submitTask } from "../../shared/tasks/requests.ts";
-import { refOf, type Dispatch, type TaskRef } from "../../shared/tasks/rows.ts";
-import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { createTaskStore, type TaskStore } from "../../shared/tasks/store.ts";
-import type { Outbox } from "../../shared/tasks/tree.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
+import { createPool } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
+import type { Dispatch } from "../../shared/queue/index.ts";
+import {
+  claimTask,
+  createTaskStore,
+  refOf,
+  submitTask,
+  writeRun,
+  type NewWait,
+  type Outbox,
+  type RunOutcome,
+  type TaskRef,
+  type TaskStore,
+} from "../../shared/tasks/index.ts";
 import { createServices } from "../support/services.ts";
 
 const log = createLog("silent");
@@ -16,7 +22,7 @@ const log = createLog("silent");
 /** A migrated database, and the way to open stores on it, each of which stands for one process. */
 export async function openDatabase() {
   const services = await createServices();
-  await migrate(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
+  await prepareDatabase(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
   const db = createPool(services.databaseUrl, log, 2);
   const pools = [db];
   /** What each commit would have told Redis. */
@@ -34,8 +40,8 @@ export async function openDatabase() {
         pool,
         log,
         leaseMs,
-        patienceMs: Infinity,
-        announce: (outboxes) => commits.push(outboxes),
+        outageTimeoutMs: Infinity,
+        observe: (outboxes) => commits.push(outboxes),
       });
     },
     async close() {

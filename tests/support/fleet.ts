@@ -1,10 +1,10 @@
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
 import { createClient } from "../../sdk/client/index.ts";
 import type { Config } from "../../sdk/index.ts";
-import { migrate } from "../../shared/db/migrate.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createLog } from "../../shared/log.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 import { createServices, queryOnce, testSettings } from "./services.ts";
 
 export interface TestFleetOptions {
@@ -27,7 +27,7 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
   try {
     const settings = testSettings(services, options.settings);
     if (options.dump) await queryOnce(settings.databaseUrl, options.dump);
-    await migrate(settings.databaseUrl, flat, { sampleData: true });
+    await prepareDatabase(settings.databaseUrl, flat, { sampleData: true });
     const roles = await startRoles({
       settings,
       config: flat,

@@ -3,7 +3,7 @@ import { writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { onTestFailed, onTestFinished } from "vitest";
 import { commandFile, neutralEnvironment, spawnRole } from "../../apps/launcher/role-process.ts";
-import type { Environment } from "../../shared/settings/env-file.ts";
+import type { Environment } from "../../shared/settings/index.ts";
 import { scratchFolder, testEnvironment, type Services } from "./services.ts";
 
 export interface CommandOptions {

@@ -4,8 +4,7 @@ import { join } from "node:path";
 import pg from "pg";
 import { inject } from "vitest";
 import { startRedis } from "../../apps/launcher/services/redis.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
+import { readSettings, type Settings } from "../../shared/settings/index.ts";
 
 export interface Services {
   databaseUrl: string;

@@ -1,10 +1,10 @@
 import { once } from "node:events";
 import { afterAll, describe, expect, it, vi } from "vitest";
 import { ToolError } from "../../sdk/index.ts";
-import { createPool } from "../../shared/db/postgres.ts";
-import { createLog } from "../../shared/telemetry/log.ts";
+import { createPool } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
+import { deleteExpired } from "../../shared/tasks/index.ts";
 import { createToolClient } from "../../workers/agent/tool-client.ts";
-import { deleteExpired } from "../../workers/maintenance/retention.ts";
 import { ended, eventsOf, gate, notesOf, pendingApprovals } from "../support/notes.ts";
 import { insert, startScriptedFleet, type Code } from "./scripted-tools.ts";
 
@@ -23,7 +23,7 @@ const dropped = throws(new TypeError("fetch failed", { cause: new Error("other s
 const sent = () => "sent";
 const hangs = () => new Promise(() => {});
 const until = <Value>(check: () => Value | Promise<Value>) => vi.waitUntil(check, { timeout: 30_000 });
-const questionOf = (taskId: string) => until(async () => (await pendingApprovals(client, taskId))[0]);
+const outcomeRequest = (taskId: string) => until(async () => (await pendingApprovals(client, taskId))[0]);
 const outcomeOf = async (taskId: string) =>
   (await fleet.query("select outcome from taskfleet.effects where task_id = $1", [taskId]))[0]?.outcome;
 const passDeadline = (taskId: string) =>
@@ -45,7 +45,7 @@ describe.concurrent("a call that returned", () => {
   it("after its timeout answers its own question, and the task goes on", async () => {
     const hold = gate();
     const task = await call("hasty_external", async () => (await hold.pass(), "late"));
-    const question = await questionOf(task.id);
+    const question = await outcomeRequest(task.id);
     hold.open();
     expect((await ended(client, task.id)).text).toBe("late");
     expect(await client.approval(question.id)).toMatchObject({ state: "resolved", decidedBy: "taskfleet" });
@@ -82,7 +82,7 @@ describe.concurrent("a call that threw a ToolError", () => {
     const { id: taskId } = await call("read", hold.pass, false);
     await hold.reached;
     const request = { name: "idempotent", arguments: { script: script(code) }, meta: { taskId, lease: 1, key: "k" } };
-    const send = () => tools.call({ ...request, patienceMs: 30_000, signal: new AbortController().signal });
+    const send = () => tools.call({ ...request, outageTimeoutMs: 30_000, signal: new AbortController().signal });
     expect([await send(), await send()]).toMatchObject([{ code: "declined" }, { code: "declined" }]);
     hold.open();
     await tools.close();
@@ -118,7 +118,7 @@ describe.concurrent("a call that threw anything else", () => {
     const code = inTurn(dropped, sent);
     const task = await call("external", code);
     expect(task.state).toBe("input-required");
-    const question = await questionOf(task.id);
+    const question = await outcomeRequest(task.id);
     expect(question.summary).toBe("external may have taken effect: fetch failed (other side closed)");
     await client.reject(question.id);
     expect((await ended(client, task.id)).text).toMatch(/^rejected/);
@@ -128,7 +128,7 @@ describe.concurrent("a call that threw anything else", () => {
 
   it("needs one approval to run again, however often the tool then puts it off", async () => {
     const task = await call("external", inTurn(dropped, throws(new ToolError("Busy", { retry: true })), sent));
-    await client.approve((await questionOf(task.id)).id);
+    await client.approve((await outcomeRequest(task.id)).id);
     expect((await ended(client, task.id)).text).toBe("sent");
   });
 
@@ -161,7 +161,7 @@ describe.concurrent("a task that ends", () => {
     const givesUp: Code = ({ signal }) => once(signal, "abort").then(throws(new ToolError("Aborted")));
     const { id, keys } = await started(tool, givesUp);
     await client.cancel(id);
-    const question = await questionOf(id);
+    const question = await outcomeRequest(id);
     expect(question).toMatchObject({ kind: "outcome", taskId: id, arguments: { script: expect.any(String) } });
     expect(question.summary).toContain("Its task ended");
     expect(await client.approve(question.id)).toMatchObject({ state: "approved" });
@@ -173,7 +173,7 @@ describe.concurrent("a task that ends", () => {
     const hold = gate();
     const { id } = await started("external", async () => (await hold.pass(), "paid"));
     await client.cancel(id);
-    const question = await questionOf(id);
+    const question = await outcomeRequest(id);
     hold.open();
     await until(async () => (await client.approval(question.id)).state === "resolved");
     expect(await outcomeOf(id)).toMatchObject({ output: { value: "paid" } });
@@ -182,7 +182,7 @@ describe.concurrent("a task that ends", () => {
   it("hands its open question to its retry, which waits for the decision", async () => {
     const { id, keys } = await started("external", hangs, sent);
     await passDeadline(id);
-    const question = await questionOf(id);
+    const question = await outcomeRequest(id);
     const retry = await client.wait((await client.retry(id)).id);
     expect(retry.state).toBe("input-required");
     expect(await pendingApprovals(client, retry.id)).toMatchObject([{ id: question.id }]);
@@ -195,7 +195,7 @@ describe.concurrent("a task that ends", () => {
   it.each(["external", "idempotent"])("hands the decision about its %s call to its retry", async (tool) => {
     const { id, keys } = await started(tool, hangs, sent);
     await passDeadline(id);
-    await client.resolve((await questionOf(id)).id, { value: "found" });
+    await client.resolve((await outcomeRequest(id)).id, { value: "found" });
     expect((await ended(client, (await client.retry(id)).id)).text).toBe("found");
     expect(keys).toHaveLength(1);
   });
@@ -203,7 +203,7 @@ describe.concurrent("a task that ends", () => {
   it("has its idempotent call repeated by a retry, which closes the question", async () => {
     const { id } = await started("idempotent", hangs, sent);
     await passDeadline(id);
-    await questionOf(id);
+    await outcomeRequest(id);
     expect((await ended(client, (await client.retry(id)).id)).text).toBe("sent");
     await until(async () => (await pendingApprovals(client, id)).length === 0);
   });
@@ -290,7 +290,7 @@ describe.concurrent("a direct call", () => {
 // Last and alone, because it deletes every task that has ended.
 it("keeps a question through a cancel and through retention, until it is decided", async () => {
   const task = await call("external", dropped);
-  const question = await questionOf(task.id);
+  const question = await outcomeRequest(task.id);
   await client.cancel(task.id);
   const key = { "Idempotency-Key": "kept" };
   const code = inTurn(dropped);

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { z } from "zod";
 import { defineAgent, defineTool, type ToolContext } from "../../sdk/index.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { notesConfig } from "../support/notes.ts";
 

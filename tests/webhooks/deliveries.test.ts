@@ -1,8 +1,8 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { WebhookEvent } from "../../sdk/client/webhooks.ts";
-import { migrate } from "../../shared/db/migrate.ts";
 import { inFlightLimits } from "../../workers/webhooks/receivers.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { ended, pendingApprovals } from "../support/notes.ts";
@@ -297,7 +297,7 @@ test("a standing webhook that leaves the config loses its pending posts, and the
   const before = await fleet.client.submit({ agent: "broken", text: "Hi", wait: true });
   const { id } = await afterAttempts(before.id, failures.url, 1);
 
-  await migrate(fleet.settings.databaseUrl, flattenConfig({ agents }));
+  await prepareDatabase(fleet.settings.databaseUrl, flattenConfig({ agents }));
   const after = await fleet.client.submit({ agent: "broken", text: "Hi", wait: true });
   expect(await statesOf(before.id, failures.url)).toEqual(["canceled"]);
   expect(await statesOf(after.id, failures.url)).toEqual([]);

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test, vi } from "vitest";
 import { mayConnect } from "../../shared/outbound/address-policy.ts";
-import { AddressRefused, createGuardedClient } from "../../shared/outbound/guarded-client.ts";
-import { readSettings } from "../../shared/settings/read-settings.ts";
+import { AddressRefused, createGuardedClient } from "../../shared/outbound/index.ts";
+import { readSettings } from "../../shared/settings/index.ts";
 import { startReceiver, type Receiver } from "../support/receiver.ts";
 
 const allowing = (list: string) => readSettings({ TASKFLEET_ALLOW_HOSTS: list }).allowHosts;

@@ -1,7 +1,7 @@
 import { TaskError } from "../../sdk/index.ts";
-import { messageOf } from "../../shared/describe-error.ts";
+import { messageOf } from "../../shared/errors.ts";
 import { owning } from "../../shared/strays.ts";
-import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
+import type { RunOutcome } from "../../shared/tasks/index.ts";
 import type { Execute } from "./forms/prepare-agent.ts";
 import { passedOver } from "./history/divergence.ts";
 import { outcomeOfError } from "./run-failure.ts";

@@ -1,6 +1,6 @@
 import { TaskError, type AgentContext } from "../../sdk/index.ts";
-import { fingerprint } from "../../shared/db/json.ts";
-import type { NewWait } from "../../shared/tasks/pause.ts";
+import { fingerprint } from "../../shared/db/index.ts";
+import type { NewWait } from "../../shared/tasks/index.ts";
 import type { Entry } from "./history/entry.ts";
 import { keyOf } from "./history/keys.ts";
 import type { Run } from "./run.ts";

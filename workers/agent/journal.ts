@@ -1,10 +1,14 @@
 import type { Usage } from "../../sdk/client/schemas.ts";
-import type { PendingRow } from "../../shared/db/row-writer.ts";
-import type { Calls } from "../../shared/tasks/rows.ts";
-import type { Progress, RunOutcome } from "../../shared/tasks/run-writes.ts";
-import type { CallSpan } from "../../shared/tasks/spans.ts";
-import type { NewEvent } from "../../shared/tasks/tree.ts";
-import { addUsage, noUsage } from "../../shared/tasks/usage.ts";
+import type { PendingRow } from "../../shared/db/index.ts";
+import {
+  addUsage,
+  noUsage,
+  type Calls,
+  type CallSpan,
+  type NewEvent,
+  type Progress,
+  type RunOutcome,
+} from "../../shared/tasks/index.ts";
 
 const FLUSH_MS = 100;
 const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;

@@ -1,8 +1,9 @@
 import { Hono } from "hono";
 import type { Backend } from "../../shared/backend.ts";
-import { listen } from "../../shared/listen.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
+import { probeDatabase } from "../../shared/db/index.ts";
+import { listen } from "../../shared/http/index.ts";
+import type { Telemetry } from "../../shared/observability/index.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 
 export interface WorkerListener {
   url: string;
@@ -23,7 +24,10 @@ export async function startWorkerListener(
     .route("/metrics", telemetry.metricsRoute)
     .get("/ready", async (c) => {
       if (draining) return c.json({ status: "draining" }, 503);
-      const postgres = await db.query("select from taskfleet.agents limit 1").then(Boolean, () => false);
+      const postgres = await probeDatabase(db).then(
+        () => true,
+        () => false,
+      );
       const reached = { postgres, redis: redis.status === "ready" };
       return reached.postgres && reached.redis
         ? c.json({ status: "ready", ...reached })

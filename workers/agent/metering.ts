@@ -1,5 +1,5 @@
 import { TaskError } from "../../sdk/index.ts";
-import { addCost } from "../../shared/tasks/usage.ts";
+import { addCost } from "../../shared/tasks/index.ts";
 import { tariffOf, type BilledTokens, type ServedModel, type Tariff } from "./models/prices.ts";
 import type { OpenSpan } from "./recorder.ts";
 import type { Run } from "./run.ts";

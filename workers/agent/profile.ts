@@ -1,8 +1,8 @@
 import { Preferences } from "../../sdk/client/memory.ts";
 import { userIdOf } from "../../sdk/user-id.ts";
-import type { Queryable } from "../../shared/db/postgres.ts";
-import { readPreferences } from "../../shared/memory/profiles.ts";
-import type { TaskRow } from "../../shared/tasks/rows.ts";
+import type { Queryable } from "../../shared/db/index.ts";
+import { readPreferences } from "../../shared/profiles/index.ts";
+import type { TaskRow } from "../../shared/tasks/index.ts";
 import { noteAt, type RunMemory } from "./run-memory.ts";
 import type { Run } from "./run.ts";
 

@@ -1,5 +1,4 @@
-import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { CUT_OFF, type CallSpan, type SpanDetail } from "../../shared/tasks/spans.ts";
+import { CUT_OFF, type CallSpan, type RunOutcome, type SpanDetail } from "../../shared/tasks/index.ts";
 import type { Journal } from "./journal.ts";
 
 /** A call that has lasted this long is stored while it is open, so that a trace shows what a task is stuck on. */

@@ -1,6 +1,6 @@
 import { TaskError, ToolError } from "../../sdk/index.ts";
-import { messageOf } from "../../shared/describe-error.ts";
-import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
+import { messageOf } from "../../shared/errors.ts";
+import type { RunOutcome } from "../../shared/tasks/index.ts";
 import { Outage } from "./outage.ts";
 
 const MAX_MESSAGE_LENGTH = 2_000;

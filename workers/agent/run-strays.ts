@@ -1,5 +1,5 @@
 import { isGraphBubbleUp } from "@langchain/langgraph";
-import { messageOf } from "../../shared/describe-error.ts";
+import { messageOf } from "../../shared/errors.ts";
 import type { StrayOwner } from "../../shared/strays.ts";
 import { isCauseOf } from "./history/forget.ts";
 import type { Timeline } from "./history/timeline.ts";

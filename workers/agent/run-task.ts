@@ -1,11 +1,8 @@
 import type { Agent, AgentRequest } from "../../sdk/index.ts";
-import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/postgres.ts";
-import { longestTimerMs } from "../../shared/settings/setting-kinds.ts";
-import type { Claim } from "../../shared/tasks/claim.ts";
-import { LeaseLost } from "../../shared/tasks/refusal.ts";
-import { DEADLINE_EXCEEDED } from "../../shared/tasks/retries.ts";
-import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { timeZoneOf } from "../../shared/tasks/time-zone.ts";
+import { DatabaseUnavailable, isDatabaseOutage } from "../../shared/db/index.ts";
+import { LeaseLost } from "../../shared/errors.ts";
+import { longestTimerMs } from "../../shared/settings/index.ts";
+import { DEADLINE_EXCEEDED, timeZoneOf, writeRun, type Claim, type RunOutcome } from "../../shared/tasks/index.ts";
 import { drive } from "./drive.ts";
 import type { Execute } from "./forms/prepare-agent.ts";
 import { loadProfile, pinProfile } from "./profile.ts";

@@ -1,12 +1,7 @@
 import type { Agent, AgentRequest, Failure } from "../../sdk/index.ts";
-import { isDatabaseOutage } from "../../shared/db/postgres.ts";
-import type { Claim } from "../../shared/tasks/claim.ts";
-import type { NewWait } from "../../shared/tasks/pause.ts";
-import { LeaseLost } from "../../shared/tasks/refusal.ts";
-import type { Calls } from "../../shared/tasks/rows.ts";
-import { writeRun, type RunOutcome } from "../../shared/tasks/run-writes.ts";
-import { putStep } from "../../shared/tasks/tables.ts";
-import type { PendingRow } from "../../shared/db/row-writer.ts";
+import { isDatabaseOutage, type PendingRow } from "../../shared/db/index.ts";
+import { LeaseLost } from "../../shared/errors.ts";
+import { putStep, writeRun, type Calls, type Claim, type NewWait, type RunOutcome } from "../../shared/tasks/index.ts";
 import { Activity, lingerFor } from "./activity.ts";
 import type { OpenWait } from "./frame.ts";
 import { describePause, divergence, passedOver } from "./history/divergence.ts";

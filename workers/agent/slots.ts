@@ -1,10 +1,8 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
 import type { Agent } from "../../sdk/index.ts";
-import { codeOf } from "../../shared/agents/builds.ts";
-import { claimTask, type Terms } from "../../shared/tasks/claim.ts";
-import type { TaskRef } from "../../shared/tasks/rows.ts";
-import type { RunOutcome } from "../../shared/tasks/run-writes.ts";
+import { codeOf } from "../../shared/agents/index.ts";
+import { claimTask, type RunOutcome, type TaskRef, type Terms } from "../../shared/tasks/index.ts";
 import { prepareAgent } from "./forms/prepare-agent.ts";
 import type { HeldLease } from "./lease-keeper.ts";
 import { runTask } from "./run-task.ts";

@@ -1,14 +1,12 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import type { Agent } from "../../sdk/index.ts";
-import { codeOf } from "../../shared/agents/builds.ts";
-import { isRemote } from "../../shared/agents/describe.ts";
+import { codeOf, isRemote } from "../../shared/agents/index.ts";
 import type { Backend } from "../../shared/backend.ts";
-import { onInterrupted } from "../../shared/queue/bus.ts";
-import { consume } from "../../shared/queue/consumer.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
+import type { Log } from "../../shared/log.ts";
+import { consume, onInterrupted } from "../../shared/queue/index.ts";
+import type { Settings } from "../../shared/settings/index.ts";
 import { catchStrays } from "../../shared/strays.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
 import type { Frame } from "./frame.ts";
 import { keepLeases } from "./lease-keeper.ts";
 import { joinRemoteAgent, type Joined } from "./remote/join.ts";

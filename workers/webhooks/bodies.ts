@@ -2,38 +2,43 @@ import type * as A2A from "@a2a-js/sdk";
 import { V03PushNotificationSerializer } from "@a2a-js/sdk/compat/v0_3/server";
 import { V1PushNotificationSerializer } from "@a2a-js/sdk/server";
 import { isFinal, type Approval, type Artifact } from "../../sdk/client/schemas.ts";
-import { answerArtifact, namedArtifact } from "../../shared/a2a/shapes.ts";
-import { snapshot } from "../../shared/a2a/snapshots.ts";
-import { publicApproval, readApproval } from "../../shared/approvals/approvals.ts";
-import type { Queryable } from "../../shared/db/postgres.ts";
-import { publicTask, readTask, type StoredTask } from "../../shared/tasks/reads.ts";
-import type { Target } from "../../shared/webhooks/rows.ts";
-import type { Claimed } from "./claims.ts";
+import { answerArtifact, namedArtifact, snapshot } from "../../shared/a2a/index.ts";
+import { publicApproval } from "../../shared/approvals/index.ts";
+import type { Queryable } from "../../shared/db/index.ts";
+import { publicTask, readApproval, readOwnEvents, readTask, type StoredTask } from "../../shared/tasks/index.ts";
+import type { ClaimedDelivery, Target } from "../../shared/webhooks/index.ts";
 
 // A body is made only of things that can no longer change, so it is the same in every attempt.
 
 export interface Body {
+  /** Of the task that it tells of, if there is one. */
+  traceId?: string | undefined;
   contentType: string;
   body: string;
 }
 
 /** Undefined if what the delivery tells of has been deleted. */
-export async function bodyOf(db: Queryable, delivery: Claimed, format: Target["format"]): Promise<Body | undefined> {
+export async function bodyOf(
+  db: Queryable,
+  delivery: ClaimedDelivery,
+  format: Target["format"],
+): Promise<Body | undefined> {
   const { type, taskId, approvalId } = delivery;
   const [then, approval] = await Promise.all([taskThen(db, delivery), approvalThen(db, delivery)]);
   if ((taskId && !then) || (approvalId && !approval)) return undefined;
+  const traceId = then?.task.traceId;
   if (format === "fleet" || !then) {
     const event = { type, task: then ? publicTask(then.task) : null, approval };
-    return { contentType: "application/json", body: JSON.stringify(event) };
+    return { traceId, contentType: "application/json", body: JSON.stringify(event) };
   }
 
   const task = await snapshot(db, then.task, 0);
   if (format === "a2a-0.3") {
-    return new V03PushNotificationSerializer().serialize({ payload: { $case: "task", value: task } });
+    return { traceId, ...new V03PushNotificationSerializer().serialize({ payload: { $case: "task", value: task } }) };
   }
   const named = type === "artifact" && then.newest ? namedArtifact(then.newest) : undefined;
   const artifact = type === "answer" ? answerArtifact(then.task.text ?? "") : named;
-  return new V1PushNotificationSerializer().serialize(update(task, artifact));
+  return { traceId, ...new V1PushNotificationSerializer().serialize(update(task, artifact)) };
 }
 
 function update({ id: taskId, contextId, status }: A2A.Task, artifact: A2A.Artifact | undefined): A2A.StreamResponse {
@@ -45,25 +50,25 @@ function update({ id: taskId, contextId, status }: A2A.Task, artifact: A2A.Artif
 /** The task as it was at the event, and the last artifact that it had made by then. */
 async function taskThen(
   db: Queryable,
-  { tenant, taskId, moment, type }: Claimed,
+  { tenant, taskId, moment, type }: ClaimedDelivery,
 ): Promise<{ task: StoredTask; newest?: Artifact } | undefined> {
   const stored = taskId === null ? undefined : await readTask(db, tenant, taskId);
   if (!stored) return undefined;
   const task = { ...stored, ...moment, unserved: false };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
-  const { rows } = await db.query<{ artifact: Artifact }>(
-    `select data->'artifact' as artifact from taskfleet.events
-     where root_id = $1 and id <= $3 and type = 'artifact' and data->>'taskId' = $2 order by id`,
-    [task.rootId, task.id, task.lastEvent],
-  );
-  const artifacts = [...new Map(rows.map(({ artifact }) => [artifact.name, artifact])).values()];
+  const events = await readOwnEvents(db, task, task.lastEvent, ["artifact"]);
+  const made = events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : []));
+  const artifacts = [...new Map(made.map((artifact) => [artifact.name, artifact])).values()];
   // An artifact may have been stored together with the task's end or question, which has a post of its own after this.
   const working = { state: "working" as const, text: null, error: null, shownWait: null };
-  return { task: { ...task, ...(type === "artifact" && working), artifacts }, newest: rows.at(-1)?.artifact };
+  return { task: { ...task, ...(type === "artifact" && working), artifacts }, newest: made.at(-1) };
 }
 
-async function approvalThen(db: Queryable, { tenant, approvalId, type }: Claimed): Promise<Approval | undefined> {
+async function approvalThen(
+  db: Queryable,
+  { tenant, approvalId, type }: ClaimedDelivery,
+): Promise<Approval | undefined> {
   const row = approvalId === null ? undefined : await readApproval(db, tenant, approvalId);
   const undecided = { state: "pending" as const, verdict: null, settledAt: null };
   return row && publicApproval({ ...row, ...(type === "approval.requested" && undecided) });

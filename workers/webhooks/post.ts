@@ -1,11 +1,11 @@
 import { createHmac } from "node:crypto";
-import type { Queryable } from "../../shared/db/postgres.ts";
-import { messageOf } from "../../shared/describe-error.ts";
-import { AddressRefused, type GuardedClient } from "../../shared/outbound/guarded-client.ts";
-import { traceparent } from "../../shared/telemetry/trace-ids.ts";
+import type { Queryable } from "../../shared/db/index.ts";
+import { messageOf } from "../../shared/errors.ts";
+import { traceparent } from "../../shared/observability/index.ts";
+import { AddressRefused, type GuardedClient } from "../../shared/outbound/index.ts";
 import { VERSION } from "../../shared/version.ts";
+import type { ClaimedDelivery, PostOutcome } from "../../shared/webhooks/index.ts";
 import { bodyOf } from "./bodies.ts";
-import type { Claimed, Outcome } from "./claims.ts";
 import { afterFailure } from "./retry-policy.ts";
 
 const TIMEOUT_MS = 15_000;
@@ -18,23 +18,29 @@ export interface Poster {
   fleetSecret: string;
 }
 
+export interface Posted extends PostOutcome {
+  traceId: string | undefined;
+}
+
 /** One attempt. `cutOff` ends it early, with its reason as the attempt's error. */
 export async function post(
   { db, client, fleetSecret }: Poster,
-  delivery: Claimed,
+  delivery: ClaimedDelivery,
   cutOff: AbortController,
-): Promise<Outcome> {
+): Promise<Posted> {
   const { id, url, target } = delivery;
   const { signal } = cutOff;
   const started = performance.now();
   const durationMs = (): number => Math.round(performance.now() - started);
   const timer = setTimeout(() => cutOff.abort(`No reply within ${TIMEOUT_MS / 1_000} s`), TIMEOUT_MS);
+  let traceId: string | undefined;
   try {
     const content = target && (await bodyOf(db, delivery, target.format));
-    if (!target || !content) return { state: "canceled" };
+    if (!target || !content) return { traceId, state: "canceled" };
+    traceId = content.traceId;
     const { body, contentType } = content;
     const headers = {
-      ...(delivery.traceId !== null && { traceparent: traceparent(delivery.traceId, attemptId(delivery)) }),
+      ...(traceId !== undefined && { traceparent: traceparent(traceId, attemptId(delivery)) }),
       ...target.headers,
       ...signatureHeaders(id, body, target.secret ?? fleetSecret),
       "content-type": contentType,
@@ -43,20 +49,20 @@ export async function post(
     const reply = await client.send({ url, method: "POST", headers, body, signal, maxBytes: LOGGED_REPLY_BYTES });
     const { status } = reply;
     const attempt = { durationMs: durationMs(), status, reply: reply.body.toString(), error: null };
-    if (status >= 200 && status < 300) return { attempt, state: "delivered" };
-    if (status === GONE) return { attempt, state: "failed", gone: true };
-    return { attempt, ...afterFailure(delivery, reply.headers["retry-after"]) };
+    if (status >= 200 && status < 300) return { traceId, attempt, state: "delivered" };
+    if (status === GONE) return { traceId, attempt, state: "failed", gone: true };
+    return { traceId, attempt, ...afterFailure(delivery, reply.headers["retry-after"]) };
   } catch (cause) {
     const error = messageOf(signal.aborted ? signal.reason : cause);
     const attempt = { durationMs: durationMs(), status: null, reply: null, error };
-    return { attempt, ...(cause instanceof AddressRefused ? { state: "failed" } : afterFailure(delivery)) };
+    return { traceId, attempt, ...(cause instanceof AddressRefused ? { state: "failed" } : afterFailure(delivery)) };
   } finally {
     clearTimeout(timer);
   }
 }
 
 /** Names the span of this attempt. */
-export function attemptId({ id, claimedAt }: Claimed): string {
+export function attemptId({ id, claimedAt }: ClaimedDelivery): string {
   return `${id}/${claimedAt}`;
 }
 

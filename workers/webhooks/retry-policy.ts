@@ -1,4 +1,4 @@
-import type { Claimed, Outcome } from "./claims.ts";
+import type { ClaimedDelivery, PostOutcome } from "../../shared/webhooks/index.ts";
 
 const FIRST_DELAY_MS = 1_000;
 const MAX_DELAY_MS = 60 * 60_000;
@@ -6,9 +6,9 @@ const GIVE_UP_MS = 24 * 60 * 60_000;
 
 /** What becomes of a delivery whose attempt failed. Its last attempt comes as its day ends. */
 export function afterFailure(
-  { tries, triedForMs }: Pick<Claimed, "tries" | "triedForMs">,
+  { tries, triedForMs }: Pick<ClaimedDelivery, "tries" | "triedForMs">,
   retryAfter?: string,
-): Outcome {
+): PostOutcome {
   const leftMs = GIVE_UP_MS - triedForMs;
   const askedMs = retryAfterMs(retryAfter);
   if (askedMs >= leftMs) return { state: "failed" };

@@ -1,13 +1,18 @@
-import { createPool, isDatabaseOutage } from "../../shared/db/postgres.ts";
-import { createGuardedClient } from "../../shared/outbound/guarded-client.ts";
-import { consume } from "../../shared/queue/consumer.ts";
-import { WEBHOOK_QUEUE, type WebhookJob } from "../../shared/queue/dispatcher.ts";
+import { createPool, isDatabaseOutage } from "../../shared/db/index.ts";
+import type { Log } from "../../shared/log.ts";
+import type { Telemetry } from "../../shared/observability/index.ts";
+import { createGuardedClient } from "../../shared/outbound/index.ts";
+import { consume, WEBHOOK_QUEUE, type WebhookJob } from "../../shared/queue/index.ts";
 import { repeat } from "../../shared/repeat.ts";
-import type { Settings } from "../../shared/settings/settings.ts";
-import type { Log } from "../../shared/telemetry/log.ts";
-import type { Telemetry } from "../../shared/telemetry/telemetry.ts";
-import { claimDeliveries, readDueUrls, renewClaims, settleClaim, type Claimed, type Outcome } from "./claims.ts";
-import { attemptId, post } from "./post.ts";
+import type { Settings } from "../../shared/settings/index.ts";
+import {
+  claimDeliveries,
+  readDueUrls,
+  renewClaims,
+  settleClaim,
+  type ClaimedDelivery,
+} from "../../shared/webhooks/index.ts";
+import { attemptId, post, type Posted } from "./post.ts";
 import { Receivers } from "./receivers.ts";
 
 const CONNECTIONS = 3;
@@ -29,9 +34,9 @@ export function startWebhookSender(
   // Its own connections, so that posts and tasks cannot hold each other up.
   const db = createPool(settings.databaseUrl, log, CONNECTIONS);
   const poster = { db, client: createGuardedClient(settings.allowHosts), fleetSecret };
-  const held = new Map<Claimed, AbortController>();
+  const held = new Map<ClaimedDelivery, AbortController>();
 
-  async function deliver(delivery: Claimed): Promise<void> {
+  async function deliver(delivery: ClaimedDelivery): Promise<void> {
     const cutOff = new AbortController();
     held.set(delivery, cutOff);
     const outcome = await post(poster, delivery, cutOff);
@@ -40,8 +45,8 @@ export function startWebhookSender(
     held.delete(delivery);
     if (outcome.state !== "failed") return;
     // The rest of a URL is often a secret.
-    const { id: deliveryId, traceId, taskId } = delivery;
-    const facts = { deliveryId, traceId, taskId, receiver: new URL(delivery.url).origin };
+    const { id: deliveryId, taskId } = delivery;
+    const facts = { deliveryId, traceId: outcome.traceId, taskId, receiver: new URL(delivery.url).origin };
     log.warn({ ...facts, reason: outcome.attempt?.error ?? outcome.attempt?.status }, "a webhook delivery has failed");
   }
 
@@ -77,9 +82,9 @@ export function startWebhookSender(
   };
 }
 
-function reportPost(telemetry: Telemetry, delivery: Claimed, { state, attempt }: Outcome): void {
-  const { traceId, taskId, type, url } = delivery;
-  if (!attempt || traceId === null || taskId === null) return;
+function reportPost(telemetry: Telemetry, delivery: ClaimedDelivery, { state, attempt, traceId }: Posted): void {
+  const { taskId, type, url } = delivery;
+  if (!attempt || traceId === undefined || taskId === null) return;
   const endedAt = Date.now();
   const place = { traceId, taskId, id: attemptId(delivery), parent: taskId };
   const times = { startedAt: endedAt - (attempt.durationMs ?? 0), endedAt };

@@ -1,8 +1,8 @@
-import { ServerCallContext } from "@a2a-js/sdk/server";
 import type { A2AError } from "@a2a-js/sdk/errors";
+import { ServerCallContext } from "@a2a-js/sdk/server";
 import type { AgentInfo } from "../../../sdk/client/schemas.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
+import type { StoredTask } from "../../../shared/tasks/index.ts";
 import type { Services } from "../services.ts";
 import { findTask, noSuchTask } from "../tasks/find.ts";
 

@@ -1,14 +1,17 @@
 import { z } from "zod";
 import { Decision, isFinal, type Message } from "../../../sdk/client/schemas.ts";
-import { decideApproval, STATE_AFTER } from "../../../shared/approvals/decide.ts";
-import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { readExchanges } from "../../../shared/tasks/exchanges.ts";
-import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import type { Target } from "../../../shared/webhooks/rows.ts";
-import { attachWebhook } from "../../../shared/webhooks/webhooks.ts";
+import { decideApproval, STATE_AFTER } from "../../../shared/approvals/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import {
+  attachWebhook,
+  readApproval,
+  readExchanges,
+  readLogExtent,
+  type ApprovalRow,
+  type StoredTask,
+} from "../../../shared/tasks/index.ts";
+import type { Target } from "../../../shared/webhooks/index.ts";
 import { checkRights } from "../access/gate.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";

@@ -1,5 +1,5 @@
 import { A2AError, RequestMalformedError, TaskNotFoundError, UnsupportedOperationError } from "@a2a-js/sdk/errors";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Log } from "../../../shared/log.ts";
 import { HttpError, publicError } from "../http/errors.ts";
 
 /** UNAUTHENTICATED, PERMISSION_DENIED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE. */

@@ -7,11 +7,9 @@ import { A2AService, grpcService, type UserBuilder } from "@a2a-js/sdk/server/gr
 import { Server, ServerCredentials } from "@grpc/grpc-js";
 import { z } from "zod";
 import { InexactNumberError } from "../../../sdk/client/exact-json.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
-import { bearerOf } from "../../../shared/keys/credentials.ts";
-import { httpUrl, type Listener } from "../../../shared/listen.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { messageOf, Refusal, SetupError } from "../../../shared/errors.ts";
+import { httpUrl, type Listener } from "../../../shared/http/index.ts";
+import { bearerOf } from "../../../shared/keys/index.ts";
 import { admit } from "../access/gate.ts";
 import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
 import type { Services } from "../services.ts";

@@ -4,8 +4,7 @@ import { A2A_ERROR_CODE, toJsonRpcError, VersionNotSupportedError, type A2AError
 import { JsonRpcTransportHandler, type A2ARequestHandler } from "@a2a-js/sdk/server";
 import type { Handler } from "hono";
 import { z } from "zod";
-import { describeIssues } from "../../../shared/describe-error.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { describeIssues, Refusal } from "../../../shared/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { httpErrorOf, toA2aError } from "./errors.ts";

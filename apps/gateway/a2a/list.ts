@@ -1,11 +1,10 @@
-import { TaskState as A2AState } from "@a2a-js/sdk";
 import type * as A2A from "@a2a-js/sdk";
+import { TaskState as A2AState } from "@a2a-js/sdk";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
-import { A2A_STATES } from "../../../shared/a2a/shapes.ts";
-import { HistoryLength, presenter } from "../../../shared/a2a/snapshots.ts";
-import { countTasks, listTasks } from "../../../shared/tasks/list-tasks.ts";
+import { A2A_STATES, HistoryLength, presenter } from "../../../shared/a2a/index.ts";
+import { countTasks, listTasks } from "../../../shared/tasks/index.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import type { Call } from "./call.ts";
@@ -40,7 +39,7 @@ export async function listAgentTasks(
     state,
     updatedSince: rest.statusTimestampAfter,
   };
-  const [{ tasks, nextCursor }, totalSize] = await Promise.all([
+  const [{ items: tasks, nextCursor }, totalSize] = await Promise.all([
     listTasks(db, filter, { by: "updatedAt", limit: pageSize, cursor: pageToken }),
     countTasks(db, filter),
   ]);

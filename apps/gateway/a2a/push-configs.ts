@@ -2,12 +2,17 @@ import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Webhook } from "../../../sdk/client/webhooks.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
-import { badCursor } from "../../../shared/tasks/list-tasks.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import type { PushConfig } from "../../../shared/webhooks/rows.ts";
-import { pushName, pushTarget, type PushTarget } from "../../../shared/webhooks/targets.ts";
-import { attachWebhook, detachWebhook, readPushConfigs } from "../../../shared/webhooks/webhooks.ts";
+import { badCursor, fingerprint } from "../../../shared/db/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import { attachWebhook } from "../../../shared/tasks/index.ts";
+import {
+  detachWebhook,
+  pushName,
+  pushTarget,
+  readPushConfigs,
+  type PushConfig,
+  type PushTarget,
+} from "../../../shared/webhooks/index.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findAgentTask, type Call } from "./call.ts";

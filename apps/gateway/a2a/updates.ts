@@ -1,11 +1,17 @@
 import type * as A2A from "@a2a-js/sdk";
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isFinal, type Artifact, type TaskState } from "../../../sdk/client/schemas.ts";
-import { answerArtifact, namedArtifact, toArtifacts, toHistory, toStatus, toTask } from "../../../shared/a2a/shapes.ts";
-import { exchangesOf } from "../../../shared/a2a/snapshots.ts";
-import type { Queryable } from "../../../shared/db/postgres.ts";
-import { readAsked, readOwnEvents } from "../../../shared/tasks/exchanges.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import {
+  answerArtifact,
+  exchangesOf,
+  namedArtifact,
+  toArtifacts,
+  toHistory,
+  toStatus,
+  toTask,
+} from "../../../shared/a2a/index.ts";
+import type { Queryable } from "../../../shared/db/index.ts";
+import { readAsked, readOwnEvents, type StoredTask } from "../../../shared/tasks/index.ts";
 import type { Follower } from "../feed/follower.ts";
 import { withArtifact } from "../tasks/settle.ts";
 import type { Call } from "./call.ts";
@@ -25,7 +31,10 @@ export function firstView(): View {
 }
 
 export async function viewAt(db: Queryable, task: StoredTask, position: number): Promise<View> {
-  return { ...(await readOwnEvents(db, task, position)).reduce(advance, firstView()), position };
+  return {
+    ...(await readOwnEvents(db, task, position, ["status", "token", "artifact"])).reduce(advance, firstView()),
+    position,
+  };
 }
 
 function advance(view: View, { type, data }: TaskEvent): View {

@@ -1,6 +1,6 @@
 import type { Context, MiddlewareHandler } from "hono";
 import { matchedRoutes } from "hono/route";
-import type { Right } from "../../../shared/keys/caller.ts";
+import type { Right } from "../../../shared/keys/index.ts";
 import type { Env } from "../http/request.ts";
 
 /** `anyone` needs no key. */

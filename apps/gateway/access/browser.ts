@@ -1,6 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import type { NewTask } from "../../../sdk/client/requests.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
 import { forbidden } from "../http/errors.ts";
 
 // What a browser token changes about a request and its events. What it can find is settled in `tasks/find.ts`.

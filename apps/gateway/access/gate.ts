@@ -1,8 +1,7 @@
 import type { Context, MiddlewareHandler } from "hono";
 import { getCookie } from "hono/cookie";
 import { Scope } from "../../../sdk/client/access.ts";
-import { LOCAL_CALLER, type Caller } from "../../../shared/keys/caller.ts";
-import { bearerOf, TOKEN_PREFIX } from "../../../shared/keys/credentials.ts";
+import { bearerOf, LOCAL_CALLER, TOKEN_PREFIX, type Caller } from "../../../shared/keys/index.ts";
 import { forbidden, HttpError } from "../http/errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";

@@ -1,8 +1,7 @@
-import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
-import type { Keyring } from "../../../shared/keys/keyring.ts";
-import { contextKey } from "../../../shared/tasks/load-trees.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
+import type { Caller, Keyring } from "../../../shared/keys/index.ts";
+import type { Log } from "../../../shared/log.ts";
+import { contextKey } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../http/errors.ts";
 
 const CHECK_MS = 2_000;
@@ -11,7 +10,7 @@ const RETRY_AFTER_SECONDS = 2;
 
 /** The streams and blocking sends that this gateway holds open, on every binding. */
 export interface HeldReplies {
-  /** Counts a reply until `left` aborts, and aborts it if the caller's key falls. Throws if there is no room. */
+  /** Counts a reply until `left` aborts, and aborts it if the caller's key is revoked. Throws if there is no room. */
   hold(caller: Caller, left: AbortController): AbortSignal;
   close(): void;
 }
@@ -34,8 +33,8 @@ export function createHeldReplies(keyring: Keyring, maxOfTenant: number, log: Lo
   }
 
   async function dropRevoked(): Promise<void> {
-    const fallen = await keyring.fallen([...held.values()]);
-    for (const [left, caller] of held) if (fallen.has(caller)) left.abort("revoked");
+    const revoked = await keyring.revoked([...held.values()]);
+    for (const [left, caller] of held) if (revoked.has(caller)) left.abort("revoked");
   }
 
   const timer = setInterval(() => {

@@ -1,6 +1,5 @@
-import type { Queryable } from "../../../shared/db/postgres.ts";
-import { readTask } from "../../../shared/tasks/reads.ts";
-import type { TaskRef } from "../../../shared/tasks/rows.ts";
+import type { Queryable } from "../../../shared/db/index.ts";
+import { countTasks, readTask, type TaskRef } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../http/errors.ts";
 
 /** How soon a gateway learns of the tasks that other gateways have accepted. */
@@ -32,11 +31,8 @@ export function createQueueLimit(db: Queryable, limit: number): QueueLimit {
 
   async function count(tenant: string, tally: Tally): Promise<void> {
     const { added } = tally;
-    const { rows } = await db.query<{ count: number }>(
-      "select count(*)::integer from taskfleet.tasks where tenant = $1 and state = 'submitted'",
-      [tenant],
-    );
-    Object.assign(tally, { counted: rows[0]?.count ?? 0, countedAt: performance.now(), added: tally.added - added });
+    const counted = await countTasks(db, { tenant, state: "submitted" });
+    Object.assign(tally, { counted, countedAt: performance.now(), added: tally.added - added });
   }
 
   function recount(tenant: string, tally: Tally): Promise<void> {

@@ -1,6 +1,5 @@
-import type { Caller } from "../../../shared/keys/caller.ts";
-import { createRateLimit } from "../../../shared/keys/rate-limit.ts";
-import { contextKey } from "../../../shared/tasks/load-trees.ts";
+import { createRateLimit, type Caller } from "../../../shared/keys/index.ts";
+import { contextKey } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../http/errors.ts";
 
 /** So that one visitor cannot spend the whole tenant's allowance. */

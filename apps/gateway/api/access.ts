@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import { setCookie } from "hono/cookie";
 import { z } from "zod";
 import { Identity, NewToken, Scope, Token } from "../../../sdk/client/access.ts";
-import { createToken } from "../../../shared/keys/tokens.ts";
+import { createToken } from "../../../shared/keys/index.ts";
 import { allow } from "../access/allow.ts";
 import { credentialOf, identify, QUEUES_COOKIE } from "../access/gate.ts";
 import { jsonBody } from "../http/body.ts";

@@ -1,9 +1,7 @@
-import { validate as isUuid } from "uuid";
 import { ApprovalQuery, pageOf } from "../../../sdk/client/requests.ts";
 import { Approval, Decision } from "../../../sdk/client/schemas.ts";
-import { listApprovals, publicApproval } from "../../../shared/approvals/approvals.ts";
-import { decideApproval } from "../../../shared/approvals/decide.ts";
-import { badCursor } from "../../../shared/tasks/list-tasks.ts";
+import { decideApproval, publicApproval } from "../../../shared/approvals/index.ts";
+import { listApprovals } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -25,12 +23,9 @@ export function addApprovalRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const { limit, cursor, ...query } = c.req.valid("query");
-      if (cursor && !isUuid(cursor)) throw badCursor();
       const { tenant, agents } = c.var.caller;
-      const filter = { ...query, tenant, agents, before: cursor || undefined, limit: limit + 1 };
-      const rows = await listApprovals(services.db, filter);
-      const items = rows.slice(0, limit).map(publicApproval);
-      return c.json({ items, nextCursor: (rows.length > limit && items.at(-1)?.id) || null }, 200);
+      const { items, nextCursor } = await listApprovals(services.db, { ...query, tenant, agents }, { limit, cursor });
+      return c.json({ items: items.map(publicApproval), nextCursor }, 200);
     },
   );
 

@@ -1,11 +1,10 @@
 import { z } from "zod";
 import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { Turn } from "../../../sdk/client/schemas.ts";
-import { mayUseAgent } from "../../../shared/keys/caller.ts";
-import { eraseContext } from "../../../shared/tasks/erase.ts";
-import { badCursor } from "../../../shared/tasks/list-tasks.ts";
-import { readTurns } from "../../../shared/tasks/reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { badCursor } from "../../../shared/db/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import { mayUseAgent } from "../../../shared/keys/index.ts";
+import { eraseContext, readTurns } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { forbidden } from "../http/errors.ts";
 import type { Services } from "../services.ts";

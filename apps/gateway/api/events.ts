@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
-import { readLogExtent } from "../../../shared/tasks/log-reads.ts";
+import { readLogExtent } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { maySeeEvent } from "../access/browser.ts";
 import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";

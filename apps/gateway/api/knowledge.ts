@@ -1,11 +1,10 @@
 import { z } from "zod";
 import { AddedDocument, KnowledgeDocument, NewDocument, Source } from "../../../sdk/client/knowledge.ts";
 import { pageOf, PageQuery } from "../../../sdk/client/requests.ts";
-import { queryOn } from "../../../shared/db/user-database.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
-import { listDocuments, removeDocument, type Library } from "../../../shared/knowledge/documents.ts";
-import { openKnowledge } from "../../../shared/knowledge/knowledge.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { queryOn } from "../../../shared/db/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
+import { listDocuments, openKnowledge, removeDocument, type Library } from "../../../shared/knowledge/index.ts";
 import { allow } from "../access/allow.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";

@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { Checkpoint, HistoryQuery, Profile } from "../../../sdk/client/memory.ts";
 import { Identifier, pageOf } from "../../../sdk/client/requests.ts";
-import { readHistory } from "../../../shared/memory/history.ts";
-import { deletePreference, deleteProfile, readPreferences } from "../../../shared/memory/profiles.ts";
+import { readHistory } from "../../../shared/checkpoints/index.ts";
+import { deletePreference, deleteProfile, readPreferences } from "../../../shared/profiles/index.ts";
+import { sentTo } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
@@ -53,7 +54,7 @@ export function addMemoryRoutes(api: Api, { db }: Services): void {
     },
     async (c) => {
       const { tenant, agents } = c.var.caller;
-      const filter = { tenant, agents, contextId: c.req.valid("param").thread_id };
+      const filter = { tenant, inTree: sentTo(agents), contextId: c.req.valid("param").thread_id };
       return c.json(await readHistory(db, filter, c.req.valid("query")), 200);
     },
   );

@@ -1,7 +1,6 @@
 import { Metrics, MetricsQuery } from "../../../sdk/client/metrics.ts";
 import { Trace } from "../../../sdk/client/traces.ts";
-import { readMetrics } from "../../../shared/measurements/read-metrics.ts";
-import { readTrace } from "../../../shared/traces/read-trace.ts";
+import { readMetrics, readTrace } from "../../../shared/observability/index.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { findTask, noSuchTask } from "../tasks/find.ts";

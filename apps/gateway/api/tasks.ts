@@ -2,22 +2,17 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
-import { listTasks } from "../../../shared/tasks/list-tasks.ts";
-import { publicTask } from "../../../shared/tasks/reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import { retryRef, retryTask } from "../../../shared/tasks/requests.ts";
-import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
-import { taskTarget } from "../../../shared/webhooks/targets.ts";
-import { readTaskWebhook } from "../../../shared/webhooks/webhooks.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import { readTraceparent } from "../../../shared/observability/index.ts";
+import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/tasks/index.ts";
+import { readTaskWebhook, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
 import { jsonBody, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { branchPointOf } from "../tasks/branch.ts";
-import { cancel } from "../tasks/cancel.ts";
-import { findAllowedAgent, findTask } from "../tasks/find.ts";
-import { answer, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
+import { branchPointOf, findAllowedAgent, findTask } from "../tasks/find.ts";
+import { answer, cancel, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
 
@@ -85,8 +80,8 @@ export function addTaskRoutes(api: Api, services: Services): void {
         parentId: parentId === "none" ? null : parentId,
         metadata: metadataFilter(c),
       };
-      const { tasks, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
-      return c.json({ items: tasks.map(publicTask), nextCursor }, 200);
+      const { items, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
+      return c.json({ items: items.map(publicTask), nextCursor }, 200);
     },
   );
 

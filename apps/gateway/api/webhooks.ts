@@ -1,8 +1,9 @@
 import { z } from "zod";
 import { DeliveryQuery, pageOf } from "../../../sdk/client/requests.ts";
 import { Delivery, WebhookEvent } from "../../../sdk/client/webhooks.ts";
-import { findDelivery, listDeliveries, redeliver } from "../../../shared/webhooks/delivery-log.ts";
-import { readFleetSecret } from "../../../shared/webhooks/webhooks.ts";
+import { readFleetSecret, type Caller } from "../../../shared/keys/index.ts";
+import { sentTo } from "../../../shared/tasks/index.ts";
+import { findDelivery, listDeliveries, redeliver, type DeliveryView } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
@@ -29,7 +30,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       request: { query: DeliveryQuery },
       responses: { 200: json(pageOf(Delivery), "A page of deliveries"), ...errors },
     },
-    async (c) => c.json(await listDeliveries(db, c.var.caller, c.req.valid("query")), 200),
+    async (c) => c.json(await listDeliveries(db, viewOf(c.var.caller), c.req.valid("query")), 200),
   );
 
   api.openapi(
@@ -42,7 +43,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       request: { params: idParam },
       responses: { 200: json(Delivery, "The delivery"), ...errors },
     },
-    async (c) => c.json(await findDelivery(db, c.var.caller, c.req.valid("param").id), 200),
+    async (c) => c.json(await findDelivery(db, viewOf(c.var.caller), c.req.valid("param").id), 200),
   );
 
   api.openapi(
@@ -56,10 +57,10 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       responses: { 202: json(Delivery, "The delivery, which is pending again"), ...errors },
     },
     async (c) => {
-      const { caller } = c.var;
-      const delivery = await findDelivery(db, caller, c.req.valid("param").id);
+      const view = viewOf(c.var.caller);
+      const delivery = await findDelivery(db, view, c.req.valid("param").id);
       await redeliver(db, delivery);
-      const pending = await findDelivery(db, caller, delivery.id);
+      const pending = await findDelivery(db, view, delivery.id);
       dispatcher.wakeSender([delivery.url]);
       return c.json(pending, 202);
     },
@@ -79,4 +80,8 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       return c.json({ secret: await readFleetSecret(db, settings.webhookSecret) }, 200);
     },
   );
+}
+
+function viewOf({ tenant, agents, rights }: Caller): DeliveryView {
+  return { tenant, inTree: agents ? sentTo(agents) : undefined, standing: rights.includes("admin") };
 }

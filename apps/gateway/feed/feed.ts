@@ -1,7 +1,7 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
-import { isDatabaseOutage, type Queryable } from "../../../shared/db/postgres.ts";
-import { readLastEvents } from "../../../shared/tasks/log-reads.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import { isDatabaseOutage, type Queryable } from "../../../shared/db/index.ts";
+import type { Log } from "../../../shared/log.ts";
+import { readLastEvents } from "../../../shared/tasks/index.ts";
 import { Follower } from "./follower.ts";
 import { openSubscriptions } from "./subscriptions.ts";
 
@@ -33,7 +33,7 @@ const QUIET_MS = 2_000;
 
 export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
   const watches = new Map<string, Watch>();
-  const doubted = new Set<string>();
+  const toCheck = new Set<string>();
   let checking = false;
   let closed = false;
 
@@ -55,12 +55,12 @@ export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
     check(quiet);
   }, TICK_MS);
 
-  /** Asks Postgres how far these logs reach. Trees that are doubted meanwhile share the next query. */
+  /** Asks Postgres how far these logs reach. Trees that come up during one query share the next query. */
   function check(rootIds: string[]): void {
-    for (const rootId of rootIds) if (watches.get(rootId)?.stored) doubted.add(rootId);
-    if (checking || doubted.size === 0) return;
-    const batch = [...doubted];
-    doubted.clear();
+    for (const rootId of rootIds) if (watches.get(rootId)?.stored) toCheck.add(rootId);
+    if (checking || toCheck.size === 0) return;
+    const batch = [...toCheck];
+    toCheck.clear();
     checking = true;
     void readLastEvents(db, batch)
       .then((lastEvents) => batch.forEach((rootId) => report(rootId, lastEvents.get(rootId))))

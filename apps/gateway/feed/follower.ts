@@ -1,6 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
-import { isDatabaseOutage, type Queryable } from "../../../shared/db/postgres.ts";
-import { readEvents } from "../../../shared/tasks/reads.ts";
+import { isDatabaseOutage, type Queryable } from "../../../shared/db/index.ts";
+import { readEvents } from "../../../shared/tasks/index.ts";
 
 const PAGE_EVENTS = 200;
 /** What is kept for a reader that is busy. It gets the rest from Postgres. */

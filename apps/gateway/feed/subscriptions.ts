@@ -1,6 +1,5 @@
-import { treeChannel } from "../../../shared/queue/bus.ts";
-import { connectRedis } from "../../../shared/queue/redis.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Log } from "../../../shared/log.ts";
+import { connectRedis, treeChannel } from "../../../shared/queue/index.ts";
 
 /** The trees that a gateway listens to, on its one subscription connection. */
 export interface Subscriptions {

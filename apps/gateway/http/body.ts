@@ -1,10 +1,8 @@
 import type { Context, MiddlewareHandler } from "hono";
 import type { z } from "zod";
 import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
-import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
-import { isTooDeep, TOO_DEEP } from "../../../shared/json-depth.ts";
-import { limitBody } from "../../../shared/limit-body.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { describeIssues, messageOf, Refusal } from "../../../shared/errors.ts";
+import { isTooDeep, limitBody, TOO_DEEP } from "../../../shared/http/index.ts";
 import { HttpError } from "./errors.ts";
 import type { Env } from "./request.ts";
 

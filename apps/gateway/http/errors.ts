@@ -1,8 +1,8 @@
 import type { Context } from "hono";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
-import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import type { Log } from "../../../shared/log.ts";
 
 /** Every code that a caller can get, with its status. */
 export const ERROR_STATUS = {

@@ -1,6 +1,6 @@
 import type { Context } from "hono";
 import { z } from "zod";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Log } from "../../../shared/log.ts";
 import { parse } from "./body.ts";
 import type { Env } from "./request.ts";
 

@@ -1,7 +1,7 @@
 import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
-import type { Caller } from "../../../shared/keys/caller.ts";
-import type { Settings } from "../../../shared/settings/settings.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
+import type { Settings } from "../../../shared/settings/index.ts";
 import type { HeldReplies } from "../access/held-replies.ts";
 
 export interface Env {

@@ -1,10 +1,10 @@
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Decision } from "../../../sdk/client/schemas.ts";
-import { listPendingInContext, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
-import { decideApproval } from "../../../shared/approvals/decide.ts";
-import type { Caller } from "../../../shared/keys/caller.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { decideApproval } from "../../../shared/approvals/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
+import { listPendingInContext, type ApprovalRow } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";

@@ -1,7 +1,7 @@
 import type { Context } from "hono";
 import { z } from "zod";
 import { Metadata, TaskState } from "../../../sdk/client/schemas.ts";
-import { readTraceparent } from "../../../shared/telemetry/trace-ids.ts";
+import { readTraceparent } from "../../../shared/observability/index.ts";
 import { untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAllowedAgent, findTask } from "../tasks/find.ts";

@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isSettled } from "../../../sdk/client/schemas.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import type { StoredTask } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";

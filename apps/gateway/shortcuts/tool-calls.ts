@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { readEvents, type StoredTask } from "../../../shared/tasks/reads.ts";
+import { readEvents, type StoredTask } from "../../../shared/tasks/index.ts";
 import type { Services } from "../services.ts";
 
 /** Far more than a task's steps can write. */

@@ -1,9 +1,16 @@
+import type { NewTask } from "../../../sdk/client/requests.ts";
 import type { AgentInfo } from "../../../sdk/client/schemas.ts";
-import { readApproval, type ApprovalRow } from "../../../shared/approvals/approvals.ts";
-import { mayUseAgent, type Caller } from "../../../shared/keys/caller.ts";
-import { readTask, type StoredTask } from "../../../shared/tasks/reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import { rootsSentTo } from "../../../shared/tasks/sent-to.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import { mayUseAgent, type Caller } from "../../../shared/keys/index.ts";
+import {
+  findBranchPoint,
+  readApproval,
+  readTask,
+  rootsSentTo,
+  type ApprovalRow,
+  type BranchPoint,
+  type StoredTask,
+} from "../../../shared/tasks/index.ts";
 import { forbidden } from "../http/errors.ts";
 import type { Services } from "../services.ts";
 
@@ -64,4 +71,21 @@ export async function visibleItems<Item>(
   if (!agents) return items;
   const visible = await rootsSentTo(db, agents, items.map(rootIdOf));
   return items.filter((item) => visible.has(rootIdOf(item)));
+}
+
+/** The checkpoint that a request branches from, if it names one, as its caller may see it. */
+export async function branchPointOf(
+  { db }: Services,
+  caller: Caller,
+  { fromCheckpoint, agent }: Pick<NewTask, "fromCheckpoint" | "agent">,
+): Promise<BranchPoint | undefined> {
+  if (fromCheckpoint === undefined) return undefined;
+  const point = await findBranchPoint(db, caller.tenant, fromCheckpoint);
+  if (!point || !mayUseAgent(caller, point.entryAgent)) {
+    throw new Refusal("not_found", `There is no checkpoint ${fromCheckpoint}. GET /api/history/<contextId> lists them`);
+  }
+  if (agent !== undefined && agent !== point.agent) {
+    throw new Refusal("invalid_request", `That checkpoint is a state of ${point.agent}, and not of ${agent}`);
+  }
+  return point;
 }

@@ -1,9 +1,16 @@
 import { isFinal, type Message, type Metadata } from "../../../sdk/client/schemas.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
-import { answerQuestion, submissionRef, submitTask, type Submission } from "../../../shared/tasks/requests.ts";
-import type { TaskRef, TaskRow } from "../../../shared/tasks/rows.ts";
-import { submitOperation } from "../../../shared/telemetry/operations.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import { submitOperation } from "../../../shared/observability/index.ts";
+import {
+  answerQuestion,
+  cancelTask,
+  submissionRef,
+  submitTask,
+  type StoredTask,
+  type Submission,
+  type TaskRef,
+  type TaskRow,
+} from "../../../shared/tasks/index.ts";
 import type { Follower } from "../feed/follower.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "./find.ts";
@@ -100,4 +107,14 @@ function isTimezone(timeZone: string): boolean {
   } catch {
     return false;
   }
+}
+
+/** Canceling twice is no error, so that a caller whose reply was lost can simply ask again. */
+export async function cancel(services: Services, task: StoredTask): Promise<StoredTask> {
+  await cancelTask(services.store, task).catch((error: unknown) => {
+    if (!(error instanceof Refusal && error.code === "task_ended")) throw error;
+  });
+  const ended = await findTask(services, task, task.id);
+  if (ended.state === "canceled") return ended;
+  throw new Refusal("task_ended", `Task ${task.id} has already ended: it is ${ended.state}`);
 }

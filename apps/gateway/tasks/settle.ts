@@ -1,6 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isSettled, type Artifact } from "../../../sdk/client/schemas.ts";
-import type { StoredTask } from "../../../shared/tasks/reads.ts";
+import type { StoredTask } from "../../../shared/tasks/index.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "./find.ts";
 import type { Followed } from "./send.ts";

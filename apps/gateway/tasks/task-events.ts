@@ -1,6 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
-import type { LogExtent } from "../../../shared/tasks/log-reads.ts";
-import { Refusal } from "../../../shared/tasks/refusal.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import type { LogExtent } from "../../../shared/tasks/index.ts";
 import type { Follower } from "../feed/follower.ts";
 
 /** A stream that began past the end of the log would skip events that are still to come. */

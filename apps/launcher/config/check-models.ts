@@ -1,5 +1,5 @@
 import type { Agent } from "../../../sdk/index.ts";
-import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import type { ModelSettings } from "../../../shared/settings/index.ts";
 import { chooseProvider } from "../../../workers/agent/models/choose-provider.ts";
 
 /** The names of the models that these agents use. An unknown model or a missing key is a SetupError. */

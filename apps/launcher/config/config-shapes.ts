@@ -1,9 +1,9 @@
 import { z } from "zod";
-import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
+import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
-import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
-import { typesMatching } from "../../../shared/webhooks/targets.ts";
+import { longestTimerMs } from "../../../shared/settings/index.ts";
+import { typesMatching } from "../../../shared/webhooks/index.ts";
 import { fleetTools } from "../../../workers/agent/fleet-tools.ts";
 
 // A config is loaded with no type check, so these catch what the compiler would have, and what it cannot.

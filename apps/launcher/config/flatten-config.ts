@@ -2,10 +2,8 @@ import { randomUUID } from "node:crypto";
 import { inspect } from "node:util";
 import type { z } from "zod";
 import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
-import { describeAgent } from "../../../shared/agents/describe.ts";
-import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { describeAgent, type FleetConfig } from "../../../shared/agents/index.ts";
+import { messageOf, SetupError } from "../../../shared/errors.ts";
 import { loadSkills } from "../../../workers/agent/skills/load-skills.ts";
 import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
 

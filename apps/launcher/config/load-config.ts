@@ -3,11 +3,11 @@ import { register } from "node:module";
 import { extname, relative, resolve } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { MessageChannel, receiveMessageOnPort } from "node:worker_threads";
-import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import type { FleetConfig } from "../../../shared/agents/index.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { VERSION } from "../../../shared/version.ts";
-import { hashBuild } from "./hash-build.ts";
 import { flattenConfig } from "./flatten-config.ts";
+import { hashBuild } from "./hash-build.ts";
 
 export const CONFIG_NAMES = [
   "taskfleet.config.ts",

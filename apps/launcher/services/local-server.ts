@@ -5,7 +5,7 @@ import { open, readFile } from "node:fs/promises";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { ignoreMissing } from "../error-code.ts";
 import { freePort, isFree } from "./ports.ts";
 import { failureLine, isRunning } from "./processes.ts";

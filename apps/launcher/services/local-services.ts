@@ -4,7 +4,7 @@ import { tmpdir } from "node:os";
 import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { lockHolder, tryLock } from "./folder-lock.ts";
 import type { LocalServer } from "./local-server.ts";
 import { dataVersion, startPostgres } from "./postgres.ts";

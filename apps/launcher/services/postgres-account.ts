@@ -1,5 +1,5 @@
 import { runProgram } from "./processes.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 
 export interface Account {
   uid: number;

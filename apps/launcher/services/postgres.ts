@@ -3,7 +3,7 @@ import { existsSync } from "node:fs";
 import { chmod, chown, mkdir, open, readFile, rename, rm, stat, writeFile } from "node:fs/promises";
 import { dirname, join, resolve } from "node:path";
 import pg from "pg";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { hasCode, ignoreMissing } from "../error-code.ts";
 import { startServer, type Access, type LocalServer, type ServerOptions } from "./local-server.ts";
 import { loopback } from "./ports.ts";

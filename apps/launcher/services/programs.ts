@@ -5,7 +5,7 @@ import { delimiter, dirname, join } from "node:path";
 import { installedFolders, installServices } from "./conda.ts";
 import { isRoot, postgresAccount } from "./postgres-account.ts";
 import { runProgram } from "./processes.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 
 const oldestPostgres = 15;
 const oldestRedis = 7;

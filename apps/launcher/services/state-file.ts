@@ -1,6 +1,6 @@
 import { readFile, rename, writeFile } from "node:fs/promises";
 import type { z } from "zod";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { ignoreMissing } from "../error-code.ts";
 
 export async function readState<State>(file: string, schema: z.ZodType<State>): Promise<State | undefined> {

@@ -1,10 +1,18 @@
-import { ProtocolError, ProtocolErrorCode, SdkError, SdkErrorCode, SdkHttpError } from "@modelcontextprotocol/client";
-import type { CallToolRequest, CallToolResult, Tool } from "@modelcontextprotocol/client";
+import {
+  ProtocolError,
+  ProtocolErrorCode,
+  SdkError,
+  SdkErrorCode,
+  SdkHttpError,
+  type CallToolRequest,
+  type CallToolResult,
+  type Tool,
+} from "@modelcontextprotocol/client";
 import { ToolError } from "../../../sdk/index.ts";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
-import { messageOf, NEVER_CONNECTED, rootCause } from "../../../shared/describe-error.ts";
-import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import { messageOf, NEVER_CONNECTED, rootCause } from "../../../shared/errors.ts";
+import type { Log } from "../../../shared/log.ts";
+import { longestTimerMs } from "../../../shared/settings/index.ts";
 import { UnusableResult } from "../call.ts";
 import { openSession, type Session } from "./session.ts";
 

@@ -3,9 +3,8 @@ import { AjvJsonSchemaValidator } from "@modelcontextprotocol/server/validators/
 import { z } from "zod";
 import { ToolError } from "../../../sdk/index.ts";
 import type { MountedTool } from "../../../sdk/mcp-server.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
-import { asListed } from "../../../shared/tools/mounted.ts";
-import { withoutHeaderKeyword } from "../header-keyword.ts";
+import type { Log } from "../../../shared/log.ts";
+import { asListed, withoutHeaderKeyword } from "../../../shared/tools/index.ts";
 import { NoReply, reportedFailure, unavailable, type Connection } from "./connection.ts";
 
 const JsonObject = z.record(z.string(), z.unknown());

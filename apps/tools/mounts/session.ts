@@ -3,9 +3,9 @@ import { Readable } from "node:stream";
 import { Client, StreamableHTTPClientTransport, type Transport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
-import { exactReply } from "../../../shared/outbound/exact-reply.ts";
-import { withoutUnset } from "../../../shared/settings/secrets.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Log } from "../../../shared/log.ts";
+import { exactReply } from "../../../shared/outbound/index.ts";
+import { withoutUnset } from "../../../shared/tools/index.ts";
 import { VERSION } from "../../../shared/version.ts";
 
 /** A command such as `npx` may have to install its server first. */

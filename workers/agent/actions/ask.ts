@@ -1,6 +1,6 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { contentKey, suspend, uniqueKey, type Frame, type OpenWait } from "../frame.ts";
 import type { Run } from "../run.ts";
 import { perform } from "./perform.ts";

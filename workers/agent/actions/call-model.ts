@@ -2,7 +2,7 @@ import { EventEmitter, on } from "node:events";
 import { setImmediate } from "node:timers/promises";
 import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
-import { asStored } from "../../../shared/db/json.ts";
+import { asStored } from "../../../shared/db/index.ts";
 import { contentKey, pathOf, type Frame } from "../frame.ts";
 import type { Entry } from "../history/entry.ts";
 import type { Timeline } from "../history/timeline.ts";

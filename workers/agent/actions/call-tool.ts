@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { ToolError, type Tool } from "../../../sdk/index.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { LeaseLost } from "../../../shared/tasks/refusal.ts";
-import type { SpanDetail } from "../../../shared/tasks/spans.ts";
-import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { LeaseLost } from "../../../shared/errors.ts";
+import type { SpanDetail } from "../../../shared/tasks/index.ts";
+import { CallOutcome, type NeedsApproval } from "../../../shared/tools/index.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "../frame.ts";
 import type { Entry } from "../history/entry.ts";
 import { never, type Run } from "../run.ts";

@@ -1,6 +1,6 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { pauseCaught } from "../forms/suspensions.ts";
 import { contentKey, leaveCalls, suspend, uniqueKey, type Frame } from "../frame.ts";
 import type { Entry } from "../history/entry.ts";

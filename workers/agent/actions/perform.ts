@@ -1,5 +1,5 @@
 import { isGraphBubbleUp } from "@langchain/langgraph";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import { leaveCalls, pathOf, type Frame } from "../frame.ts";
 import { changedArguments } from "../history/divergence.ts";
 import type { Entry, EntryKind, Result } from "../history/entry.ts";

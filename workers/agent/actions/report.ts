@@ -1,6 +1,6 @@
 import { Artifact } from "../../../sdk/client/schemas.ts";
-import { asStored } from "../../../shared/db/json.ts";
-import type { NewEvent } from "../../../shared/tasks/tree.ts";
+import { asStored } from "../../../shared/db/index.ts";
+import type { NewEvent } from "../../../shared/tasks/index.ts";
 import { contentKey, type Frame } from "../frame.ts";
 
 const StorableArtifact = Artifact.refine(({ name }) => name.length > 0 && name.length <= 200, {

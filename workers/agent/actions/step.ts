@@ -1,6 +1,6 @@
 import { isGraphBubbleUp } from "@langchain/langgraph";
-import { asStored } from "../../../shared/db/json.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { asStored } from "../../../shared/db/index.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import { uniqueKey, type Frame } from "../frame.ts";
 import { perform } from "./perform.ts";
 

@@ -10,18 +10,18 @@ import {
   type CheckpointTuple,
   type PendingWrite,
 } from "@langchain/langgraph-checkpoint";
-import type { Queryable } from "../../../shared/db/postgres.ts";
-import type { PendingRow } from "../../../shared/db/row-writer.ts";
-import { readCheckpoints, toTuple } from "./read-checkpoints.ts";
 import {
   deleteThread,
   insertCheckpoint,
   insertValue,
   putWrite,
+  readCheckpoints,
   toHex,
   type Located,
   type Serialized,
-} from "./tables.ts";
+} from "../../../shared/checkpoints/index.ts";
+import type { PendingRow, Queryable } from "../../../shared/db/index.ts";
+import { toTuple } from "./read-checkpoints.ts";
 
 /** Whoever the checkpointer works for. It decides when rows are stored. */
 export interface CheckpointHost {
@@ -106,9 +106,9 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
       insertCheckpoint({
         ...located,
         id,
-        parentId: addressOf(config).id,
+        parentId: addressOf(config).id ?? null,
         scope: this.#host.owner.scope,
-        agent: this.#host.stateOf,
+        agent: this.#host.stateOf ?? null,
         checkpoint: toHex(Buffer.from(JSON.stringify(checkpoint))),
         metadata: (await this.#serialize("", metadata)).value,
       }),

@@ -1,12 +1,12 @@
 import { maxChannelVersion, uuid6, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import type { Turn } from "../../../sdk/index.ts";
-import type { PendingRow } from "../../../shared/db/row-writer.ts";
+import { findStretches, fromHex } from "../../../shared/checkpoints/index.ts";
+import type { PendingRow } from "../../../shared/db/index.ts";
+import { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "../../../shared/tasks/index.ts";
 import type { Run } from "../run.ts";
 import { FleetCheckpointer } from "./checkpointer.ts";
-import { findBranchPast, findLastCompleted, findOvertakers, findStretches, type Completed } from "./latest.ts";
 import { mergeStates } from "./merge-states.ts";
-import { fromHex } from "./tables.ts";
 
 /** The turns that a state holds: all up to `historyEnd`, and those of these tasks. */
 const Seen = z.object({ historyEnd: z.int(), taskIds: z.array(z.string()) });

@@ -3,12 +3,11 @@ import { Overwrite } from "@langchain/langgraph";
 import { DeltaSnapshot, emptyCheckpoint, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { channelsFromCheckpoint, LastValue, type BaseChannel } from "@langchain/langgraph/channels";
 import { z } from "zod";
+import { countUpdates, fromHex, readUpdates, type Serialized } from "../../../shared/checkpoints/index.ts";
 import { retoldTask } from "../conversation.ts";
 import type { Run } from "../run.ts";
 import type { FleetCheckpointer } from "./checkpointer.ts";
-import { countUpdates, readUpdates } from "./latest.ts";
 import { mergeValues, type Sides } from "./merge-values.ts";
-import { fromHex, type Serialized } from "./tables.ts";
 
 /** LangGraph's own channels say what runs next. `__previous__` is the state of the functional API. */
 const INTERNAL = /^(?:__(?!previous__$)|branch:|join:)/;

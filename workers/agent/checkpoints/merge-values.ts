@@ -1,6 +1,6 @@
 import { isDeepStrictEqual as equal } from "node:util";
 import { BaseMessage } from "@langchain/core/messages";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 
 // A three-way merge, as in version control, except that it cannot stop at a conflict: there the later task's value stands.
 

@@ -1,6 +1,6 @@
+import { findLatest } from "../../../shared/checkpoints/index.ts";
 import type { Run } from "../run.ts";
 import type { KeptState } from "./kept-state.ts";
-import { findLatest } from "./latest.ts";
 
 /** Decides which checkpoint a graph goes on from: this task's own if it has one, and else the conversation's. */
 export class StartingPoint {

@@ -1,6 +1,6 @@
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
 import type { Agent } from "../../../sdk/index.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import { sum, tokensIn } from "../prompt/token-estimate.ts";
 import { summarize } from "./summary.ts";

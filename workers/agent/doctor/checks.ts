@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { messageOf } from "../../../shared/errors.ts";
 
 export interface Check {
   name: "setup" | "reply" | "tools" | "structuredOutput" | "embedding" | "price" | "window";

@@ -1,8 +1,8 @@
 import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Agent, ModelChoice } from "../../../sdk/index.ts";
-import { embed } from "../../../shared/knowledge/embeddings.ts";
-import type { EmbeddingSettings, ModelSettings } from "../../../shared/settings/settings.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
+import { embed } from "../../../shared/knowledge/index.ts";
+import type { EmbeddingSettings, ModelSettings } from "../../../shared/settings/index.ts";
 import { createAgentModel } from "../models/agent-model.ts";
 import { chooseProvider } from "../models/choose-provider.ts";
 import type { ModelHost } from "../models/model-host.ts";

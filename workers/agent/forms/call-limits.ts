@@ -1,7 +1,7 @@
 import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langchain/core/messages";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 import { fleetTools } from "../fleet-tools.ts";
 import { failureIn, type CallFailure } from "../tool-failure.ts";
 

@@ -1,7 +1,8 @@
 import { BaseMessage } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
-import { readCheckpoints, toTuple } from "../checkpoints/read-checkpoints.ts";
+import { findLatest, findWriters, readCheckpoints } from "../../../shared/checkpoints/index.ts";
+import { toTuple } from "../checkpoints/read-checkpoints.ts";
 import type { Run } from "../run.ts";
 
 // 0.1.0 stored an instructed agent's loop as the checkpoints of a graph, and keyed each round's calls by a graph task.
@@ -9,12 +10,6 @@ import type { Run } from "../run.ts";
 const Messages = z.array(z.custom<BaseMessage>((each) => BaseMessage.isInstance(each))).default([]);
 const ROUND = /^tools:([\da-f-]{36})(?=\|)/;
 const { serde } = new MemorySaver();
-
-const READ_PROGRESS = `
-  select (array_agg(c.id order by c.position desc))[1] as latest, array_agg(w.graph_task) as finished
-  from taskfleet.checkpoints c left join taskfleet.checkpoint_writes w
-    on (w.thread, w.tenant, w.namespace, w.checkpoint_id, w.channel) = (c.thread, c.tenant, c.namespace, c.id, 'messages')
-  where c.scope = $1`;
 
 interface LoopSoFar {
   messages: BaseMessage[];
@@ -27,10 +22,12 @@ export async function readCheckpointedLoop(run: Run): Promise<LoopSoFar> {
   const { claim, memory, runtime } = run;
   if (!claim.resumed || memory.steps.has("reply/1")) return { messages: [] };
   const { scope, tenant, contextId: thread } = claim.task;
-  const { rows } = await run.read(
-    runtime.db.query<{ latest: string | null; finished: string[] }>(READ_PROGRESS, [scope]),
+  const [id, finished] = await run.read(
+    Promise.all([
+      findLatest(runtime.db, scope, ""),
+      findWriters(runtime.db, scope, { namespace: "", channel: "messages" }),
+    ]),
   );
-  const { latest: id, finished = [] } = rows[0] ?? {};
   const [stored] = id ? await run.read(readCheckpoints(runtime.db, { tenant, thread, namespace: "", id })) : [];
   if (!stored) return { messages: [] };
 

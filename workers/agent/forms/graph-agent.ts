@@ -4,7 +4,7 @@ import { GraphRecursionError } from "@langchain/langgraph";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
-import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Log } from "../../../shared/log.ts";
 import { KeptState } from "../checkpoints/kept-state.ts";
 import { conversationToKeep } from "../conversation.ts";
 import type { Frame } from "../frame.ts";

@@ -2,7 +2,7 @@ import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import type { Serialized } from "@langchain/core/load/serializable";
 import { AIMessage, type BaseMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import type { Journal } from "../journal.ts";
 import { Meter } from "../metering.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";

@@ -1,12 +1,13 @@
 import { Command } from "@langchain/langgraph";
 import { z } from "zod";
 import { Message } from "../../../sdk/client/schemas.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { findInterrupted } from "../../../shared/checkpoints/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import type { StoredWait } from "../../../shared/tasks/index.ts";
 import { answerOrWait } from "../actions/ask.ts";
-import { findInterrupted } from "../checkpoints/read-checkpoints.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
 import { reportUnread } from "../prompt/omissions.ts";
-import { noteAt, type StoredWait } from "../run-memory.ts";
+import { noteAt } from "../run-memory.ts";
 import { never, type Run } from "../run.ts";
 
 // A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for

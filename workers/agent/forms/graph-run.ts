@@ -3,10 +3,10 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
 import { INTERRUPT, RESUME, WRITES_IDX_MAP, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { TaskError, type AgentContext, type Failure } from "../../../sdk/index.ts";
+import { findNamespaces } from "../../../shared/checkpoints/index.ts";
 import { rootFrame } from "../agent-context.ts";
 import { FleetCheckpointer } from "../checkpoints/checkpointer.ts";
 import type { KeptState } from "../checkpoints/kept-state.ts";
-import { findNamespaces } from "../checkpoints/latest.ts";
 import { StartingPoint } from "../checkpoints/starting-point.ts";
 import type { Frame, OpenWait, Place } from "../frame.ts";
 import { describePause } from "../history/divergence.ts";

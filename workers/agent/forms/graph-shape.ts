@@ -1,7 +1,7 @@
 import { TASKS, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import type { Failure } from "../../../sdk/index.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { missingNode } from "../history/divergence.ts";
 
 /** The parts of a compiled graph that say which nodes it has. */

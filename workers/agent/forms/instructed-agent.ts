@@ -13,7 +13,7 @@ import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { listedAgents } from "../actions/other-agents.ts";
 import { perform, type Action } from "../actions/perform.ts";
 import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";

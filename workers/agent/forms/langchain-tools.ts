@@ -2,7 +2,7 @@ import { AIMessage, type ToolCall } from "@langchain/core/messages";
 import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableConfig } from "@langchain/core/tools";
 import { z } from "zod";
 import type { Agent } from "../../../sdk/index.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 import { outputOf } from "../actions/call-tool.ts";
 import type { Frame } from "../frame.ts";
 import { modelTools, resultMessage, type CallPlace } from "./model-tools.ts";

@@ -1,6 +1,6 @@
 import type { Agent } from "../../../sdk/index.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
-import { asListed, isMounted } from "../../../shared/tools/mounted.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
+import { asListed, isMounted } from "../../../shared/tools/index.ts";
 import type { Run } from "../run.ts";
 
 /**

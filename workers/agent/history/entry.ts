@@ -1,4 +1,4 @@
-import type { StepTiming } from "../../../shared/tasks/rows.ts";
+import type { StepTiming } from "../../../shared/tasks/index.ts";
 import type { StoredError } from "./stored-error.ts";
 
 /** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */

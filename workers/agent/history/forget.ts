@@ -1,5 +1,5 @@
 import { TaskError } from "../../../sdk/index.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import type { Entry } from "./entry.ts";
 
 const MAX_CAUSES = 8;

@@ -1,8 +1,8 @@
 import { Message } from "../../../sdk/client/schemas.ts";
-import type { PendingRow } from "../../../shared/db/row-writer.ts";
-import type { TaskRow } from "../../../shared/tasks/rows.ts";
-import { putStep } from "../../../shared/tasks/tables.ts";
-import type { RunMemory, StoredEffect, StoredWait } from "../run-memory.ts";
+import type { PendingRow } from "../../../shared/db/index.ts";
+import type { StoredEffect } from "../../../shared/ledger/index.ts";
+import { putStep, type StoredWait, type TaskRow } from "../../../shared/tasks/index.ts";
+import type { RunMemory } from "../run-memory.ts";
 import { quoted } from "./divergence.ts";
 import { bareRow, entryOf, type Entry, type StoredEntry } from "./entry.ts";
 import { Timeline, type TimelineHost } from "./timeline.ts";

@@ -1,4 +1,4 @@
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 
 // A call's key is its path: the graph nodes and the steps around it, and then its own name, such as
 // `plan|call/book/outbound`. Stored rows and the ledger rest on this form, so it can never change.

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
-import { asStored } from "../../../shared/db/json.ts";
+import { asStored } from "../../../shared/db/index.ts";
 
 // A `catch` must take the same way on every replay, so an error is stored with all that code tells errors apart by.
 

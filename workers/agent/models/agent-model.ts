@@ -2,8 +2,8 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { AIMessageChunk } from "@langchain/core/messages";
 import { z } from "zod";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
-import { NEVER_CONNECTED } from "../../../shared/describe-error.ts";
-import type { ModelSettings } from "../../../shared/settings/settings.ts";
+import { NEVER_CONNECTED } from "../../../shared/errors.ts";
+import type { ModelSettings } from "../../../shared/settings/index.ts";
 import { Outage } from "../outage.ts";
 import { Draft, Lessons, type Sendable } from "../prompt/draft.ts";
 import type { WatchedPrompt } from "../prompt/omissions.ts";

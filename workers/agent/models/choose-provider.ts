@@ -1,8 +1,8 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { ModelChoice } from "../../../sdk/index.ts";
-import type { ModelSettings } from "../../../shared/settings/settings.ts";
-import { withoutUnset } from "../../../shared/settings/secrets.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { SetupError } from "../../../shared/errors.ts";
+import type { ModelSettings } from "../../../shared/settings/index.ts";
+import { withoutUnset } from "../../../shared/tools/index.ts";
 import { langChainWire } from "./langchain-provider.ts";
 import { SECRET_NAME } from "./model-failure.ts";
 import { saleOfInstance } from "./own-model-seller.ts";

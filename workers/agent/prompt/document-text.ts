@@ -1,6 +1,5 @@
 import { createHash } from "node:crypto";
-import { decodeText, UnreadableFile, type DocumentFormat } from "../../../shared/documents/formats.ts";
-import { readApart } from "../../../shared/documents/read-apart.ts";
+import { decodeText, readApart, UnreadableFile, type DocumentFormat } from "../../../shared/documents/index.ts";
 import { Recent } from "./recent.ts";
 
 const CACHED_CHARACTERS = 32_000_000;

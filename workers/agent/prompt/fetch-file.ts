@@ -1,7 +1,7 @@
-import { messageOf } from "../../../shared/describe-error.ts";
-import { UnreadableFile } from "../../../shared/documents/formats.ts";
-import type { AllowedHost } from "../../../shared/outbound/address-policy.ts";
-import { createGuardedClient } from "../../../shared/outbound/guarded-client.ts";
+import { UnreadableFile } from "../../../shared/documents/index.ts";
+import { messageOf } from "../../../shared/errors.ts";
+import { createGuardedClient } from "../../../shared/outbound/index.ts";
+import type { AllowedHost } from "../../../shared/settings/index.ts";
 
 const MAX_MIB = 10;
 const TIMEOUT_MS = 20_000;

@@ -1,7 +1,7 @@
 import type { BaseMessage, ContentBlock } from "@langchain/core/messages";
 import { z } from "zod";
 import { FileContent } from "../../../sdk/client/schemas.ts";
-import { charsetIn, decodeText, formatOf, UnreadableFile } from "../../../shared/documents/formats.ts";
+import { charsetIn, decodeText, formatOf, UnreadableFile } from "../../../shared/documents/index.ts";
 
 // How files stand in a message. Text, images and PDFs go in at once. Any other file takes time to fetch or to read, and
 // `ctx.messages` cannot wait. So it gets a placeholder, and stays in the message's metadata until `readFiles` comes to it.

@@ -1,4 +1,4 @@
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 import type { Prompt } from "../models/provider.ts";
 import type { Run } from "../run.ts";
 

@@ -1,15 +1,15 @@
 import type { BaseMessage, ContentBlock } from "@langchain/core/messages";
 import { z } from "zod";
 import type { FileContent } from "../../../sdk/client/schemas.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { charsetIn, documentFormats, formatOf, UnreadableFile } from "../../../shared/documents/formats.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { charsetIn, documentFormats, formatOf, UnreadableFile } from "../../../shared/documents/index.ts";
 import { noteAt } from "../run-memory.ts";
 import type { Run } from "../run.ts";
 import { documentText } from "./document-text.ts";
 import { fetchFile } from "./fetch-file.ts";
 import {
-  fileText,
   fieldsOf,
+  fileText,
   Medium,
   mediumBlocks,
   placeholder,

@@ -1,6 +1,6 @@
 import { createHash } from "node:crypto";
 import { ToolMessage, type BaseMessage, type ContentBlock } from "@langchain/core/messages";
-import { UnreadableFile } from "../../../shared/documents/formats.ts";
+import { UnreadableFile } from "../../../shared/documents/index.ts";
 import { documentText } from "./document-text.ts";
 import { fieldsOf, Medium, textBlock, withContent } from "./file-blocks.ts";
 import { unreadNote, type Omissions, type UnreadFile } from "./omissions.ts";

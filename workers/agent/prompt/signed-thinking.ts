@@ -1,7 +1,7 @@
 import { createHash, type Hash } from "node:crypto";
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { fingerprint } from "../../../shared/db/index.ts";
 import type { Provider } from "../models/provider.ts";
 
 // Claude binds each thinking block to the system prompt, the tools and the messages that came before it, and refuses a

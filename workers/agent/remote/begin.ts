@@ -2,12 +2,12 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type * as A2A from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
-import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
+import { CONTEXT_STEP, readRemoteContext, readRemoteId, recordRemoteId } from "../../../shared/tasks/index.ts";
 import type { Run } from "../run.ts";
 import { failureOf } from "./failures.ts";
 import { openingOf, sendRequest } from "./messages.ts";
 import { inTime } from "./peer.ts";
-import { CONTEXT_STEP, readRemoteContext, readRemoteId, recordRemoteId } from "./remote-tasks.ts";
 
 const RECORD_RETRY_MS = 200;
 

@@ -1,7 +1,7 @@
 import { A2A_ERROR_CODE, A2AError, isJsonRpcError, TaskNotFoundError } from "@a2a-js/sdk/errors";
 import { TaskError } from "../../../sdk/index.ts";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
-import { messageOf } from "../../../shared/describe-error.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import { Outage } from "../outage.ts";
 import { unavailable } from "./peer.ts";
 

@@ -1,7 +1,7 @@
-import { Role, SendMessageRequest } from "@a2a-js/sdk";
 import type * as A2A from "@a2a-js/sdk";
+import { Role, SendMessageRequest } from "@a2a-js/sdk";
 import type { AgentRequest, Artifact, Message } from "../../../sdk/index.ts";
-import { fromParts, Part, toParts } from "../../../shared/a2a/parts.ts";
+import { fromParts, Part, toParts } from "../../../shared/a2a/index.ts";
 
 // What is said to a remote agent, and what its tasks mean here.
 

@@ -1,12 +1,17 @@
 import { AGENT_CARD_PATH, AgentCard } from "@a2a-js/sdk";
-import { ClientFactory, DefaultAgentCardResolver, type Client } from "@a2a-js/sdk/client";
-import { JsonRpcTransportFactory, RestTransportFactory } from "@a2a-js/sdk/client";
+import {
+  ClientFactory,
+  DefaultAgentCardResolver,
+  JsonRpcTransportFactory,
+  RestTransportFactory,
+  type Client,
+} from "@a2a-js/sdk/client";
 import { parseRetryAfterMs } from "@langchain/core/utils/async_caller";
 import { TaskError } from "../../../sdk/index.ts";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
-import { messageOf, rootCause } from "../../../shared/describe-error.ts";
-import { exactReply } from "../../../shared/outbound/exact-reply.ts";
-import { withoutUnset } from "../../../shared/settings/secrets.ts";
+import { messageOf, rootCause } from "../../../shared/errors.ts";
+import { exactReply } from "../../../shared/outbound/index.ts";
+import { withoutUnset } from "../../../shared/tools/index.ts";
 import { Outage } from "../outage.ts";
 
 const REQUEST_MS = 30_000;

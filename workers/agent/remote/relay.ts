@@ -1,9 +1,8 @@
-import { TaskState } from "@a2a-js/sdk";
 import type * as A2A from "@a2a-js/sdk";
+import { TaskState } from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
-import { derivedId } from "../../../shared/db/derived-id.ts";
-import { fingerprint } from "../../../shared/db/json.ts";
+import { derivedId, fingerprint } from "../../../shared/db/index.ts";
 import { answerOrWait } from "../actions/ask.ts";
 import type { Frame } from "../frame.ts";
 import { noteAt } from "../run-memory.ts";
@@ -36,10 +35,10 @@ export async function relay(frame: Frame, peer: Peer): Promise<string> {
   for (;;) {
     const task = await watchTask(reached, begun, {
       signal: frame.run.signal,
-      until: (seen) => ENDED.has(seen.status?.state) || !answered.has(questionKey(seen)),
+      until: (seen) => ENDED.has(seen.status?.state) || !answered.has(outcomeKey(seen)),
       progress: progressTo(frame),
     }).catch(fail);
-    const key = questionKey(task);
+    const key = outcomeKey(task);
     if (key === undefined) return resultOf(frame, task);
     attach(frame, artifactsOf(task));
     await passQuestion(frame.run, reached.client, task, key).catch(fail);
@@ -48,7 +47,7 @@ export async function relay(frame: Frame, peer: Peer): Promise<string> {
 }
 
 /** Tells one question from the next, even if their words are the same. */
-function questionKey({ id, status }: A2A.Task): string | undefined {
+function outcomeKey({ id, status }: A2A.Task): string | undefined {
   if (!status || !ASKING.has(status.state)) return undefined;
   const { message, timestamp } = status;
   return `remote/${fingerprint([id, message?.messageId || timestamp, contentOf(message?.parts)])}`;
@@ -89,7 +88,7 @@ function progressTo({ run, context }: Frame): (task: A2A.Task) => void {
     const answer = answerOf(task) ?? "";
     if (!answer.startsWith(run.journal.answer)) run.journal.restartAnswer();
     context.write(answer.slice(run.journal.answer.length));
-    const { text } = contentOf(questionKey(task) ? [] : task.status?.message?.parts);
+    const { text } = contentOf(outcomeKey(task) ? [] : task.status?.message?.parts);
     if (text && text !== said) context.think((said = text));
   };
 }

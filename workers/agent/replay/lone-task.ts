@@ -1,11 +1,7 @@
 import { randomUUID } from "node:crypto";
 import type { Task } from "../../../sdk/client/schemas.ts";
 import type { Trace } from "../../../sdk/client/traces.ts";
-import { addTask } from "../../../shared/tasks/new-task.ts";
-import type { TaskRow } from "../../../shared/tasks/rows.ts";
-import { reconcile } from "../../../shared/tasks/state-machine.ts";
-import type { TaskStore } from "../../../shared/tasks/store.ts";
-import { Tree } from "../../../shared/tasks/tree.ts";
+import { storeInMemory, type TaskRow, type TaskStore } from "../../../shared/tasks/index.ts";
 import type { Stint } from "./stints.ts";
 
 export interface LoneTask {
@@ -16,23 +12,12 @@ export interface LoneTask {
 
 /** A stint's task, ready to claim, in a tree that is only ever in memory. */
 export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["replay"]): LoneTask {
-  const { id, contextId, traceId, metadata, input } = task;
-  const nothing = { tasks: [], leases: [], waits: [], rival: [], subscribers: [], pausedAgents: [], liveCode: [] };
-  const snapshot = { ...nothing, now: task.createdAt, turns: 0, input };
-  const tree = new Tree({ id, tenant, contextId, rootId: id }, snapshot);
-  const fields = { id, entryAgent: agent, scope: randomUUID(), traceId, metadata, handedOver, requestedAt };
-  const row = addTask(tree, fields, input);
-  reconcile(tree);
+  const { id, contextId, traceId, metadata, input, createdAt } = task;
+  const fields = { id, tenant, contextId, entryAgent: agent, scope: randomUUID(), traceId, metadata, handedOver };
+  const { task: row, store, events } = storeInMemory({ ...fields, createdAt, requestedAt }, input);
   return {
     row,
-    store: {
-      async change(_ref, decide) {
-        const result = decide(tree);
-        reconcile(tree);
-        return result;
-      },
-      close() {},
-    },
-    artifacts: () => tree.outbox.events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : [])),
+    store,
+    artifacts: () => events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : [])),
   };
 }

@@ -4,7 +4,7 @@ import { AIMessageChunk } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { modelTools } from "../forms/model-tools.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
 import { plainMessage, plainPrompt } from "../models/record-calls.ts";

@@ -1,10 +1,9 @@
 import type { Artifact, Task } from "../../../sdk/client/schemas.ts";
 import type { Trace } from "../../../sdk/client/traces.ts";
 import type { Agent } from "../../../sdk/index.ts";
-import { describeAgent, isRemote } from "../../../shared/agents/describe.ts";
-import type { Registry } from "../../../shared/agents/registry.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { describeAgent, isRemote, type Registry } from "../../../shared/agents/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { replayStint, type Surroundings } from "./replay-stint.ts";
 import type { Difference, ReplayReport } from "./report.ts";
 import { stintsOf } from "./stints.ts";

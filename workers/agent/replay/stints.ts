@@ -1,7 +1,7 @@
 import { Message, type Task } from "../../../sdk/client/schemas.ts";
 import type { Span, Trace } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
-import { DEADLINE_EXCEEDED } from "../../../shared/tasks/retries.ts";
+import { DEADLINE_EXCEEDED } from "../../../shared/tasks/index.ts";
 
 /** One agent's time with a task: all its runs, up to the end or a handoff. It is replayed by itself. */
 export interface Stint {

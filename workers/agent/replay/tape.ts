@@ -1,5 +1,5 @@
 import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
-import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { PROFILE_STEP } from "../profile.ts";
 import type { Difference } from "./report.ts";
 import type { Stint } from "./stints.ts";

@@ -6,8 +6,7 @@ import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { parse } from "yaml";
 import { z } from "zod";
 import { ToolError, type Agent, type Skill } from "../../../sdk/index.ts";
-import { describeIssues, messageOf } from "../../../shared/describe-error.ts";
-import { SetupError } from "../../../shared/settings/setup-error.ts";
+import { describeIssues, messageOf, SetupError } from "../../../shared/errors.ts";
 
 const MAX_FILE_BYTES = 256 * 1024;
 const HEADER = /^\s*---[^\S\n]*\n(?<header>.*?)\n---[^\S\n]*(?:\n|$)(?<body>.*)$/s;

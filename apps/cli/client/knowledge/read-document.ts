@@ -1,8 +1,7 @@
 import { readFile, stat } from "node:fs/promises";
 import { extname } from "node:path";
 import { MAX_DOCUMENT_LENGTH, type NewDocument } from "../../../../sdk/client/knowledge.ts";
-import type { DocumentFormat } from "../../../../shared/documents/formats.ts";
-import { readText } from "../../../../shared/documents/readers.ts";
+import { readText, type DocumentFormat } from "../../../../shared/documents/index.ts";
 
 const MAX_FILE_BYTES = 50 * 1024 * 1024;
 const MAX_TITLE_LENGTH = 200;

@@ -1,0 +1,70 @@
+import { describeIssues } from "../../../shared/errors.ts";
+import type { CallApproval } from "../../../shared/tasks/index.ts";
+import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
+import { causeOf, diverged, failed, type Call, type ToolHost } from "../call.ts";
+import { watchStrays } from "../strays.ts";
+
+const DEFAULT_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
+
+/** A call that may run: its parsed input, and what a person did to it. */
+export interface Admitted {
+  input: Record<string, unknown>;
+  review: Pick<CallOutcome, "editedArguments" | "comment">;
+  idempotent: boolean;
+}
+
+/** Every call passes here before it runs. It is admitted, or answered. */
+export async function admit(host: ToolHost, call: Call, approval: CallApproval | null): Promise<Admitted | CallReply> {
+  const { tool } = call;
+  const code = typeof tool.approval === "object" ? "approval rule" : "argument check";
+  const broken = (error: unknown): CallReply =>
+    failed("tool_error", `The ${code} of ${tool.name} failed, so it was not run: ${causeOf(error)}`);
+  const strays = watchStrays(host, call);
+  let verdict: Admitted | CallReply;
+  try {
+    verdict = strays.run(() => (approval ? afterAsking(call, approval) : beforeAsking(call)));
+  } catch (error) {
+    verdict = broken(error);
+  }
+  const stray = await strays.end();
+  return stray ? broken(stray.error) : verdict;
+}
+
+function beforeAsking(call: Call): Admitted | CallReply {
+  const { tool, caller, key, fingerprint } = call;
+  const { data: input, error } = tool.input.safeParse(call.arguments);
+  if (error) return failed("invalid_arguments", `Invalid arguments for ${tool.name}: ${describeIssues(error)}`);
+  const rule = tool.approval === true ? {} : tool.approval;
+  if (!rule || (rule.when && !rule.when(input, caller))) return admitted(call, input, {});
+
+  const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
+  if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
+  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary };
+  return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? DEFAULT_EXPIRY_MS };
+}
+
+function admitted({ tool }: Call, input: Admitted["input"], review: Admitted["review"]): Admitted {
+  // The promise of an async `when` must not pass for a yes.
+  const idempotent: unknown = typeof tool.idempotent === "object" ? tool.idempotent.when(input) : tool.idempotent;
+  return { input, review, idempotent: Boolean(idempotent) && !(idempotent instanceof Promise) };
+}
+
+function afterAsking(call: Call, { id, fingerprint, request, state, verdict }: CallApproval): Admitted | CallReply {
+  const { tool, key } = call;
+  if (fingerprint !== call.fingerprint) return diverged(call);
+  if (state === "pending") return { status: "approval", key, fingerprint, request, expiresInMs: null, approvalId: id };
+
+  const review = { editedArguments: verdict?.arguments, comment: verdict?.comment };
+  if (state !== "approved") {
+    const why = state === "expired" ? "Nobody approved this call in time" : "A person refused this call";
+    return { ...failed("rejected", `${why}, so ${tool.name} was not run`), recorded: true, ...review };
+  }
+  const { data: input, error } = tool.input.safeParse(review.editedArguments ?? call.arguments);
+  if (!error) return admitted(call, input, review);
+  if (review.editedArguments !== undefined || !call.run) {
+    const message = `The arguments as approved are invalid, so ${tool.name} was not run: ${describeIssues(error)}`;
+    return { ...failed("invalid_arguments", message), recorded: true, ...review };
+  }
+  const message = `The approved arguments no longer fit ${tool.name}: ${describeIssues(error)}`;
+  return { status: "halt", code: "incompatible_checkpoint", message };
+}

@@ -1,0 +1,54 @@
+import type { Tool } from "../../../sdk/index.ts";
+import { fingerprint, sqlState } from "../../../shared/db/index.ts";
+import { LEASE_LOST_STATE } from "../../../shared/ledger/index.ts";
+import { isTaskOpen, leaseStands, readCallingTask, refOf, timeZoneOf } from "../../../shared/tasks/index.ts";
+import type { CallMeta, CallReply } from "../../../shared/tools/index.ts";
+import { LEASE_LOST, type Call, type ToolHost } from "../call.ts";
+import { perform, storedReply } from "./perform.ts";
+
+export const TASK_ENDED = "Its task ended during the call";
+
+/** A call that a worker makes for a task. Who is calling comes from the task's row. */
+export async function callForTask(
+  host: ToolHost,
+  { taskId, lease, key, again }: CallMeta,
+  { tool, given, timezone }: { tool: Tool; given: Record<string, unknown>; timezone: string },
+  controller: AbortController,
+): Promise<CallReply> {
+  const task = await readCallingTask(host.db, { taskId, lease, key });
+  if (!task) return LEASE_LOST;
+
+  const { tenant, metadata, scope, traceId, unfinished } = task;
+  const call: Call = {
+    tool,
+    arguments: given,
+    fingerprint: fingerprint([tool.name, given]),
+    caller: { tenant, metadata, taskId, timezone: timeZoneOf(metadata, timezone) },
+    scope,
+    key,
+    run: { task: refOf(task), lease, traceId },
+    signal: controller.signal,
+  };
+  const stored = storedReply(call, task.effect);
+  if (stored) return stored;
+
+  // Backs up the cancel message, which Redis may lose.
+  const watch = setInterval(() => void abortIfUnwanted(host, call, controller).catch(() => {}), host.leaseMs / 3);
+  try {
+    const run = (): Promise<CallReply> => perform(host, call, task);
+    const mayBeRepeat = again || task.hadOutage || unfinished;
+    return await (mayBeRepeat ? host.crashGuard({ tool: tool.name, taskId, key, unfinished }, run) : run());
+  } catch (error) {
+    if (sqlState(error) === LEASE_LOST_STATE) return LEASE_LOST;
+    throw error;
+  } finally {
+    clearInterval(watch);
+  }
+}
+
+/** An external call goes on when its worker loses the lease, because the task's next run needs its outcome. */
+async function abortIfUnwanted({ db }: ToolHost, { tool, run }: Call, controller: AbortController): Promise<void> {
+  if (!run) return;
+  const isWanted = tool.kind === "external" ? isTaskOpen(db, run.task.id) : leaseStands(db, run.task.id, run.lease);
+  if (!(await isWanted)) controller.abort(TASK_ENDED);
+}

@@ -1,0 +1,150 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
+import {
+  closeEffect,
+  markRunning,
+  markUnknown,
+  openEffect,
+  readEffect,
+  reopenEffect,
+  withdrawAttempt,
+  type Effect,
+} from "../../../shared/ledger/index.ts";
+import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
+import { CUT_OFF, type Call, type Failed, type ToolHost } from "../call.ts";
+import type { Admitted } from "../calls/approval-gate.ts";
+import { runTool, type ToolEnd } from "./run-tool.ts";
+import { toolDatabase } from "./tool-database.ts";
+import { askPerson, decidedOutcome, readQuestion } from "./unknown-outcome.ts";
+
+/** After this many attempts, an idempotent call that still throws or times out fails. A timeout costs far more. */
+const MAX_ATTEMPTS = { threw: 5, timeout: 2 };
+/** No worker backs off for a direct call, so it waits here, while its client does. */
+const FIRST_DIRECT_DELAY_MS = 100;
+const STORE_RETRY_MS = 200;
+const STILL_RUNNING: CallReply = { status: "later", message: "The call is still running" };
+
+/**
+ * The intent is stored before the call and the outcome after it. `effect` is what an earlier attempt left: no outcome,
+ * or a failure that may be tried again.
+ */
+export async function externalCall(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  effect: Effect | null,
+): Promise<CallReply> {
+  if (effect?.running) return STILL_RUNNING;
+  if (effect && !effect.outcome) {
+    const question = await readQuestion(host, call, effect);
+    const decided = question && decidedOutcome(call, admitted, question);
+    if (decided) return store(host, call, decided, effect.attempt);
+    if (!admitted.idempotent && question?.state !== "approved") return askPerson(host, call, admitted, effect);
+  }
+  return attempt(host, call, admitted, effect);
+}
+
+async function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
+  const { db, leaseMs } = host;
+  const intent = { arguments: admitted.review.editedArguments ?? call.arguments, runningForMs: leaseMs };
+  if (!(await (before ? reopenEffect(db, call, before, intent) : openEffect(db, call, intent)))) return STILL_RUNNING;
+
+  const number = (before?.attempt ?? 0) + 1;
+  const heartbeat = setInterval(() => void markRunning(db, call, number, leaseMs).catch(() => {}), leaseMs / 3);
+  try {
+    const database = toolDatabase(host, call);
+    const end = await runTool(host, call, admitted, database);
+    if (end.how === "returned") return await store(host, call, done(end.outcome));
+    if (end.how === "put-off") {
+      await persist(call, () => withdrawAttempt(db, call, before));
+      return end.outcome;
+    }
+    // A tool may wrap a lost connection in a ToolError, though its statement committed.
+    if (end.how === "failed" && !database.outage) {
+      return await store(host, call, failure(end.outcome, admitted, before), number);
+    }
+    if ("late" in end) void storeLateResult(host, call, end.late);
+    // A database outage is waited out, like any other.
+    const limit = end.how === "aborted" || (database.outage && call.run) ? Infinity : MAX_ATTEMPTS[kindOf(end)];
+    if (admitted.idempotent && number >= limit) return await store(host, call, givenUp(end.outcome), number);
+    return await afterUnknown(host, call, admitted, number, end.outcome);
+  } finally {
+    clearInterval(heartbeat);
+  }
+}
+
+function kindOf({ how }: ToolEnd): keyof typeof MAX_ATTEMPTS {
+  return how === "timeout" ? how : "threw";
+}
+
+/** An idempotent call is repeated under its own key, where a model or a client would repeat it under a new one. */
+async function afterUnknown(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  number: number,
+  { code, message: cause }: Failed,
+): Promise<CallReply> {
+  const { run, signal } = call;
+  const repeatsHere = admitted.idempotent && !run && !signal.aborted;
+  const delayMs = FIRST_DIRECT_DELAY_MS * 2 ** (number - 1);
+  await markUnknown(host.db, call, number, { cause, holdMs: repeatsHere ? delayMs + host.leaseMs : 0 });
+  if (run && signal.aborted) return CUT_OFF;
+  if (run && admitted.idempotent) return { status: "later", code, message: cause };
+  if (repeatsHere) await sleep(delayMs);
+
+  const effect = await readEffect(host.db, call);
+  if (effect?.attempt !== number) return STILL_RUNNING;
+  if (effect.outcome) return effect.outcome;
+  return repeatsHere && !signal.aborted
+    ? attempt(host, call, admitted, effect)
+    : askPerson(host, call, admitted, effect);
+}
+
+/** The call returned, so it is never made again, whatever its result is worth. */
+function done(outcome: CallOutcome): CallOutcome {
+  if (outcome.status === "ok") return outcome;
+  return {
+    ...outcome,
+    message: `${outcome.message}. The call took effect: do not repeat it`,
+    recorded: true,
+    done: true,
+  };
+}
+
+function failure(outcome: Failed, { idempotent }: Admitted, before: Effect | null): Failed {
+  if (!idempotent) return { ...outcome, recorded: true };
+  const earlierMayHaveActed = before && (before.outcome?.status !== "error" || before.outcome.done);
+  return earlierMayHaveActed ? { ...outcome, done: true } : outcome;
+}
+
+function givenUp(outcome: Failed): Failed {
+  return { ...outcome, message: `${outcome.message}. The call may have taken effect`, done: true };
+}
+
+/** A call that returns after its time is up, or after a cancel, is done. Its question then needs no person. */
+async function storeLateResult(host: ToolHost, call: Call, late: Promise<ToolEnd>): Promise<void> {
+  const end = await late;
+  if (end.how !== "returned") return;
+  await store(host, call, done(end.outcome)).catch((error: unknown) =>
+    host.log.warn({ err: error, tool: call.tool.name, taskId: call.caller.taskId }, "a late result was not stored"),
+  );
+}
+
+/** Gives the outcome that stands, which is another one if that came first. */
+async function store(host: ToolHost, call: Call, outcome: CallOutcome, number?: number): Promise<CallReply> {
+  if (await persist(call, () => closeEffect(host.db, call, outcome, number))) return outcome;
+  return (await readEffect(host.db, call))?.outcome ?? CUT_OFF;
+}
+
+/** Only this process knows how the call ended, so it waits for Postgres rather than let a person be asked. */
+async function persist<Result>({ signal }: Call, write: () => Promise<Result>): Promise<Result> {
+  for (;;) {
+    try {
+      return await write();
+    } catch (error) {
+      if (!isDatabaseOutage(error) || signal.aborted) throw error;
+      await sleep(STORE_RETRY_MS);
+    }
+  }
+}

@@ -1,0 +1,142 @@
+import { ToolError, type ToolContext } from "../../../sdk/index.ts";
+import { derivedId, toJson } from "../../../shared/db/index.ts";
+import { describeIssues } from "../../../shared/errors.ts";
+import { openKnowledge } from "../../../shared/knowledge/index.ts";
+import type { CallOutcome } from "../../../shared/tools/index.ts";
+import { causeOf, failed, UnusableResult, type Call, type Failed, type Later, type ToolHost } from "../call.ts";
+import type { Admitted } from "../calls/approval-gate.ts";
+import { logThrown, watchStrays } from "../strays.ts";
+import type { ToolDatabase } from "./tool-database.ts";
+
+const MAX_OUTPUT_BYTES = 1024 * 1024;
+
+/** How a tool's code ended. What that means for the call depends on the tool's kind. */
+export type ToolEnd =
+  /** The outcome is a failure if the result cannot be used. */
+  | { how: "returned"; outcome: CallOutcome }
+  /** By a `ToolError`. */
+  | { how: "failed"; outcome: Failed }
+  /** Nothing happened, and it may work later. */
+  | { how: "put-off"; outcome: Later }
+  | { how: "threw"; outcome: Failed }
+  /** The code was left running, with its signal aborted. `late` is how it ends after all. */
+  | { how: "timeout" | "aborted"; outcome: Failed; late: Promise<ToolEnd> };
+
+export function timeoutOf(host: ToolHost, { tool }: Call): number {
+  return tool.timeoutMs ?? host.timeoutMs;
+}
+
+/** Runs a tool's own code, for no longer than its time, and then closes `database`. */
+export async function runTool(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  database: ToolDatabase,
+): Promise<ToolEnd> {
+  const { name } = call.tool;
+  const { input, review } = admitted;
+  const failure = (code: string, message: string): Failed => ({ ...failed(code, message), ...review });
+  if (call.signal.aborted) return { how: "put-off", outcome: { status: "later", message: "The call was cut off" } };
+
+  const controller = new AbortController();
+  let stop: (end: ToolEnd) => void;
+  const stopped = new Promise<ToolEnd>((resolve) => {
+    stop = (end) => {
+      resolve(end);
+      controller.abort();
+    };
+  });
+  const uncaught = (error: unknown): Failed =>
+    failure("tool_error", `${name} left an error that nothing caught: ${causeOf(error)}`);
+  const strays = watchStrays(host, call, (error) => stop({ how: "threw", outcome: uncaught(error) }));
+
+  async function run(): Promise<ToolEnd> {
+    let outcome: CallOutcome;
+    try {
+      const context = contextOf(host, call, database, controller.signal);
+      const returned = await strays.run(() => call.tool.run(input, context));
+      outcome = strays.run(() => checkedOutput(call, returned));
+    } catch (error) {
+      if (!(error instanceof UnusableResult)) return thrown(error);
+      outcome = failed("invalid_output", error.message);
+    }
+    // This rejects the statements that are still running, so one that nothing awaits becomes a stray error.
+    void database.close();
+    const stray = await strays.end();
+    return { how: "returned", outcome: stray ? uncaught(stray.error) : { ...outcome, ...review } };
+  }
+
+  function thrown(error: unknown): ToolEnd {
+    if (!(error instanceof ToolError)) {
+      if (!controller.signal.aborted) logThrown(host, call, error, "a tool threw");
+      return { how: "threw", outcome: failure("tool_error", causeOf(error)) };
+    }
+    const { code, message, retry } = error;
+    if (!retry) return { how: "failed", outcome: failure(code, message) };
+    const afterMs = retry === true || !Number.isFinite(retry.afterMs) ? undefined : Math.max(0, retry.afterMs);
+    return { how: "put-off", outcome: { status: "later", code, message, retryAfterMs: afterMs } };
+  }
+
+  const late = run();
+  const timeoutMs = timeoutOf(host, call);
+  const timer = setTimeout(() => {
+    const stray = strays.first();
+    const why = stray ? `, after an error that nothing caught: ${causeOf(stray.error)}` : "";
+    stop({ how: "timeout", outcome: failure("timeout", `${name} did not finish within ${timeoutMs} ms${why}`), late });
+  }, timeoutMs);
+  const abort = (): void => stop({ how: "aborted", outcome: failure("aborted", causeOf(call.signal.reason)), late });
+  call.signal.addEventListener("abort", abort);
+  try {
+    return await Promise.race([stopped, late]);
+  } finally {
+    clearTimeout(timer);
+    call.signal.removeEventListener("abort", abort);
+    void strays.end();
+    await database.close();
+  }
+}
+
+function contextOf(host: ToolHost, call: Call, { db, cacheDb }: ToolDatabase, signal: AbortSignal): ToolContext {
+  const { caller, scope, key, tool } = call;
+  const { tenant } = caller;
+  const knowledge = openKnowledge({ db, tenant }, host.embeddings);
+  // A search stores the vectors that are missing, which a read may do as it may fill any cache.
+  const searched = tool.kind === "read" ? openKnowledge({ db: cacheDb, tenant }, host.embeddings) : knowledge;
+  return {
+    ...caller,
+    db,
+    cacheDb,
+    loginUrl: (user, password) => loginUrl(host.databaseUrl, user, password),
+    knowledge: { ...knowledge, search: (...query) => searched.search(...query) },
+    http: host.http,
+    signal,
+    idempotencyKey: derivedId(scope, key),
+  };
+}
+
+export function checkedOutput({ tool }: Call, returned: unknown): CallOutcome {
+  const unusable = (why: string): Failed => failed("invalid_output", `${tool.name} ${why}`);
+  try {
+    const { data, error } = tool.output.safeParse(returned);
+    if (error) return unusable(`broke its output schema: ${describeIssues(error)}`);
+    const json = toJson(data);
+    if (!json.startsWith("{")) return unusable("returned something that is not a JSON object");
+    if (Buffer.byteLength(json) > MAX_OUTPUT_BYTES) return unusable(`returned more than ${MAX_OUTPUT_BYTES} bytes`);
+    return { status: "ok", output: JSON.parse(json) };
+  } catch (error) {
+    return unusable(`returned something that cannot be checked and stored as JSON: ${causeOf(error)}`);
+  }
+}
+
+/** The same database and options, for another login. */
+export function loginUrl(databaseUrl: string, user: string, password: string): string {
+  const url = new URL(databaseUrl);
+  // With no database named, Postgres takes the one named after the user.
+  if (url.pathname.length <= 1) url.pathname = `/${url.searchParams.get("user") ?? url.username}`;
+  url.username = "";
+  url.password = "";
+  // As parameters, because the URL of a Unix socket has no host to put them before.
+  url.searchParams.set("user", user);
+  url.searchParams.set("password", password);
+  return url.href;
+}

@@ -1,0 +1,77 @@
+import type { Database } from "../../../sdk/index.ts";
+import {
+  isDatabaseOutage,
+  sqlState,
+  userDatabase,
+  usesPgBouncer,
+  type Connection,
+  type Query,
+} from "../../../shared/db/index.ts";
+import type { Call, ToolHost } from "../call.ts";
+import { CALL_ENDED, ledgerSession, pooledSession, type Session } from "./sessions.ts";
+
+export const READ_ONLY_STATE = "25006";
+const READ_CANNOT_WRITE = 'A tool of kind "read" cannot write. Make it a "write", or use cacheDb for a cache';
+export const NOT_AWAITED = "it ended while one of its statements was running. Await each db.query";
+
+/** The database as one call has it. */
+export interface ToolDatabase {
+  db: Database;
+  cacheDb: Database;
+  /** The outage that a statement met. It is noted here, because the tool may swallow the error or wrap it. */
+  readonly outage: unknown;
+  /** Whether a statement of `db` was still running at the close. */
+  readonly interrupted: boolean;
+  /** Rejects the statements that are running, and any later one. It never rejects itself. */
+  close(): Promise<unknown>;
+}
+
+/** With `transaction`, for a `write` tool. */
+export function toolDatabase(
+  { toolDb, databaseUrl }: ToolHost,
+  { tool }: Call,
+  transaction?: Connection,
+): ToolDatabase {
+  const pgBouncer = usesPgBouncer(databaseUrl);
+  const readOnly = tool.kind === "read";
+  const main = transaction ? ledgerSession(transaction) : pooledSession(toolDb, { readOnly, pgBouncer });
+  const cache = pooledSession(toolDb, { readOnly: false, pgBouncer });
+  const running = new Set<{ session: Session; reject(error: Error): void }>();
+  let closing: Promise<unknown> | undefined;
+
+  function noted(error: unknown, session: Session): unknown {
+    // Elsewhere this state means that Postgres has become a standby. Here we or the tool asked for it.
+    if (sqlState(error) === READ_ONLY_STATE && session === main && (readOnly || transaction)) {
+      return readOnly ? new Error(READ_CANNOT_WRITE, { cause: error }) : error;
+    }
+    if (isDatabaseOutage(error) && !closing) database.outage ??= error;
+    return error;
+  }
+
+  const queryIn =
+    (session: Session): Query =>
+    <Row extends object>(text: string, values?: readonly unknown[]) =>
+      new Promise<{ rows: Row[]; rowCount: number }>((resolve, reject) => {
+        if (closing) throw new Error(CALL_ENDED);
+        const statement = { session, reject };
+        running.add(statement);
+        void session
+          .query<Row>(text, values)
+          .finally(() => running.delete(statement))
+          .then(resolve, (error: unknown) => reject(noted(error, session)));
+      });
+
+  const database: { -readonly [Field in keyof ToolDatabase]: ToolDatabase[Field] } = {
+    db: userDatabase(queryIn(main), { inTransaction: transaction !== undefined }),
+    cacheDb: userDatabase(queryIn(cache), { inTransaction: false }),
+    outage: undefined,
+    interrupted: false,
+    close() {
+      if (closing) return closing;
+      database.interrupted = [...running].some(({ session }) => session === main);
+      for (const statement of running) statement.reject(new Error(`The call has ended: ${NOT_AWAITED}`));
+      return (closing = Promise.all([main.close(), cache.close()]));
+    },
+  };
+  return database;
+}

@@ -1,0 +1,81 @@
+import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Connection } from "../../../shared/db/index.ts";
+import { messageOf } from "../../../shared/errors.ts";
+import { closeEffect, LEASE_LOST_STATE, openEffect, readEffect } from "../../../shared/ledger/index.ts";
+import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
+import { CUT_OFF, diverged, failed, type Call, type ToolHost } from "../call.ts";
+import type { Admitted } from "../calls/approval-gate.ts";
+import { runTool, timeoutOf } from "./run-tool.ts";
+import { ENDED_TRANSACTION, RESET_SESSION } from "./sessions.ts";
+import { NOT_AWAITED, READ_ONLY_STATE, toolDatabase, type ToolDatabase } from "./tool-database.ts";
+
+const FAILED_TRANSACTION_STATE = "25P02";
+
+/**
+ * Undoes what the tool may have set that would stop the ledger's statement or weaken the commit. Its other settings
+ * last until after the commit, since its deferred triggers may read them.
+ */
+const RESTORE = "reset session authorization; reset role; reset synchronous_commit; reset client_encoding";
+
+/** The tool's change and its ledger row commit together, and only if the lease still stands. */
+export async function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
+  const connection = await host.toolDb.connect();
+  const database = toolDatabase(host, call, connection);
+  // Postgres ends the transaction of a frozen process. A live one shows that it is, however long its tool takes.
+  const heartbeat = setInterval(() => void connection.query("").catch(() => {}), host.leaseMs / 6);
+  let clean = false;
+  try {
+    const { reply, committed } = await transact(host, call, admitted, connection, database);
+    // A ROLLBACK would wait behind a statement that is still running. Closing the connection rolls back too.
+    if (!committed && !database.interrupted) await connection.query(`rollback; ${RESET_SESSION}`);
+    clean = !database.interrupted;
+    return reply;
+  } finally {
+    clearInterval(heartbeat);
+    connection.release(!clean);
+  }
+}
+
+async function transact(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  connection: Connection,
+  database: ToolDatabase,
+): Promise<{ reply: CallReply; committed?: true }> {
+  const limits = `
+    set local idle_in_transaction_session_timeout = ${Math.ceil(host.leaseMs / 2)};
+    set local statement_timeout = ${Math.ceil(timeoutOf(host, call)) + host.leaseMs}`;
+  const [, opened] = await Promise.all([
+    connection.query(`begin isolation level read committed; ${limits}`),
+    openEffect(connection, call),
+  ]);
+  if (!opened) {
+    const effect = await readEffect(connection, call);
+    return { reply: effect && effect.fingerprint !== call.fingerprint ? diverged(call) : (effect?.outcome ?? CUT_OFF) };
+  }
+
+  const { how, outcome } = await runTool(host, call, admitted, database);
+  if (how === "aborted") return { reply: CUT_OFF };
+  if (database.outage) throw new DatabaseUnavailable(database.outage);
+  if (outcome.status !== "ok") return { reply: outcome };
+  const unchanged = (cause: string): CallOutcome => failed("tool_error", `${call.tool.name} changed nothing: ${cause}`);
+  if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
+
+  try {
+    const [, closed] = await Promise.all([
+      connection.query(`${limits}; ${RESTORE}`),
+      closeEffect(connection, call, outcome),
+    ]);
+    if (!closed) return { reply: failed("tool_error", ENDED_TRANSACTION) };
+    await connection.query(`commit; ${RESET_SESSION}`);
+    return { reply: outcome, committed: true };
+  } catch (error) {
+    const state = sqlState(error);
+    // The ledger's first statement could write, so it is the tool that has made the transaction read-only.
+    if ((isDatabaseOutage(error) && state !== READ_ONLY_STATE) || state === LEASE_LOST_STATE) throw error;
+    const cause =
+      state === FAILED_TRANSACTION_STATE ? "one of its statements failed, and it went on" : messageOf(error);
+    // The error may be the reset's, after a commit that stands.
+    return { reply: (await readEffect(host.db, call))?.outcome ?? unchanged(cause) };
+  }
+}

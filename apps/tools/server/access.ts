@@ -1,0 +1,82 @@
+import type { Context, MiddlewareHandler } from "hono";
+import { timingSafeEqual } from "hono/utils/buffer";
+import { Identifier } from "../../../sdk/client/requests.ts";
+import type { Failure } from "../../../sdk/client/schemas.ts";
+import type { FleetConfig } from "../../../shared/agents/index.ts";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
+import { describeIssues } from "../../../shared/errors.ts";
+import {
+  bearerOf,
+  createKeyring,
+  createRateLimit,
+  LOCAL_CALLER,
+  mayUseAgent,
+  type Caller,
+} from "../../../shared/keys/index.ts";
+import type { Settings } from "../../../shared/settings/index.ts";
+import type { Toolbox, ToolClient } from "./toolbox.ts";
+
+export interface ToolEnv {
+  Variables: { client: ToolClient };
+}
+
+/** Words a refusal as the route's own protocol does. */
+type Refuse = (
+  c: Context,
+  status: 400 | 401 | 403 | 429 | 503,
+  error: Failure,
+  headers?: Record<string, string>,
+) => Response;
+
+/** Lets in workers by their token, and other clients by a key with the scope `tasks`. */
+export function admitClients(
+  { auth, toolsToken, tenantLimits }: Settings,
+  { agents }: FleetConfig,
+  { db }: Toolbox,
+  refuse: Refuse,
+): MiddlewareHandler<ToolEnv> {
+  const keyring = createKeyring(db, auth);
+  const rateLimit = createRateLimit(tenantLimits.requestsPerMinute);
+
+  /** A key with a list of agents has the tools of those agents. */
+  function clientOf(caller: Caller, isWorker: boolean, idempotencyKey: string | undefined): ToolClient {
+    const allowed = caller.agents && agents.filter(({ name }) => mayUseAgent(caller, name));
+    const mayCall = (tool: string): boolean =>
+      allowed?.some(({ tools }) => tools?.some(({ name }) => name === tool)) ?? true;
+    return { tenant: caller.tenant, isWorker, mayCall, idempotencyKey };
+  }
+
+  return async (c, next) => {
+    const { data: idempotencyKey, error: badKey } = Identifier.optional().safeParse(c.req.header("idempotency-key"));
+    if (badKey)
+      return refuse(c, 400, { code: "invalid_request", message: `Idempotency-Key: ${describeIssues(badKey)}` });
+
+    const credential = bearerOf(c.req.header("authorization"));
+    if (credential && toolsToken && (await timingSafeEqual(credential, toolsToken))) {
+      c.set("client", clientOf(LOCAL_CALLER, true, idempotencyKey));
+      return next();
+    }
+
+    let caller: Caller | null;
+    try {
+      caller = await keyring.identify(credential);
+    } catch (error) {
+      if (!isDatabaseOutage(error)) throw error;
+      return refuse(c, 503, { code: "unavailable", message: "The database is unavailable" }, { "Retry-After": "1" });
+    }
+    if (!caller) {
+      const message = 'This needs "Authorization: Bearer" with an API key, or for a worker TASKFLEET_TOOLS_TOKEN';
+      return refuse(c, 401, { code: "unauthorized", message }, { "WWW-Authenticate": "Bearer" });
+    }
+    if (!caller.rights.includes("tasks")) {
+      return refuse(c, 403, { code: "forbidden", message: "This needs a key with the scope tasks" });
+    }
+    const waitSeconds = rateLimit(caller.tenant);
+    if (waitSeconds > 0) {
+      const message = `A tenant may make ${tenantLimits.requestsPerMinute} requests a minute`;
+      return refuse(c, 429, { code: "rate_limited", message }, { "Retry-After": String(waitSeconds) });
+    }
+    c.set("client", clientOf(caller, false, idempotencyKey));
+    return next();
+  };
+}

@@ -1,0 +1,41 @@
+// Connections, transactions, query building and migrations. It knows none of the fleet's domains.
+
+export { asStored, derivedId, fingerprint, toJson } from "./json.ts";
+export {
+  allOf,
+  anyOf,
+  COUNT,
+  deleteInBatches,
+  fleetQueries,
+  fromNow,
+  lastResult,
+  NOW,
+  queryBuilder,
+  queryOn,
+  userDatabase,
+  type Query,
+  type TreeFilter,
+} from "./kysely.ts";
+export {
+  checkSchema,
+  migrate,
+  probeDatabase,
+  unreachableDatabase,
+  withMigrationLock,
+  type ConfigMigration,
+} from "./migrate.ts";
+export { badCursor, positionIn, toPage } from "./pages.ts";
+export {
+  createPool,
+  createUntimedPool,
+  DatabaseUnavailable,
+  isDatabaseOutage,
+  sqlState,
+  usesPgBouncer,
+  type Connection,
+  type Pool,
+  type Queryable,
+} from "./postgres.ts";
+export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
+export { column, columnName, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
+export { transaction } from "./transaction.ts";

@@ -1,0 +1,192 @@
+import { sql, type Expression, type SqlBool } from "kysely";
+import type { Tool } from "../../sdk/index.ts";
+import { anyOf, deleteInBatches, fromNow, toJson, type Queryable } from "../db/index.ts";
+import type { CallOutcome } from "../tools/index.ts";
+import { effects, query } from "./tables.ts";
+
+// The statements of a write are on the hot path, and are plain SQL. They are not prepared, because they run on the
+// tool's own connection, whose session is reset after each call.
+
+/** A call, as far as the ledger records it. */
+export interface LedgerCall {
+  scope: string;
+  key: string;
+  /** Of the tool's name and its arguments. */
+  fingerprint: string;
+  tool: Pick<Tool, "name" | "kind">;
+  caller: { tenant: string };
+  /** Null for a direct call. */
+  run: { task: { id: string; rootId: string }; lease: number } | null;
+}
+
+/** A row of the ledger. Only an external call's can lack its outcome. */
+export interface Effect {
+  fingerprint: string;
+  outcome: CallOutcome | null;
+  attempt: number;
+  /** The run that made the last attempt. */
+  taskId: string | null;
+  lease: number | null;
+  /** Whether a tool service has lately said that it is still making the call. */
+  running: boolean;
+  /** Why the last attempt left no outcome, if its tool service lived to say. */
+  cause: string | null;
+}
+
+/** What an external call stores before it acts. The arguments are for whoever may have to decide its outcome. */
+export interface Intent {
+  arguments: unknown;
+  runningForMs: number;
+}
+
+/** The trigger `check_effect` raises this inside the COMMIT of a row whose run no longer holds its lease. */
+export const LEASE_LOST_STATE = "TF001";
+
+/** SQL: an `Effect` as JSON, or null. */
+export const effectAt = (scope: string, key: string): string => `
+  (select json_build_object(
+     'fingerprint', fingerprint, 'outcome', outcome, 'attempt', attempt, 'taskId', task_id, 'lease', lease, 'cause', cause,
+     'running', coalesce(outcome is null and running_until > now(), false))
+   from taskfleet.effects where scope = ${scope} and key = ${key})`;
+
+/** SQL: the external calls that have no outcome, with what a person needs to decide one. */
+export const OPEN_CALLS = "(select * from taskfleet.effects where outcome is null and arguments is not null)";
+
+/** What a run must know of a call that an earlier run of its task made. */
+export interface StoredEffect {
+  key: string;
+  tool: string;
+  fingerprint: string;
+  finished: boolean;
+  /** False only if the tool said that it failed. */
+  mayHaveActed: boolean;
+}
+
+/** SQL: a scope's `StoredEffect`s, as a JSON array. */
+export const effectsIn = (scope: string): string => `
+  (select coalesce(json_agg(effect), '[]') from (
+    select key, tool, fingerprint, outcome is not null as finished,
+      outcome->>'status' is distinct from 'error' or outcome->>'done' is not null as "mayHaveActed"
+    from taskfleet.effects where scope = ${scope}) effect)`;
+
+export async function readEffect(db: Queryable, { scope, key }: LedgerCall): Promise<Effect | null> {
+  const { rows } = await db.query<{ effect: Effect | null }>(`select ${effectAt("$1", "$2")} as effect`, [scope, key]);
+  return rows[0]?.effect ?? null;
+}
+
+/** Takes the call's key, waiting for any transaction that is taking it too. False if it was taken. */
+export async function openEffect(db: Queryable, call: LedgerCall, intent?: Intent): Promise<boolean> {
+  const { scope, key, caller, run, tool, fingerprint } = call;
+  const { rowCount } = await db.query(
+    `insert into taskfleet.effects
+       (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments)
+     values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11) on conflict do nothing`,
+    [scope, key, caller.tenant, run?.task.rootId, run?.task.id, run?.lease, tool.name, tool.kind, fingerprint].concat([
+      intent?.runningForMs,
+      intent && toJson(intent.arguments),
+    ]),
+  );
+  return rowCount === 1;
+}
+
+/** Begins another attempt at an external call. False if someone else has, or the last one has ended after all. */
+export async function reopenEffect(db: Queryable, call: LedgerCall, after: Effect, intent: Intent): Promise<boolean> {
+  const { scope, key, run } = call;
+  const { numUpdatedRows } = await query(db)
+    .updateTable("effects")
+    .set({
+      attempt: after.attempt + 1,
+      taskId: run?.task.id ?? null,
+      lease: run?.lease ?? null,
+      runningUntil: fromNow(intent.runningForMs),
+      arguments: toJson(intent.arguments),
+      outcome: null,
+      cause: null,
+    })
+    .where((eb) => eb.and({ scope, key, attempt: after.attempt }))
+    .where("outcome", after.outcome ? "is not" : "is", null)
+    .executeTakeFirstOrThrow();
+  return numUpdatedRows === 1n;
+}
+
+function updateOpenAttempt(db: Queryable, { scope, key }: LedgerCall, attempt: number) {
+  return query(db)
+    .updateTable("effects")
+    .where((eb) => eb.and({ scope, key, attempt, outcome: null }));
+}
+
+/** Takes back an attempt of which nothing happened, so that the row says what it said `before`. */
+export async function withdrawAttempt(db: Queryable, call: LedgerCall, before: Effect | null): Promise<void> {
+  const { scope, key } = call;
+  if (!before) {
+    await query(db)
+      .deleteFrom("effects")
+      .where((eb) => eb.and({ scope, key, attempt: 1, outcome: null }))
+      .execute();
+    return;
+  }
+  const { attempt, cause, outcome } = before;
+  await updateOpenAttempt(db, call, attempt + 1)
+    .set({
+      attempt,
+      cause,
+      lease: null,
+      runningUntil: null,
+      ...(outcome && { outcome: toJson(outcome), arguments: null }),
+    })
+    .execute();
+}
+
+/** The heartbeat of an attempt. One that arrives after the attempt has been given up changes nothing. */
+export async function markRunning(db: Queryable, call: LedgerCall, attempt: number, forMs: number): Promise<void> {
+  await updateOpenAttempt(db, call, attempt)
+    .where("cause", "is", null)
+    .set({ runningUntil: fromNow(forMs) })
+    .execute();
+}
+
+/** Says that an attempt is over and may have taken effect. For `holdMs` more, the call is still this process's. */
+export async function markUnknown(
+  db: Queryable,
+  call: LedgerCall,
+  attempt: number,
+  { cause, holdMs }: { cause: string; holdMs: number },
+): Promise<void> {
+  await updateOpenAttempt(db, call, attempt)
+    .set({ cause: cause.replaceAll("\0", "\uFFFD"), runningUntil: fromNow(holdMs) })
+    .execute();
+}
+
+/** The first outcome stands. With `attempt`, it is stored only if no later attempt has begun. */
+export async function closeEffect(
+  db: Queryable,
+  call: LedgerCall,
+  outcome: CallOutcome,
+  attempt?: number,
+): Promise<boolean> {
+  const { rowCount } = await db.query(
+    `update taskfleet.effects set outcome = $4, arguments = null, cause = null
+     where scope = $1 and key = $2 and attempt = coalesce($3, attempt) and outcome is null`,
+    [call.scope, call.key, attempt, toJson(outcome)],
+  );
+  return rowCount === 1;
+}
+
+export async function deleteTreeEffects(db: Queryable, rootIds: string[]): Promise<void> {
+  await query(db).deleteFrom("effects").where("rootId", "=", anyOf(rootIds)).execute();
+}
+
+/** Deletes the rows of the calls that MCP clients made before `cutoff`, except those that `keep` holds for. */
+export function deleteOldDirectEffects(
+  db: Queryable,
+  cutoff: string,
+  keep: (row: string) => Expression<SqlBool>,
+  signal?: AbortSignal,
+): Promise<void> {
+  return deleteInBatches(
+    db,
+    effects,
+    sql`root_id is null and created_at < ${cutoff} and not ${keep("effects")}`,
+    signal,
+  );
+}

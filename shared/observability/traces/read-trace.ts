@@ -1,0 +1,44 @@
+import type { Span, Trace } from "../../../sdk/client/traces.ts";
+import type { Registry } from "../../agents/index.ts";
+import { utc, type Pool } from "../../db/index.ts";
+import { historyStart, publicTask, readTraceRows, readTurns, timeZoneOf, type TaskRef } from "../../tasks/index.ts";
+import { spansOfTask } from "./task-spans.ts";
+
+/** Undefined if the task has been erased. `timezone` is the fleet's own. */
+export async function readTrace(
+  { db, registry }: { db: Pool; registry: Registry },
+  ref: TaskRef,
+  timezone: string,
+): Promise<Trace | undefined> {
+  const rows = await readTraceRows(db, ref);
+  const task = rows.tasks[0];
+  if (!task) return undefined;
+  const end = task.historyEnd ?? 0;
+  return {
+    version: 1,
+    taskId: task.id,
+    traceId: task.traceId,
+    takenAt: utc(rows.now),
+    tasks: rows.tasks.map(publicTask),
+    spans: depthFirst(rows.tasks.flatMap((each) => spansOfTask(each, rows))),
+    replay: {
+      requestedAt: utc(task.requestedAt),
+      timezone: timeZoneOf(task.metadata, timezone),
+      tenant: task.tenant,
+      history: end > 0 ? await readTurns(db, task, historyStart(end), end) : [],
+      agents: await registry.agents(),
+      retryOf: task.retryOf,
+    },
+  };
+}
+
+function depthFirst(spans: Span[]): Span[] {
+  const children = new Map<string | null, Span[]>();
+  for (const span of spans.toSorted((a, b) => Date.parse(a.startedAt) - Date.parse(b.startedAt))) {
+    const siblings = children.get(span.parentId);
+    if (siblings) siblings.push(span);
+    else children.set(span.parentId, [span]);
+  }
+  const under = (id: string | null): Span[] => (children.get(id) ?? []).flatMap((span) => [span, ...under(span.id)]);
+  return under(null);
+}

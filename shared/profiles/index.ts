@@ -1,0 +1,3 @@
+// What is remembered of each user.
+
+export { deletePreference, deleteProfile, readPreferences } from "./profiles.ts";

@@ -1,0 +1,7 @@
+// All that goes through Redis: BullMQ's jobs, and pub/sub.
+
+export { onInterrupted, publishEvents, publishInterrupted, treeChannel } from "./bus.ts";
+export { consume } from "./consumer.ts";
+export { createDispatcher, type Dispatcher } from "./dispatcher.ts";
+export { WEBHOOK_QUEUE, type Dispatch, type WebhookJob } from "./jobs.ts";
+export { checkRedis, connectRedis } from "./redis.ts";

@@ -1,0 +1,8 @@
+// The fleet's settings, read from the environment and checked.
+
+export { hostOf, type AllowedHost } from "./allowed-hosts.ts";
+export { loadEnvFile, type Environment } from "./env-file.ts";
+export type { OtlpSettings } from "./otlp-settings.ts";
+export { readClientSettings, readSettings, Variables, type GivenSettings } from "./read-settings.ts";
+export { longestTimerMs } from "./setting-kinds.ts";
+export type { EmbeddingSettings, ModelSettings, Settings } from "./settings.ts";

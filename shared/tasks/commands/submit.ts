@@ -1,0 +1,130 @@
+import { randomBytes } from "node:crypto";
+import { NIL, v7 } from "uuid";
+import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
+import { derivedId, fingerprint, sqlState } from "../../db/index.ts";
+import { Refusal } from "../../errors.ts";
+import type { Target } from "../../webhooks/index.ts";
+import { addWebhook } from "../model/notify.ts";
+import { addTask } from "../model/state-machine.ts";
+import { refOf, type TaskRef, type TaskRow } from "../model/task.ts";
+import { releaseFailedWaits } from "../model/writes.ts";
+import type { StoredTask } from "../queries/tasks.ts";
+import type { TaskStore } from "../store/store.ts";
+import { beginBranch, type BranchPoint } from "./branch.ts";
+import { offerAgain } from "./recover.ts";
+import { addProgress } from "./write-run.ts";
+
+// The two ways in which a root task comes to be: a submission, and the retry of one that failed.
+
+export interface Submission {
+  /** The caller's place in its own trace. */
+  traceId?: string;
+  parentSpanId?: string;
+  tenant: string;
+  agent: string;
+  input: Message;
+  metadata: Metadata;
+  contextId?: string;
+  /** The same key and content give the same task. */
+  idempotencyKey?: string;
+  webhook?: Target;
+  branch?: BranchPoint;
+}
+
+const UNIQUE_VIOLATION = "23505";
+const FOREIGN_KEY_VIOLATION = "23503";
+/** A task may read its whole transcript, so that must have an end. */
+const MAX_TURNS = 10_000;
+
+/** Where a submission will be stored. It is known beforehand, so that a caller can listen before anything happens. */
+export function submissionRef({ tenant, contextId, idempotencyKey }: Submission): TaskRef {
+  const id = idempotencyKey === undefined ? v7() : derivedId(NIL, JSON.stringify([tenant, idempotencyKey]));
+  return { id, tenant, contextId: contextId ?? derivedId(id, "context"), rootId: id };
+}
+
+/** Resolves once the task is committed. `created` is false for a repeat under an idempotency key. */
+export async function submitTask(
+  store: TaskStore,
+  submission: Submission,
+  ref: TaskRef = submissionRef(submission),
+): Promise<{ task: TaskRow; created: boolean }> {
+  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch } = submission;
+  const fromCheckpoint = branch?.checkpointId;
+  // The hash is stored and compared by later releases, so it covers only what the caller sent. An A2A push config is
+  // left out: it is no part of the message, so a repeat with another config is the same request, and adds that config.
+  const request = {
+    agent,
+    input,
+    metadata,
+    contextId,
+    fromCheckpoint,
+    webhook: webhook?.pushConfig === null ? [webhook.url, webhook.headers, webhook.secret] : undefined,
+  };
+  const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
+  const conflict = (): Refusal =>
+    new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
+  try {
+    return await store.change(ref, (tree) => {
+      const existing = tree.tasks.get(ref.id);
+      if (existing && existing.requestHash !== requestHash) throw conflict();
+      if (!existing && tree.turns >= MAX_TURNS) {
+        throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
+      }
+      const traceId = submission.traceId ?? randomBytes(16).toString("hex");
+      const past = branch && { fromCheckpoint, historyEnd: branch.turns };
+      const task =
+        existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash, ...past }, input);
+      if (branch && !existing) beginBranch(tree, task, branch);
+      if (webhook) addWebhook(tree, task, webhook);
+      return { task, created: !existing };
+    });
+  } catch (error) {
+    // One key sent to two contexts at once is not serialized by either context's lock.
+    throw sqlState(error) === UNIQUE_VIOLATION ? conflict() : error;
+  }
+}
+
+export function retryRef(failed: TaskRef): TaskRef {
+  const id = derivedId(failed.id, "retry");
+  return { ...refOf(failed), id, rootId: id };
+}
+
+/**
+ * Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. A task that
+ * is held has not failed, and is itself offered to the live workers again.
+ */
+export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: Target): Promise<TaskRef> {
+  if (failed.phase === "held") return offerAgain(store, failed, { anew: true }).then(() => refOf(failed));
+  if (failed.parentId !== null) {
+    throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
+  }
+  if (failed.state !== "failed") {
+    throw new Refusal("not_retryable", `Only a failed task can be retried, and task ${failed.id} is ${failed.state}`);
+  }
+  if (failed.failureIsFinal) {
+    const message = `A retry of task ${failed.id} could only replay the failure that it has on record. Submit a new task`;
+    throw new Refusal("not_retryable", message);
+  }
+  const ref = retryRef(failed);
+  const { id } = ref;
+  const stored = store.change(ref, (tree) => {
+    if (tree.tasks.has(id)) return;
+    const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
+    const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
+    const retry = addTask(
+      tree,
+      { ...inherited, id, retryOf: failed.id, fromCheckpoint: failed.fromCheckpoint },
+      failed.input,
+    );
+    if (webhook) addWebhook(tree, retry, webhook);
+    // A graph goes on from its checkpoint, so the nodes that made the failed task's artifacts will not make them again.
+    const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
+    addProgress(tree, retry, { events, usage: null, rows: [] });
+    tree.write(releaseFailedWaits({ rootId: failed.id }));
+  });
+  await stored.catch((error: unknown) => {
+    // The failed task was deleted after it was read.
+    throw sqlState(error) === FOREIGN_KEY_VIOLATION ? new Refusal("not_found", `There is no task ${failed.id}`) : error;
+  });
+  return ref;
+}

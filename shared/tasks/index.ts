@@ -1,0 +1,75 @@
+// Tasks, and the only folder that names their tables.
+//
+//   model/     the task, its tree and the state machine, with no I/O
+//   store/     loads a tree under its lock, commits changes in batches, and announces them
+//   commands/  each change that a caller, a worker or maintenance can make
+//   queries/   reads
+
+export { openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
+export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
+export { claimTask, type Claim, type Terms } from "./commands/claim.ts";
+export { eraseContext } from "./commands/erase.ts";
+export { findOverdueRuns, reapLease, renewLeases } from "./commands/leases.ts";
+export { countDispatched, dispatchAgain, findOldestDispatched, offerHeldTasks } from "./commands/recover.ts";
+export {
+  CONTEXT_STEP,
+  forgetRemoteTasks,
+  readRemoteContext,
+  readRemoteId,
+  recordRemoteId,
+  takeOrphans,
+  type Orphan,
+} from "./commands/remote-tasks.ts";
+export { answerQuestion, attachWebhook, cancelTask } from "./commands/respond.ts";
+export { deleteExpired } from "./commands/retention.ts";
+export { retryRef, retryTask, submissionRef, submitTask, type Submission } from "./commands/submit.ts";
+export { writeRun, type Progress, type RunOutcome } from "./commands/write-run.ts";
+export { DEADLINE_EXCEEDED } from "./model/failed-runs.ts";
+export { CUT_OFF } from "./model/spans.ts";
+export { promptOf } from "./model/state-machine.ts";
+export {
+  contextKey,
+  refOf,
+  timeZoneOf,
+  type ApprovalRequest,
+  type Calls,
+  type CallSpan,
+  type SpanDetail,
+  type SpanRow,
+  type StepTiming,
+  type TaskRef,
+  type TaskRow,
+} from "./model/task.ts";
+export type { Milestone, NewEvent, Outbox } from "./model/tree.ts";
+export { addCost, addUsage, NANOS_PER_USD, noUsage, toNanos, usageOf } from "./model/usage.ts";
+export type { NewWait } from "./model/waits.ts";
+export { putStep } from "./model/writes.ts";
+export {
+  findAbandonedCalls,
+  findAnsweredOutcomes,
+  listApprovals,
+  listOverdueApprovals,
+  listPendingInContext,
+  outcomeKey,
+  readApproval,
+  readCallApproval,
+  type ApprovalRow,
+} from "./queries/approvals.ts";
+export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
+export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
+export { agentsWithOpenTasks, countTasks, listOpenTasks, listTasks, type OpenTask } from "./queries/list-tasks.ts";
+export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
+export {
+  isTaskOpen,
+  leaseStands,
+  readCallingTask,
+  readScope,
+  type CallApproval,
+  type StoredWait,
+} from "./queries/runs.ts";
+export { publicTask, readTask, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
+export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
+export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
+export { forgetOldReceipts } from "./store/batch-writer.ts";
+export { storeInMemory } from "./store/memory-store.ts";
+export { createTaskStore, type TaskStore } from "./store/store.ts";

@@ -1,0 +1,297 @@
+import { randomUUID } from "node:crypto";
+import type { Failure, FinalState, Message, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
+import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
+import {
+  refOf,
+  type LeaseRow,
+  type Phase,
+  type TaskOrigin,
+  type TaskRow,
+  type WaitRequest,
+  type WaitRow,
+  type WaitState,
+} from "./task.ts";
+import type { NewEvent, TaskUpdate, Tree } from "./tree.ts";
+import { noUsage, usageOf } from "./usage.ts";
+import { deleteLease, insertLease, settleWait } from "./writes.ts";
+
+// The only module that changes a task's phase or its state.
+//
+// The phase says what the fleet must do next with a task. The functions that move it are named on the arrows:
+//
+//   addTask ──▶ ready, or delayed ── startRun ──▶ running ── pause ──▶ paused
+//                 ▲      │                         │   │                 │
+//                 │      └── hold ──▶ held ◀─ hold ┘   │                 │
+//                 └────── schedule ◀───┴───────────────┴─────────────────┘      any phase ── endTask ──▶ ended
+//
+// The state is what callers see. `reconcile` derives it from the phases and the open waits, after every change:
+//
+//   submitted ──▶ working ◀──▶ input-required
+//       └────────────┴──────────────┴──▶ completed | failed | canceled | rejected
+
+/**
+ * What each kind of wait means for the state. One that is `forPerson` makes its task, and each task above it,
+ * `input-required`. Any other leaves its task `working`. `reason` is what the task then shows as `waiting`.
+ *
+ * A new kind is a member of `WaitRequest` and of `NewWait`, an entry here, a case in `addWait`, and a command that
+ * calls `resolveWait` when the thing waited for has happened.
+ */
+export const WAIT_KINDS = {
+  question: { forPerson: true, reason: "question" },
+  approval: { forPerson: true, reason: "approval" },
+  child: { forPerson: false, reason: "children" },
+} as const satisfies Record<WaitRequest["kind"], { forPerson: boolean; reason: WaitReason }>;
+
+export type TaskFields = Pick<TaskOrigin, "id" | "traceId" | "entryAgent" | "metadata"> &
+  Partial<TaskOrigin> &
+  TaskUpdate;
+
+/** Adds a task that is ready to run. */
+export function addTask(tree: Tree, fields: TaskFields, input: Message): TaskRow {
+  const { tenant, contextId, rootId } = tree.ref;
+  const task: TaskRow = {
+    tenant,
+    contextId,
+    rootId,
+    parentId: null,
+    depth: 0,
+    retryOf: null,
+    fromCheckpoint: null,
+    requestHash: null,
+    createdAt: tree.now,
+    requestedAt: tree.now,
+    agent: fields.entryAgent,
+    agentVersion: null,
+    misfits: [],
+    scope: fields.id,
+    handedOver: null,
+    historyEnd: null,
+    state: "submitted",
+    phase: "ready",
+    turn: null,
+    waiting: null,
+    waitingSince: null,
+    shownWait: null,
+    jobId: null,
+    dueAt: tree.now,
+    text: null,
+    error: null,
+    failureIsFinal: false,
+    usage: noUsage(),
+    account: null,
+    lastEvent: 0,
+    lastLease: 0,
+    attempts: 0,
+    failures: 0,
+    crashes: 0,
+    outages: 0,
+    handoffs: 0,
+    children: 0,
+    spentMs: 0,
+    resumedAt: null,
+    firstTokenAt: null,
+    updatedAt: tree.now,
+    ...fields,
+  };
+  tree.add(task, input);
+  tree.emit(task, { type: "status", data: { state: "submitted" } });
+  addMilestone(tree, task, "submitted");
+  return task;
+}
+
+/** Asks for another run of a task, now or after a delay. `reconcile` gives it a job once its tree may run. */
+export function schedule(tree: Tree, task: TaskRow, delayMs = 0): void {
+  enter(tree, task, delayMs > 0 ? "delayed" : "ready", { dueAt: tree.after(delayMs), jobId: null });
+}
+
+/** Gives a task to the worker that holds this new lease. */
+export function startRun(tree: Tree, task: TaskRow, lease: LeaseRow): void {
+  tree.leases.set(task.id, lease);
+  tree.write(insertLease(lease));
+  enter(tree, task, "running", { jobId: null, dueAt: null, lastLease: lease.number });
+}
+
+/** The task holds no worker, and runs again when one of its waits is resolved. */
+export function pause(tree: Tree, task: TaskRow): void {
+  enter(tree, task, "paused", { outages: 0, error: null });
+}
+
+/** No live code fits the task's history, so it waits for a deploy. */
+export function hold(tree: Tree, task: TaskRow): void {
+  enter(tree, task, "held", { jobId: null, dueAt: null });
+}
+
+function enter(tree: Tree, task: TaskRow, phase: Phase, fields: TaskUpdate): void {
+  tree.update(Object.assign(task, { phase }), fields);
+}
+
+export interface Ending {
+  state: FinalState;
+  text?: string;
+  error?: Failure;
+  /** Whether a retry could only fail the same way. */
+  final?: boolean;
+}
+
+const CHILD_CANCELED: Failure = { code: "canceled", message: "The task was canceled" };
+
+/** Ends a task, and with it its open descendants, waits and lease. */
+export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
+  const { state, text } = ending;
+  // A parent that checks only `error` must not take a canceled child for one that did its work.
+  const error = ending.error ?? (state === "canceled" && task.parentId !== null ? CHILD_CANCELED : undefined);
+  dropWaits(tree, task);
+  if (tree.leases.has(task.id)) tree.outbox.interrupted.push(task.id);
+  dropLease(tree, task, { outcome: state, error });
+  enter(tree, task, "ended", {
+    state,
+    text: text ?? null,
+    error: error ?? null,
+    failureIsFinal: ending.final ?? false,
+    waiting: null,
+    waitingSince: null,
+    shownWait: null,
+    jobId: null,
+    dueAt: null,
+  });
+  const { attempts, agentVersion } = task;
+  const usage = usageOf(task.usage);
+  const endedAt = tree.after(0);
+  tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
+  addMilestone(tree, task, "ended");
+
+  const parentsWait = tree.waits.get(task.id);
+  if (parentsWait) resolveWait(tree, parentsWait, state, null);
+  const inTranscript = task === tree.root && task.lastLease > 0;
+  const reply = { state, text: text ?? error?.message ?? "", ...(error && { errorCode: error.code }) };
+  if (inTranscript) tree.record({ kind: "reply", agent: task.agent, ...reply });
+}
+
+/**
+ * Cancels whatever a task still waits for, except an approval that asks whether a call took effect. That one stays
+ * open for a person, because a payment may have arrived whatever becomes of the task that sent it.
+ */
+export function dropWaits(tree: Tree, task: TaskRow): void {
+  for (const wait of tree.waits.values()) {
+    if (wait.taskId !== task.id) continue;
+    tree.waits.delete(wait.id);
+    if (wait.kind === "approval" && wait.request.kind === "outcome") continue;
+    tree.write(settleWait({ id: wait.id, state: "canceled", result: null, releaseKey: true }));
+    const child = tree.tasks.get(wait.id);
+    if (child) endTask(tree, child, { state: "canceled" });
+  }
+}
+
+export function dropLease(tree: Tree, task: TaskRow, end: LeaseEnd): void {
+  const lease = tree.leases.get(task.id);
+  if (!lease) return;
+  tree.leases.delete(task.id);
+  tree.write(deleteLease({ taskId: task.id }));
+  addRunSpan(tree, task, lease, end);
+}
+
+/**
+ * Stores a wait's result and wakes its task. A task that is still running finds the result when it pauses. An approval
+ * may also be one that no task waits for: a direct call's, or one that an ended task left open.
+ */
+export function resolveWait(
+  tree: Tree,
+  { id, kind }: Pick<WaitRow, "id" | "kind">,
+  state: WaitState,
+  result: unknown,
+): void {
+  const awaited = tree.waits.get(id);
+  tree.waits.delete(id);
+  tree.write(settleWait({ id, state, result, releaseKey: !awaited && state === "canceled" }));
+  if (kind === "approval") {
+    const type = state === "expired" ? "approval.expired" : "approval.decided";
+    tree.approvalNotices.push({ id, type, awaited: awaited !== undefined });
+  }
+  const task = awaited && tree.tasks.get(awaited.taskId);
+  if (task?.phase === "paused") schedule(tree, task);
+}
+
+/** The open questions and approvals of a task and of its descendants, oldest first. */
+export function waitsForPeople(tree: Tree, task: TaskRow): WaitRow[] {
+  return [...tree.waits.values()].filter(
+    ({ kind, taskId }) => WAIT_KINDS[kind].forPerson && tree.lineage(taskId).includes(task),
+  );
+}
+
+/** Derives all that follows from the phases and the waits: which tree may run, the jobs to add, and the states. */
+export function reconcile(tree: Tree): void {
+  if (!tree.tasks.has(tree.ref.rootId)) return;
+  const open = tree.openTasks();
+  settleTurn(tree, open);
+  if (tree.root.turn === "holding") dispatch(tree, open);
+  for (const task of open.toReversed()) showState(tree, task);
+}
+
+/**
+ * One tree at a time runs in a context. A tree keeps its turn for as long as any of its tasks can run. When none can,
+ * the next in line gets the turn, and this tree joins the line again if it is woken.
+ */
+function settleTurn(tree: Tree, open: TaskRow[]): void {
+  const { root } = tree;
+  const otherRoot = tree.otherTree.find((task) => task.parentId === null);
+  if (open.some(({ phase }) => phase !== "paused" && phase !== "held")) {
+    if (root.turn === null) tree.update(root, { turn: otherRoot ? "waiting" : "holding" });
+    return;
+  }
+  if (root.turn === "holding" && otherRoot) {
+    tree.update(otherRoot, { turn: "holding" });
+    dispatch(tree, tree.otherTree);
+    for (const task of tree.otherTree) if (task.waiting === "context") showWaiting(tree, task, "queue");
+  }
+  if (root.turn !== null) tree.update(root, { turn: null });
+}
+
+/** Gives a job to each task that is to run and has none. The job goes to Redis only after the commit. */
+function dispatch(tree: Tree, tasks: TaskRow[]): void {
+  for (const task of tasks) {
+    if (task.jobId !== null || (task.phase !== "ready" && task.phase !== "delayed")) continue;
+    const delayMs = Math.max(0, tree.until(task.dueAt ?? tree.now));
+    const jobId = randomUUID();
+    tree.update(task, { jobId, dueAt: tree.after(delayMs) });
+    const urgent = task.lastLease > 0 || task.parentId !== null;
+    tree.outbox.dispatches.push({ task: refOf(task), agent: task.agent, jobId, delayMs, urgent });
+  }
+}
+
+function showState(tree: Tree, task: TaskRow): void {
+  const [wait] = waitsForPeople(tree, task);
+  const state: TaskState = wait ? "input-required" : task.lastLease > 0 ? "working" : "submitted";
+  showWaiting(tree, task, wait ? WAIT_KINDS[wait.kind].reason : waitReason(tree, task));
+  if (state === task.state && (wait?.id ?? null) === task.shownWait) return;
+  if (task.state === "input-required" && !wait) tree.update(task, { resumedAt: tree.now, firstTokenAt: null });
+  if (wait?.inherited && wait.kind === "approval" && wait.taskId === task.id) {
+    tree.emit(task, { type: "hitl_request", data: { approvalId: wait.id, ...wait.request } });
+  }
+  const prompt = wait ? promptOf(wait) : {};
+  tree.update(task, { state, shownWait: wait?.id ?? null, text: prompt.text ?? null });
+  tree.emit(task, { type: "status", data: { state, ...prompt } });
+}
+
+function showWaiting(tree: Tree, task: TaskRow, waiting: WaitReason | null): void {
+  if (waiting !== task.waiting) tree.update(task, { waiting, waitingSince: waiting && tree.now });
+}
+
+function waitReason(tree: Tree, { id, phase, jobId }: TaskRow): WaitReason | null {
+  if (phase === "running") return null;
+  if (phase === "paused") {
+    const oldest = [...tree.waits.values()].find(({ taskId }) => taskId === id);
+    return WAIT_KINDS[oldest?.kind ?? "child"].reason;
+  }
+  if (phase === "held") return "incompatible";
+  if (jobId === null) return "context";
+  return phase === "delayed" ? "retry" : "queue";
+}
+
+type Prompt = Omit<Extract<NewEvent, { type: "status" }>["data"], "state">;
+
+/** How a question or an approval is put to the caller. */
+export function promptOf(wait: WaitRow): Prompt {
+  if (wait.kind === "question") return { questionId: wait.id, text: wait.request.text, data: wait.request.data };
+  if (wait.kind === "approval") return { approvalId: wait.id, text: `Waiting for approval: ${wait.request.summary}` };
+  return {};
+}

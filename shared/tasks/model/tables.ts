@@ -1,0 +1,197 @@
+import type { TaskEvent } from "../../../sdk/client/events.ts";
+import { Artifact, Failure, Message, Metadata, TaskState, Turn, type WaitReason } from "../../../sdk/client/schemas.ts";
+import type { Handoff } from "../../../sdk/context.ts";
+import { column, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
+import type {
+  Account,
+  LeaseRow,
+  Phase,
+  SpanDetail,
+  SpanRow,
+  StepTiming,
+  TaskOrigin,
+  TaskProgress,
+  WaitRequest,
+  WaitState,
+} from "./task.ts";
+import type { StoredUsage } from "./usage.ts";
+
+const { uuid, text, boolean, integer, bigint, time, json, jsonb, oneOf, orNull, withDefault } = column;
+
+// The tables that only shared/tasks may name. task.ts says what the fields mean.
+
+const originColumns = {
+  id: uuid,
+  tenant: text,
+  contextId: text,
+  rootId: uuid,
+  parentId: orNull(uuid),
+  depth: integer,
+  retryOf: orNull(uuid),
+  fromCheckpoint: orNull(text),
+  requestHash: orNull(text),
+  traceId: text,
+  entryAgent: text,
+  metadata: jsonb<Metadata>(),
+  createdAt: time,
+  requestedAt: time,
+} satisfies ColumnsFor<TaskOrigin>;
+
+export const progressColumns = {
+  agent: text,
+  agentVersion: orNull(text),
+  misfits: withDefault(jsonb<string[]>()),
+  scope: uuid,
+  handedOver: orNull(json<Handoff>()),
+  historyEnd: orNull(integer),
+  state: oneOf<TaskState>(),
+  phase: oneOf<Phase>(),
+  turn: orNull(oneOf<"holding" | "waiting">()),
+  waiting: orNull(oneOf<WaitReason>()),
+  waitingSince: orNull(time),
+  shownWait: orNull(uuid),
+  jobId: orNull(text),
+  dueAt: orNull(time),
+  text: orNull(text),
+  error: orNull(json<Failure>()),
+  failureIsFinal: withDefault(boolean),
+  usage: json<StoredUsage>(),
+  account: orNull(json<Account>()),
+  lastEvent: integer,
+  lastLease: integer,
+  attempts: integer,
+  failures: integer,
+  crashes: integer,
+  outages: integer,
+  handoffs: integer,
+  children: integer,
+  spentMs: integer,
+  resumedAt: orNull(time),
+  firstTokenAt: orNull(time),
+  updatedAt: time,
+} satisfies ColumnsFor<TaskProgress>;
+
+/** Those of a `TaskRow`, which is a task without its input. */
+export const taskColumns = { ...originColumns, ...progressColumns };
+
+export const tasks = table("tasks", { ...taskColumns, input: json<Message>() });
+
+export const leases = table("leases", {
+  taskId: uuid,
+  number: integer,
+  workerId: uuid,
+  build: orNull(text),
+  maxAttempts: integer,
+  dueAt: time,
+  claimedAt: time,
+  renewedAt: time,
+  expiresAt: time,
+  deadlineAt: time,
+} satisfies ColumnsFor<LeaseRow>);
+
+/** Each tree's log, numbered from 1 with no gaps. */
+export const events = table("events", {
+  rootId: uuid,
+  id: integer,
+  tenant: text,
+  type: oneOf<TaskEvent["type"]>(),
+  data: json<TaskEvent["data"]>(),
+  createdAt: time,
+});
+
+/** Each context's transcript, numbered from 1 with no gaps. */
+export const turns = table("turns", { contextId: text, tenant: text, position: integer, turn: json<Turn>() });
+
+export const artifacts = table("artifacts", {
+  taskId: uuid,
+  name: text,
+  tenant: text,
+  eventId: integer,
+  artifact: json<Artifact>(),
+});
+
+export const newWaitColumns = {
+  id: uuid,
+  tenant: text,
+  /** These two are null for the approval of a direct call. */
+  rootId: orNull(uuid),
+  taskId: orNull(uuid),
+  scope: uuid,
+  /** Of the call that asked. Once it is null, that call asks anew if it is made again. */
+  key: orNull(text),
+  fingerprint: text,
+  kind: oneOf<WaitRequest["kind"]>(),
+  request: json<WaitRequest["request"]>(),
+  state: oneOf<WaitState>(),
+  inherited: withDefault(boolean),
+  createdAt: time,
+  expiresAt: orNull(time),
+};
+
+export const waits = table("waits", { ...newWaitColumns, result: orNull(json<unknown>()), settledAt: orNull(time) });
+
+export const timingColumns = {
+  number: orNull(integer),
+  began: orNull(integer),
+  position: orNull(integer),
+  delayMs: orNull(integer),
+  tookMs: orNull(integer),
+  build: orNull(text),
+} satisfies ColumnsFor<StepTiming>;
+
+/** The history that a replay goes by: a row for each call that an agent's code has made. */
+export const steps = table("steps", {
+  scope: uuid,
+  key: text,
+  tenant: text,
+  rootId: uuid,
+  value: orNull(json<object>()),
+  kind: orNull(text),
+  ...timingColumns,
+});
+
+export const spans = table("spans", {
+  taskId: uuid,
+  lease: integer,
+  number: integer,
+  kind: oneOf<SpanRow["kind"]>(),
+  agent: text,
+  name: text,
+  startedAt: time,
+  endedAt: orNull(time),
+  detail: json<SpanDetail>(),
+} satisfies ColumnsFor<SpanRow>);
+
+/** Each store's last committed batch, by which it learns the fate of a commit whose reply was lost. */
+export const receipts = table("receipts", { writer: uuid, batch: bigint, writtenAt: time });
+
+/** The task on another server that one of ours stands for. It outlives ours until that one is known to have ended. */
+export const remoteTasks = table("remote_tasks", {
+  taskId: uuid,
+  tenant: text,
+  agent: text,
+  remoteId: text,
+  cancelTries: withDefault(integer),
+  cancelAfter: withDefault(time),
+});
+
+export const query = queryBuilder<
+  | typeof tasks
+  | typeof leases
+  | typeof events
+  | typeof turns
+  | typeof artifacts
+  | typeof waits
+  | typeof steps
+  | typeof spans
+  | typeof receipts
+  | typeof remoteTasks
+>();
+
+/** SQL: a condition on a wait or a ledger row: its task has neither ended nor been handed to another agent. */
+export const isAwaited = (row: string): string => `exists (
+  select from taskfleet.tasks owner
+  where owner.id = ${row}.task_id and owner.scope = ${row}.scope and owner.phase <> 'ended' offset 0)`;
+
+/** The fields of a `TaskRef`. */
+export const REF = ["id", "tenant", "contextId", "rootId"] as const;

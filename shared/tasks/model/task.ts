@@ -1,0 +1,215 @@
+import type { Budget } from "../../../sdk/agent.ts";
+import type {
+  ApprovalKind,
+  ApprovalState,
+  Failure,
+  FinalState,
+  Message,
+  Metadata,
+  TaskState,
+  WaitReason,
+} from "../../../sdk/client/schemas.ts";
+import type { Span } from "../../../sdk/client/traces.ts";
+import type { Handoff } from "../../../sdk/context.ts";
+import { derivedId } from "../../db/index.ts";
+import type { StoredUsage } from "./usage.ts";
+
+/** Enough to lock and load a task's tree. */
+export interface TaskRef {
+  id: string;
+  tenant: string;
+  contextId: string;
+  rootId: string;
+}
+
+/** The part of a task that never changes. Times are ISO 8601, by the database's clock. */
+export interface TaskOrigin extends TaskRef {
+  parentId: string | null;
+  depth: number;
+  retryOf: string | null;
+  /** On a branch: the checkpoint whose state it starts from. */
+  fromCheckpoint: string | null;
+  requestHash: string | null;
+  traceId: string;
+  /** The agent that the task was sent to, before any handoff. */
+  entryAgent: string;
+  metadata: Metadata;
+  createdAt: string;
+  /** When the caller asked, which "today" is reckoned from. A child or a retry inherits it. */
+  requestedAt: string;
+}
+
+/** What the fleet must do next with a task. state-machine.ts draws the moves, and is the only code that makes one. */
+export type Phase = "ready" | "delayed" | "running" | "paused" | "held" | "ended";
+
+export interface TaskProgress {
+  agent: string;
+  agentVersion: string | null;
+  /** The builds that were found not to fit the task's history. While no other is live, its phase is `held`. */
+  misfits: string[];
+  /** The namespace of the task's effects, steps, waits and checkpoints. A retry keeps it, and a handoff begins another. */
+  scope: string;
+  handedOver: Handoff | null;
+  /** How many turns the transcript had when the task first ran. Every run sees those and no more. */
+  historyEnd: number | null;
+  state: TaskState;
+  readonly phase: Phase;
+  /** On a root: one tree at a time may run in a context. This says whether its tree is that one, or is in line. */
+  turn: "holding" | "waiting" | null;
+  waiting: WaitReason | null;
+  waitingSince: string | null;
+  /** The question or approval that `text` shows. */
+  shownWait: string | null;
+  /** The BullMQ job that stands for the task, from its dispatch until a worker claims it. */
+  jobId: string | null;
+  dueAt: string | null;
+  text: string | null;
+  error: Failure | null;
+  /** Whether the task failed by something that it has on record, so that a retry could only fail the same way. */
+  failureIsFinal: boolean;
+  usage: StoredUsage;
+  account: Account | null;
+  /** On a root: the number of the last event in its tree's log. */
+  lastEvent: number;
+  /** The number of the task's latest lease, which is 0 until it first runs. */
+  lastLease: number;
+  attempts: number;
+  failures: number;
+  crashes: number;
+  outages: number;
+  handoffs: number;
+  children: number;
+  /** Time used of the agent's deadline. */
+  spentMs: number;
+  /** When a person last let the task go on, and when its answer began after that. Latency is measured by these. */
+  resumedAt: string | null;
+  firstTokenAt: string | null;
+  updatedAt: string;
+}
+
+export interface Calls {
+  modelCalls: number;
+  toolCalls: number;
+}
+
+/** A task's budget, and what it and its descendants have spent. Their tokens are in its `usage`. */
+export interface Account extends Calls {
+  limits: Budget;
+  /** Kept only under a limit in money. It leaves out calls of unknown cost from before that limit applied. */
+  costUsd?: number | null;
+  timeMs: number;
+  timedUntil: string;
+}
+
+export type TaskRow = TaskOrigin & TaskProgress;
+
+/** One run's right to write for a task. */
+export interface LeaseRow {
+  taskId: string;
+  /** The fencing token: it rises with each claim, and a write under any other number is refused. */
+  number: number;
+  workerId: string;
+  /** Null if a worker of 0.1.0 holds it. */
+  build: string | null;
+  maxAttempts: number;
+  /** Since when the task had been waiting for a worker. */
+  dueAt: string;
+  claimedAt: string;
+  renewedAt: string;
+  expiresAt: string;
+  deadlineAt: string;
+}
+
+/** When a call of an agent's code was made and had its result, and by which code. A replay goes by these. */
+export interface StepTiming {
+  /** Its place among the calls of its timeline, as they were made. */
+  number: number | null;
+  /** The position of the last result that the code had been given when it made this call. */
+  began: number | null;
+  /** The result's place among those of its timeline, counted from 1. */
+  position: number | null;
+  /** If a timer or I/O of the code's own led to the call: how long after the code's start that was. */
+  delayMs: number | null;
+  /** From the call to its result. */
+  tookMs: number | null;
+  /** The code that made the call. */
+  build: string | null;
+}
+
+export interface ApprovalRequest {
+  kind: ApprovalKind;
+  tool: string;
+  arguments: unknown;
+  summary: string;
+}
+
+/** The kinds of wait. `WAIT_KINDS` in state-machine.ts says how to add one. */
+export type WaitRequest =
+  | { kind: "question"; request: Message }
+  | { kind: "approval"; request: ApprovalRequest }
+  | { kind: "child"; request: { agent: string } };
+
+/** What a person decided about an approval, stored as the wait's result. */
+export interface Verdict {
+  arguments?: unknown;
+  result?: unknown;
+  comment?: string;
+  decidedBy: string;
+  onBehalfOf?: string;
+}
+
+export type WaitState = ApprovalState | FinalState | "answered";
+
+/** An open wait. A child's has the child's own id. */
+export type WaitRow = WaitRequest & {
+  id: string;
+  taskId: string;
+  expiresAt: string | null;
+  /** An earlier task left this question open, so this task's log has not yet told of it. */
+  inherited?: boolean;
+};
+
+export type ContextRef = Pick<TaskRef, "tenant" | "contextId">;
+
+/** Names a context across tenants. */
+export function contextKey({ tenant, contextId }: ContextRef): string {
+  return `taskfleet/${tenant.length}/${tenant}/${contextId}`;
+}
+
+/** Where a branch's copied checkpoints are. Under its own scope, its first run would take them for a run to resume. */
+export function startingScope({ scope }: Pick<TaskRow, "scope">): string {
+  return derivedId(scope, "branch");
+}
+
+export function refOf({ id, tenant, contextId, rootId }: TaskRef): TaskRef {
+  return { id, tenant, contextId, rootId };
+}
+
+/** A task's own time zone wins over the fleet's. The gateway has checked it. */
+export function timeZoneOf(metadata: Metadata, fleetZone: string): string {
+  return typeof metadata.timezone === "string" ? metadata.timezone : fleetZone;
+}
+
+export interface SpanDetail extends Omit<Span, "id" | "parentId" | "taskId" | "agent" | "kind" | "name" | Times> {
+  /** On a run: when its job became due. */
+  dueAt?: string;
+  handoff?: { to: string; note: string };
+  /** On a model call: its prompt begins with this many messages of that earlier call, which `input` leaves out. */
+  shares?: { number: number; messages: number };
+}
+
+type Times = "startedAt" | "endedAt";
+
+/** A call that a run has made. Calls are numbered from 1, as they begin. */
+export interface CallSpan extends Pick<Span, "name" | Times> {
+  number: number;
+  kind: "model" | "tool" | "step";
+  detail: SpanDetail;
+}
+
+export interface SpanRow extends Omit<CallSpan, "kind"> {
+  taskId: string;
+  lease: number;
+  agent: string;
+  kind: CallSpan["kind"] | "run";
+}

@@ -1,0 +1,109 @@
+import { v7 } from "uuid";
+import type { Message } from "../../../sdk/client/schemas.ts";
+import type { Handoff } from "../../../sdk/context.ts";
+import { derivedId } from "../../db/index.ts";
+import { payFor } from "./budgets.ts";
+import { addTask, dropWaits, endTask, pause, promptOf, schedule } from "./state-machine.ts";
+import type { ApprovalRequest, TaskRow, WaitRequest, WaitRow } from "./task.ts";
+import type { Tree } from "./tree.ts";
+import { insertWait } from "./writes.ts";
+
+// How a run leaves its task to others: by waiting for them, or by handing the task over.
+
+const treeLimits = { depth: 8, childrenOfTask: 100, openTasks: 500, handoffs: 8 };
+
+/** A wait as the run that met it describes it. `key` names the call that asked, and is the same on every replay. */
+export type NewWait = { key: string; fingerprint: string } & (
+  | { kind: "question"; request: Message }
+  | { kind: "approval"; request: ApprovalRequest; expiresInMs: number | null }
+  | { kind: "child"; request: { agent: string }; input: Message }
+);
+
+export interface Pause {
+  /** The ids of the waits that were open when the run began and that it still needs. */
+  open: string[];
+  added: NewWait[];
+}
+
+export function pauseTask(tree: Tree, task: TaskRow, { open, added }: Pause): void {
+  const children = added.filter(({ kind }) => kind === "child").length;
+  if (children > 0 && !payFor(tree, task, { toolCalls: children })) return;
+  const breach = delegationBreach(tree, task, children);
+  if (breach) return endTask(tree, task, { state: "failed", error: { code: "delegation_limit", message: breach } });
+
+  for (const wait of added) addWait(tree, task, wait);
+  pause(tree, task);
+  // A wait that was resolved while the task was still running woke nothing, so the task must go on at once.
+  if (open.some((id) => !tree.waits.has(id))) schedule(tree, task);
+}
+
+export function handOver(tree: Tree, task: TaskRow, to: string, handoff: Omit<Handoff, "from">): void {
+  if (task.handoffs >= treeLimits.handoffs) {
+    const message = `The task changed hands ${task.handoffs} times with no answer; ${task.agent} was handing it to ${to}`;
+    return endTask(tree, task, { state: "failed", error: { code: "handoff_limit", message } });
+  }
+  dropWaits(tree, task);
+  tree.emit(task, { type: "handoff", data: { to, note: handoff.note } });
+  tree.update(task, {
+    handedOver: { ...handoff, from: task.agent },
+    agent: to,
+    agentVersion: null,
+    misfits: [],
+    scope: derivedId(task.scope, "handoff"),
+    handoffs: task.handoffs + 1,
+    // The next agent has its own attempts and deadline.
+    failures: 0,
+    crashes: 0,
+    outages: 0,
+    spentMs: 0,
+    error: null,
+  });
+  schedule(tree, task);
+}
+
+function delegationBreach(tree: Tree, task: TaskRow, children: number): string | undefined {
+  if (children === 0) return undefined;
+  const { depth, childrenOfTask, openTasks } = treeLimits;
+  if (task.depth >= depth) return `Delegation may go ${depth} levels deep`;
+  if (task.children + children > childrenOfTask) return `A task may delegate ${childrenOfTask} times`;
+  if (tree.openTasks().length + children > openTasks) return `A tree may have ${openTasks} open tasks`;
+  return undefined;
+}
+
+function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
+  const { key, fingerprint } = added;
+  const { tenant, rootId, scope } = task;
+  const expiresAt = added.kind === "approval" && added.expiresInMs !== null ? tree.after(added.expiresInMs) : null;
+  const request: WaitRequest = added;
+  const wait: WaitRow = { ...request, id: v7(), taskId: task.id, expiresAt };
+  tree.waits.set(wait.id, wait);
+  const { id, kind } = wait;
+  const row = { id, tenant, rootId, taskId: task.id, scope, key, fingerprint, kind, request: wait.request, expiresAt };
+  tree.write(insertWait({ ...row, state: "pending", inherited: false, createdAt: tree.now }));
+
+  switch (added.kind) {
+    case "child":
+      return addChild(tree, task, id, added);
+    case "approval":
+      tree.emit(task, { type: "hitl_request", data: { approvalId: id, ...added.request } });
+      return recordPrompt(tree, task, wait);
+    case "question":
+      return recordPrompt(tree, task, wait);
+  }
+}
+
+function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {
+  const { text = "", data } = promptOf(wait);
+  tree.record({ kind: "question", agent: task.agent, text, data });
+}
+
+function addChild(tree: Tree, parent: TaskRow, id: string, wait: Extract<NewWait, { kind: "child" }>): void {
+  const { metadata, traceId, requestedAt } = parent;
+  const entryAgent = wait.request.agent;
+  tree.update(parent, { children: parent.children + 1 });
+  tree.emit(parent, { type: "delegate", data: { to: entryAgent, childId: id, text: wait.input.text } });
+  // The scope follows from the call, so a child that a retry delegates again repeats none of its effects.
+  const scope = derivedId(parent.scope, `child/${wait.key}/${wait.fingerprint}`);
+  const depth = parent.depth + 1;
+  addTask(tree, { id, parentId: parent.id, depth, scope, entryAgent, metadata, traceId, requestedAt }, wait.input);
+}

@@ -1,0 +1,106 @@
+import { assignments, column, columnName, rowInserter, rowWriter } from "../../db/index.ts";
+import {
+  artifacts,
+  events,
+  leases,
+  newWaitColumns,
+  progressColumns,
+  spans,
+  steps,
+  tasks,
+  timingColumns,
+  turns,
+  waits,
+} from "./tables.ts";
+
+const { uuid, boolean } = column;
+
+// The statements of the batch path. A change only collects rows for them, and the store runs each once for a batch.
+
+export const insertTask = rowInserter(tasks, tasks.columns);
+
+export const updateTask = rowWriter(
+  "update-tasks",
+  { id: uuid, ...progressColumns },
+  (rows) => `update taskfleet.tasks t set ${assignments(progressColumns)} from ${rows} where t.id = r.id`,
+);
+
+export const insertLease = rowInserter(leases, leases.columns);
+
+export const deleteLease = rowWriter(
+  "delete-leases",
+  { taskId: uuid },
+  (rows) => `delete from taskfleet.leases l using ${rows} where l.task_id = r."taskId"`,
+  { last: true },
+);
+
+export const insertEvent = rowInserter(events, events.columns);
+
+export const insertTurn = rowInserter(turns, turns.columns);
+
+/** Gives a context the first `count` turns of another's transcript. */
+export const copyTurns = rowWriter(
+  "copy-turns",
+  { tenant: column.text, source: column.text, target: column.text, count: column.integer },
+  (rows) => `
+    insert into taskfleet.turns (context_id, tenant, position, turn)
+    select r.target, r.tenant, t.position, t.turn
+    from ${rows} join taskfleet.turns t on (t.context_id, t.tenant) = (r.source, r.tenant) and t.position <= r.count`,
+);
+
+export const putArtifact = rowInserter(
+  artifacts,
+  artifacts.columns,
+  "on conflict (task_id, name) do update set artifact = excluded.artifact",
+);
+
+export const insertWait = rowInserter(waits, newWaitColumns);
+
+/** With `releaseKey`, the call that asked will ask anew if it is ever made again. */
+export const settleWait = rowWriter(
+  "settle-waits",
+  { id: uuid, state: waits.columns.state, result: waits.columns.result, releaseKey: boolean },
+  (rows) => `
+    update taskfleet.waits w
+    set state = r.state, result = r.result, settled_at = now(), key = case when r."releaseKey" then null else w.key end
+    from ${rows} where w.id = r.id and w.state = 'pending'`,
+  { last: true },
+);
+
+/** A retry delegates again, and seeks approval again, unless the failure has its place in the task's history. */
+export const releaseFailedWaits = rowWriter(
+  "release-failed-waits",
+  { rootId: uuid },
+  (rows) => `
+    update taskfleet.waits w set key = null
+    from ${rows} where w.root_id = r."rootId"
+      and (w.kind = 'child' and w.state <> 'completed' or w.request->>'kind' = 'call' and w.state in ('rejected', 'expired'))
+      and not exists (select from taskfleet.steps s where (s.scope, s.key) = (w.scope, w.key) and s.position is not null)`,
+);
+
+export const inheritWait = rowWriter(
+  "inherit-waits",
+  { id: uuid, taskId: uuid, rootId: uuid },
+  (rows) => `
+    update taskfleet.waits w set task_id = r."taskId", root_id = r."rootId", inherited = true
+    from ${rows} where w.id = r.id`,
+);
+
+const { scope, key, tenant, rootId, value, kind } = steps.columns;
+const STEP_STATE = ["value", "kind", ...Object.keys(timingColumns)].map(columnName);
+
+/** A call's row is stored when it has begun, and again when it has its result. */
+export const putStep = rowWriter(
+  "put-steps",
+  { scope, key, tenant, rootId, result: value, kind, ...timingColumns },
+  (rows) => `
+    insert into taskfleet.steps (scope, key, tenant, root_id, ${STEP_STATE.join(", ")}) select * from ${rows}
+    on conflict (scope, key) do update set ${STEP_STATE.map((name) => `${name} = excluded.${name}`).join(", ")}`,
+);
+
+/** A slow call is stored while it is open, and again when it ends. */
+export const putSpan = rowInserter(
+  spans,
+  spans.columns,
+  "on conflict (task_id, lease, number) do update set name = excluded.name, ended_at = excluded.ended_at, detail = excluded.detail",
+);

@@ -1,0 +1,165 @@
+import { sql } from "kysely";
+import { validate as isUuid } from "uuid";
+import type { Page } from "../../../sdk/client/requests.ts";
+import { ApprovalState } from "../../../sdk/client/schemas.ts";
+import { badCursor, NOW, toPage, type Queryable } from "../../db/index.ts";
+import { effectAt, OPEN_CALLS, type Effect } from "../../ledger/index.ts";
+import { isAwaited, query } from "../model/tables.ts";
+import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
+import { rootIdOf, rootsOf, sentTo } from "./tasks.ts";
+
+/** An approval is a wait of the kind `approval`. */
+export interface ApprovalRow {
+  id: string;
+  tenant: string;
+  /** Null for a direct MCP call. */
+  task: TaskRef | null;
+  scope: string;
+  key: string | null;
+  fingerprint: string;
+  request: ApprovalRequest;
+  state: ApprovalState;
+  verdict: Verdict | null;
+  createdAt: string;
+  expiresAt: string | null;
+  settledAt: string | null;
+}
+
+const refAt = (taskId: string): string => `
+  (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
+   from taskfleet.tasks where id = ${taskId})`;
+
+function approvals(db: Queryable) {
+  return query(db)
+    .selectFrom("waits as w")
+    .select(["id", "tenant", "scope", "key", "fingerprint", "request", "state", "result as verdict"])
+    .select(["createdAt", "expiresAt", "settledAt", sql.raw<TaskRef | null>(refAt("w.task_id")).as("task")])
+    .where("kind", "=", "approval")
+    .$narrowType<Pick<ApprovalRow, "request" | "state" | "verdict">>();
+}
+
+export async function readApproval(db: Queryable, tenant: string, id: string): Promise<ApprovalRow | undefined> {
+  return isUuid(id)
+    ? approvals(db)
+        .where((eb) => eb.and({ id, tenant }))
+        .executeTakeFirst()
+    : undefined;
+}
+
+/** The approval that is bound to one call. */
+export function readCallApproval(db: Queryable, scope: string, key: string): Promise<ApprovalRow | undefined> {
+  return approvals(db)
+    .where((eb) => eb.and({ scope, key }))
+    .executeTakeFirst();
+}
+
+export interface ApprovalFilter {
+  tenant: string;
+  /** Only those of the trees that were sent to these agents. */
+  agents?: string[] | null;
+  /** A root's id finds its descendants' approvals too. */
+  taskId?: string;
+  state?: ApprovalState;
+}
+
+/** Newest first. */
+export async function listApprovals(
+  db: Queryable,
+  { tenant, agents, taskId, state }: ApprovalFilter,
+  { limit, cursor }: { limit: number; cursor?: string | undefined },
+): Promise<Page<ApprovalRow>> {
+  if (cursor && !isUuid(cursor)) throw badCursor();
+  let found = approvals(db).where((eb) => eb.and({ tenant, state }));
+  if (agents) found = found.where((eb) => sentTo(agents)(eb.ref("w.rootId")));
+  if (cursor) found = found.where("id", "<", cursor);
+  if (taskId) {
+    found = found
+      .where("rootId", "=", rootIdOf(db, taskId))
+      .where((eb) => eb("rootId", "=", taskId).or("taskId", "=", taskId));
+  }
+  const rows = await found
+    .orderBy("id", "desc")
+    .limit(limit + 1)
+    .execute();
+  return toPage(
+    rows,
+    limit,
+    ({ id }) => id,
+    (row) => row,
+  );
+}
+
+export function listOverdueApprovals(db: Queryable, limit: number): Promise<ApprovalRow[]> {
+  return approvals(db)
+    .where("state", "=", "pending")
+    .where("expiresAt", "<=", NOW)
+    .orderBy("expiresAt")
+    .limit(limit)
+    .execute();
+}
+
+/** Those that hold up a task, and so not the ones that ended tasks have left open. */
+export function listPendingInContext(db: Queryable, tenant: string, contextId: string): Promise<ApprovalRow[]> {
+  return approvals(db)
+    .where("state", "=", "pending")
+    .where("rootId", "in", rootsOf(db, { tenant, contextId }).select("id"))
+    .where(sql.raw<boolean>(isAwaited("w")))
+    .orderBy("id")
+    .execute();
+}
+
+// When an attempt at an external call leaves no outcome, a person is asked whether it took effect. That approval is of
+// the kind `outcome`, and its key is made from the call's.
+
+const OUTCOME_INFIX = "#outcome-";
+
+export function outcomeKey(callKey: string, attempt: number): string {
+  return `${callKey}${OUTCOME_INFIX}${attempt}`;
+}
+
+const approvalAbout = (effect: string): string => `
+  select from taskfleet.waits q
+  where q.scope = ${effect}.scope and q.key = ${effect}.key || '${OUTCOME_INFIX}' || ${effect}.attempt`;
+
+/** SQL: a condition on a ledger row. It has no outcome, and a person has yet to be asked or to decide. */
+export const isUndecided = (effect: string): string => `(
+  ${effect}.outcome is null and ${effect}.arguments is not null
+  and not exists (${approvalAbout(effect)} and q.state <> 'pending'))`;
+
+export interface AbandonedCall extends Pick<ApprovalRow, "tenant" | "task" | "scope" | "fingerprint"> {
+  key: string;
+  attempt: number;
+  tool: string;
+  arguments: unknown;
+  cause: string | null;
+}
+
+/** The calls with no outcome that nobody is making or has been asked about, and that no open task will come back to. */
+export async function findAbandonedCalls(db: Queryable, limit: number): Promise<AbandonedCall[]> {
+  const { rows } = await db.query<AbandonedCall>(
+    `select tenant, scope, key, fingerprint, attempt, tool, arguments, cause, ${refAt("e.task_id")} as task
+     from ${OPEN_CALLS} e
+     where (running_until is null or running_until <= now())
+       and not ${isAwaited("e")} and not exists (${approvalAbout("e")} offset 0)
+     order by created_at limit $1`,
+    [limit],
+  );
+  return rows;
+}
+
+/** The open approvals about an outcome whose call has since returned, or has been repeated. Each has that call's row. */
+export function findAnsweredOutcomes(db: Queryable, limit: number): Promise<(ApprovalRow & { effect: Effect })[]> {
+  const callKey = `regexp_replace(w.key, '${OUTCOME_INFIX}[0-9]+$', '')`;
+  const effect = sql.raw<Effect>(effectAt("w.scope", callKey));
+  return approvals(db)
+    .select(effect.as("effect"))
+    .where("state", "=", "pending")
+    .where("key", "like", `%${OUTCOME_INFIX}%`)
+    .where(sql`request->>'kind'`, "=", "outcome")
+    .where(
+      sql<boolean>`(${effect}->>'outcome' is not null
+      or w.key <> ${sql.raw(callKey)} || ${OUTCOME_INFIX} || (${effect}->>'attempt'))`,
+    )
+    .limit(limit)
+    .execute();
+}

@@ -1,0 +1,50 @@
+import { sql } from "kysely";
+import { anyOf, NOW, type Queryable } from "../../db/index.ts";
+import { query } from "../model/tables.ts";
+import type { LeaseRow, TaskRow } from "../model/task.ts";
+
+/** What one tenant's tasks ask of one agent at this moment. */
+export interface Load {
+  tenant: string;
+  agent: string;
+  backlog: number;
+  oldestWaitMs: number;
+  running: number;
+}
+
+/** With no tenant, every tenant's. An agent with nothing to do is left out. */
+export function readLoad(db: Queryable, tenant?: string): Promise<Load[]> {
+  // Both parts are found by indexes that hold only open work, so ended and paused tasks cost nothing.
+  const tasks = query(db).selectFrom("tasks").select(["tenant", "agent"]);
+  const due = tasks.select("dueAt").where("jobId", "is not", null).where("dueAt", "<=", NOW);
+  const leased = query(db).selectFrom("leases").select("taskId");
+  const running = tasks
+    .select(sql<string | null>`null`.as("dueAt"))
+    .where("id", "=", sql<string>`any(array(${leased}))`);
+  return query(db)
+    .selectFrom(due.unionAll(running).as("open"))
+    .select(["tenant", "agent", sql<number>`count(due_at)::integer`.as("backlog")])
+    .select(sql<number>`(count(*) - count(due_at))::integer`.as("running"))
+    .select(sql<number>`coalesce(round(extract(epoch from now() - min(due_at)) * 1000), 0)::float`.as("oldestWaitMs"))
+    .where((eb) => eb.and({ tenant }))
+    .groupBy(["tenant", "agent"])
+    .execute();
+}
+
+/** Every lease that stands, with its worker. */
+export function listLeases(db: Queryable): Promise<Pick<LeaseRow, "taskId" | "number" | "workerId">[]> {
+  return query(db).selectFrom("leases").select(["taskId", "number", "workerId"]).execute();
+}
+
+/** How far each of these tasks has come. */
+export function readPhases(db: Queryable, ids: string[]): Promise<Pick<TaskRow, "id" | "phase" | "lastLease">[]> {
+  return query(db).selectFrom("tasks").select(["id", "phase", "lastLease"]).where("id", "=", anyOf(ids)).execute();
+}
+
+export function sumLoad(loads: Load[]): Omit<Load, "tenant" | "agent"> {
+  return {
+    backlog: loads.reduce((sum, { backlog }) => sum + backlog, 0),
+    oldestWaitMs: loads.reduce((most, { oldestWaitMs }) => Math.max(most, oldestWaitMs), 0),
+    running: loads.reduce((sum, { running }) => sum + running, 0),
+  };
+}

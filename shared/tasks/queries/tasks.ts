@@ -1,0 +1,106 @@
+import { sql } from "kysely";
+import { validate as isUuid } from "uuid";
+import type { Artifact, Message, Task } from "../../../sdk/client/schemas.ts";
+import { hasLiveWorker } from "../../agents/index.ts";
+import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
+import { query } from "../model/tables.ts";
+import type { ContextRef, TaskRef, TaskRow } from "../model/task.ts";
+import { usageOf } from "../model/usage.ts";
+
+export interface StoredTask extends TaskRow {
+  input: Message;
+  artifacts: Artifact[];
+  /** Whether the task is due to run and its agent has no live worker. */
+  unserved: boolean;
+}
+
+/** SQL: a task's artifacts as a JSON array, in the order that they first appeared. */
+export const artifactsOf = (taskId: string): string => `
+  (select coalesce(json_agg(artifact order by event_id), '[]') from taskfleet.artifacts where task_id = ${taskId})`;
+
+/** A query for `StoredTask`s, under the alias `t`. */
+export function storedTasks(db: Queryable) {
+  const unserved = `t.job_id is not null and t.due_at <= now() and not ${hasLiveWorker("t.agent")}`;
+  return query(db)
+    .selectFrom("tasks as t")
+    .selectAll("t")
+    .select([sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"), sql.raw<boolean>(unserved).as("unserved")]);
+}
+
+/** Another tenant's task is as missing as one that never was. */
+export async function readTask(db: Queryable, tenant: string, id: string): Promise<StoredTask | undefined> {
+  // The tenant is compared here, so that the planner has only the primary key to choose.
+  const task = isUuid(id) ? await storedTasks(db).where("id", "=", id).executeTakeFirst() : undefined;
+  return task?.tenant === tenant ? task : undefined;
+}
+
+export function publicTask(task: StoredTask): Task {
+  const { id, contextId, parentId, agent, agentVersion, state, input, metadata, text, artifacts, error } = task;
+  const { attempts, traceId, usage, waiting, waitingSince } = task;
+  const reason = task.unserved && state !== "input-required" ? "no-worker" : waiting;
+  return {
+    id,
+    contextId,
+    parentId,
+    agent,
+    agentVersion,
+    state,
+    waiting: reason && waitingSince ? { reason, since: utc(waitingSince) } : null,
+    input,
+    metadata,
+    text,
+    questionId: waiting === "question" ? task.shownWait : null,
+    artifacts,
+    error,
+    attempts,
+    traceId,
+    usage: usageOf(usage),
+    createdAt: utc(task.createdAt),
+    updatedAt: utc(task.updatedAt),
+  };
+}
+
+/** A query for the root tasks of a context. */
+export function rootsOf(db: Queryable, { tenant, contextId }: ContextRef) {
+  return query(db)
+    .selectFrom("tasks")
+    .where((eb) => eb.and({ "tasks.contextId": contextId, "tasks.tenant": tenant, parentId: null }));
+}
+
+export function rootIdOf(db: Queryable, taskId: string) {
+  return query(db).selectFrom("tasks").select("rootId").where("id", "=", taskId);
+}
+
+/** The ids of a task and of its descendants. */
+export async function readFamily(db: Queryable, { id, rootId }: TaskRef): Promise<string[]> {
+  const family = await query(db)
+    .withRecursive("family(id)", (statement) =>
+      statement
+        .selectNoFrom(sql<string>`${id}::uuid`.as("id"))
+        .unionAll(
+          statement
+            .selectFrom("tasks")
+            .innerJoin("family", "family.id", "parentId")
+            .select("tasks.id")
+            .where("rootId", "=", rootId),
+        ),
+    )
+    .selectFrom("family")
+    .select("id")
+    .execute();
+  return family.map((task) => task.id);
+}
+
+/**
+ * A key with a list of agents sees the trees whose roots were sent to those agents. With null, this holds for any tree
+ * that is stored.
+ */
+export function sentTo(agents: string[] | null): TreeFilter {
+  const isTheirs = agents ? sql`root.entry_agent = any(${agents})` : sql`true`;
+  return (rootId) => sql`exists (select from taskfleet.tasks root where root.id = ${rootId} and ${isTheirs})`;
+}
+
+export async function rootsSentTo(db: Queryable, agents: string[], rootIds: string[]): Promise<Set<string>> {
+  const roots = query(db).selectFrom("tasks").select("id").where("id", "=", anyOf(rootIds));
+  return new Set((await roots.where("entryAgent", "=", anyOf(agents)).execute()).map(({ id }) => id));
+}

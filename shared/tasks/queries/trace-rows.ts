@@ -1,0 +1,61 @@
+import { sql } from "kysely";
+import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
+import { anyOf, transaction, type Pool } from "../../db/index.ts";
+import { readTreeDeliveries } from "../../webhooks/index.ts";
+import { WAIT_KINDS } from "../model/state-machine.ts";
+import { query } from "../model/tables.ts";
+import type { LeaseRow, SpanRow, TaskRef, WaitRequest, WaitState } from "../model/task.ts";
+import { readFamily, storedTasks, type StoredTask } from "./tasks.ts";
+
+export type PersonWait = Exclude<WaitRequest, { kind: "child" }> & {
+  id: string;
+  taskId: string;
+  state: WaitState;
+  result: unknown;
+  createdAt: string;
+  settledAt: string | null;
+};
+
+/** All that is stored about a task and its descendants. */
+export interface TraceRows {
+  now: string;
+  /** Parents first. */
+  tasks: StoredTask[];
+  spans: SpanRow[];
+  leases: LeaseRow[];
+  waits: PersonWait[];
+  deliveries: { id: string; taskId: string; type: string; attempts: DeliveryAttempt[] }[];
+}
+
+const KINDS_FOR_PEOPLE = Object.entries(WAIT_KINDS).flatMap(([kind, { forPerson }]) => (forPerson ? kind : []));
+
+/** In one snapshot, so that every part is of the same moment. */
+export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {
+  return transaction(pool, { oneSnapshot: true }, async (db) => {
+    const family = anyOf(await readFamily(db, task));
+    const [{ now }, tasks, spans, leases, waits, deliveries] = await Promise.all([
+      query(db)
+        .selectNoFrom(sql<string>`clock_timestamp()`.as("now"))
+        .executeTakeFirstOrThrow(),
+      storedTasks(db).where("id", "=", family).orderBy("depth").orderBy("id").execute(),
+      query(db)
+        .selectFrom("spans")
+        .selectAll()
+        .where("taskId", "=", family)
+        .orderBy("lease")
+        .orderBy("number")
+        .execute(),
+      query(db).selectFrom("leases").selectAll().where("taskId", "=", family).execute(),
+      query(db)
+        .selectFrom("waits")
+        .select(["id", "taskId", "kind", "request", "state", "result", "createdAt", "settledAt"])
+        .where("rootId", "=", task.rootId)
+        .where(sql`kind`, "in", KINDS_FOR_PEOPLE)
+        .orderBy("id")
+        .$castTo<PersonWait>()
+        .execute(),
+      readTreeDeliveries(db, task.rootId),
+    ]);
+    return { now, tasks, spans, leases, waits, deliveries };
+  });
+}

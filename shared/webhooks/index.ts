@@ -1,0 +1,39 @@
+// Webhooks and their deliveries.
+
+export {
+  claimDeliveries,
+  readDueUrls,
+  renewClaims,
+  settleClaim,
+  type ClaimedDelivery,
+  type PostOutcome,
+} from "./claims.ts";
+export {
+  deleteOldDeliveries,
+  findDelivery,
+  listDeliveries,
+  owesDelivery,
+  readDeliveryBacklog,
+  readTreeDeliveries,
+  redeliver,
+  type DeliveryView,
+} from "./delivery-log.ts";
+export { insertDelivery, putWebhook, subscribersOf, type Subscriber } from "./tables.ts";
+export {
+  pushName,
+  pushTarget,
+  taskTarget,
+  typesMatching,
+  type ApprovalEventType,
+  type DeliveryType,
+  type PushConfig,
+  type PushTarget,
+  type Target,
+} from "./targets.ts";
+export {
+  deleteTreeWebhooks,
+  detachWebhook,
+  readPushConfigs,
+  readTaskWebhook,
+  registerStandingWebhooks,
+} from "./webhooks.ts";

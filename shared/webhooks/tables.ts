@@ -1,0 +1,80 @@
+import type { DeliveryAttempt, DeliveryState } from "../../sdk/client/webhooks.ts";
+import { column, queryBuilder, rowInserter, table, type RowOf } from "../db/index.ts";
+import type { DeliveryType, PushConfig, Target } from "./targets.ts";
+
+const { uuid, text, boolean, integer, bigint, time, typed, json, jsonb, oneOf, orNull, withDefault } = column;
+
+/** What a task tree knows of a webhook. A standing one has no task, and hears of every root. */
+export interface Subscriber extends Pick<Target, "url" | "types"> {
+  id: string;
+  taskId: string | null;
+}
+
+const givenWebhook = {
+  id: uuid,
+  tenant: orNull(text),
+  rootId: orNull(uuid),
+  taskId: orNull(uuid),
+  url: text,
+  format: oneOf<Target["format"]>(),
+  types: typed<DeliveryType[]>("text[]"),
+  secret: orNull(text),
+  headers: json<Target["headers"]>(),
+  pushConfig: orNull(json<PushConfig>()),
+};
+
+export const webhooks = table("webhooks", {
+  ...givenWebhook,
+  gone: withDefault(boolean),
+  createdAt: withDefault(time),
+});
+
+const givenDelivery = {
+  tenant: text,
+  rootId: orNull(uuid),
+  taskId: orNull(uuid),
+  approvalId: orNull(uuid),
+  webhookId: uuid,
+  url: text,
+  type: oneOf<DeliveryType>(),
+  /** The fields of the task that may change before the post is sent, as they were at the event. */
+  moment: orNull(json<object>()),
+};
+export type NewDelivery = RowOf<typeof givenDelivery>;
+
+export const deliveries = table("deliveries", {
+  ...givenDelivery,
+  id: withDefault(uuid),
+  position: withDefault(bigint),
+  /** Posts to one URL keep their order within a subject, which is a task, or an approval that has none. */
+  subject: withDefault(uuid),
+  createdAt: withDefault(time),
+  state: withDefault(oneOf<DeliveryState>()),
+  /** While a sender has claimed the delivery, this is when its claim runs out. */
+  dueAt: withDefault(time),
+  claimedAt: orNull(time),
+  tryingSince: withDefault(time),
+  tries: withDefault(integer),
+  attempts: withDefault(jsonb<DeliveryAttempt[]>()),
+});
+
+export const query = queryBuilder<typeof webhooks | typeof deliveries>();
+
+// The rest goes into the task store's batches, so that a change and its deliveries commit together.
+
+export const insertDelivery = rowInserter(deliveries, givenDelivery);
+
+export const putWebhook = rowInserter(
+  webhooks,
+  givenWebhook,
+  `on conflict (id) do update set url = excluded.url, format = excluded.format, types = excluded.types,
+     secret = excluded.secret, headers = excluded.headers, push_config = excluded.push_config, gone = false`,
+);
+
+/** SQL: a tree's `Subscriber`s as JSON. The second half names no tree, so Postgres reads it once for a whole batch. */
+export const subscribersOf = (rootId: string): string => {
+  const where = (test: string): string => `
+    (select coalesce(jsonb_agg(jsonb_build_object('id', id, 'taskId', task_id, 'url', url, 'types', types)), '[]')
+     from taskfleet.webhooks where root_id ${test})`;
+  return `${where(`= ${rootId}`)} || ${where("is null")}`;
+};
