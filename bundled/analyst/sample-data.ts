@@ -1,4 +1,5 @@
 import type { Database, Knowledge } from "../../sdk/index.ts";
+import type { Tables } from "./tables.ts";
 
 const documents = [
   {
@@ -27,8 +28,14 @@ A salesperson may give a discount of up to 10%. The regional director approves a
 
 /** Loaded once, so that a restart does not bring back a row or a document that was deleted. */
 export async function sampleData(db: Database, { knowledge }: { knowledge: Knowledge }): Promise<void> {
-  const first = await db.query("insert into taskfleet_sample.loaded_samples values ('analyst') on conflict do nothing");
-  if (first.rowCount === 0) return;
+  const isFirstLoad = await db
+    .kysely<Tables>()
+    .insertInto("taskfleet_sample.loaded_samples")
+    .values({ name: "analyst" })
+    .onConflict((conflict) => conflict.doNothing())
+    .returning("name")
+    .executeTakeFirst();
+  if (!isFirstLoad) return;
   await db.query(`
     insert into taskfleet_sample.sales (month, region, product, units, amount)
     select '2025-0' || month, region, product, units, units * price

@@ -1,3 +1,21 @@
+import type { Generated } from "kysely";
+
+export interface Tables {
+  "taskfleet_sample.sales": {
+    id: Generated<number>;
+    month: string;
+    region: string;
+    product: string;
+    units: number;
+    /** pg reads a `numeric` as text, so that no digit is lost. */
+    amount: string;
+  };
+  "taskfleet_sample.files": { tenant: string; path: string; content: string; updated_at: Generated<Date> };
+  "taskfleet_sample.loaded_samples": { name: string };
+  "taskfleet_sample.sql_logins": { access: "reader" | "writer"; name: string; password: string };
+  "taskfleet_sample.sql_receipts": { key: string; nonce: Generated<string>; outcome: Record<string, unknown> | null };
+}
+
 const tables = `
   create schema if not exists taskfleet_sample;
 
@@ -64,7 +82,10 @@ const logins = `
   end $$;
   revoke all on function taskfleet_sample.sql_login from public;`;
 
-/** The writer reaches a receipt only by its nonce, which the statement that it runs cannot learn. */
+/**
+ * A model's statement runs under the writer's login, so it must not be able to read or forge a receipt. That login has no
+ * right on the table, only on two functions that take the receipt's nonce, and the statement is never given the nonce.
+ */
 const receipts = `
   create table taskfleet_sample.sql_receipts (
     key text primary key,

@@ -5,7 +5,7 @@ import { currentWeather, queryWeather } from "../weather/tools.ts";
 import { cityRules } from "./offline.ts";
 import { placeWords } from "./place-words.ts";
 import { poi } from "./poi.ts";
-import { migrations, sampleData } from "./sample-pois.ts";
+import { migrations, sampleData } from "./tables.ts";
 import { time } from "./time.ts";
 
 /** Typed by its form, so that a config can copy it with other limits. */

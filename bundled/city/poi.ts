@@ -1,10 +1,12 @@
+import { sql } from "kysely";
 import { z } from "zod";
-import { defineTool } from "../../sdk/index.ts";
+import { defineTool, type Database } from "../../sdk/index.ts";
 import { providerSettings } from "../outside/settings.ts";
-import { cityOrPoint } from "../places/inputs.ts";
+import { knownCity } from "../places/cities.ts";
+import { cityOrPoint, unknownCity } from "../places/inputs.ts";
 import { searchAmap } from "./amap.ts";
-import { Poi, PoiSearch } from "./poi-search.ts";
-import { searchSamplePois } from "./sample-pois.ts";
+import { Poi, PoiSearch, typesOf } from "./poi-search.ts";
+import type { Tables } from "./tables.ts";
 
 export const poi = defineTool({
   name: "poi",
@@ -20,3 +22,27 @@ export const poi = defineTool({
     return { source: "sample data" as const, places: await searchSamplePois(at, search, db) };
   },
 });
+
+function searchSamplePois(at: string | { lat: number; lon: number }, search: PoiSearch, db: Database): Promise<Poi[]> {
+  const centre = typeof at === "string" ? knownCity(at) : at;
+  if (!centre) throw unknownCity(search.city ?? "");
+  const { lat, lon } = centre;
+  const types = typesOf(search).map(({ type }) => type);
+  // The radius is at most 50 km, and over that distance the earth can be taken as flat.
+  const metres = sql<number>`round(111195 * sqrt((lat - ${lat}) ^ 2 + ((lon - ${lon}) * cosd(${lat})) ^ 2))`;
+  const searchableText = sql<string>`concat_ws(' ', name, name_zh, type, case type
+    when 'sight' then 'attractions sights 景点' when 'food' then 'restaurants 餐厅 美食' else 'shops 购物 商店' end)`;
+
+  return db
+    .kysely<Tables>()
+    .selectFrom("taskfleet_sample.pois")
+    .select(["name", "name_zh", "lat", "lon", metres.as("distance_m")])
+    .select(sql<string>`type || case when indoors then ', indoors' else '' end`.as("type"))
+    .select((eb) => eb.lit(null).as("address"))
+    .where(metres, "<=", search.radius_m)
+    .$if(types.length > 0, (query) => query.where("type", "in", types))
+    .where(sql<number>`strpos(lower(${searchableText}), lower(${search.keyword ?? ""}))`, ">", 0)
+    .orderBy("distance_m")
+    .limit(search.limit)
+    .execute();
+}

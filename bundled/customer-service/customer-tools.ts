@@ -1,6 +1,9 @@
+import { sql, type Expression } from "kysely";
+import { jsonArrayFrom } from "kysely/helpers/postgres";
 import { z } from "zod";
 import { defineTool, ToolError, type ToolContext } from "../../sdk/index.ts";
 import { assertMayAccess, ownCustomer } from "./access.ts";
+import type { Tables } from "./tables.ts";
 
 export const CustomerId = z.int().positive();
 const CustomerStatus = z.enum(["active", "disabled"]);
@@ -20,14 +23,29 @@ export const paging = {
   output: { total: z.int().describe("How many match in all. If more than were returned, this is one page of them.") },
 };
 
+/** A model may give an id that is too large for an `integer`. As a `bigint` it finds no row, where it would be an error. */
+function asBigint(id: number): Expression<number> {
+  return sql`${id}::bigint`;
+}
+
 export async function findCustomer(id: number, { db, metadata }: ToolContext): Promise<Customer> {
   assertMayAccess(metadata, [id]);
-  const { rows } = await db.query<{ customer: Customer }>(
-    "select to_json(c) as customer from taskfleet_sample.customers c where id = $1::bigint",
-    [id],
-  );
-  if (!rows[0]) throw new ToolError(`There is no customer with the ID ${id}.`, { code: "unknown_customer" });
-  return rows[0].customer;
+  const customer = await db
+    .kysely<Tables>()
+    .selectFrom("taskfleet_sample.customers")
+    .select(({ fn }) => [
+      "id",
+      "name",
+      "email",
+      "phone",
+      "status",
+      fn<string>("to_json", ["created_at"]).as("created_at"),
+      fn<string>("to_json", ["updated_at"]).as("updated_at"),
+    ])
+    .where("id", "=", asBigint(id))
+    .executeTakeFirst();
+  if (!customer) throw new ToolError(`There is no customer with the ID ${id}.`, { code: "unknown_customer" });
+  return customer;
 }
 
 export const getCustomer = defineTool({
@@ -45,16 +63,22 @@ export const listCustomers = defineTool({
   kind: "read",
   input: z.object({ status: CustomerStatus.optional(), ...paging.input }),
   output: z.object({ customers: z.array(Customer), ...paging.output }),
-  async run({ status, limit, offset }, { db, metadata }) {
-    const { rows } = await db.query<{ customers: Customer[]; total: number }>(
-      `with matching as (
-         select * from taskfleet_sample.customers
-         where ($1::text is null or status = $1) and ($2::bigint is null or id = $2))
-       select (select count(*)::int from matching) as total,
-         array(select to_json(m) from matching m order by id limit $3 offset $4) as customers`,
-      [status, ownCustomer(metadata), limit, offset],
-    );
-    return rows[0] ?? { customers: [], total: 0 };
+  run({ status, limit, offset }, { db, metadata }) {
+    const own = ownCustomer(metadata);
+    const kysely = db.kysely<Tables>();
+    let matching = kysely.selectFrom("taskfleet_sample.customers").selectAll();
+    if (status) matching = matching.where("status", "=", status);
+    if (own !== undefined) matching = matching.where("id", "=", asBigint(own));
+
+    // The page and the total come from one statement, so they agree even while customers are being added.
+    return kysely
+      .with("matching", () => matching)
+      .selectFrom("matching")
+      .select((eb) => [
+        eb.cast<number>(eb.fn.countAll(), "integer").as("total"),
+        jsonArrayFrom(eb.selectFrom("matching").selectAll().orderBy("id").limit(limit).offset(offset)).as("customers"),
+      ])
+      .executeTakeFirstOrThrow();
   },
 });
 
@@ -79,12 +103,12 @@ export const updateCustomer = defineTool({
   output: Customer,
   async run({ customer_id, data }, context) {
     assertMayAccess(context.metadata, [customer_id]);
-    await context.db.query(
-      `update taskfleet_sample.customers set name = coalesce($2, name), email = coalesce($3, email),
-         phone = coalesce($4, phone), status = coalesce($5, status), updated_at = now()
-       where id = $1::bigint`,
-      [customer_id, data.name, data.email, data.phone, data.status],
-    );
+    await context.db
+      .kysely<Tables>()
+      .updateTable("taskfleet_sample.customers")
+      .set({ ...data, updated_at: sql`now()` })
+      .where("id", "=", asBigint(customer_id))
+      .execute();
     return findCustomer(customer_id, context);
   },
 });

@@ -1,4 +1,25 @@
+import type { Generated } from "kysely";
 import type { Database } from "../../sdk/index.ts";
+
+export interface Tables {
+  "taskfleet_sample.customers": {
+    id: Generated<number>;
+    name: string;
+    email: string;
+    phone: string | null;
+    status: Generated<"active" | "disabled">;
+    created_at: Generated<Date>;
+    updated_at: Generated<Date>;
+  };
+  "taskfleet_sample.tickets": {
+    id: Generated<number>;
+    customer_id: number;
+    issue: string;
+    status: Generated<"open" | "in_progress" | "resolved">;
+    priority: "low" | "medium" | "high";
+    created_at: Generated<Date>;
+  };
+}
 
 export const migrations = {
   "sample-customers-1": `

@@ -1,7 +1,10 @@
+import { sql } from "kysely";
+import { jsonArrayFrom } from "kysely/helpers/postgres";
 import { z } from "zod";
 import { defineTool, type Database } from "../../sdk/index.ts";
 import { assertMayAccess, ownCustomer } from "./access.ts";
 import { Customer, CustomerId, findCustomer, paging } from "./customer-tools.ts";
+import type { Tables } from "./tables.ts";
 
 const Priority = z.enum(["low", "medium", "high"]);
 const TicketStatus = z.enum(["open", "in_progress", "resolved"]);
@@ -25,23 +28,32 @@ const Filter = z.object({
   ...paging.input,
 });
 
-const orders = {
-  newest: "created_at desc, id desc",
-  urgent: "array_position(array['high', 'medium', 'low'], priority), created_at, id",
-};
+function findTickets(db: Database, filter: z.infer<typeof Filter>, order: "newest" | "urgent"): Promise<Tickets> {
+  const { customer_ids, status, priority, limit, offset } = filter;
+  const kysely = db.kysely<Tables>();
+  let matching = kysely
+    .selectFrom("taskfleet_sample.tickets as ticket")
+    .innerJoin("taskfleet_sample.customers as customer", "customer.id", "ticket.customer_id")
+    .selectAll("ticket")
+    .select("customer.name as customer_name");
+  if (customer_ids) matching = matching.where("customer_id", "=", sql<number>`any(${customer_ids}::bigint[])`);
+  if (status) matching = matching.where("ticket.status", "=", status);
+  if (priority) matching = matching.where("priority", "=", priority);
 
-async function findTickets(db: Database, filter: z.infer<typeof Filter>, order: keyof typeof orders): Promise<Tickets> {
-  const { rows } = await db.query<Tickets>(
-    `with matching as (
-       select t.*, c.name as customer_name
-       from taskfleet_sample.tickets t join taskfleet_sample.customers c on c.id = t.customer_id
-       where ($1::bigint[] is null or customer_id = any($1))
-         and ($2::text is null or t.status = $2) and ($3::text is null or priority = $3))
-     select (select count(*)::int from matching) as total,
-       array(select to_json(m) from matching m order by ${orders[order]} limit $4 offset $5) as tickets`,
-    [filter.customer_ids, filter.status, filter.priority, filter.limit, filter.offset],
-  );
-  return rows[0] ?? { tickets: [], total: 0 };
+  // The page and the total come from one statement, so they agree even while tickets are being added.
+  return kysely
+    .with("matching", () => matching)
+    .selectFrom("matching")
+    .select((eb) => {
+      const page = eb.selectFrom("matching").selectAll().limit(limit).offset(offset);
+      const urgency = sql`array_position(array['high', 'medium', 'low'], priority)`;
+      const sorted =
+        order === "newest"
+          ? page.orderBy("created_at", "desc").orderBy("id", "desc")
+          : page.orderBy(urgency).orderBy("created_at").orderBy("id");
+      return [eb.cast<number>(eb.fn.countAll(), "integer").as("total"), jsonArrayFrom(sorted).as("tickets")];
+    })
+    .executeTakeFirstOrThrow();
 }
 
 export const listTickets = defineTool({
@@ -82,11 +94,13 @@ export const createTicket = defineTool({
   output: Ticket,
   async run({ customer_id, issue, priority }, context) {
     const { name } = await findCustomer(customer_id, context);
-    const { rows } = await context.db.query<{ ticket: object }>(
-      `insert into taskfleet_sample.tickets as t (customer_id, issue, priority) values ($1, $2, $3)
-       returning to_json(t) as ticket`,
-      [customer_id, issue, priority],
-    );
-    return Ticket.parse({ ...rows[0]?.ticket, customer_name: name });
+    const ticket = await context.db
+      .kysely<Tables>()
+      .insertInto("taskfleet_sample.tickets")
+      .values({ customer_id, issue, priority })
+      .returning(["id", "customer_id", "issue", "status", "priority"])
+      .returning(({ fn }) => fn<string>("to_json", ["created_at"]).as("created_at"))
+      .executeTakeFirstOrThrow();
+    return { ...ticket, customer_name: name };
   },
 });

@@ -1,9 +1,11 @@
 import { createHash } from "node:crypto";
+import type { Kysely } from "kysely";
 import { z } from "zod";
 import { defineTool, ToolError, type Metadata, type ToolContext } from "../../sdk/index.ts";
 import { knownCity } from "../places/cities.ts";
-import { daysBetween, todayIn } from "../places/days.ts";
+import { addDays, daysBetween, todayIn } from "../places/days.ts";
 import { unknownCity } from "../places/inputs.ts";
+import type { Tables } from "./tables.ts";
 
 export const source = z.literal("sample data").default("sample data");
 export const Code = z
@@ -31,17 +33,13 @@ export function assertNotPast(day: string, timezone: string): void {
 }
 
 /** Takes the seats or rooms for every day, or none: an error rolls back the tool's whole transaction. */
-export async function book({ kind, item, days, quantity }: Sale, context: ToolContext) {
-  const { db, tenant, metadata, idempotencyKey } = context;
+export async function book(sale: Sale, context: ToolContext) {
+  const { kind, item, days, quantity } = sale;
+  const { tenant, metadata, idempotencyKey } = context;
+  const db = context.db.kysely<Tables>();
   assertNotPast(days[0], context.timezone);
   const dayCount = daysBetween(...days) + 1;
-  const { rowCount } = await db.query(
-    `insert into taskfleet_sample.inventory as stock
-     select $1, $2::date + ahead, $4::int - $5::int from generate_series(0, $3 - 1) as ahead where $4::int >= $5::int
-     on conflict (item, day) do update set remaining = stock.remaining - $5 where stock.remaining >= $5`,
-    [item.id, days[0], dayCount, item.capacity, quantity],
-  );
-  if (rowCount < dayCount) {
+  if ((await takeStock(db, sale, dayCount)) < dayCount) {
     const lack =
       quantity === 1 ? "is sold out" : `has fewer than ${quantity} ${kind === "flight" ? "seats" : "rooms"} left`;
     const when = dayCount === 1 ? days[0] : `a night from ${days[0]} to ${days[1]}`;
@@ -53,12 +51,44 @@ export async function book({ kind, item, days, quantity }: Sale, context: ToolCo
     reference: `${kind === "flight" ? "FL" : "HT"}-${digits}`,
     total_cny: item.price_cny * quantity * dayCount,
   };
-  await db.query(
-    `insert into taskfleet_sample.bookings (reference, tenant, user_id, kind, item, first_day, last_day, quantity, total_cny)
-     values ($1, $2, $3, $4, $5, $6, $7, $8, $9)`,
-    [booking.reference, tenant, userOf(metadata), kind, item.id, ...days, quantity, booking.total_cny],
-  );
+  await db
+    .insertInto("taskfleet_sample.bookings")
+    .values({
+      ...booking,
+      tenant,
+      user_id: userOf(metadata),
+      kind,
+      item: item.id,
+      first_day: days[0],
+      last_day: days[1],
+      quantity,
+    })
+    .execute();
   return booking;
+}
+
+/**
+ * Resolves with the number of days that had enough left. The rows are locked in order of day, so two stays that overlap
+ * cannot deadlock.
+ */
+async function takeStock(db: Kysely<Tables>, { item, days, quantity }: Sale, dayCount: number): Promise<number> {
+  if (quantity > item.capacity) return 0;
+  const firstSales = Array.from({ length: dayCount }, (_, ahead) => ({
+    item: item.id,
+    day: addDays(days[0], ahead),
+    remaining: item.capacity - quantity,
+  }));
+  const { numInsertedOrUpdatedRows } = await db
+    .insertInto("taskfleet_sample.inventory")
+    .values(firstSales)
+    .onConflict((conflict) =>
+      conflict
+        .columns(["item", "day"])
+        .doUpdateSet((eb) => ({ remaining: eb("taskfleet_sample.inventory.remaining", "-", quantity) }))
+        .where("taskfleet_sample.inventory.remaining", ">=", quantity),
+    )
+    .executeTakeFirstOrThrow();
+  return Number(numInsertedOrUpdatedRows);
 }
 
 export const cancelBooking = defineTool({
@@ -67,21 +97,34 @@ export const cancelBooking = defineTool({
   kind: "write",
   input: z.object({ reference: Code }),
   output: z.object({ reference: z.string(), already_canceled: z.boolean(), source }),
-  async run({ reference }, { db, tenant, metadata }) {
-    const { rows } = await db.query<{ status: string }>(
-      `select status from taskfleet_sample.bookings
-       where reference = $1 and tenant = $2 and (user_id is null or user_id = $3) for update`,
-      [reference, tenant, userOf(metadata)],
-    );
-    if (!rows[0]) throw new ToolError(`There is no booking ${reference}.`, { code: "unknown_booking" });
-    await db.query(
-      `with canceled as (
-         update taskfleet_sample.bookings set status = 'canceled' where reference = $1 and status = 'confirmed' returning *)
-       update taskfleet_sample.inventory stock set remaining = remaining + quantity
-       from canceled where stock.item = canceled.item and day between first_day and last_day`,
-      [reference],
-    );
-    return { reference, already_canceled: rows[0].status === "canceled" };
+  async run({ reference }, context) {
+    const db = context.db.kysely<Tables>();
+    // Without a user, the second test is `user_id = null`, which no row passes.
+    const booking = await db
+      .selectFrom("taskfleet_sample.bookings")
+      .select("status")
+      .where("reference", "=", reference)
+      .where("tenant", "=", context.tenant)
+      .where((eb) => eb("user_id", "is", null).or("user_id", "=", userOf(context.metadata)))
+      .forUpdate()
+      .executeTakeFirst();
+    if (!booking) throw new ToolError(`There is no booking ${reference}.`, { code: "unknown_booking" });
+    await db
+      .with("canceled", (query) =>
+        query
+          .updateTable("taskfleet_sample.bookings")
+          .set({ status: "canceled" })
+          .where("reference", "=", reference)
+          .where("status", "=", "confirmed")
+          .returningAll(),
+      )
+      .updateTable("taskfleet_sample.inventory as stock")
+      .from("canceled")
+      .set((eb) => ({ remaining: eb("remaining", "+", eb.ref("quantity")) }))
+      .whereRef("stock.item", "=", "canceled.item")
+      .where((eb) => eb.between("day", eb.ref("first_day"), eb.ref("last_day")))
+      .execute();
+    return { reference, already_canceled: booking.status === "canceled" };
   },
 });
 

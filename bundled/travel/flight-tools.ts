@@ -1,8 +1,9 @@
 import { z } from "zod";
-import { defineTool, ToolError } from "../../sdk/index.ts";
+import { defineTool, ToolError, type Database } from "../../sdk/index.ts";
 import { Day } from "../places/days.ts";
 import { CityName } from "../places/inputs.ts";
 import { assertNotPast, book, Booking, Code, servedCity, source } from "./bookings.ts";
+import type { Tables } from "./tables.ts";
 
 const Flight = z.object({
   flight_id: z.string(),
@@ -11,8 +12,14 @@ const Flight = z.object({
   departs: z.string(),
   price_cny: z.int(),
 });
-type Flight = z.infer<typeof Flight>;
-const COLUMNS = "id as flight_id, origin, destination, to_char(departs, 'HH24:MI') as departs, price_cny";
+
+function selectFlights(db: Database) {
+  return db
+    .kysely<Tables>()
+    .selectFrom("taskfleet_sample.flights")
+    .select(["id as flight_id", "origin", "destination", "price_cny"])
+    .select((eb) => eb.fn<string>("to_char", ["departs", eb.val("HH24:MI")]).as("departs"));
+}
 
 export const searchFlights = defineTool({
   name: "search_flights",
@@ -22,13 +29,15 @@ export const searchFlights = defineTool({
   output: z.object({ flights: z.array(Flight.extend({ seats_left: z.int() })), source }),
   async run({ origin, destination, date }, { db, timezone }) {
     assertNotPast(date, timezone);
-    const { rows } = await db.query<Flight & { seats_left: number }>(
-      `select ${COLUMNS}, coalesce(remaining, seats) as seats_left
-       from taskfleet_sample.flights left join taskfleet_sample.inventory on item = id and day = $3
-       where origin = $1 and destination = $2 order by price_cny, id`,
-      [servedCity(origin), servedCity(destination), date],
-    );
-    return { flights: rows };
+    const flights = await selectFlights(db)
+      .leftJoin("taskfleet_sample.inventory", (join) => join.onRef("item", "=", "id").on("day", "=", date))
+      .select(({ fn }) => fn.coalesce("remaining", "seats").as("seats_left"))
+      .where("origin", "=", servedCity(origin))
+      .where("destination", "=", servedCity(destination))
+      .orderBy("price_cny")
+      .orderBy("id")
+      .execute();
+    return { flights };
   },
 });
 
@@ -39,11 +48,10 @@ export const bookFlight = defineTool({
   input: z.object({ flight_id: Code, date: Day, seats: z.int().min(1).max(9).default(1) }),
   output: Booking.extend({ flight: Flight, date: z.string(), seats: z.int() }),
   async run({ flight_id, date, seats }, context) {
-    const { rows } = await context.db.query<Flight & { capacity: number }>(
-      `select ${COLUMNS}, seats as capacity from taskfleet_sample.flights where id = $1`,
-      [flight_id],
-    );
-    const [flight] = rows;
+    const flight = await selectFlights(context.db)
+      .select("seats as capacity")
+      .where("id", "=", flight_id)
+      .executeTakeFirst();
     if (!flight) throw new ToolError(`There is no flight ${flight_id}.`, { code: "unknown_flight" });
     const item = { ...flight, id: flight_id };
     return {

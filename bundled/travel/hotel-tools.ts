@@ -1,8 +1,9 @@
 import { z } from "zod";
-import { defineTool, ToolError } from "../../sdk/index.ts";
+import { defineTool, ToolError, type Database } from "../../sdk/index.ts";
 import { addDays, assertInOrder, Day, daysBetween } from "../places/days.ts";
 import { CityName } from "../places/inputs.ts";
 import { assertNotPast, book, Booking, Code, servedCity, source } from "./bookings.ts";
+import type { Tables } from "./tables.ts";
 
 const MAX_NIGHTS = 30;
 
@@ -13,8 +14,6 @@ const Hotel = z.object({
   name_zh: z.string(),
   price_cny: z.int().describe("For one room and one night"),
 });
-type Hotel = z.infer<typeof Hotel>;
-const COLUMNS = "id as hotel_id, city, name, name_zh, price_cny";
 const Stay = z.object({ check_in: Day, check_out: Day.optional().describe("YYYY-MM-DD. Default: the next day") });
 
 /** The first night and the last. */
@@ -23,6 +22,13 @@ function nightsOf({ check_in, check_out = addDays(check_in, 1) }: z.infer<typeof
   const nights = daysBetween(check_in, check_out);
   if (nights >= 1 && nights <= MAX_NIGHTS) return [check_in, addDays(check_out, -1)];
   throw new ToolError(`A stay is 1 to ${MAX_NIGHTS} nights, and this one is ${nights}.`, { code: "bad_stay" });
+}
+
+function selectHotels(db: Database) {
+  return db
+    .kysely<Tables>()
+    .selectFrom("taskfleet_sample.hotels")
+    .select(["id as hotel_id", "city", "name", "name_zh", "price_cny"]);
 }
 
 export const searchHotels = defineTool({
@@ -34,13 +40,17 @@ export const searchHotels = defineTool({
   async run({ city, ...stay }, { db, timezone }) {
     const nights = nightsOf(stay);
     assertNotPast(stay.check_in, timezone);
-    const { rows } = await db.query<Hotel & { rooms_left: number }>(
-      `select ${COLUMNS}, coalesce(min(remaining), rooms) as rooms_left
-       from taskfleet_sample.hotels left join taskfleet_sample.inventory on item = id and day between $2 and $3
-       where city = $1 group by id order by price_cny, id`,
-      [servedCity(city), ...nights],
-    );
-    return { hotels: rows };
+    const hotels = await selectHotels(db)
+      .leftJoin("taskfleet_sample.inventory", (join) =>
+        join.onRef("item", "=", "id").on((eb) => eb.between("day", ...nights)),
+      )
+      .select(({ fn }) => fn.coalesce(fn.min("remaining"), "rooms").as("rooms_left"))
+      .where("city", "=", servedCity(city))
+      .groupBy("id")
+      .orderBy("price_cny")
+      .orderBy("id")
+      .execute();
+    return { hotels };
   },
 });
 
@@ -51,11 +61,10 @@ export const bookHotel = defineTool({
   input: Stay.extend({ hotel_id: Code, rooms: z.int().min(1).max(9).default(1) }),
   output: Booking.extend({ hotel: Hotel, check_in: z.string(), check_out: z.string(), rooms: z.int() }),
   async run({ hotel_id, rooms, ...stay }, context) {
-    const { rows } = await context.db.query<Hotel & { capacity: number }>(
-      `select ${COLUMNS}, rooms as capacity from taskfleet_sample.hotels where id = $1`,
-      [hotel_id],
-    );
-    const [hotel] = rows;
+    const hotel = await selectHotels(context.db)
+      .select("rooms as capacity")
+      .where("id", "=", hotel_id)
+      .executeTakeFirst();
     if (!hotel) throw new ToolError(`There is no hotel ${hotel_id}.`, { code: "unknown_hotel" });
     const days = nightsOf(stay);
     const booking = await book({ kind: "hotel", item: { ...hotel, id: hotel_id }, days, quantity: rooms }, context);

@@ -1,4 +1,41 @@
+import type { Generated } from "kysely";
 import type { Database } from "../../sdk/index.ts";
+
+/** A `date` is written and compared as YYYY-MM-DD, and pg reads it as a `Date`. */
+type Day = Date | string;
+
+export interface Tables {
+  "taskfleet_sample.flights": {
+    id: string;
+    origin: string;
+    destination: string;
+    departs: string;
+    price_cny: number;
+    seats: number;
+  };
+  "taskfleet_sample.hotels": {
+    id: string;
+    city: string;
+    name: string;
+    name_zh: string;
+    price_cny: number;
+    rooms: number;
+  };
+  "taskfleet_sample.inventory": { item: string; day: Day; remaining: number };
+  "taskfleet_sample.bookings": {
+    reference: string;
+    tenant: string;
+    user_id: string | null;
+    kind: "flight" | "hotel";
+    item: string;
+    first_day: Day;
+    last_day: Day;
+    quantity: number;
+    total_cny: number;
+    status: Generated<"confirmed" | "canceled">;
+    created_at: Generated<Date>;
+  };
+}
 
 /** Every flight runs daily. A day gets its row in `inventory` with its first booking, so the data never goes out of date. */
 export const migrations = {

@@ -1,3 +1,4 @@
+import { sql, type Generated, type JSONColumnType } from "kysely";
 import type { Database } from "../../sdk/index.ts";
 import { knownCity, type Place } from "../places/cities.ts";
 import { unknownCity } from "../places/inputs.ts";
@@ -5,7 +6,28 @@ import type { DayWeather, WeatherSource } from "./sources/source.ts";
 
 const FRESH_FOR = "1 hour";
 
-/** The source is part of each key, so one source's rows never answer for another's. */
+export interface Tables {
+  "taskfleet_sample.weather_data": {
+    source: string;
+    city: string;
+    city_zh: string;
+    lat: number;
+    lon: number;
+    /** It is written and compared as YYYY-MM-DD, and pg reads it as a `Date`. */
+    date: Date | string;
+    condition: string;
+    high_c: number;
+    low_c: number;
+    humidity_percent: number | null;
+    wind_speed_ms: number | null;
+    wind_direction: string | null;
+    precipitation_mm: number | null;
+    fetched_at: Generated<Date>;
+  };
+  "taskfleet_sample.geocoded": { source: string; query: string; place: JSONColumnType<Place> };
+}
+
+/** The source is part of each key, so after a change of provider the old one's rows are not served as the new one's. */
 export const migrations = {
   "sample-weather-1": `
     create schema if not exists taskfleet_sample;
@@ -43,48 +65,74 @@ export async function locate(db: Database, source: WeatherSource, city: string):
     .normalize("NFKC")
     .toLowerCase()
     .replace(/(?<=..)市$/, "");
-  const { rows } = await db.query<{ place: Place }>(
-    "select place from taskfleet_sample.geocoded where source = $1 and query = $2",
-    [source.name, query],
-  );
-  if (rows[0]) return rows[0].place;
+  const kysely = db.kysely<Tables>();
+  const stored = await kysely
+    .selectFrom("taskfleet_sample.geocoded")
+    .select("place")
+    .where("source", "=", source.name)
+    .where("query", "=", query)
+    .executeTakeFirst();
+  if (stored) return stored.place;
 
   const place = await source.locate(query);
   if (!place) throw unknownCity(city);
-  await db.query("insert into taskfleet_sample.geocoded values ($1, $2, $3) on conflict do nothing", [
-    source.name,
-    query,
-    place,
-  ]);
+  await kysely
+    .insertInto("taskfleet_sample.geocoded")
+    .values({ source: source.name, query, place: JSON.stringify(place) })
+    .onConflict((conflict) => conflict.doNothing())
+    .execute();
   return place;
 }
 
 /** Fetches the place's days, unless that was done within the hour. */
 export async function refresh(db: Database, source: WeatherSource, place: Place): Promise<void> {
-  const key = [source.name, place.lat, place.lon];
-  const fresh = await db.query(
-    `select from taskfleet_sample.weather_data
-     where (source, lat, lon) = ($1, $2, $3) and fetched_at > now() - $4::interval limit 1`,
-    [...key, FRESH_FOR],
-  );
-  if (fresh.rowCount > 0) return;
-  await db.query(
-    `insert into taskfleet_sample.weather_data
-     select $1, $4, $5, $2, $3, date, condition, high_c, low_c, humidity_percent, wind_speed_ms, wind_direction, precipitation_mm
-     from json_populate_recordset(null::taskfleet_sample.weather_data, $6) order by date
-     on conflict (source, lat, lon, date) do update set
-       condition = excluded.condition, high_c = excluded.high_c, low_c = excluded.low_c,
-       humidity_percent = excluded.humidity_percent, wind_speed_ms = excluded.wind_speed_ms,
-       wind_direction = excluded.wind_direction, precipitation_mm = excluded.precipitation_mm, fetched_at = now()`,
-    [...key, place.name, place.chinese, JSON.stringify(await source.days(place))],
-  );
+  const fresh = await selectDays(db, source, place)
+    .select("date")
+    .where("fetched_at", ">", sql<Date>`now() - ${FRESH_FOR}::interval`)
+    .limit(1)
+    .executeTakeFirst();
+  if (fresh) return;
+
+  // Two calls may refresh one place at once. Both lock its rows in order of date, so they cannot deadlock.
+  const days = (await source.days(place)).toSorted((a, b) => a.date.localeCompare(b.date));
+  if (days.length === 0) return;
+  const where = { source: source.name, city: place.name, city_zh: place.chinese, lat: place.lat, lon: place.lon };
+  await db
+    .kysely<Tables>()
+    .insertInto("taskfleet_sample.weather_data")
+    .values(days.map((day) => ({ ...where, ...day })))
+    .onConflict((conflict) =>
+      conflict.columns(["source", "lat", "lon", "date"]).doUpdateSet((eb) => ({
+        condition: eb.ref("excluded.condition"),
+        high_c: eb.ref("excluded.high_c"),
+        low_c: eb.ref("excluded.low_c"),
+        humidity_percent: eb.ref("excluded.humidity_percent"),
+        wind_speed_ms: eb.ref("excluded.wind_speed_ms"),
+        wind_direction: eb.ref("excluded.wind_direction"),
+        precipitation_mm: eb.ref("excluded.precipitation_mm"),
+        fetched_at: sql`now()`,
+      })),
+    )
+    .execute();
 }
 
-export async function storedDays(db: Database, source: WeatherSource, place: Place, range: [string, string]) {
-  const { rows } = await db.query<{ day: DayWeather }>(
-    `select to_json(w) as day from taskfleet_sample.weather_data w
-     where (source, lat, lon) = ($1, $2, $3) and date between $4 and $5 order by date`,
-    [source.name, place.lat, place.lon, ...range],
-  );
-  return rows.map(({ day }) => day);
+export function storedDays(
+  db: Database,
+  source: WeatherSource,
+  place: Place,
+  range: [string, string],
+): Promise<DayWeather[]> {
+  return selectDays(db, source, place)
+    .select(({ fn }) => fn<string>("to_json", ["date"]).as("date"))
+    .select(["condition", "high_c", "low_c", "humidity_percent", "wind_speed_ms", "wind_direction", "precipitation_mm"])
+    .where((eb) => eb.between("date", ...range))
+    .orderBy("weather.date")
+    .execute();
+}
+
+function selectDays(db: Database, source: WeatherSource, { lat, lon }: Place) {
+  return db
+    .kysely<Tables>()
+    .selectFrom("taskfleet_sample.weather_data as weather")
+    .where((eb) => eb.and({ source: source.name, lat, lon }));
 }

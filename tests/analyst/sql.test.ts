@@ -9,6 +9,7 @@ import { analystConfig } from "../../bundled/analyst/index.ts";
 import { sqlChange } from "../../bundled/analyst/tools/sql/change.ts";
 import { sqlQuery } from "../../bundled/analyst/tools/sql/query.ts";
 import { migrate } from "../../shared/db/migrate.ts";
+import { queryOn, userDatabase } from "../../shared/db/user-database.ts";
 import { createServices, queryOnce } from "../support/services.ts";
 
 // The tools are called without the tool service, so that each statement counts as approved.
@@ -19,9 +20,10 @@ const db = new pg.Pool({ connectionString: services.databaseUrl });
 afterAll(() => Promise.all([db.end(), services.stop()]));
 afterEach(() => void vi.unstubAllEnvs());
 
+const toolDb = userDatabase(queryOn(db), { inTransaction: false });
 const contextOf = (changes = {}) => ({
-  db,
-  cacheDb: db,
+  db: toolDb,
+  cacheDb: toolDb,
   loginUrl: (user, password) => loginUrl(services.databaseUrl, user, password),
   metadata: {},
   timezone: "Asia/Tokyo",
@@ -158,7 +160,11 @@ test("a database user that cannot create logins is told what to grant, and that 
   await db.query(`create database ${name} owner ${name}`);
   const url = loginUrl(new URL(name, services.databaseUrl).href, name, "secret");
   await migrate(url, config, { sampleData: true });
-  const owners = { query: async (text, values) => ({ rows: await queryOnce(url, text, values) }) };
+  const asOwnerOnce = async (text, values) => {
+    const rows = await queryOnce(url, text, values);
+    return { rows, rowCount: rows.length };
+  };
+  const owners = userDatabase(asOwnerOnce, { inTransaction: false });
   const asOwner = {
     db: owners,
     cacheDb: owners,

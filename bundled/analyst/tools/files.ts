@@ -1,5 +1,7 @@
+import { sql } from "kysely";
 import { z } from "zod";
 import { defineTool, ToolError, type ToolContext } from "../../../sdk/index.ts";
+import type { Tables } from "../tables.ts";
 
 const MAX_FILE_LENGTH = 200_000;
 const MAX_FILES = 1000;
@@ -52,37 +54,54 @@ function partsOf(path: string): string[] {
   return parts.filter((part) => part !== "" && part !== ".");
 }
 
-async function list({ db, tenant }: ToolContext, path: string): Promise<Output> {
-  const { rows } = await db.query<{ path: string; characters: number }>(
-    `select path, length(content) as characters from taskfleet_sample.files
-     where tenant = $1 and starts_with(path, $2) order by path`,
-    [tenant, path && `${path}/`],
-  );
-  return { path, files: rows };
+const characters = sql<number>`length(content)`.as("characters");
+
+function selectFiles({ db, tenant }: ToolContext) {
+  return db.kysely<Tables>().selectFrom("taskfleet_sample.files").where("tenant", "=", tenant);
 }
 
-async function read({ db, tenant }: ToolContext, path: string, offset: number): Promise<Output> {
-  const { rows } = await db.query<{ content: string; characters: number }>(
-    `select substr(content, $3, $4) as content, length(content) as characters
-     from taskfleet_sample.files where tenant = $1 and path = $2`,
-    [tenant, path, offset + 1, PAGE_LENGTH],
-  );
-  const [file] = rows;
+async function list(context: ToolContext, path: string): Promise<Output> {
+  const files = await selectFiles(context)
+    .select(["path", characters])
+    .where((eb) => eb.fn<boolean>("starts_with", ["path", eb.val(path && `${path}/`)]))
+    .orderBy("path")
+    .execute();
+  return { path, files };
+}
+
+async function read(context: ToolContext, path: string, offset: number): Promise<Output> {
+  const file = await selectFiles(context)
+    .select([sql<string>`substr(content, ${offset + 1}, ${PAGE_LENGTH})`.as("content"), characters])
+    .where("path", "=", path)
+    .executeTakeFirst();
   if (!file) throw new ToolError(`The workspace has no file ${path}`, { code: "not_found" });
   const end = offset + PAGE_LENGTH;
   return { path, ...file, next_offset: end < file.characters ? end : undefined };
 }
 
-async function write({ db, tenant }: ToolContext, path: string, content: string): Promise<Output> {
-  // Writes take turns, so that the count holds.
-  await db.query("select pg_advisory_xact_lock(hashtextextended('taskfleet_sample.files/' || $1, 0))", [tenant]);
-  const { rows } = await db.query<{ characters: number }>(
-    `insert into taskfleet_sample.files (tenant, path, content) select $1, $2, $3
-     where (select count(*) from taskfleet_sample.files where tenant = $1 and path <> $2) < $4
-     on conflict (tenant, path) do update set content = excluded.content, updated_at = now()
-     returning length(content) as characters`,
-    [tenant, path, content, MAX_FILES],
-  );
-  if (!rows[0]) throw new ToolError(`The workspace is full: it holds ${MAX_FILES} files`, { code: "workspace_full" });
-  return { path, ...rows[0] };
+async function write(context: ToolContext, path: string, content: string): Promise<Output> {
+  const { tenant } = context;
+  const db = context.db.kysely<Tables>();
+  // Without this lock, two writes could each count one file fewer than the limit, and both add theirs.
+  await sql`select pg_advisory_xact_lock(hashtextextended('taskfleet_sample.files/' || ${tenant}, 0))`.execute(db);
+  const otherFiles = selectFiles(context)
+    .select(({ fn }) => fn.countAll().as("count"))
+    .where("path", "<>", path);
+  const written = await db
+    .insertInto("taskfleet_sample.files")
+    .columns(["tenant", "path", "content"])
+    .expression(
+      db
+        .selectNoFrom((eb) => [eb.val(tenant).as("tenant"), eb.val(path).as("path"), eb.val(content).as("content")])
+        .where(otherFiles, "<", MAX_FILES),
+    )
+    .onConflict((conflict) =>
+      conflict
+        .columns(["tenant", "path"])
+        .doUpdateSet((eb) => ({ content: eb.ref("excluded.content"), updated_at: sql`now()` })),
+    )
+    .returning(characters)
+    .executeTakeFirst();
+  if (!written) throw new ToolError(`The workspace is full: it holds ${MAX_FILES} files`, { code: "workspace_full" });
+  return { path, ...written };
 }

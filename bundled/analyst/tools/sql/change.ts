@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { defineTool, ToolError } from "../../../../sdk/index.ts";
+import type { Tables } from "../../tables.ts";
 import { isSyntaxError, MAX_SQL_LENGTH, Table, tableOf, withSession, type Session } from "./session.ts";
 
 const Command = z.enum(["INSERT", "UPDATE", "DELETE", "MERGE"]);
@@ -19,20 +20,24 @@ export const sqlChange = defineTool({
   output: Change,
   approval: { summary: ({ sql }) => `Run this SQL: ${sql}` },
   async run({ sql }, context) {
-    const { db, idempotencyKey } = context;
-    const { rows } = await db.query(
-      `insert into taskfleet_sample.sql_receipts (key) values ($1)
-       on conflict (key) do update set key = excluded.key returning nonce`,
-      [idempotencyKey],
-    );
-    const { nonce } = z.object({ nonce: z.string() }).parse(rows[0]);
+    const db = context.db.kysely<Tables>();
+    // The update changes nothing. It is there so that a repeat of the call gets the first try's nonce back.
+    const { nonce } = await db
+      .insertInto("taskfleet_sample.sql_receipts")
+      .values({ key: context.idempotencyKey })
+      .onConflict((conflict) => conflict.column("key").doUpdateSet((eb) => ({ key: eb.ref("excluded.key") })))
+      .returning("nonce")
+      .executeTakeFirstOrThrow();
     try {
       return await withSession("writer", context, (session) => changeOnce(session, sql, nonce));
     } catch (error) {
-      // Perhaps only the commit's reply was lost. This waits for that transaction to end, and then knows.
-      const receipt = await db.query("select taskfleet_sample.claim_change($1) as outcome", [nonce]);
-      if (!receipt.rows[0]?.outcome) throw error;
-      return Change.parse(receipt.rows[0].outcome);
+      // The change may have committed, and only the reply been lost. `claim_change` locks the receipt, so it waits for
+      // that transaction to end, and finds an outcome only if it committed.
+      const { outcome } = await db
+        .selectNoFrom((eb) => eb.fn("taskfleet_sample.claim_change", [eb.val(nonce)]).as("outcome"))
+        .executeTakeFirstOrThrow();
+      if (!outcome) throw error;
+      return Change.parse(outcome);
     }
   },
 });

@@ -1,9 +1,11 @@
+import { sql } from "kysely";
 import pLimit from "p-limit";
 import pg from "pg";
 import { z } from "zod";
 import { quoteInexactNumbers } from "../../../../sdk/client/index.ts";
 import { ToolError, type ToolContext } from "../../../../sdk/index.ts";
 import { providerSettings } from "../../../outside/settings.ts";
+import type { Tables } from "../../tables.ts";
 
 export const MAX_ROWS = 200;
 export const MAX_SQL_LENGTH = 20_000;
@@ -71,20 +73,23 @@ export function isSyntaxError(error: unknown): error is pg.DatabaseError {
   return error instanceof pg.DatabaseError && error.code === "42601";
 }
 
-async function urlOf(access: string, { cacheDb: db, loginUrl, metadata }: ToolContext): Promise<string> {
+async function urlOf(access: string, { cacheDb, loginUrl, metadata }: ToolContext): Promise<string> {
   if (metadata.customerId !== undefined) {
     const message = "SQL reaches every customer's rows, so it is off in a conversation that has metadata.customerId";
     throw new ToolError(message, { code: "other_customer" });
   }
+  const db = cacheDb.kysely<Tables>();
   try {
     // The first call creates the login.
-    const { rows } = await db.query("select name, password from taskfleet_sample.sql_login($1)", [access]);
-    const { name, password } = z.object({ name: z.string(), password: z.string() }).parse(rows[0]);
+    const { name, password } = await db
+      .selectFrom(sql<Tables["taskfleet_sample.sql_logins"]>`taskfleet_sample.sql_login(${access})`.as("login"))
+      .select(["name", "password"])
+      .executeTakeFirstOrThrow();
     return loginUrl(name, password);
   } catch (cause) {
     if (!(cause instanceof pg.DatabaseError) || cause.code !== NO_PRIVILEGE) throw cause;
-    const { rows } = await db.query<{ name: string }>("select quote_ident(current_user) as name");
-    const fix = `As a superuser, run: ALTER ROLE ${rows[0]?.name} CREATEROLE`;
+    const { user } = await db.selectNoFrom(sql<string>`quote_ident(current_user)`.as("user")).executeTakeFirstOrThrow();
+    const fix = `As a superuser, run: ALTER ROLE ${user} CREATEROLE`;
     const message = `The SQL tools are off: the database user cannot create their logins (${cause.message}). ${fix}`;
     throw new ToolError(message, { code: "sql_disabled", cause });
   }

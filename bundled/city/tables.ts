@@ -1,7 +1,8 @@
 import type { Database } from "../../sdk/index.ts";
-import { knownCity } from "../places/cities.ts";
-import { unknownCity } from "../places/inputs.ts";
-import { typesOf, type Poi, type PoiSearch } from "./poi-search.ts";
+
+export interface Tables {
+  "taskfleet_sample.pois": { name: string; name_zh: string; type: string; indoors: boolean; lat: number; lon: number };
+}
 
 export const migrations = {
   "sample-pois-1": `
@@ -45,25 +46,4 @@ export async function sampleData(db: Database): Promise<void> {
       ('Chelsea Market', '切尔西市场', 'food', true, 40.742, -74.006),
       ('Fifth Avenue', '第五大道', 'shopping', false, 40.76, -73.975)
     on conflict do nothing`);
-}
-
-export async function searchSamplePois(
-  at: string | { lat: number; lon: number },
-  search: PoiSearch,
-  db: Database,
-): Promise<Poi[]> {
-  const centre = typeof at === "string" ? knownCity(at) : at;
-  if (!centre) throw unknownCity(search.city ?? "");
-  const types = typesOf(search).map(({ type }) => type);
-  // Within 50 km the earth is flat enough.
-  const { rows } = await db.query<Poi>(
-    `select name, name_zh, type || case when indoors then ', indoors' else '' end as type, null as address, lat, lon, distance_m
-     from taskfleet_sample.pois, round(111195 * sqrt((lat - $1) ^ 2 + ((lon - $2) * cosd($1)) ^ 2)) as distance_m
-     where distance_m <= $3 and (cardinality($4::text[]) = 0 or type = any($4))
-       and strpos(lower(concat_ws(' ', name, name_zh, type, case type when 'sight' then 'attractions sights 景点'
-         when 'food' then 'restaurants 餐厅 美食' else 'shops 购物 商店' end)), lower($5)) > 0
-     order by distance_m limit $6`,
-    [centre.lat, centre.lon, search.radius_m, types, search.keyword ?? "", search.limit],
-  );
-  return rows;
 }
