@@ -161,6 +161,26 @@ export type Agent = InstructedAgent | FunctionAgent | GraphAgent;
  *   tools: [addNote],
  *   instructions: "Save what the user asks you to remember.",
  * });
+ *
+ * @example
+ * const greeter = defineAgent({
+ *   name: "greeter",
+ *   description: "Greets people by name",
+ *   async run(ctx) {
+ *     const name = await ctx.ask("What is your name?");
+ *     return `Hello, ${name.text}`;
+ *   },
+ * });
+ *
+ * @example
+ * import { createAgent } from "langchain";
+ *
+ * const clerk = defineAgent({
+ *   name: "clerk",
+ *   description: "Refunds orders",
+ *   tools: [refund],
+ *   graph: ({ model, tools }) => createAgent({ model, tools }),
+ * });
  */
 export function defineAgent<State>(agent: InstructedAgent | FunctionAgent | GraphAgent<State>): Agent {
   return agent;

@@ -29,7 +29,15 @@ export interface Config {
   include?: Config[];
 }
 
-/** Declares a fleet. Make it the default export of `taskfleet.config.ts`. */
+/**
+ * Declares a fleet. Make it the default export of `taskfleet.config.ts`.
+ *
+ * @example
+ * export default defineConfig({
+ *   agents: [notes],
+ *   migrations: { "001-notes": "create table notes (id serial primary key, text text not null)" },
+ * });
+ */
 export function defineConfig(config: Config): Config {
   return config;
 }

@@ -7,18 +7,68 @@ import type { Tool } from "./tool.ts";
 
 /** What an agent is asked. None of it changes when the task is run again. */
 export interface AgentRequest extends Message {
+  /**
+   * The task's id, as the task API and A2A know it.
+   *
+   * @example
+   * const link = `https://shop.example.com/support/${ctx.taskId}`;
+   */
   taskId: string;
+  /**
+   * The conversation that the task belongs to.
+   *
+   * @example
+   * console.log(`Task ${ctx.taskId} of conversation ${ctx.contextId}`);
+   */
   contextId: string;
+  /**
+   * Whose task it is: the tenant of the caller's key.
+   *
+   * @example
+   * const currency = ctx.tenant === "acme-eu" ? "EUR" : "USD";
+   */
   tenant: string;
+  /**
+   * What the caller sent with the task, unchanged.
+   *
+   * @example
+   * const { customerId } = z.object({ customerId: z.string() }).parse(ctx.metadata);
+   */
   metadata: Metadata;
-  /** The context's earlier turns, oldest first. Empty for a delegated task. */
+  /**
+   * The context's earlier turns, oldest first. Empty for a delegated task.
+   *
+   * @example
+   * const lastRequest = ctx.history.findLast(({ role }) => role === "user")?.text;
+   */
   history: Turn[];
-  /** The user's stored preferences when the task began. Empty unless the agent sets `profile`. */
+  /**
+   * The user's stored preferences when the task began. Empty unless the agent sets `profile`.
+   *
+   * @example
+   * const currency = ctx.profile.currency ?? "USD";
+   */
   profile: Record<string, string>;
-  /** Set when another agent handed this task over, with the questions that were answered before then. */
+  /**
+   * Set when another agent handed this task over, with the questions that were answered before then.
+   *
+   * @example
+   * if (ctx.handedOver) ctx.think(`Taking over from ${ctx.handedOver.from}: ${ctx.handedOver.note}`);
+   */
   handedOver: Handoff | null;
+  /**
+   * The task's time zone, such as `Europe/London`.
+   *
+   * @example
+   * const clock = new Intl.DateTimeFormat("en", { timeStyle: "short", timeZone: ctx.timezone });
+   */
   timezone: string;
-  /** The day on which the task was accepted, in its time zone, as YYYY-MM-DD. */
+  /**
+   * The day on which the task was accepted, in its time zone, as YYYY-MM-DD.
+   *
+   * @example
+   * const prompt = `Today is ${ctx.today}. Which day does this mean? ${ctx.text}`;
+   */
   today: string;
 }
 
@@ -48,35 +98,110 @@ export interface CallOptions {
  * had from `call`, `ask`, `delegate`, `step`, `agents` and `model`, in the order in which they first came.
  */
 export interface AgentContext extends AgentRequest {
-  /** The history, any handoff and the request, ready for a chat model. */
+  /**
+   * The history, any handoff and the request, ready for a chat model.
+   *
+   * @example
+   * const reply = await ctx.model.invoke([["system", "Answer in one sentence."], ...ctx.messages]);
+   */
   messages: BaseMessage[];
+  /**
+   * The agent's model, as a LangChain chat model.
+   *
+   * @example
+   * const Triage = z.object({ urgent: z.boolean() });
+   * const { urgent } = await ctx.model.withStructuredOutput(Triage).invoke(ctx.messages);
+   */
   model: BaseChatModel;
-  /** Aborts when the task is canceled, runs out of time or moves to another worker. */
+  /**
+   * Aborts when the task is canceled, runs out of time or moves to another worker.
+   *
+   * @example
+   * const page = await ctx.step("page", async () => {
+   *   const reply = await fetch("https://example.com/prices", { signal: ctx.signal });
+   *   return reply.text();
+   * });
+   */
   signal: AbortSignal;
 
-  /** Streams the next piece of the answer. */
+  /**
+   * Streams the next piece of the answer.
+   *
+   * @example
+   * for (const word of ["One ", "moment, ", "please."]) ctx.write(word);
+   */
   write: (text: string) => void;
-  /** Tells those who follow the task what the agent is doing. */
+  /**
+   * Tells those who follow the task what the agent is doing.
+   *
+   * @example
+   * ctx.think("Looking up the order");
+   */
   think: (text: string) => void;
-  /** Attaches a result to the task. A later one of the same name replaces it. */
+  /**
+   * Attaches a result to the task. A later one of the same name replaces it.
+   *
+   * @example
+   * ctx.artifact({ name: "receipt", data: { orderId: 7, cents: 4000 } });
+   */
   artifact: (artifact: Artifact) => void;
 
-  /** Calls one of the agent's tools. Throws `ToolError` if the tool fails or a person refuses the call. */
+  /**
+   * Calls one of the agent's tools. Throws `ToolError` if the tool fails or a person refuses the call.
+   *
+   * @example
+   * const { id } = await ctx.call(refund, { orderId: 7, cents: 4000 });
+   *
+   * // Calls to one tool are told apart by their keys.
+   * await Promise.all([8, 9].map((orderId) => ctx.call(refund, { orderId, cents: 500 }, { key: `order ${orderId}` })));
+   */
   call: <Input extends z.ZodObject, Output extends z.ZodObject>(
     tool: Tool<Input, Output>,
     input: z.input<Input>,
     options?: CallOptions,
   ) => Promise<z.output<Output>>;
-  /** Pauses the task as `input-required` until the caller answers. With a `key`, the words and `data` may change. */
+  /**
+   * Pauses the task as `input-required` until the caller answers. With a `key`, the words and `data` may change.
+   *
+   * @example
+   * const { text: city } = await ctx.ask("Which city?", { data: { choices: ["London", "Paris"] } });
+   */
   ask: (question: string, options?: { data?: unknown; key?: string }) => Promise<Message>;
-  /** Runs a child task on another agent. A child that fails is a result, not an exception. */
+  /**
+   * Runs a child task on another agent. A child that fails is a result, not an exception.
+   *
+   * @example
+   * const forecast = await ctx.delegate("weather", "Will it rain in London tomorrow?");
+   * ctx.write(forecast.state === "completed" ? forecast.text : "The forecast is not available.");
+   */
   delegate: (agent: string, request: string | Message, options?: CallOptions) => Promise<ChildResult>;
-  /** Moves this task to another agent. Nothing after it runs. */
+  /**
+   * Moves this task to another agent. Nothing after it runs.
+   *
+   * @example
+   * if (/refund/i.test(ctx.text)) await ctx.handoff("billing", "The customer wants a refund");
+   */
   handoff: (agent: string, note?: string) => Promise<never>;
-  /** Stores a JSON value that could come out differently next time: the time, a random id, a web page. */
+  /**
+   * Stores a JSON value that could come out differently next time: the time, a random id, a web page.
+   *
+   * @example
+   * const reference = await ctx.step("reference", () => crypto.randomUUID());
+   */
   step: <Value>(name: string, compute: () => Value | Promise<Value>) => Promise<Value>;
-  /** The registered agents that this one may delegate or hand off to. */
+  /**
+   * The registered agents that this one may delegate or hand off to.
+   *
+   * @example
+   * const translator = (await ctx.agents()).find(({ tags }) => tags.includes("translation"));
+   * if (translator) await ctx.handoff(translator.name);
+   */
   agents: () => Promise<AgentInfo[]>;
-  /** The agent's skills, for code that builds its own prompt. */
+  /**
+   * The agent's skills, for code that builds its own prompt.
+   *
+   * @example
+   * const instructions = await ctx.skills().find(({ name }) => name === "itinerary")?.read();
+   */
   skills: () => Skill[];
 }

@@ -20,7 +20,12 @@ export class ToolError extends Error {
   }
 }
 
-/** Ends a task at once, where any other error is tried again until the agent's attempts are used up. */
+/**
+ * Ends a task at once, where any other error is tried again until the agent's attempts are used up.
+ *
+ * @example
+ * if (!ctx.metadata.customerId) throw new TaskError("Sign in first", { state: "rejected", code: "not_signed_in" });
+ */
 export class TaskError extends Error {
   override readonly name = "TaskError";
   readonly code: string;

@@ -6,7 +6,18 @@ import { userIdOf } from "./user-id.ts";
 /** A profile is in every prompt of its user, so it is kept small. */
 const MAX_PREFERENCES = 50;
 
-/** Stores a preference of the task's `metadata.userId`. Agents with `profile: true` are given it from then on. */
+/**
+ * Stores a preference of the task's `metadata.userId`. Agents with `profile: true` are given it from then on.
+ *
+ * @example
+ * const assistant = defineAgent({
+ *   name: "assistant",
+ *   description: "Answers questions, the way that each user likes",
+ *   tools: [remember],
+ *   profile: true,
+ *   instructions: "When the user states a lasting preference, remember it.",
+ * });
+ */
 export const remember = defineTool({
   name: "remember",
   description:

@@ -6,36 +6,103 @@ import type { Knowledge } from "./knowledge.ts";
 
 /** The fleet's Postgres database. For a `write` tool, every query is inside the ledger's transaction, and a `read` tool's cannot write. */
 export interface Database {
+  /**
+   * Runs SQL, with `$1`, `$2` and so on standing for the values.
+   *
+   * @example
+   * const { rows } = await db.query<{ text: string }>("select text from notes where id = $1", [7]);
+   */
   query<Row extends object = Record<string, unknown>>(
     text: string,
     values?: readonly unknown[],
   ): Promise<{ rows: Row[]; rowCount: number }>;
-  /** The same connection, as a Kysely instance typed with your tables. */
+  /**
+   * The same connection, as a Kysely instance typed with your tables.
+   *
+   * @example
+   * import type { Generated } from "kysely";
+   *
+   * interface Tables {
+   *   notes: { id: Generated<number>; text: string };
+   * }
+   * const latest = await db.kysely<Tables>().selectFrom("notes").selectAll().orderBy("id", "desc").limit(10).execute();
+   */
   kysely<Tables>(): Kysely<Tables>;
 }
 
 /** Who is calling. It comes from the task's row, never from a model. */
 export interface ToolCaller {
   tenant: string;
-  /** Empty, and `taskId` null, when an MCP client calls the tool directly. */
+  /**
+   * Empty, and `taskId` null, when an MCP client calls the tool directly.
+   *
+   * @example
+   * const { customerId } = context.metadata;
+   * if (typeof customerId !== "string") throw new ToolError("Nobody is signed in");
+   */
   metadata: Metadata;
   taskId: string | null;
   timezone: string;
 }
 
 export interface ToolContext extends ToolCaller {
+  /**
+   * The fleet's database. In a `write` tool, its changes commit together with the call's result.
+   *
+   * @example
+   * await context.db.query("insert into notes (tenant, text) values ($1, $2)", [context.tenant, "Buy milk"]);
+   */
   db: Database;
-  /** The same database outside the ledger, for writes that may be repeated or lost, such as a `read` tool's cache. */
+  /**
+   * The same database outside the ledger, for writes that may be repeated or lost, such as a `read` tool's cache.
+   *
+   * @example
+   * await context.cacheDb.query("insert into rates values ($1, $2) on conflict do nothing", ["EUR", 1.08]);
+   */
   cacheDb: Database;
-  /** The URL of the same database for another login, such as one with few rights for SQL that a model wrote. */
+  /**
+   * The URL of the same database for another login, such as one with few rights for SQL that a model wrote.
+   *
+   * @example
+   * import pg from "pg";
+   *
+   * const reader = new pg.Client(context.loginUrl("report_reader", process.env.READER_PASSWORD ?? ""));
+   */
   loginUrl(this: void, user: string, password: string): string;
-  /** The tenant's documents. */
+  /**
+   * The tenant's documents.
+   *
+   * @example
+   * const found = await context.knowledge.search("refund policy", { limit: 3 });
+   */
   knowledge: Knowledge;
-  /** Sends requests to URLs that a model or a caller chose, and refuses private addresses. */
+  /**
+   * Sends requests to URLs that a model or a caller chose, and refuses private addresses.
+   *
+   * @example
+   * const { status, body } = await context.http.send({
+   *   url: "https://example.com/prices",
+   *   method: "GET",
+   *   headers: {},
+   *   signal: context.signal,
+   *   maxBytes: 100_000,
+   * });
+   */
   http: Http;
-  /** The same on every repeat of this call. Give it to an outside service that accepts one. */
+  /**
+   * The same on every repeat of this call. Give it to an outside service that accepts one.
+   *
+   * @example
+   * const headers = { "Idempotency-Key": context.idempotencyKey };
+   * await fetch("https://bank.example.com/refunds", { method: "POST", headers, body: JSON.stringify({ cents: 4000 }) });
+   */
   idempotencyKey: string;
-  /** Aborts when the task is canceled or the tool's time is up. */
+  /**
+   * Aborts when the task is canceled or the tool's time is up.
+   *
+   * @example
+   * const reply = await fetch("https://bank.example.com/balance", { signal: context.signal });
+   */
   signal: AbortSignal;
 }
 
@@ -61,6 +128,15 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
   idempotent?: boolean | { when(input: z.output<Input>): boolean };
   input: Input;
   output: Output;
+  /**
+   * Holds every call, or those that the rule picks, until a person approves it.
+   *
+   * @example
+   * const guarded = defineTool({
+   *   ...refund,
+   *   approval: { when: ({ cents }) => cents > 5000, summary: ({ orderId }) => `Refund order ${orderId}` },
+   * });
+   */
   approval?: boolean | ApprovalRule<z.output<Input>>;
   /** Attaches something made from a result, such as a chart, to the task that called the tool. */
   artifact?(output: z.output<Output>): Artifact | undefined;

@@ -53,6 +53,9 @@ const isolation = {
  * Runs a config on a throw-away Postgres and Redis, with its migrations and sample data. It suits any test runner.
  *
  * @example
+ * import assert from "node:assert/strict";
+ * import { after, test } from "node:test";
+ *
  * const fleet = await startFleet(config);
  * after(fleet.stop);
  * test("greets", async () => assert.equal((await fleet.ask("Hi")).text, "Hello"));

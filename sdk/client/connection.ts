@@ -7,7 +7,17 @@ export interface ClientOptions {
   fetch?: typeof fetch;
 }
 
-/** The gateway refused a request, or could not be reached. */
+/**
+ * The gateway refused a request, or could not be reached.
+ *
+ * @example
+ * try {
+ *   await fleet.get(task.id);
+ * } catch (error) {
+ *   if (!(error instanceof GatewayError) || error.status !== 404) throw error;
+ *   console.log("The task has been erased");
+ * }
+ */
 export class GatewayError extends Error {
   override readonly name = "GatewayError";
   /** The API's error code, or `unreachable`. */

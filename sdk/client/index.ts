@@ -31,26 +31,98 @@ type Abortable = Pick<Call, "signal">;
 type Remarks = Pick<Decision, "comment" | "onBehalfOf">;
 
 export interface Client {
-  /** Sending the same `idempotencyKey` and request again gives the same task. */
+  /**
+   * Sending the same `idempotencyKey` and request again gives the same task.
+   *
+   * @example
+   * const task = await fleet.submit(
+   *   { agent: "support", text: "Refund order 7", metadata: { customerId: 1 }, wait: true },
+   *   { idempotencyKey: "refund-7" },
+   * );
+   */
   submit(request: string | NewTask, options?: Abortable & { idempotencyKey?: string }): Promise<Task>;
+  /**
+   * The task as it is now.
+   *
+   * @example
+   * const { state, text } = await fleet.get(task.id);
+   */
   get(taskId: string, options?: Abortable): Promise<Task>;
-  /** Newest first. */
+  /**
+   * Newest first.
+   *
+   * @example
+   * const page = await fleet.list({ agent: "support", state: "failed", limit: 20 });
+   * for (const { id, error } of page.items) console.log(id, error?.message);
+   */
   list(query?: TaskQuery): Promise<Page<Task>>;
-  /** Each event of the task and of its descendants once, in order, up to `done`. It reconnects by itself. */
+  /**
+   * Each event of the task and of its descendants once, in order, up to `done`. It reconnects by itself.
+   *
+   * @example
+   * let answer = "";
+   * for await (const { type, data } of fleet.stream(task.id)) {
+   *   if (type === "token" && data.taskId === task.id) answer = answer.slice(0, data.offset) + data.text;
+   * }
+   */
   stream(taskId: string, options?: StreamOptions): AsyncGenerator<TaskEvent, void>;
-  /** Resolves once the task ends or asks. */
+  /**
+   * Resolves once the task ends or asks.
+   *
+   * @example
+   * const { state, text } = await fleet.wait(task.id, { signal: AbortSignal.timeout(60_000) });
+   */
   wait(taskId: string, options?: Abortable): Promise<Task>;
+  /**
+   * Answers the task's oldest open question, or the one that `questionId` names.
+   *
+   * @example
+   * if (task.waiting?.reason === "question") await fleet.answer(task.id, { text: "Paris", wait: true });
+   */
   answer(taskId: string, answer: string | Answer, options?: Abortable): Promise<Task>;
+  /**
+   * Ends the task and its open descendants.
+   *
+   * @example
+   * await fleet.cancel(task.id);
+   */
   cancel(taskId: string): Promise<Task>;
-  /** Resolves with the new task that goes on from a failed one. */
+  /**
+   * Resolves with the new task that goes on from a failed one.
+   *
+   * @example
+   * if (task.state === "failed") await fleet.wait((await fleet.retry(task.id)).id);
+   */
   retry(taskId: string): Promise<Task>;
 
-  /** Newest first. */
+  /**
+   * Newest first.
+   *
+   * @example
+   * for (const { id, summary } of (await fleet.approvals({ state: "pending" })).items) console.log(id, summary);
+   */
   approvals(query?: ApprovalQuery): Promise<Page<Approval>>;
   approval(approvalId: string): Promise<Approval>;
+  /**
+   * Lets the call run, with other arguments if they are given.
+   *
+   * @example
+   * await fleet.approve(approval.id, { arguments: { orderId: 7, cents: 2000 }, comment: "Half only" });
+   */
   approve(approvalId: string, details?: Remarks & Pick<Decision, "arguments">): Promise<Approval>;
+  /**
+   * Refuses the call. The agent is told so, with the comment.
+   *
+   * @example
+   * await fleet.reject(approval.id, { comment: "Already refunded" });
+   */
   reject(approvalId: string, details?: Remarks): Promise<Approval>;
-  /** Says that an outside call whose outcome is unknown did take effect, and what it returned. */
+  /**
+   * Says that an outside call whose outcome is unknown did take effect, and what it returned.
+   *
+   * @example
+   * if (approval.kind === "outcome") await fleet.resolve(approval.id, { id: 1042 });
+   */
   resolve(approvalId: string, result: unknown, details?: Remarks): Promise<Approval>;
 
   /** Newest first. */
@@ -62,13 +134,23 @@ export interface Client {
   /** Signs the posts of every webhook that has no secret of its own. */
   webhookSecret(): Promise<string>;
 
-  /** Adds a document to the knowledge base, or replaces the one with its source. */
+  /**
+   * Adds a document to the knowledge base, or replaces the one with its source.
+   *
+   * @example
+   * await fleet.addDocument({ source: "handbook/leave.md", text: "Staff have 25 days of leave a year." });
+   */
   addDocument(document: NewDocument): Promise<AddedDocument>;
   /** In order of source. */
   documents(query?: PageQuery): Promise<Page<KnowledgeDocument>>;
   removeDocument(source: string): Promise<KnowledgeDocument>;
 
-  /** Oldest first. */
+  /**
+   * Oldest first.
+   *
+   * @example
+   * for (const { role, text } of (await fleet.transcript(task.contextId)).items) console.log(`${role}: ${text}`);
+   */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
   /** The checkpoints of a context's graph agents, newest first. `fromCheckpoint` branches from one. */
   history(contextId: string, query?: HistoryQuery): Promise<Page<Checkpoint>>;
@@ -87,12 +169,22 @@ export interface Client {
   workers(): Promise<WorkerInfo[]>;
   /** Each agent's backlog, throughput, latency and failures, over the last hour by default. */
   metrics(query?: MetricsQuery): Promise<Metrics>;
-  /** What a task and its descendants have done, and when. */
+  /**
+   * What a task and its descendants have done, and when.
+   *
+   * @example
+   * const { spans } = await fleet.trace(task.id);
+   */
   trace(taskId: string, options?: Abortable): Promise<Trace>;
 
   /** Whether the gateway asks for keys, and what this client's may do. A bad key throws, with status 401. */
   me(): Promise<Identity>;
-  /** For a browser, which uses it as its `apiKey` to hold that one conversation. */
+  /**
+   * For a browser, which uses it as its `apiKey` to hold that one conversation.
+   *
+   * @example
+   * const { token, contextId } = await fleet.createToken({ agent: "support", metadata: { customerId: 1 } });
+   */
   createToken(request?: NewToken): Promise<Token>;
   /** In a page of the gateway's own: lets this browser open Bull Board for an hour, and resolves with its address. */
   signInToQueues(): Promise<string>;
