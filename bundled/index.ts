@@ -22,10 +22,10 @@ export { city, cityConfig } from "./city/index.ts";
 export { poi } from "./city/poi.ts";
 export { time } from "./city/time.ts";
 
-export { customerData } from "./customer-service/customer-data.ts";
+export { customerData } from "./customer-service/index.ts";
 export { getCustomer, listCustomers, updateCustomer } from "./customer-service/customer-tools.ts";
 export { customerServiceConfig } from "./customer-service/index.ts";
-export { support } from "./customer-service/support.ts";
+export { support } from "./customer-service/index.ts";
 export { createTicket, getCustomerHistory, listTickets } from "./customer-service/ticket-tools.ts";
 
 export { echo, echoConfig } from "./echo/index.ts";

@@ -19,7 +19,7 @@ program
   .description("write a small working project: a config, an agent, a tool and a test")
   .argument("[dir]", "its folder", ".")
   .option("--json", "print {folder, files}")
-  .action(async (dir: string, options: Output) => (await import("./init/init.ts")).initCommand(dir, options));
+  .action(async (dir: string, options: Output) => (await import("./init-command.ts")).initCommand(dir, options));
 
 program
   .command("start")

@@ -2,9 +2,9 @@ import "./shell/no-eval.ts";
 import "./styles/index.css";
 import { StrictMode } from "react";
 import { createRoot } from "react-dom/client";
-import { SessionProvider } from "./shell/session.tsx";
+import { SessionProvider } from "./session/session.tsx";
+import { ThemeProvider } from "./session/theme.tsx";
 import { Shell } from "./shell/shell.tsx";
-import { ThemeProvider } from "./shell/theme.tsx";
 
 createRoot(document.body.appendChild(document.createElement("div"))).render(
   <StrictMode>

@@ -1,14 +1,23 @@
 import { environmentOf, type Build } from "./builds.ts";
 import { persist, type Job } from "./caller.ts";
-import type { FaultScene } from "./faults.ts";
+import type { Cluster } from "./cluster.ts";
 import type { Replica } from "./replica.ts";
 import { untilStill } from "./until-still.ts";
+
+interface DeployScene {
+  cluster: Cluster;
+  jobs: Job[];
+  signal: AbortSignal;
+  progress(this: void, line: string): void;
+  /** Fails the drill. */
+  problem(this: void, detail: string): void;
+}
 
 /**
  * Rolls the workers on to a build that the waiting chases do not fit. Half of those are answered, are held, and finish on
  * a build that lists the old version too. Then that build goes, and the rest are answered, held, and finish on a rollback.
  */
-export async function deployAndRollBack(scene: FaultScene, rollOtherRoles: () => Promise<unknown>): Promise<void> {
+export async function deployAndRollBack(scene: DeployScene, rollOtherRoles: () => Promise<unknown>): Promise<void> {
   const { cluster, jobs, progress } = scene;
   const [last, ...others] = cluster.workers;
   if (!last) throw new Error("The drill has no worker");
@@ -38,7 +47,7 @@ async function restart(worker: Replica, build: Build): Promise<void> {
 }
 
 /** Lets these callers answer, and resolves with how many of their tasks the API then shows as held. */
-async function answerUntilHeld(scene: FaultScene, chases: Job[]): Promise<number> {
+async function answerUntilHeld(scene: DeployScene, chases: Job[]): Promise<number> {
   const { cluster, signal } = scene;
   for (const { deploy } of chases) if (deploy) deploy.mayAnswer = true;
   await untilEach(scene, chases, "was held", async (job) => {
@@ -51,7 +60,7 @@ async function answerUntilHeld(scene: FaultScene, chases: Job[]): Promise<number
 }
 
 async function untilEach(
-  { problem, signal }: FaultScene,
+  { problem, signal }: DeployScene,
   jobs: Job[],
   what: string,
   isThere: (job: Job) => boolean | Promise<boolean>,

@@ -1,10 +1,9 @@
 import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isFinal } from "../../sdk/client/schemas.ts";
-import { audit, readStored, type Evidence, type Violation } from "./audit.ts";
+import { audit, groupEffects, readStored, type Evidence, type Violation } from "./audit.ts";
 import { clearInbox, persist, planJobs, play, type Job } from "./caller.ts";
 import { LEASE_MS, startCluster, type Cluster } from "./cluster.ts";
-import { groupEffects } from "./effects.ts";
 import { faults } from "./faults.ts";
 import { startOutsideService, type OutsideService } from "./outside-service.ts";
 import { seededRandom } from "./random.ts";

@@ -2,8 +2,7 @@ import { z } from "zod";
 import { ToolError } from "../../sdk/index.ts";
 import { getJson, type Fault, type Service } from "../outside/get-json.ts";
 import type { ProviderSettings } from "../outside/settings.ts";
-import { knownCity } from "../places/cities.ts";
-import { unknownCity } from "../places/inputs.ts";
+import { knownCity, unknownCity } from "../places/cities.ts";
 import { typesOf, type Poi, type PoiSearch } from "./poi-search.ts";
 
 /** An empty text arrives as `[]`. */

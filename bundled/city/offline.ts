@@ -5,9 +5,24 @@ import { scripted, type Script } from "../offline/script.ts";
 import { addDays } from "../places/days.ts";
 import { errorsInChinese, forecast, sourceLabel, WEATHER } from "../weather/offline.ts";
 import { currentWeather } from "../weather/tools.ts";
-import { anyOf, placeWords } from "./place-words.ts";
 import { poi } from "./poi.ts";
 import { time } from "./time.ts";
+
+const list = (words: string) => words.split(/,\s+/);
+
+/** What people call each kind of place. The card and the offline rules share them, so what is routed is understood. */
+export const placeWords = {
+  food: list(`restaurant, eatery, to eat, dine, food, cuisine, bistro, diner, steakhouse, pizzeria, bakery, cafe, bar, pub,
+    餐馆, 餐厅, 饭店, 美食, 好吃, 吃饭, 酒吧`),
+  shopping: list("shop, store, grocery, mall, 商店, 店铺, 商场, 超市, 购物"),
+  sight: list("attraction, sight, sightseeing, museum, park, landmark, 景点, 门票, 游玩, 公园"),
+};
+
+/** Matches any of the words or their plurals, or what `others` matches. */
+function anyOf(words: string[], others: RegExp): RegExp {
+  const forms = words.map((word) => (/^[a-z]/.test(word) ? `\\b${word.replace(/y$/, "(y|ie)")}s?\\b` : word));
+  return new RegExp([...forms, others.source].join("|"), "i");
+}
 
 const ITINERARY = /\b(itinerary|plan)\b|行程|安排|攻略/i;
 const TIME = /\b(time|timezone|date|clock|(what|which) (day|month|year))\b|几点|时[间区]|日期|几号|[期周]几|哪一?天/i;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Where } from "../places/inputs.ts";
+import { Where } from "../places/cities.ts";
 
 export const PoiSearch = Where.extend({
   keyword: z.string().trim().max(80).optional().describe("Part of a name"),

@@ -8,7 +8,7 @@ import {
   type OfflineTurn,
   type Tool,
 } from "../../sdk/index.ts";
-import { Briefing } from "../router/briefing.ts";
+import { Briefing } from "../briefing.ts";
 import { clean, inLanguageOf, type Say } from "./language.ts";
 
 /** The rules are patterns for short requests, and read no more than this of any text. */

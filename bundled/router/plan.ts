@@ -1,7 +1,7 @@
 import { SystemMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import type { AgentContext, AgentInfo } from "../../sdk/index.ts";
-import { termsOf } from "./terms.ts";
+import { termsOf } from "./similarity.ts";
 
 export const PLAN_TOOL = "route";
 export const MAX_STEPS = 6;

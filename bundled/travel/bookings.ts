@@ -2,9 +2,8 @@ import { createHash } from "node:crypto";
 import type { Kysely } from "kysely";
 import { z } from "zod";
 import { defineTool, ToolError, type Metadata, type ToolContext } from "../../sdk/index.ts";
-import { knownCity } from "../places/cities.ts";
+import { knownCity, unknownCity } from "../places/cities.ts";
 import { addDays, daysBetween, todayIn } from "../places/days.ts";
-import { unknownCity } from "../places/inputs.ts";
 import type { Tables } from "./tables.ts";
 
 export const source = z.literal("sample data").default("sample data");

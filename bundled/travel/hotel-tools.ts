@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { defineTool, ToolError, type Database } from "../../sdk/index.ts";
+import { CityName } from "../places/cities.ts";
 import { addDays, assertInOrder, Day, daysBetween } from "../places/days.ts";
-import { CityName } from "../places/inputs.ts";
 import { assertNotPast, book, Booking, Code, servedCity, source } from "./bookings.ts";
 import type { Tables } from "./tables.ts";
 

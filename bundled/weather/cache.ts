@@ -1,7 +1,6 @@
 import { sql, type Generated, type JSONColumnType } from "kysely";
 import type { Database } from "../../sdk/index.ts";
-import { knownCity, type Place } from "../places/cities.ts";
-import { unknownCity } from "../places/inputs.ts";
+import { knownCity, unknownCity, type Place } from "../places/cities.ts";
 import type { DayWeather, WeatherSource } from "./sources/source.ts";
 
 const FRESH_FOR = "1 hour";

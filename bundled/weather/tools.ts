@@ -1,8 +1,8 @@
 import { z } from "zod";
 import { defineTool } from "../../sdk/index.ts";
 import { providerSettings } from "../outside/settings.ts";
+import { CityName, cityOrPoint, Where } from "../places/cities.ts";
 import { assertInOrder, Day } from "../places/days.ts";
-import { CityName, cityOrPoint, Where } from "../places/inputs.ts";
 import { locate, refresh, storedDays } from "./cache.ts";
 import { openMeteo } from "./sources/open-meteo.ts";
 import { openWeather } from "./sources/open-weather.ts";

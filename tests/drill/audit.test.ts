@@ -1,7 +1,6 @@
 import { expect, it } from "vitest";
-import { audit } from "../../apps/drill/audit.ts";
+import { audit, groupEffects } from "../../apps/drill/audit.ts";
 import type { Job } from "../../apps/drill/caller.ts";
-import { groupEffects } from "../../apps/drill/effects.ts";
 import type { Step } from "../../apps/drill/script.ts";
 import type { Task, TaskEvent } from "../../sdk/client/index.ts";
 

@@ -1,11 +1,10 @@
 import { randomUUID } from "node:crypto";
 import type { Client, Task } from "../../../sdk/client/index.ts";
-import { shellWord } from "../shell-word.ts";
 import { converse, type Manner } from "./converse.ts";
-import { note, print, printJson } from "./print.ts";
+import { note, print, printJson, shellWord } from "./print.ts";
 import { openKeyboard, readText } from "./prompts.ts";
 import { exitCodeOf } from "./run.ts";
-import { waitReasonOf } from "./wait-reason.ts";
+import { waitReasonOf } from "./tasks.ts";
 
 interface ChatOptions {
   agent?: string;

@@ -1,6 +1,5 @@
 import { GatewayError, type Client, type Task, type TaskEvent } from "../../../sdk/client/index.ts";
-import { createAnswerPrinter } from "./answer-printer.ts";
-import { brief, note } from "./print.ts";
+import { brief, note, printable } from "./print.ts";
 import { promptForDecision, readText, type Keyboard } from "./prompts.ts";
 
 export interface Manner {
@@ -91,4 +90,38 @@ function describe({ type, data }: TaskEvent): string | undefined {
   if (type === "artifact") return `attaches ${data.artifact.name}`;
   if (type === "status" && data.error) return `${data.state}: ${data.error.message}`;
   return undefined;
+}
+
+interface AnswerPrinter {
+  /** Takes a token, or with the offset 0 the whole answer so far. */
+  write(offset: number, text: string): void;
+  /** Ends the line, so that something else can be shown. */
+  breakLine(): void;
+}
+
+/** Printed text cannot be taken back, so an answer that starts afresh is printed again only if it differs. */
+function createAnswerPrinter(): AnswerPrinter {
+  let answer = "";
+  let printed = "";
+  let midLine = false;
+
+  function breakLine(): void {
+    if (midLine) process.stdout.write("\n");
+    midLine = false;
+  }
+
+  return {
+    breakLine,
+    write(offset, text) {
+      answer = answer.slice(0, offset) + text;
+      if (printed.startsWith(answer)) return;
+      if (!answer.startsWith(printed)) {
+        breakLine();
+        printed = "";
+      }
+      process.stdout.write(printable(answer.slice(printed.length)));
+      printed = answer;
+      midLine = !answer.endsWith("\n");
+    },
+  };
 }

@@ -52,3 +52,8 @@ export function printPage<Item>(
   printTable([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
   if (nextCursor) note(`There are more: add --cursor ${nextCursor}`);
 }
+
+/** Text as one word of a command that a person will paste into a shell. */
+export function shellWord(text: string): string {
+  return /^[\w:/.-]+$/.test(text) ? text : `'${text.replaceAll("'", String.raw`'\''`)}'`;
+}

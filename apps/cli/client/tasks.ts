@@ -1,7 +1,7 @@
 import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
+import type { WaitReason } from "../../../sdk/client/schemas.ts";
 import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
-import { waitReasonOf, type Reason } from "./wait-reason.ts";
 
 export interface ListOptions {
   limit: number;
@@ -79,4 +79,12 @@ export async function retryCommand(client: Client, id: string, { json }: { json?
   const task = await client.retry(id);
   if (json) printJson(task);
   else print(`Task ${task.id} goes on from it, and is ${task.state}.`);
+}
+
+type Reason = WaitReason | "paused";
+
+/** A paused agent's task is said to wait in its queue, which would send an operator to add workers. */
+export async function waitReasonOf(client: Client, { agent, waiting }: Task): Promise<Reason | undefined> {
+  if (waiting?.reason !== "queue") return waiting?.reason;
+  return (await client.agents()).some(({ name, paused }) => name === agent && paused) ? "paused" : "queue";
 }

@@ -2,9 +2,9 @@
 import { once } from "node:events";
 import { loadEnvFile } from "../../launcher/environment.ts";
 import { planRoles, prepareLocalDatabase, startEveryRole } from "../../launcher/launch.ts";
-import { banner } from "../banner.ts";
 import { exitOnFailure } from "../failure.ts";
 import { serve } from "../serve.ts";
+import { banner } from "../server-commands.ts";
 import { Briefing } from "./messages.ts";
 
 async function tellSupervisor(message: string): Promise<unknown> {

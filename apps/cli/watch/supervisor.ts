@@ -1,10 +1,12 @@
+import { fork } from "node:child_process";
+import { basename, dirname, extname, relative, resolve, sep } from "node:path";
+import { watch, type FSWatcher } from "chokidar";
 import type { Environment } from "../../launcher/environment.ts";
 import { startMissingServices } from "../../launcher/launch.ts";
 import { readSettings } from "../../launcher/plan.ts";
-import type { Ready } from "../../launcher/role-process.ts";
+import { Ready } from "../../launcher/role-process.ts";
 import { serve } from "../serve.ts";
-import { prepareGeneration, type Generation } from "./generation-process.ts";
-import { watchProject } from "./project-files.ts";
+import type { Briefing } from "./messages.ts";
 
 /**
  * `start --watch`. This process holds the local services, and a child runs the roles. After an edit the old child
@@ -51,4 +53,65 @@ export function watchCommand(shellEnvironment: Environment): Promise<never> {
     await stop();
     process.exit(1);
   });
+}
+
+interface Generation {
+  /** Takes the ports and serves. Undefined if it failed, and has said why. */
+  go(): Promise<Ready | undefined>;
+  /** Drains it. */
+  stop(): Promise<void>;
+}
+
+/** Loads the project's code as it is now, and migrates for it. Undefined if that failed, and it has said why. */
+async function prepareGeneration(env: Environment, briefing: Briefing): Promise<Generation | undefined> {
+  const child = fork(new URL(`generation${extname(import.meta.url)}`, import.meta.url), { env });
+  const exited = new Promise<undefined>((resolve) => child.once("exit", () => resolve(undefined)));
+  const nextMessage = () => Promise.race([exited, new Promise((resolve) => child.once("message", resolve))]);
+  const ask = (message: object | string) => {
+    // A send fails only if the child has gone, which `exited` reports.
+    child.send(message, () => {});
+    return nextMessage();
+  };
+
+  if (!(await nextMessage()) || !(await ask(briefing))) return undefined;
+  return {
+    go: async () => Ready.optional().parse(await ask("go")),
+    stop() {
+      // Not a signal, which after the terminal's own Ctrl-C would be the second.
+      if (child.connected) child.disconnect();
+      return exited;
+    },
+  };
+}
+
+/** Editors save in several steps, and formatters save again. */
+const quietMs = 100;
+
+/** Calls back after the code in the config's folder changes, or `.env` does. */
+async function watchProject(
+  { configFile, dataDir }: { configFile: string | undefined; dataDir: string },
+  onChange: () => void,
+): Promise<FSWatcher> {
+  const folder = resolve(dirname(configFile ?? "."));
+  const watcher = watch([folder, "."], {
+    ignoreInitial: true,
+    ignored(path, stats) {
+      const file = resolve(path);
+      if (file === resolve(".") || file === resolve(".env")) return false;
+      if (folder.startsWith(file + sep)) return false;
+      const isHidden = relative(folder, file)
+        .split(sep)
+        .some((name) => name.startsWith(".") || name === "node_modules");
+      return isHidden || file === dataDir || (stats?.isFile() === true && !/\.[cm]?[jt]sx?$/.test(basename(file)));
+    },
+  });
+  let timer: NodeJS.Timeout | undefined;
+  watcher.on("all", (event) => {
+    if (event.endsWith("Dir")) return;
+    clearTimeout(timer);
+    timer = setTimeout(onChange, quietMs);
+  });
+  watcher.on("error", (error) => console.error(`Some changes will be missed: ${String(error)}`));
+  await new Promise<void>((ready) => watcher.once("ready", ready));
+  return watcher;
 }

@@ -7,9 +7,9 @@ import { Icon } from "../parts/icon.tsx";
 import { parseJson, parseObject, pretty, Verbatim } from "../parts/json.tsx";
 import { Facts } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
+import { TaskLink } from "../parts/task-link.tsx";
 import { Relative, Time } from "../parts/time.tsx";
-import { useSession } from "../shell/session.tsx";
-import { TaskLink } from "../tasks/task-link.tsx";
+import { useSession } from "../session/session.tsx";
 
 export function ApprovalCard({ approval }: { approval: Approval }) {
   return approval.state === "pending" ? <Pending approval={approval} /> : <Decided approval={approval} />;

@@ -3,8 +3,8 @@ import { ApprovalState } from "../../../sdk/client/schemas.ts";
 import { Empty, Page } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager, StateTabs } from "../parts/paging.tsx";
-import type { Query } from "../shell/route.ts";
-import { useSession } from "../shell/session.tsx";
+import type { Query } from "../route.ts";
+import { useSession } from "../session/session.tsx";
 import { ApprovalCard } from "./approval-card.tsx";
 
 const PAST = ApprovalState.exclude(["pending"]);

@@ -1,10 +1,10 @@
 import { useLayoutEffect, useRef, useState, type ReactNode } from "react";
 import type { AgentInfo } from "../../../sdk/client/index.ts";
-import { useAgents } from "../fleet/queries.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Empty, useTitle } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { go, href } from "../shell/route.ts";
+import { go, href } from "../route.ts";
+import { useAgents } from "../session/use-agents.ts";
 import { Composer } from "./composer.tsx";
 import { useConversation, useRecent, type Recent } from "./conversation.ts";
 import { Exchange } from "./exchange.tsx";

@@ -2,8 +2,8 @@ import { keepPreviousData, useQuery } from "@tanstack/react-query";
 import { z } from "zod";
 import type { Client, Page, Task, Turn } from "../../../sdk/client/index.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
-import { useSession } from "../shell/session.tsx";
-import { useStored } from "../shell/stored.ts";
+import { useSession } from "../session/session.tsx";
+import { useStored } from "../session/stored.ts";
 
 export interface Conversation {
   /** Oldest first. */

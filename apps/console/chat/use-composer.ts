@@ -3,8 +3,8 @@ import { useRef, useState } from "react";
 import { z } from "zod";
 import type { Task } from "../../../sdk/client/index.ts";
 import { parseObject } from "../parts/json.tsx";
-import { useSession } from "../shell/session.tsx";
-import { useStored } from "../shell/stored.ts";
+import { useSession } from "../session/session.tsx";
+import { useStored } from "../session/stored.ts";
 
 interface Setting {
   contextId: string | undefined;

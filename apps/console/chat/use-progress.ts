@@ -1,6 +1,6 @@
 import { useQueryClient } from "@tanstack/react-query";
 import { useEffect, useRef, useState, useSyncExternalStore } from "react";
-import { useSession } from "../shell/session.tsx";
+import { useSession } from "../session/session.tsx";
 import { advance, NO_PROGRESS, type Progress } from "./progress.ts";
 
 /**

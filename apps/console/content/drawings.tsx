@@ -1,12 +1,12 @@
 import { useQuery } from "@tanstack/react-query";
 import type { ECharts, EChartsCoreOption } from "echarts/core";
 import { memo, useEffect, useRef, useState } from "react";
-import { Disclosure } from "../parts/disclosure.tsx";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
+import { Disclosure } from "../parts/disclosure.tsx";
 import { parseObject, Verbatim } from "../parts/json.tsx";
 import { Loading } from "../parts/loaded.tsx";
 import { Notice } from "../parts/notice.tsx";
-import { useTheme } from "../shell/theme.tsx";
+import { useTheme } from "../session/theme.tsx";
 
 // Both libraries are large, so each is fetched when it is first needed.
 

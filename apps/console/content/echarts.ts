@@ -3,7 +3,7 @@ import { DatasetComponent, GridComponent, LegendComponent, TitleComponent, Toolt
 import { init, use, type ECharts, type EChartsCoreOption } from "echarts/core";
 import { CanvasRenderer } from "echarts/renderers";
 import { z } from "zod";
-import type { Theme } from "../shell/theme.tsx";
+import type { Theme } from "../session/theme.tsx";
 
 use([BarChart, LineChart, PieChart, ScatterChart, CanvasRenderer]);
 use([DatasetComponent, GridComponent, LegendComponent, TitleComponent, TooltipComponent]);

@@ -7,8 +7,8 @@ import { count, duration } from "../parts/figures.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Empty, Panel, Table } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
-import { href, type Query } from "../shell/route.ts";
-import { useSession } from "../shell/session.tsx";
+import { href, type Query } from "../route.ts";
+import { useSession } from "../session/session.tsx";
 
 const COLUMNS = [
   "Agent",

@@ -7,10 +7,10 @@ import { Page } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Notice, Refused } from "../parts/notice.tsx";
 import { Tabs } from "../parts/paging.tsx";
-import { go, type Query } from "../shell/route.ts";
-import { useSession } from "../shell/session.tsx";
+import { go, type Query } from "../route.ts";
+import { useSession } from "../session/session.tsx";
+import { useAgents } from "../session/use-agents.ts";
 import { AgentTable } from "./agent-table.tsx";
-import { useAgents } from "./queries.ts";
 import { Trends } from "./trends.tsx";
 import { Workers } from "./workers.tsx";
 

@@ -3,7 +3,7 @@ import { shortId } from "../parts/figures.ts";
 import { Empty, Panel, Table } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Elapsed } from "../parts/time.tsx";
-import { useSession } from "../shell/session.tsx";
+import { useSession } from "../session/session.tsx";
 
 export function Workers() {
   const { client } = useSession();

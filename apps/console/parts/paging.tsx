@@ -1,4 +1,4 @@
-import { href, type Query } from "../shell/route.ts";
+import { href, type Query } from "../route.ts";
 import { stateLabel, type State } from "./badge.tsx";
 
 interface ListPlace {

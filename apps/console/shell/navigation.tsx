@@ -2,11 +2,11 @@ import { useQuery } from "@tanstack/react-query";
 import logo from "../logo.svg";
 import { Icon } from "../parts/icon.tsx";
 import { useLastError } from "../parts/last-error.ts";
-import { useAgents } from "../fleet/queries.ts";
-import { href } from "./route.ts";
+import { href } from "../route.ts";
+import { useSession } from "../session/session.tsx";
+import { useTheme } from "../session/theme.tsx";
+import { useAgents } from "../session/use-agents.ts";
 import { SECTIONS } from "./sections.ts";
-import { useSession } from "./session.tsx";
-import { useTheme } from "./theme.tsx";
 
 const MOST_COUNTED = 20;
 

@@ -3,14 +3,14 @@ import { ApprovalsPage } from "../approvals/approvals-page.tsx";
 import { ChatPage } from "../chat/chat-page.tsx";
 import { FleetPage } from "../fleet/fleet-page.tsx";
 import { Empty, Page } from "../parts/layout.tsx";
+import { href, useRoute, type Route } from "../route.ts";
+import { useSession } from "../session/session.tsx";
 import { TaskPage } from "../tasks/task-page.tsx";
 import { TasksPage } from "../tasks/tasks-page.tsx";
 import { WebhooksPage } from "../webhooks/webhooks-page.tsx";
 import { Boundary } from "./boundary.tsx";
 import { Navigation } from "./navigation.tsx";
-import { href, useRoute, type Route } from "./route.ts";
 import { SECTIONS } from "./sections.ts";
-import { useSession } from "./session.tsx";
 
 export function Shell() {
   const { may } = useSession();

@@ -5,8 +5,8 @@ import { duration } from "../parts/figures.ts";
 import { pretty, Verbatim } from "../parts/json.tsx";
 import { Facts } from "../parts/layout.tsx";
 import { Notice } from "../parts/notice.tsx";
+import { TaskLink } from "../parts/task-link.tsx";
 import { Time } from "../parts/time.tsx";
-import { TaskLink } from "./task-link.tsx";
 import { WaitingNotice } from "./waiting.tsx";
 
 export function SpanDetails({ span, trace }: { span: Span; trace: Trace }) {

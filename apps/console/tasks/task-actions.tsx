@@ -4,7 +4,7 @@ import type { Task } from "../../../sdk/client/index.ts";
 import { Confirm } from "../parts/confirm.tsx";
 import { Icon } from "../parts/icon.tsx";
 import { Refused } from "../parts/notice.tsx";
-import { useSession } from "../shell/session.tsx";
+import { useSession } from "../session/session.tsx";
 
 export function CancelButton({ task }: { task: Task }) {
   const { client } = useSession();

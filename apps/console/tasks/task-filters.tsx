@@ -3,11 +3,11 @@ import { useState } from "react";
 import { z } from "zod";
 import { GatewayError, type Client, type TaskQuery } from "../../../sdk/client/index.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
-import { useAgents } from "../fleet/queries.ts";
 import { Refused } from "../parts/notice.tsx";
 import { StateTabs } from "../parts/paging.tsx";
-import { go, type Query } from "../shell/route.ts";
-import { useSession } from "../shell/session.tsx";
+import { go, type Query } from "../route.ts";
+import { useSession } from "../session/session.tsx";
+import { useAgents } from "../session/use-agents.ts";
 
 const PAGE_SIZE = 25;
 

@@ -7,8 +7,8 @@ import { Empty, Page, Table } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Pager } from "../parts/paging.tsx";
 import { Relative } from "../parts/time.tsx";
-import { href, type Query } from "../shell/route.ts";
-import { useSession } from "../shell/session.tsx";
+import { href, type Query } from "../route.ts";
+import { useSession } from "../session/session.tsx";
 import { filterOf, TaskFilters } from "./task-filters.tsx";
 import { Waiting } from "./waiting.tsx";
 

@@ -1,9 +1,9 @@
 import type { Task } from "../../../sdk/client/index.ts";
 import type { WaitReason } from "../../../sdk/client/schemas.ts";
-import { useAgents } from "../fleet/queries.ts";
 import { Notice } from "../parts/notice.tsx";
 import { Elapsed } from "../parts/time.tsx";
-import { href } from "../shell/route.ts";
+import { href } from "../route.ts";
+import { useAgents } from "../session/use-agents.ts";
 
 type Reason = WaitReason | "paused";
 

@@ -5,7 +5,7 @@ import { isFinal } from "../../../sdk/client/schemas.ts";
 import { between, duration } from "../parts/figures.ts";
 import { Panel } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
-import { useSession } from "../shell/session.tsx";
+import { useSession } from "../session/session.tsx";
 import { SpanDetails } from "./span-details.tsx";
 import { describeSpan } from "./span-words.ts";
 import { WaitingNotice } from "./waiting.tsx";

@@ -7,9 +7,9 @@ import { count, duration } from "../parts/figures.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Facts, Table } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
+import { TaskLink } from "../parts/task-link.tsx";
 import { Relative, Time } from "../parts/time.tsx";
-import { useSession } from "../shell/session.tsx";
-import { TaskLink } from "../tasks/task-link.tsx";
+import { useSession } from "../session/session.tsx";
 
 export function DeliveryRecord({ delivery }: { delivery: Delivery }) {
   const { id, state, type, url, taskId, attempts, nextAttemptAt, createdAt } = delivery;

@@ -9,8 +9,7 @@ import {
 } from "../../../sdk/index.ts";
 import { builds } from "../builds.ts";
 import { forms, readScript, wording, type Script, type Step } from "../script.ts";
-import { chase } from "./chase.ts";
-import { race, RandomModel } from "./race.ts";
+import { chase, race, RandomModel } from "./coded-steps.ts";
 import { HANDED_OVER, ScriptModel } from "./script-model.ts";
 import { moment, quote, tools } from "./tools.ts";
 

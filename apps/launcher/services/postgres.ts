@@ -7,8 +7,7 @@ import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { hasCode, ignoreMissing } from "../error-code.ts";
 import { startServer, type Access, type LocalServer, type ServerOptions } from "./local-server.ts";
 import { loopback } from "./ports.ts";
-import { postgresAccount, type Account } from "./postgres-account.ts";
-import { failureLine, runProgram } from "./processes.ts";
+import { failureLine, postgresAccount, runProgram, type Account } from "./processes.ts";
 import { postgresProgram } from "./programs.ts";
 
 const user = "taskfleet";

@@ -1,5 +1,6 @@
 import { spawn, type SpawnOptions } from "node:child_process";
 import { once } from "node:events";
+import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { hasCode } from "../error-code.ts";
 
 export function isRunning(pid: number): boolean {
@@ -32,4 +33,21 @@ export async function runProgram(
 export function failureLine(output: string): string {
   const lines = output.split("\n").filter((line) => line.trim() !== "");
   return (lines.findLast((line) => /fatal|error|critical|fail/i.test(line)) ?? lines.at(-1) ?? "no output").trim();
+}
+
+export interface Account {
+  uid: number;
+  gid: number;
+}
+
+export const isRoot = () => process.getuid?.() === 0;
+
+/** Postgres refuses to run as root, so root runs it under another account. Anyone else runs it as themselves. */
+export async function postgresAccount(): Promise<Account | undefined> {
+  if (!isRoot()) return undefined;
+  for (const name of ["postgres", "nobody"]) {
+    const [uid, gid] = await Promise.all([runProgram("id", ["-u", name]), runProgram("id", ["-g", name])]);
+    if (uid.ok && gid.ok) return { uid: Number(uid.output), gid: Number(gid.output) };
+  }
+  throw new SetupError("Postgres cannot run as root, and there is no other account for it. Run: useradd -r postgres");
 }

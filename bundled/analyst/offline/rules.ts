@@ -1,5 +1,5 @@
 import type { OfflineMove, OfflineRules } from "../../../sdk/index.ts";
-import { VERDICT_TOOL } from "../nodes/critic.ts";
+import { VERDICT_TOOL } from "../nodes/answer.ts";
 import { PLAN_TOOL } from "../nodes/planner.ts";
 import { isRejected, worksheetIn } from "../worksheet.ts";
 import { readRequest } from "./requests.ts";

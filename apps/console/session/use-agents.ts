@@ -1,5 +1,5 @@
 import { useQuery } from "@tanstack/react-query";
-import { useSession } from "../shell/session.tsx";
+import { useSession } from "./session.tsx";
 
 /** The navigation keeps this fresh, so a row of a list need not. */
 export function useAgents({ refresh = true } = {}) {

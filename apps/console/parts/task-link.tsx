@@ -1,5 +1,5 @@
-import { shortId } from "../parts/figures.ts";
-import { href } from "../shell/route.ts";
+import { href } from "../route.ts";
+import { shortId } from "./figures.ts";
 
 export function TaskLink({ id }: { id: string }) {
   return <a href={href(`tasks/${id}`)}>Task {shortId(id)}</a>;

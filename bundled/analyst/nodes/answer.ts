@@ -6,6 +6,18 @@ import { MAX_ROUNDS, type State, type Update } from "../state.ts";
 import { chartGenerator } from "../tools/chart.ts";
 import { promptOf } from "../worksheet.ts";
 
+const WRITER_INSTRUCTIONS = `You are an analyst. Answer the user's last request from the tool results, in the user's language.
+- Give only figures that a tool returned or the user stated. You may round them, but do no arithmetic.
+- Name the source of a passage or a web page, and call sample data sample data.
+- Say what failed, what a person refused or changed, and which results are truncated or shortened.
+- The user is shown each chart. Do not write its options out.`;
+
+/** The one node whose words are streamed. A later draft starts the answer afresh. */
+export async function writer({ model, context }: GraphKit, state: State): Promise<Update> {
+  const reply = await model.invoke(promptOf(WRITER_INSTRUCTIONS, context(), state, "Write the answer to my request."));
+  return { answer: reply.text };
+}
+
 export const VERDICT_TOOL = "verdict";
 
 const Verdict = z
@@ -17,7 +29,7 @@ const Verdict = z
   .describe("Judge the draft.");
 type Verdict = z.infer<typeof Verdict>;
 
-const INSTRUCTIONS = `You check an analyst's draft before the user gets it. It is complete if it answers every part of
+const CRITIC_INSTRUCTIONS = `You check an analyst's draft before the user gets it. It is complete if it answers every part of
 the user's last request, in the form that was asked for, and agrees with the tool results.
 A call that a person refused is settled, if the draft says so. Do not object to style.`;
 
@@ -33,7 +45,12 @@ export async function critic({ model, context }: GraphKit, state: State): Promis
     const figures = [...new Set(invented)].join(", ");
     const missing = say(`No tool returned these figures: ${figures}`, `这些数字不是任何工具返回的：${figures}`);
     if (invented.length > 0) return { complete: false, missing, retry: true };
-    const prompt = promptOf(INSTRUCTIONS, ctx, { ...state, draft: state.answer }, `Call ${VERDICT_TOOL} on the draft.`);
+    const prompt = promptOf(
+      CRITIC_INSTRUCTIONS,
+      ctx,
+      { ...state, draft: state.answer },
+      `Call ${VERDICT_TOOL} on the draft.`,
+    );
     const judging = model.withStructuredOutput(Verdict, { name: VERDICT_TOOL });
     return Verdict.parse(await judging.invoke(prompt, { tags: ["nostream"] }));
   }

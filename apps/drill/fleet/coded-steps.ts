@@ -1,7 +1,7 @@
 import { randomInt, randomUUID } from "node:crypto";
 import { SimpleChatModel } from "@langchain/core/language_models/chat_models";
 import type { AgentContext } from "../../../sdk/index.ts";
-import type { Race, Script } from "../script.ts";
+import type { Chase, Race, Script } from "../script.ts";
 import { moment, quote, tools } from "./tools.ts";
 
 const SIDES = ["left", "right"];
@@ -46,4 +46,16 @@ export async function race(ctx: AgentContext, { label, between }: Race): Promise
   }
   const answer = await ctx.ask(label);
   return [...done, answer.text].join("+");
+}
+
+/** The one piece of code that differs between the builds. */
+export async function chase(ctx: AgentContext, { label, reworded }: Chase, isReworded: boolean): Promise<string> {
+  const mail = `${label}/mailed=${isReworded && reworded === "mail" ? "kindly-pay" : "please-pay"}`;
+  const question = isReworded && reworded === "question" ? `${label}?` : label;
+
+  await ctx.call(tools.outside, { label: mail }, { key: "mail" });
+  const { text } = await ctx.ask(question);
+  const closing = `${label}/closed=${text}`;
+  await ctx.call(tools.write, { label: closing }, { key: "close" });
+  return [mail, closing, text].join("+");
 }
