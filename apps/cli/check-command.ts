@@ -17,7 +17,7 @@ function printReport({ tasks, incompatible, undecided }: CheckReport): void {
   );
 }
 
-/** One change to the code usually troubles many tasks in the same words. */
+/** One change to the code usually gives many tasks the same finding, so tasks are grouped under each finding. */
 function printFindings(verdict: string, findings: Finding[]): void {
   const groups = new Map<string, string[]>();
   for (const { taskId, agent, message } of findings) {

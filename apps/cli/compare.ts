@@ -14,7 +14,7 @@ interface Comparison<Report> {
   errorCode: string;
 }
 
-/** For a command that holds the project against a record or a real model, and says by its exit code if all is well. */
+/** Runs a command that compares the project with a trace, the open tasks or a real model, and exits as `diff` does. */
 export async function compareAndExit<Report extends object>(
   command: Comparison<Report>,
   json: boolean | undefined,

@@ -20,7 +20,8 @@ const CHANGES: Record<Difference["change"], string> = {
 };
 
 export function replayCommand(file: string, { json }: { json?: boolean }): Promise<never> {
-  // Code that goes round the fleet to reach the outside mostly does so through this.
+  // A replay must have no effects. An agent that reaches the outside without a tool nearly always uses `fetch`, so it
+  // is blocked.
   globalThis.fetch = () => Promise.reject(new Error("A replay makes no requests: move this one into a tool"));
   const run = (): Promise<ReplayReport> => replayFile(file, process.env);
   return compareAndExit(

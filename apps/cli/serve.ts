@@ -5,8 +5,8 @@ import type { RunningRoles } from "../launcher/launch.ts";
 const echoMs = 250;
 
 /**
- * Starts something and runs it until a signal comes, or the process that forked this one or its one client goes. Then it drains and
- * exits. A second signal, or one that comes during the start, exits at once.
+ * Starts something and runs it until a signal comes, the parent process disconnects, or its one stdio client leaves.
+ * Then it drains and exits. A second signal, or one that comes during the start, exits at once.
  */
 export async function serve(start: () => Promise<RunningRoles & { clientLeft?: Promise<void> }>): Promise<never> {
   let drain: (() => void) | undefined;

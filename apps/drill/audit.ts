@@ -8,7 +8,7 @@ import type { Post } from "./webhook-receiver.ts";
 // An effect is a row in a table or a request that the outside service acted on, and its label is all that it holds. A
 // step with several effects labels each as `<step>/<part>=<what the agent saw>`.
 
-/** By name, which is a label up to any `=`: the label of each time that it took effect. */
+/** For each effect's name (its label up to any `=`), the full label of every time that it took effect. */
 type Effects = Map<string, string[]>;
 
 export function groupEffects(labels: string[]): Effects {
@@ -29,17 +29,20 @@ interface ExpectedEffect {
 function expectedEffects({ kind, label }: Step): ExpectedEffect[] {
   const part = (name: string, occurs: ExpectedEffect["occurs"]) => ({ name: `${label}/${name}`, occurs });
   if (kind === "race") return [part("booked", "once"), part("noted", "once"), part("refunded", "maybe")];
-  if (kind === "chase") return [part("mailed", "once"), part("closed", "once")];
+  if (kind === "reminder") return [part("mailed", "once"), part("closed", "once")];
   if (kind === "ask" || kind === "delegate") return [];
   return [{ name: label, occurs: kind === "refused" ? "never" : "once" }];
 }
 
-/** A step with several effects answers with their labels, so an answer that its effects belie is a wrong one. */
+/**
+ * A step with several effects answers with their labels. The expected answer is built from the effects that really took
+ * place, so a task that reports anything else fails the audit.
+ */
 function expectedAnswer(script: Script, effects: Effects): string {
   const resultOf = (step: Step): string => {
     if (step.kind === "delegate") return expectedAnswer(step.script, effects);
     if (step.kind === "ask") return answerTo(step.label);
-    if (step.kind !== "race" && step.kind !== "chase") return step.kind === "refused" ? "refused" : step.label;
+    if (step.kind !== "race" && step.kind !== "reminder") return step.kind === "refused" ? "refused" : step.label;
     const labels = expectedEffects(step).flatMap(({ name }) => effects.get(name) ?? []);
     return [...labels, answerTo(step.label)].join("+");
   };
@@ -113,7 +116,10 @@ export function audit(
   return violations;
 }
 
-/** The log shows what the answer may not: a child that lost its race and diverged, or a question that was put again. */
+/**
+ * Finds faults of replay that leave the final answer right, and show only in the event log: a child that diverged after
+ * it had lost its race, or a question that was asked twice.
+ */
 function* replayFaults({ deploy }: Job, { task, events }: { task: Task; events: TaskEvent[] }): Generator<string> {
   if (deploy && !deploy.held) yield "it was not held, though its code had been reworded";
   const questions = new Map<string | undefined, string>();

@@ -1,6 +1,7 @@
 /**
- * What a worker of the drill can run, by its `TASKFLEET_BUILD_ID`: the versions of the coded agents, the first of which
- * takes new tasks. Whoever reworded the code did not think to change its version until tasks were held.
+ * The builds that a worker of the drill can run, chosen by its `TASKFLEET_BUILD_ID`. Each lists its versions of the
+ * coded agents, and the first takes new tasks. `reworded` plays a developer's mistake: the code changed, and its
+ * version did not. `both` is the fix, which keeps the old code as version 1.
  */
 export const builds = {
   original: [{ version: "1", isReworded: false }],

@@ -3,10 +3,10 @@ import { z } from "zod";
 import { GatewayError, type Approval, type Client, type TaskEvent } from "../../sdk/client/index.ts";
 import type { OutsideService } from "./outside-service.ts";
 import type { Random } from "./random.ts";
-import { answerTo, writeChase, writeRequest, type Request } from "./script.ts";
+import { answerTo, writeReminder, writeRequest, type Request } from "./script.ts";
 
 const RETRY_MS = 200;
-const CHASE_ONE_IN = 16;
+const REMINDER_ONE_IN = 16;
 const Labelled = z.object({ label: z.string() });
 
 /** One task of the drill, and what its caller has seen of it. */
@@ -15,7 +15,7 @@ export interface Job extends Request {
   webhook: { url: string };
   /** The caller cancels the task once it has seen this many events. */
   cancelAfter: number | undefined;
-  /** Set for a chase, whose caller leaves its question open until the deploy. */
+  /** Set for a reminder, whose caller leaves its question open until the deploy. */
   deploy?: { mayAnswer: boolean; held: boolean };
   /** Set once a gateway has accepted the task. */
   taskId?: string;
@@ -23,16 +23,19 @@ export interface Job extends Request {
   events: TaskEvent[];
 }
 
-/** The chases come first, so that they are waiting wherever the deploy falls. It takes two for both its endings. */
+/**
+ * The reminders are sent first, so that they are already waiting whenever the deploy comes. There are at least two: one
+ * finishes beside the new version, and one after the rollback.
+ */
 export function planJobs(random: Random, count: number, webhookUrl: string): Job[] {
-  const chases = Math.max(2, Math.round(count / CHASE_ONE_IN));
+  const reminders = Math.max(2, Math.round(count / REMINDER_ONE_IN));
   return Array.from({ length: count }, (_job, index): Job => {
     const label = `t${index}`;
     // Neighbours share a context, so that they queue for its turn.
     const contextId = random.below(4) === 0 ? `context-${Math.floor(index / 8)}` : undefined;
     const common = { contextId, webhook: { url: webhookUrl }, cancelAfter: undefined, events: [] };
-    if (index < chases) {
-      return { ...common, ...writeChase(random, label), deploy: { mayAnswer: false, held: false } };
+    if (index < reminders) {
+      return { ...common, ...writeReminder(random, label), deploy: { mayAnswer: false, held: false } };
     }
     const cancelAfter = random.below(12) === 0 ? 1 + random.below(8) : undefined;
     return { ...common, ...writeRequest(random, label), cancelAfter };
@@ -83,7 +86,7 @@ function decide(
   outside: OutsideService,
 ): Promise<Approval> {
   const { label } = Labelled.parse(given);
-  // Asked about a call whose outcome is unknown, a person looks in the outside service.
+  // The approver of a call with an unknown outcome does what a person would, and checks the outside service's records.
   if (kind === "outcome" && outside.effects.includes(label)) return client.resolve(id, { label });
   return tool === "refused" ? client.reject(id) : client.approve(id);
 }

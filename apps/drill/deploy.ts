@@ -2,7 +2,7 @@ import { environmentOf, type Build } from "./builds.ts";
 import { persist, type Job } from "./caller.ts";
 import type { Cluster } from "./cluster.ts";
 import type { Replica } from "./replica.ts";
-import { untilStill } from "./until-still.ts";
+import { untilDoneOrStalled } from "./stall.ts";
 
 interface DeployScene {
   cluster: Cluster;
@@ -14,18 +14,20 @@ interface DeployScene {
 }
 
 /**
- * Rolls the workers on to a build that the waiting chases do not fit. Half of those are answered, are held, and finish on
- * a build that lists the old version too. Then that build goes, and the rest are answered, held, and finish on a rollback.
+ * Deploys a build whose reworded code no longer matches the history of the waiting reminders. Half of the reminders are
+ * then answered. They must be held as `incompatible`, and finish once a worker lists the old version beside the new.
+ * That worker stops, and the other half are answered. They must be held too, and finish after the rollback.
  */
 export async function deployAndRollBack(scene: DeployScene, rollOtherRoles: () => Promise<unknown>): Promise<void> {
   const { cluster, jobs, progress } = scene;
   const [last, ...others] = cluster.workers;
   if (!last) throw new Error("The drill has no worker");
-  const chases = jobs.filter(({ deploy }) => deploy);
-  const [early, late] = [chases.filter((_job, at) => at % 2 === 0), chases.filter((_job, at) => at % 2 === 1)];
+  const reminders = jobs.filter(({ deploy }) => deploy);
+  const [early, late] = [reminders.filter((_job, at) => at % 2 === 0), reminders.filter((_job, at) => at % 2 === 1)];
 
-  // A chase that began on the new build would not fit the old one, and would rightly be held after the rollback.
-  await untilEach(scene, chases, "came to its question", (job) => hasAsked(job) || hasEnded(job));
+  // Every reminder must reach its question before the deploy. One that began on the new build would not match the old
+  // code, and would be held for good after the rollback.
+  await untilEach(scene, reminders, "came to its question", (job) => hasAsked(job) || hasEnded(job));
   const rollWorkers = async (): Promise<void> => {
     for (const worker of others) await restart(worker, "reworded");
     await last.stop("SIGTERM");
@@ -47,16 +49,16 @@ async function restart(worker: Replica, build: Build): Promise<void> {
 }
 
 /** Lets these callers answer, and resolves with how many of their tasks the API then shows as held. */
-async function answerUntilHeld(scene: DeployScene, chases: Job[]): Promise<number> {
+async function answerUntilHeld(scene: DeployScene, reminders: Job[]): Promise<number> {
   const { cluster, signal } = scene;
-  for (const { deploy } of chases) if (deploy) deploy.mayAnswer = true;
-  await untilEach(scene, chases, "was held", async (job) => {
+  for (const { deploy } of reminders) if (deploy) deploy.mayAnswer = true;
+  await untilEach(scene, reminders, "was held", async (job) => {
     const { taskId, deploy } = job;
     if (taskId === undefined || !deploy || hasEnded(job)) return true;
     deploy.held ||= (await persist(() => cluster.client.get(taskId), signal)).waiting?.reason === "incompatible";
     return deploy.held;
   });
-  return chases.filter(({ deploy }) => deploy?.held).length;
+  return reminders.filter(({ deploy }) => deploy?.held).length;
 }
 
 async function untilEach(
@@ -70,7 +72,7 @@ async function untilEach(
     for (const job of left) if (await isThere(job)) left.delete(job);
     return left.size === 0;
   };
-  await untilStill(noneLeft, () => left.size, signal);
+  await untilDoneOrStalled(noneLeft, () => left.size, signal);
   for (const { script } of left) problem(`${script.label} never ${what} during the deploy`);
 }
 

@@ -8,12 +8,15 @@ import { faults } from "./faults.ts";
 import { startOutsideService, type OutsideService } from "./outside-service.ts";
 import { seededRandom } from "./random.ts";
 import { allSteps } from "./script.ts";
-import { untilStill } from "./until-still.ts";
+import { untilDoneOrStalled } from "./stall.ts";
 import { startWebhookReceiver, type WebhookReceiver } from "./webhook-receiver.ts";
 
 /** Each fault comes in the middle of its own wave of tasks, which arrive this far apart. */
 const ARRIVAL_MS = 40;
-/** Tasks that go round in circles do move. If none ends for this long, they are lost. */
+/**
+ * A task that loops for ever keeps sending events, so it never looks stalled. If no task ends for this long, the rest
+ * count as lost.
+ */
 const LOOPING_MS = 120_000;
 const AUDIT_MS = 10_000;
 
@@ -130,7 +133,7 @@ async function storm(
       await Promise.all([fault.inject(scene), send(rest.slice(share(index + 0.6), share(index + 1)))]);
     }
     progress(`${done} of ${jobs.length} tasks ended. Waiting for the rest`);
-    await untilStill(
+    await untilDoneOrStalled(
       () => done === jobs.length || performance.now() - lastEndAt > LOOPING_MS,
       () => jobs.reduce((sum, { events }) => sum + events.length, 0),
       signal,
@@ -145,7 +148,7 @@ async function storm(
 /** Waits for the final webhook of each task whose caller saw it end. */
 function untilPosted({ posts }: WebhookReceiver, jobs: Job[], signal: AbortSignal): Promise<void> {
   const ended = jobs.filter(({ events }) => events.at(-1)?.type === "done");
-  return untilStill(
+  return untilDoneOrStalled(
     () => ended.every(({ taskId = "" }) => posts.get(taskId)?.some(({ task }) => task && isFinal(task.state))),
     () => [...posts.values()].flat().length,
     signal,
@@ -164,7 +167,7 @@ async function gatherEvidence(
     unnoticed = [...outside.unconfirmed].filter((label) => !asked.has(label));
     return unnoticed.length === 0;
   };
-  await untilStill(allNoticed, () => unnoticed.length, signal);
+  await untilDoneOrStalled(allNoticed, () => unnoticed.length, signal);
   const written = await query<{ label: string }>("select label from drill_effects");
   const effects = groupEffects([...written.map(({ label }) => label), ...outside.effects]);
   return { effects, unnoticed: groupEffects(unnoticed) };

@@ -7,8 +7,11 @@ import { seededRandom } from "./random.ts";
 
 const Request = z.object({ label: z.string(), key: z.string().optional() });
 
-const CONDUCTS = ["drop", "refuse", "answer", "answer", "answer"] as const;
-/** Later requests for a label are answered, since the fleet waits longer each time and gives up an idempotent call at five. */
+const BEHAVIOURS = ["drop", "refuse", "answer", "answer", "answer"] as const;
+/**
+ * Only this many requests for a label may fail. The fleet backs off longer after each failure and gives up an
+ * idempotent call at its fifth, so more would slow the drill or fail a healthy task.
+ */
 const UNRELIABLE_REQUESTS = 2;
 
 export interface OutsideService {
@@ -32,16 +35,18 @@ export async function startOutsideService(seed: string): Promise<OutsideService>
   const keys = new Set<string>();
   const requests = new Map<string, number>();
 
-  /** It is drawn for each label, so that the order in which tasks happen to arrive changes nothing. */
-  function conductFor(label: string): (typeof CONDUCTS)[number] {
+  /**
+   * Seeded by the label and the try, so that one seed gives the same failures in whatever order the requests arrive.
+   */
+  function behaviourFor(label: string): (typeof BEHAVIOURS)[number] {
     const earlier = requests.get(label) ?? 0;
     requests.set(label, earlier + 1);
-    return earlier < UNRELIABLE_REQUESTS ? seededRandom(`${seed}/${label}/${earlier}`).pick(CONDUCTS) : "answer";
+    return earlier < UNRELIABLE_REQUESTS ? seededRandom(`${seed}/${label}/${earlier}`).pick(BEHAVIOURS) : "answer";
   }
 
   function serve({ label, key }: z.infer<typeof Request>, response: ServerResponse): void {
-    const conduct = conductFor(label);
-    if (conduct === "refuse") {
+    const behaviour = behaviourFor(label);
+    if (behaviour === "refuse") {
       counts.replies503++;
       response.writeHead(503).end();
       return;
@@ -51,7 +56,7 @@ export async function startOutsideService(seed: string): Promise<OutsideService>
       unconfirmed.add(label);
     }
     if (key !== undefined) keys.add(key);
-    if (conduct === "drop") {
+    if (behaviour === "drop") {
       counts.repliesDropped++;
       response.destroy();
     } else {

@@ -16,18 +16,24 @@ export type Step =
   | { kind: (typeof effectKinds)[number] | "ask"; label: string }
   | { kind: "delegate"; label: string; agent: string; script: Script }
   | Race
-  | Chase;
+  | Reminder;
 
-/** Acts on a race, a model's reply and a failure, none of which would come out the same again, and then asks. */
+/**
+ * Writes down the winner of a race, a model's random reply and a random failure, and then asks a question. None of the
+ * three would come out the same again, so the run after the answer must replay them from the history.
+ */
 export interface Race {
   kind: "race";
   label: string;
   between: (typeof racers)[number];
 }
 
-/** Sends a mail, asks, and records the answer. The deploy rewords one of the first two while the task waits. */
-export interface Chase {
-  kind: "chase";
+/**
+ * A payment reminder: it sends a mail, asks a question, and records the answer. While the task waits for that answer,
+ * the deploy rewords the mail or the question.
+ */
+export interface Reminder {
+  kind: "reminder";
   label: string;
   reworded: (typeof rewordings)[number];
 }
@@ -46,7 +52,7 @@ export const Step: z.ZodType<Step> = z.union([
   z.object({ kind: z.enum([...effectKinds, "ask"]), label: z.string() }),
   z.object({ kind: z.literal("delegate"), label: z.string(), agent: z.string(), script: z.lazy(() => Script) }),
   z.object({ kind: z.literal("race"), label: z.string(), between: z.enum(racers) }),
-  z.object({ kind: z.literal("chase"), label: z.string(), reworded: z.enum(rewordings) }),
+  z.object({ kind: z.literal("reminder"), label: z.string(), reworded: z.enum(rewordings) }),
 ]);
 const Script: z.ZodType<Script> = z.object({
   label: z.string(),
@@ -85,9 +91,9 @@ export function writeRequest(random: Random, label: string, depth = 0): Request 
   return { agent, script: { label, stages, handoff, words: random.pick([0, 3, 20]) } };
 }
 
-export function writeChase(random: Random, label: string): Request {
-  const chase: Chase = { kind: "chase", label: `${label}.0a`, reworded: random.pick(rewordings) };
-  return { agent: random.pick(codedForms), script: { label, stages: [[chase]], words: 3 } };
+export function writeReminder(random: Random, label: string): Request {
+  const reminder: Reminder = { kind: "reminder", label: `${label}.0a`, reworded: random.pick(rewordings) };
+  return { agent: random.pick(codedForms), script: { label, stages: [[reminder]], words: 3 } };
 }
 
 /** The script's steps and its children's. */

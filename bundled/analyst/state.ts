@@ -32,7 +32,10 @@ export const State = Annotation.Root({
 export type State = typeof State.State;
 export type Update = typeof State.Update;
 
-/** A graph keeps its state from the context's last task, and none of this one's is of use to the next. */
+/**
+ * A graph starts from the state that the conversation's last task left. The analyst needs none of it, so each task's
+ * input resets every field.
+ */
 export const FRESH: Required<Update> = {
   round: 0,
   clarifications: [],

@@ -60,7 +60,10 @@ async function geocode(service: Service, name: string): Promise<string> {
   return geocodes[0].location;
 }
 
-/** AMap fails with a 200. A limit for each second passes; a bad key or a daily quota does not. */
+/**
+ * AMap reports errors inside an HTTP 200. Its per-second rate limit is worth a retry, and a bad key or a spent daily
+ * quota is not.
+ */
 function faultIn(body: unknown): Fault | undefined {
   const failure = Failure.safeParse(body).data;
   if (!failure) return undefined;

@@ -10,7 +10,10 @@ import { time } from "./time.ts";
 
 const list = (words: string) => words.split(/,\s+/);
 
-/** What people call each kind of place. The card and the offline rules share them, so what is routed is understood. */
+/**
+ * What people call each kind of place. They are both the agent's tags and the offline rules' keywords, so the rules
+ * understand any request that the router sends here because of one.
+ */
 export const placeWords = {
   food: list(`restaurant, eatery, to eat, dine, food, cuisine, bistro, diner, steakhouse, pizzeria, bakery, cafe, bar, pub,
     餐馆, 餐厅, 饭店, 美食, 好吃, 吃饭, 酒吧`),

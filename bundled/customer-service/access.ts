@@ -11,7 +11,10 @@ const CustomerId = z
   ])
   .pipe(z.int().positive());
 
-/** The customer that the caller is confined to. A value that is set but unreadable confines it to nobody. */
+/**
+ * The one customer whose rows the caller may see. An invalid `customerId` throws, since ignoring it would open every
+ * customer's rows.
+ */
 export function ownCustomer({ customerId }: Metadata): number | undefined {
   if (customerId === undefined) return undefined;
   const id = CustomerId.safeParse(customerId).data;

@@ -20,7 +20,8 @@ export const router = defineAgent({
   handoffs: "*",
   offline: offlinePlan,
   async run(ctx) {
-    // An agent hands the task back to say what it needs first. The router gets that, and returns the task to it.
+    // An agent that lacks something hands the task here, with a note of what it needs. The router has other agents find
+    // that, and hands the task back with their answers.
     const need = ctx.handedOver;
     const agents = (await ctx.agents()).filter(({ name }) => name !== need?.from);
     const steps = await ctx.step("plan", () => makePlan(ctx, agents));

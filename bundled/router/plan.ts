@@ -42,7 +42,8 @@ export async function makePlan(ctx: AgentContext, agents: AgentInfo[]): Promise<
   const prompt = new SystemMessage([INSTRUCTIONS, ...agents.map(card), situation(ctx)].join("\n\n").trim());
   const plan = await ctx.model.withStructuredOutput(Plan, { name: PLAN_TOOL }).invoke([prompt, ...ctx.messages]);
   const { steps } = Plan.parse(plan);
-  // A lone step is handed the user's own words, so only its choice of agent counts.
+  // With one step the whole task is handed off, so the agent sees the user's own words and the step's `request` is not
+  // used.
   return steps.length > 1 || ctx.handedOver ? withoutPadding(steps, ctx.handedOver?.note || ctx.text, agents) : steps;
 }
 

@@ -44,15 +44,15 @@ const race: Played = {
 };
 const diverged = { error: { code: "replay_diverged", message: "Other arguments" } };
 const asked = (questionId: string): [string, object] => ["status", { text: "s", questionId }];
-const chase: Played = {
-  step: { kind: "chase", label: "s", reworded: "mail" },
+const reminder: Played = {
+  step: { kind: "reminder", label: "s", reworded: "mail" },
   word: "s/mailed=please-pay+s/closed=re-s+re-s",
   effects: ["s/mailed=please-pay", "s/closed=re-s"],
   held: true,
   events: [asked("1"), asked("1"), ["status", diverged]],
 };
 
-it.each([call, race, chase])("passes a step of the kind $step.kind that went as it should", (played) => {
+it.each([call, race, reminder])("passes a step of the kind $step.kind that went as it should", (played) => {
   expect(findings(played)).toEqual([]);
 });
 
@@ -78,8 +78,8 @@ it.each<[string, Played, string]>([
     "child failed as diverged",
   ],
   ["a task that was held for nothing", { ...race, events: [["status", diverged]] }, "its code had not changed"],
-  ["a reworded task that was not held", { ...chase, held: false }, "it was not held"],
-  ["a question that was put again", { ...chase, events: [asked("1"), asked("2")] }, "lost the answer"],
+  ["a reworded task that was not held", { ...reminder, held: false }, "it was not held"],
+  ["a question that was put again", { ...reminder, events: [asked("1"), asked("2")] }, "lost the answer"],
 ])("finds %s", (_what, played, finding) => {
   expect(findings(played)).toContainEqual(expect.stringContaining(finding));
 });

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Client, Task } from "../../../sdk/client/index.ts";
-import { converse, type Manner } from "./converse.ts";
+import { converse, type ConverseOptions } from "./converse.ts";
 import { note, print, printJson, shellWord } from "./print.ts";
 import { openKeyboard, readText } from "./prompts.ts";
 import { exitCodeOf } from "./run.ts";
@@ -28,12 +28,12 @@ export async function askCommand(
   const signal = timeout === undefined ? undefined : AbortSignal.timeout(Math.ceil(timeout * 1000));
   const task = await (options.task ? client.get(options.task) : client.submit({ text, agent, contextId, metadata }));
   const asks = task.waiting?.reason === "question";
-  // The gateway knows best why a task that shows no question takes no answer.
+  // If the task shows no question, the answer is sent anyway, so that the gateway's error says why it cannot be taken.
   if (options.task && !asks) await client.answer(task.id, text);
 
   const keyboard = process.stdin.isTTY && !json ? openKeyboard() : undefined;
-  const manner = { keyboard, json, verbose, signal, answer: asks ? { question: task.text, text } : undefined };
-  const left = await attend(client, task.id, manner).finally(() => keyboard?.close());
+  const converseOptions = { keyboard, json, verbose, signal, answer: asks ? { question: task.text, text } : undefined };
+  const left = await attend(client, task.id, converseOptions).finally(() => keyboard?.close());
   if (json) printJson(left);
   else await explain(client, left);
   return exitCodeOf(left.state);
@@ -68,7 +68,7 @@ async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
 }
 
 /** Converses, and says what is going on if the task cannot start or the user gives up. */
-async function attend(client: Client, taskId: string, manner: Manner): Promise<Task> {
+async function attend(client: Client, taskId: string, converseOptions: ConverseOptions): Promise<Task> {
   // The stream reports a gateway that stays away.
   const check = setTimeout(() => void noteWhyIdle(client, taskId).catch(() => {}), NO_WORKER_CHECK_MS);
   const leave = (): void => {
@@ -77,7 +77,7 @@ async function attend(client: Client, taskId: string, manner: Manner): Promise<T
   };
   process.once("SIGINT", leave);
   try {
-    return await converse(client, taskId, manner);
+    return await converse(client, taskId, converseOptions);
   } finally {
     clearTimeout(check);
     process.off("SIGINT", leave);

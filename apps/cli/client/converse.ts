@@ -2,7 +2,7 @@ import { GatewayError, type Client, type Task, type TaskEvent } from "../../../s
 import { brief, note, printable } from "./print.ts";
 import { promptForDecision, readText, type Keyboard } from "./prompts.ts";
 
-export interface Manner {
+export interface ConverseOptions {
   /** Without one, the conversation stops at the first question. */
   keyboard?: Keyboard;
   /** Leaves stdout alone. */
@@ -16,10 +16,10 @@ export interface Manner {
 type Asking = Extract<TaskEvent, { type: "status" }>["data"];
 
 /** Shows a task as it runs and puts its questions to the user. Resolves with the task as it is left. */
-export async function converse(client: Client, taskId: string, manner: Manner): Promise<Task> {
-  const { keyboard, json, verbose, signal } = manner;
+export async function converse(client: Client, taskId: string, options: ConverseOptions): Promise<Task> {
+  const { keyboard, json, verbose, signal } = options;
   const printer = createAnswerPrinter();
-  let unsent = manner.answer;
+  let unsent = options.answer;
   try {
     for await (const event of client.stream(taskId, { signal })) {
       const { type, data } = event;
@@ -51,7 +51,7 @@ export async function converse(client: Client, taskId: string, manner: Manner): 
 async function offerAnswer(
   client: Client,
   { taskId, questionId, text: question }: Asking,
-  answer: NonNullable<Manner["answer"]>,
+  answer: NonNullable<ConverseOptions["answer"]>,
 ): Promise<boolean> {
   const isMeant = questionId !== undefined && question === answer.question;
   if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, questionId })))) return true;

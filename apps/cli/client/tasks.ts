@@ -83,7 +83,10 @@ export async function retryCommand(client: Client, id: string, { json }: { json?
 
 type Reason = WaitReason | "paused";
 
-/** A paused agent's task is said to wait in its queue, which would send an operator to add workers. */
+/**
+ * The API gives `queue` as the reason for a paused agent's task too. An operator who read that would add workers, so
+ * this says `paused` instead.
+ */
 export async function waitReasonOf(client: Client, { agent, waiting }: Task): Promise<Reason | undefined> {
   if (waiting?.reason !== "queue") return waiting?.reason;
   return (await client.agents()).some(({ name, paused }) => name === agent && paused) ? "paused" : "queue";

@@ -5,7 +5,7 @@ import { planRoles, prepareLocalDatabase, startEveryRole } from "../../launcher/
 import { exitOnFailure } from "../failure.ts";
 import { serve } from "../serve.ts";
 import { banner } from "../server-commands.ts";
-import { Briefing } from "./messages.ts";
+import { StartOptions } from "./messages.ts";
 
 async function tellSupervisor(message: string): Promise<unknown> {
   process.send?.(message);
@@ -18,7 +18,7 @@ await exitOnFailure(() =>
   serve(async () => {
     loadEnvFile(".env", process.env);
     const plan = await planRoles(process.env);
-    const { local, last } = Briefing.parse(await tellSupervisor("loaded"));
+    const { local, last } = StartOptions.parse(await tellSupervisor("loaded"));
     plan.given.port ||= portOf(last?.gatewayUrl);
     plan.given.toolsPort ||= portOf(last?.toolsUrl);
     await prepareLocalDatabase(plan, local);

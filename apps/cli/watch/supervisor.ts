@@ -6,7 +6,7 @@ import { startMissingServices } from "../../launcher/launch.ts";
 import { readSettings } from "../../launcher/plan.ts";
 import { Ready } from "../../launcher/role-process.ts";
 import { serve } from "../serve.ts";
-import type { Briefing } from "./messages.ts";
+import type { StartOptions } from "./messages.ts";
 
 /**
  * `start --watch`. This process holds the local services, and a child runs the roles. After an edit the old child
@@ -63,7 +63,7 @@ interface Generation {
 }
 
 /** Loads the project's code as it is now, and migrates for it. Undefined if that failed, and it has said why. */
-async function prepareGeneration(env: Environment, briefing: Briefing): Promise<Generation | undefined> {
+async function prepareGeneration(env: Environment, options: StartOptions): Promise<Generation | undefined> {
   const child = fork(new URL(`generation${extname(import.meta.url)}`, import.meta.url), { env });
   const exited = new Promise<undefined>((resolve) => child.once("exit", () => resolve(undefined)));
   const nextMessage = () => Promise.race([exited, new Promise((resolve) => child.once("message", resolve))]);
@@ -73,11 +73,12 @@ async function prepareGeneration(env: Environment, briefing: Briefing): Promise<
     return nextMessage();
   };
 
-  if (!(await nextMessage()) || !(await ask(briefing))) return undefined;
+  if (!(await nextMessage()) || !(await ask(options))) return undefined;
   return {
     go: async () => Ready.optional().parse(await ask("go")),
     stop() {
-      // Not a signal, which after the terminal's own Ctrl-C would be the second.
+      // Ctrl-C in a terminal signals the child too. A signal from here would be its second, and make it exit without
+      // draining, so the channel is closed instead.
       if (child.connected) child.disconnect();
       return exited;
     },

@@ -1,7 +1,7 @@
 import { randomInt, randomUUID } from "node:crypto";
 import { SimpleChatModel } from "@langchain/core/language_models/chat_models";
 import type { AgentContext } from "../../../sdk/index.ts";
-import type { Chase, Race, Script } from "../script.ts";
+import type { Reminder, Race, Script } from "../script.ts";
 import { moment, quote, tools } from "./tools.ts";
 
 const SIDES = ["left", "right"];
@@ -20,7 +20,10 @@ export class RandomModel extends SimpleChatModel {
   }
 }
 
-/** Ordinary code that only a replay of the same results, in the same order, takes the same way twice. */
+/**
+ * Code that is not deterministic. It takes the same path again only if a replay gives it the same results in the same
+ * order.
+ */
 export async function race(ctx: AgentContext, { label, between }: Race): Promise<string> {
   const done: string[] = [];
   const record = async (part: string, key = part): Promise<void> => {
@@ -33,7 +36,8 @@ export async function race(ctx: AgentContext, { label, between }: Race): Promise
     return (await ctx.delegate("function", JSON.stringify(script), { key: `${label}/${side}` })).text.trim();
   };
 
-  // The key names the winner, so the ledger alone would let a replay with another winner book again.
+  // The winner's name is part of the call's key. If a replay picked the other winner, the ledger would see a new call
+  // and book a second time, so only the recorded order prevents a duplicate here.
   await record(`booked=${await Promise.race(SIDES.map(run))}`);
   await record(`noted=${(await ctx.model.invoke(`Write a note on ${label}`)).text}`, "noted");
   try {
@@ -49,7 +53,7 @@ export async function race(ctx: AgentContext, { label, between }: Race): Promise
 }
 
 /** The one piece of code that differs between the builds. */
-export async function chase(ctx: AgentContext, { label, reworded }: Chase, isReworded: boolean): Promise<string> {
+export async function reminder(ctx: AgentContext, { label, reworded }: Reminder, isReworded: boolean): Promise<string> {
   const mail = `${label}/mailed=${isReworded && reworded === "mail" ? "kindly-pay" : "please-pay"}`;
   const question = isReworded && reworded === "question" ? `${label}?` : label;
 

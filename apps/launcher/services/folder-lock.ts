@@ -13,21 +13,23 @@ const Claim = z.object({ pid: z.int(), port: z.int() });
 export type LockResult = { release(this: void): void } | { heldBy: number };
 
 /**
- * A lock that ends with its process, however that dies. The holder listens on a port, because a pid alone may be reused
- * after a reboot. Claims are numbered and the highest counts, so of two processes that find a dead one, one wins.
+ * A lock that is released when its process ends, even by SIGKILL. The holder writes a claim with its pid and a port
+ * that it listens on. The pid alone would not do, because another process may have it after a reboot. Claims are
+ * numbered files, and the highest is the one in force. When two processes find that its holder is dead, both try to
+ * create the next number, and only one can.
  */
 export async function tryLock(folder: string): Promise<LockResult> {
   await mkdir(folder, { recursive: true });
   const port = await freePort();
-  const sign = createServer((socket) => socket.destroy());
-  await once(sign.listen(port, loopback).unref(), "listening");
+  const listener = createServer((socket) => socket.destroy());
+  await once(listener.listen(port, loopback).unref(), "listening");
   const draft = join(folder, `draft-${port}`);
   await writeState(draft, { pid: process.pid, port });
   try {
     for (;;) {
       const { number, heldBy } = await latestClaim(folder);
       if (heldBy !== undefined) {
-        sign.close();
+        listener.close();
         return { heldBy };
       }
       try {
@@ -37,7 +39,7 @@ export async function tryLock(folder: string): Promise<LockResult> {
         throw error;
       }
       await rm(join(folder, String(number - 1)), { force: true });
-      return { release: () => void sign.close() };
+      return { release: () => void listener.close() };
     }
   } finally {
     await rm(draft);

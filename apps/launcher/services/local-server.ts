@@ -79,7 +79,10 @@ export async function startServer(kind: ServerKind): Promise<LocalServer> {
   };
 }
 
-/** A launcher that was killed leaves its server running. Its pid may have been reused, so the server must answer too. */
+/**
+ * Stops the server that a killed launcher left running. Its pid may belong to some other program by now, so the process
+ * is signalled only if the server also answers on its port.
+ */
 async function stopLeftover(kind: ServerKind, access: Access): Promise<void> {
   const readPid = async () => Number.parseInt((await readFile(kind.pidFile, "utf8").catch(ignoreMissing)) ?? "");
   const pid = await readPid();

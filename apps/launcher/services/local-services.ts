@@ -63,7 +63,8 @@ export async function startLocalServices(options: LocalServicesOptions): Promise
   };
   try {
     const lastStart = await readState(publishedFile(dataDir), Published);
-    // In a container the last start had this same pid, so its file would pass for ours.
+    // In a container every start has the same pid, so a file left by the last start would look as if this process had
+    // published it.
     if (lastStart) await writeState(publishedFile(dataDir), { ...lastStart, pid: 0 });
     let { databaseUrl, redisUrl } = options;
     // Redis goes first: if it has to be installed, new data gets the Postgres that comes with it, which has pgvector.

@@ -72,7 +72,10 @@ export async function critic({ model, context }: GraphKit, state: State): Promis
   return { critique, answer: state.answer + caveat };
 }
 
-/** A chart only repeats what the model gave it, so it is no evidence. Nor is an earlier answer that was incomplete. */
+/**
+ * The numbers that an answer may quote. A chart's are left out, because the model supplied them, and so are those of an
+ * earlier answer that was incomplete.
+ */
 function knownNumbers(ctx: AgentContext, { results, clarifications }: State): number[] {
   const returned = results
     .filter(({ tool }) => tool !== chartGenerator.name)

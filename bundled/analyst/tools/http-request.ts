@@ -62,7 +62,8 @@ export const httpRequest = defineTool({
       if (!(cause instanceof Error) || cause instanceof ToolError) throw cause;
       if (cause.name === "AddressRefused") throw new ToolError(cause.message, { code: "address_refused" });
       const reason = timeout.aborted ? `no whole reply within ${timeoutMs} ms` : cause.message || "no connection";
-      // A request that may have arrived has not failed: its outcome is unknown, which any other exception says.
+      // A request that may have reached the server must not be reported as failed. Any exception but a `ToolError`
+      // tells the tool service that the outcome is unknown.
       if (!isRead(input) && !neverSent(cause)) throw new Error(`The request got no reply: ${reason}`, { cause });
       throw new ToolError(`The request failed: ${reason}`, { code: timeout.aborted ? "timeout" : "http_error", cause });
     }

@@ -53,7 +53,10 @@ export const supportRules = scripted((script) => {
   ]);
 }, errorsInChinese);
 
-/** Support cannot look customers up. It says what it needs, and has the task back with the router's findings. */
+/**
+ * Support has no tool to look a customer up. It hands the task to the router with a note of what it needs, and the
+ * router hands it back with the findings.
+ */
 function recordsFromRouter({ findings, handoff }: Script, need: string): number[] {
   return findings.length > 0 ? recordsIn(findings) : handoff("router", need);
 }

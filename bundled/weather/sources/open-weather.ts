@@ -3,7 +3,10 @@ import { getJson, type Service } from "../../outside/get-json.ts";
 import type { ProviderSettings } from "../../outside/settings.ts";
 import { compassPoint, toTenths, type Condition, type DayWeather, type WeatherSource } from "./source.ts";
 
-/** Of a day's eight steps. With fewer, the last day's high and low would be those of its night. */
+/**
+ * The forecast has eight three-hour steps a day, and a later day needs this many. The last day is cut short, and with
+ * fewer steps its high and low would be those of the night alone.
+ */
 const STEPS_NEEDED = 6;
 
 const fall = z.object({ "3h": z.number().optional() }).optional();

@@ -37,7 +37,10 @@ export async function readDocument(path: string): Promise<Omit<NewDocument, "sou
   return { title: title?.replaceAll(/\s+/g, " ").trim().slice(0, MAX_TITLE_LENGTH) || undefined, text };
 }
 
-/** As Windows saves text. Both bytes of a common Chinese character are high, where an accented letter mostly stands alone. */
+/**
+ * Guesses the encoding of a file that is not UTF-8, as Windows often saves them. In a Chinese encoding both bytes of a
+ * common character are above 127, while a Western accented letter is mostly one such byte on its own.
+ */
 function legacyEncodingOf(bytes: Buffer): string {
   const runs = bytes.toString("latin1").match(/[\x80-\xff]+/g) ?? [];
   return runs.filter(({ length }) => length > 1).length > runs.length / 2 ? "gb18030" : "windows-1252";

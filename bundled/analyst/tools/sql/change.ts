@@ -8,8 +8,9 @@ const Change = Table.extend({ command: Command, row_count: z.int().describe("How
 const ONLY_DML = "This tool runs one INSERT, UPDATE, DELETE or MERGE, and nothing was changed";
 
 /**
- * The restricted login cannot write the ledger, so this is not a `write` tool. Its change commits together with a
- * receipt of its own, which a repeat of the call finds and returns.
+ * The statement runs under a restricted login, which cannot write the ledger, so this cannot be a `write` tool. Instead
+ * the change commits in one transaction with its outcome in `sql_receipts`. A repeat of the call finds that outcome,
+ * and returns it without running the statement again.
  */
 export const sqlChange = defineTool({
   name: "sql_execute_dml",

@@ -10,7 +10,10 @@ const SCHEMA = `
   where table_schema not in ('pg_catalog', 'information_schema')
   group by 1 order by 1`;
 
-/** A transaction holds a lock on each table that it has read. */
+/**
+ * Tells whether the query read any sample table. A transaction keeps a lock on each table that it has read, so
+ * `pg_locks` lists them.
+ */
 const READ_SAMPLE_DATA = `
   select from pg_locks join pg_class on oid = relation
   where pid = pg_backend_pid() and relnamespace = 'taskfleet_sample'::regnamespace`;

@@ -22,7 +22,7 @@ export interface Session {
   runOne(this: void, text: string): Promise<pg.QueryArrayResult<unknown[]>>;
 }
 
-const inTurn = pLimit(8);
+const limitConcurrency = pLimit(8);
 
 /** Each call has a connection of its own, so that no setting, lock or temporary table outlives it. */
 export async function withSession<Result>(
@@ -32,7 +32,7 @@ export async function withSession<Result>(
 ): Promise<Result> {
   const connectionString = await urlOf(access, context);
   const timeoutMs = providerSettings().TASKFLEET_ANALYST_TIMEOUT_MS;
-  return inTurn(async () => {
+  return limitConcurrency(async () => {
     context.signal.throwIfAborted();
     const client = new pg.Client({ connectionString, connectionTimeoutMillis: 5000, types: { getTypeParser } });
     // The statement in progress is given the same error.

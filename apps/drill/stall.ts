@@ -1,10 +1,13 @@
 import { setTimeout as sleep } from "node:timers/promises";
 
-/** Longer than the longest delay between retries. If nothing moves for this long, what is still awaited is lost. */
+/**
+ * If nothing changes for this long, whatever is still awaited counts as lost. It must exceed the fleet's longest retry
+ * delay.
+ */
 const STALL_MS = 45_000;
 
 /** Resolves once `finished`, or once `movement` has stopped changing. */
-export async function untilStill(
+export async function untilDoneOrStalled(
   finished: () => boolean | Promise<boolean>,
   movement: () => number,
   signal: AbortSignal,
