@@ -2,9 +2,52 @@ import { isDeepStrictEqual } from "node:util";
 import { GatewayError, type Client, type Task, type TaskEvent } from "../../sdk/client/index.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Job } from "./caller.ts";
-import { expectedAnswer, expectedEffects, type Effects } from "./effects.ts";
-import { allSteps } from "./script.ts";
+import { allSteps, answerTo, wording, type Script, type Step } from "./script.ts";
 import type { Post } from "./webhook-receiver.ts";
+
+// An effect is a row in a table or a request that the outside service acted on, and its label is all that it holds. A
+// step with several effects labels each as `<step>/<part>=<what the agent saw>`.
+
+/** For each effect's name (its label up to any `=`), the full label of every time that it took effect. */
+type Effects = Map<string, string[]>;
+
+export function groupEffects(labels: string[]): Effects {
+  const effects: Effects = new Map();
+  for (const label of labels) {
+    const name = label.replace(/=.*/s, "");
+    effects.set(name, [...(effects.get(name) ?? []), label]);
+  }
+  return effects;
+}
+
+interface ExpectedEffect {
+  name: string;
+  /** In a task that completes. */
+  occurs: "once" | "never" | "maybe";
+}
+
+function expectedEffects({ kind, label }: Step): ExpectedEffect[] {
+  const part = (name: string, occurs: ExpectedEffect["occurs"]) => ({ name: `${label}/${name}`, occurs });
+  if (kind === "race") return [part("booked", "once"), part("noted", "once"), part("refunded", "maybe")];
+  if (kind === "reminder") return [part("mailed", "once"), part("closed", "once")];
+  if (kind === "ask" || kind === "delegate") return [];
+  return [{ name: label, occurs: kind === "refused" ? "never" : "once" }];
+}
+
+/**
+ * A step with several effects answers with their labels. The expected answer is built from the effects that really took
+ * place, so a task that reports anything else fails the audit.
+ */
+function expectedAnswer(script: Script, effects: Effects): string {
+  const resultOf = (step: Step): string => {
+    if (step.kind === "delegate") return expectedAnswer(step.script, effects);
+    if (step.kind === "ask") return answerTo(step.label);
+    if (step.kind !== "race" && step.kind !== "reminder") return step.kind === "refused" ? "refused" : step.label;
+    const labels = expectedEffects(step).flatMap(({ name }) => effects.get(name) ?? []);
+    return [...labels, answerTo(step.label)].join("+");
+  };
+  return wording(script, script.stages.flat().map(resultOf)).join("");
+}
 
 export interface Violation {
   kind: "lost" | "duplicateEffects" | "streamGaps" | "wrongResults" | "webhookGaps";
@@ -12,7 +55,7 @@ export interface Violation {
 }
 
 /** What the API says of a task after the drill. */
-export interface Stored {
+interface Stored {
   task: Task | undefined;
   events: TaskEvent[];
 }
@@ -73,7 +116,10 @@ export function audit(
   return violations;
 }
 
-/** The log shows what the answer may not: a child that lost its race and diverged, or a question that was put again. */
+/**
+ * Finds faults of replay that leave the final answer right, and show only in the event log: a child that diverged after
+ * it had lost its race, or a question that was asked twice.
+ */
 function* replayFaults({ deploy }: Job, { task, events }: { task: Task; events: TaskEvent[] }): Generator<string> {
   if (deploy && !deploy.held) yield "it was not held, though its code had been reworded";
   const questions = new Map<string | undefined, string>();

@@ -2,8 +2,7 @@ import { z } from "zod";
 import { ToolError } from "../../sdk/index.ts";
 import { getJson, type Fault, type Service } from "../outside/get-json.ts";
 import type { ProviderSettings } from "../outside/settings.ts";
-import { knownCity } from "../places/cities.ts";
-import { unknownCity } from "../places/inputs.ts";
+import { knownCity, unknownCity } from "../places/cities.ts";
 import { typesOf, type Poi, type PoiSearch } from "./poi-search.ts";
 
 /** An empty text arrives as `[]`. */
@@ -61,7 +60,10 @@ async function geocode(service: Service, name: string): Promise<string> {
   return geocodes[0].location;
 }
 
-/** AMap fails with a 200. A limit for each second passes; a bad key or a daily quota does not. */
+/**
+ * AMap reports errors inside an HTTP 200. Its per-second rate limit is worth a retry, and a bad key or a spent daily
+ * quota is not.
+ */
 function faultIn(body: unknown): Fault | undefined {
   const failure = Failure.safeParse(body).data;
   if (!failure) return undefined;

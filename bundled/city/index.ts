@@ -2,10 +2,9 @@ import { defineConfig, type InstructedAgent } from "../../sdk/index.ts";
 import { comingDays } from "../places/days.ts";
 import { weatherConfig } from "../weather/index.ts";
 import { currentWeather, queryWeather } from "../weather/tools.ts";
-import { cityRules } from "./offline.ts";
-import { placeWords } from "./place-words.ts";
+import { cityRules, placeWords } from "./offline.ts";
 import { poi } from "./poi.ts";
-import { migrations, sampleData } from "./sample-pois.ts";
+import { migrations, sampleData } from "./tables.ts";
 import { time } from "./time.ts";
 
 /** Typed by its form, so that a config can copy it with other limits. */

@@ -1,9 +1,8 @@
 import { GatewayError, type Client, type Task, type TaskEvent } from "../../../sdk/client/index.ts";
-import { createAnswerPrinter } from "./answer-printer.ts";
-import { brief, note } from "./print.ts";
+import { brief, note, printable } from "./print.ts";
 import { promptForDecision, readText, type Keyboard } from "./prompts.ts";
 
-export interface Manner {
+export interface ConverseOptions {
   /** Without one, the conversation stops at the first question. */
   keyboard?: Keyboard;
   /** Leaves stdout alone. */
@@ -17,10 +16,10 @@ export interface Manner {
 type Asking = Extract<TaskEvent, { type: "status" }>["data"];
 
 /** Shows a task as it runs and puts its questions to the user. Resolves with the task as it is left. */
-export async function converse(client: Client, taskId: string, manner: Manner): Promise<Task> {
-  const { keyboard, json, verbose, signal } = manner;
+export async function converse(client: Client, taskId: string, options: ConverseOptions): Promise<Task> {
+  const { keyboard, json, verbose, signal } = options;
   const printer = createAnswerPrinter();
-  let unsent = manner.answer;
+  let unsent = options.answer;
   try {
     for await (const event of client.stream(taskId, { signal })) {
       const { type, data } = event;
@@ -52,7 +51,7 @@ export async function converse(client: Client, taskId: string, manner: Manner): 
 async function offerAnswer(
   client: Client,
   { taskId, questionId, text: question }: Asking,
-  answer: NonNullable<Manner["answer"]>,
+  answer: NonNullable<ConverseOptions["answer"]>,
 ): Promise<boolean> {
   const isMeant = questionId !== undefined && question === answer.question;
   if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, questionId })))) return true;
@@ -91,4 +90,38 @@ function describe({ type, data }: TaskEvent): string | undefined {
   if (type === "artifact") return `attaches ${data.artifact.name}`;
   if (type === "status" && data.error) return `${data.state}: ${data.error.message}`;
   return undefined;
+}
+
+interface AnswerPrinter {
+  /** Takes a token, or with the offset 0 the whole answer so far. */
+  write(offset: number, text: string): void;
+  /** Ends the line, so that something else can be shown. */
+  breakLine(): void;
+}
+
+/** Printed text cannot be taken back, so an answer that starts afresh is printed again only if it differs. */
+function createAnswerPrinter(): AnswerPrinter {
+  let answer = "";
+  let printed = "";
+  let midLine = false;
+
+  function breakLine(): void {
+    if (midLine) process.stdout.write("\n");
+    midLine = false;
+  }
+
+  return {
+    breakLine,
+    write(offset, text) {
+      answer = answer.slice(0, offset) + text;
+      if (printed.startsWith(answer)) return;
+      if (!answer.startsWith(printed)) {
+        breakLine();
+        printed = "";
+      }
+      process.stdout.write(printable(answer.slice(printed.length)));
+      printed = answer;
+      midLine = !answer.endsWith("\n");
+    },
+  };
 }

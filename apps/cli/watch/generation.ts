@@ -2,10 +2,10 @@
 import { once } from "node:events";
 import { loadEnvFile } from "../../launcher/environment.ts";
 import { planRoles, prepareLocalDatabase, startEveryRole } from "../../launcher/launch.ts";
-import { banner } from "../banner.ts";
 import { exitOnFailure } from "../failure.ts";
 import { serve } from "../serve.ts";
-import { Briefing } from "./messages.ts";
+import { banner } from "../server-commands.ts";
+import { StartOptions } from "./messages.ts";
 
 async function tellSupervisor(message: string): Promise<unknown> {
   process.send?.(message);
@@ -18,7 +18,7 @@ await exitOnFailure(() =>
   serve(async () => {
     loadEnvFile(".env", process.env);
     const plan = await planRoles(process.env);
-    const { local, last } = Briefing.parse(await tellSupervisor("loaded"));
+    const { local, last } = StartOptions.parse(await tellSupervisor("loaded"));
     plan.given.port ||= portOf(last?.gatewayUrl);
     plan.given.toolsPort ||= portOf(last?.toolsUrl);
     await prepareLocalDatabase(plan, local);
