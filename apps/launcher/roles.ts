@@ -41,10 +41,10 @@ const importGateway = () => import("../gateway/gateway.ts");
 const importTools = () => import("../tools/tool-service.ts");
 const importWorker = () =>
   Promise.all([
-    import("../../workers/agent/worker.ts"),
+    import("../../workers/agent/process/worker.ts"),
     import("../../workers/maintenance/maintenance.ts"),
     import("../../workers/webhooks/sender.ts"),
-    import("../../workers/agent/listener.ts"),
+    import("../../workers/agent/process/listener.ts"),
   ]);
 
 export async function importRoles({ gateway, tools, worker }: RoleOptions["roles"]): Promise<void> {

@@ -1,8 +1,8 @@
 import { AIMessage, HumanMessage, SystemMessage, ToolMessage } from "@langchain/core/messages";
 import fc from "fast-check";
 import { expect, test } from "vitest";
-import { compress } from "../../workers/agent/compression/compress.ts";
-import { summarize } from "../../workers/agent/compression/summary.ts";
+import { compress } from "../../workers/agent/models/prompt/compress.ts";
+import { summarize } from "../../workers/agent/models/prompt/summary.ts";
 
 const rows = Array.from({ length: 30 }, (_, id) => ({ id, region: id % 2 ? "North" : "华东", note: `Order ${id}` }));
 const long = JSON.stringify({ total: 30, rows });

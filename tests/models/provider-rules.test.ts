@@ -6,7 +6,7 @@ import { afterAll, describe, expect, onTestFinished, test } from "vitest";
 import { z } from "zod";
 import { embed } from "../../shared/knowledge/embeddings.ts";
 import { readSettings } from "../../shared/settings/read-settings.ts";
-import { defaultApi } from "../../workers/agent/models/openai-provider.ts";
+import { defaultApi } from "../../workers/agent/models/providers/openai/openai-provider.ts";
 import { sendJson, startLocalServer } from "../analyst/local-server.ts";
 import { startScriptedServices, type ServiceName } from "../support/scripted-services.ts";
 import { double, hostedModel, streamed } from "./hosted-model.ts";

@@ -3,7 +3,7 @@ import { dirname, join } from "node:path";
 import { createAgent } from "langchain";
 import { afterAll, expect, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
-import { loadSkills } from "../../workers/agent/skills/load-skills.ts";
+import { loadSkills } from "../../workers/agent/tools/load-skills.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 import { scratchFolder } from "../support/services.ts";

@@ -5,7 +5,7 @@ import pg from "pg";
 import * as vitest from "vitest";
 import { migrate } from "../../shared/db/migrate.ts";
 import { writeQueries, type PendingRow } from "../../shared/db/row-writer.ts";
-import { FleetCheckpointer } from "../../workers/agent/checkpoints/checkpointer.ts";
+import { FleetCheckpointer } from "../../workers/agent/langgraph/checkpoints/checkpointer.ts";
 import { createServices, type Services } from "../support/services.ts";
 
 let services: Services;

@@ -20,7 +20,7 @@ import { defineAgent, TaskError, type GraphKit } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/postgres.ts";
 import { readTask } from "../../shared/tasks/reads.ts";
 import { createLog } from "../../shared/telemetry/log.ts";
-import { findLastCompleted } from "../../workers/agent/checkpoints/latest.ts";
+import { findLastCompleted } from "../../workers/agent/langgraph/checkpoints/latest.ts";
 import { deleteExpired } from "../../workers/maintenance/retention.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { ended, guardedNote, note, notesConfig, notesOf, pendingApprovals } from "../support/notes.ts";

@@ -1,6 +1,6 @@
 import { AIMessage, HumanMessage } from "@langchain/core/messages";
 import { expect, it, vi } from "vitest";
-import { mergeValues } from "../../workers/agent/checkpoints/merge-values.ts";
+import { mergeValues } from "../../workers/agent/langgraph/checkpoints/merge-values.ts";
 
 const line = (name: string, qty: number) => ({ qty, name });
 const [hi, hello, summary] = [

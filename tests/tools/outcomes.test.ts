@@ -3,7 +3,7 @@ import { afterAll, describe, expect, it, vi } from "vitest";
 import { ToolError } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/postgres.ts";
 import { createLog } from "../../shared/telemetry/log.ts";
-import { createToolClient } from "../../workers/agent/tool-client.ts";
+import { createToolClient } from "../../workers/agent/tools/tool-client.ts";
 import { deleteExpired } from "../../workers/maintenance/retention.ts";
 import { ended, eventsOf, gate, notesOf, pendingApprovals } from "../support/notes.ts";
 import { insert, startScriptedFleet, type Code } from "./scripted-tools.ts";

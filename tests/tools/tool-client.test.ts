@@ -1,6 +1,6 @@
 import { expect, it, onTestFinished } from "vitest";
 import { REPLY_META } from "../../shared/tools/call-protocol.ts";
-import { createToolClient } from "../../workers/agent/tool-client.ts";
+import { createToolClient } from "../../workers/agent/tools/tool-client.ts";
 import { sendJson, startLocalServer } from "../analyst/local-server.ts";
 
 it("gives up its lease when a service is silent, and takes no failure from a repeat that the first may outlive", async () => {

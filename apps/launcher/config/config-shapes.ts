@@ -4,7 +4,7 @@ import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
 import { typesMatching } from "../../../shared/webhooks/targets.ts";
-import { fleetTools } from "../../../workers/agent/fleet-tools.ts";
+import { fleetTools } from "../../../workers/agent/tools/fleet-tools.ts";
 
 // A config is loaded with no type check, so these catch what the compiler would have, and what it cannot.
 // `satisfies` keeps them in step with the SDK's types. Each message finishes the sentence "It must be ...".

@@ -6,7 +6,7 @@ import { describeAgent } from "../../../shared/agents/describe.ts";
 import type { FleetConfig } from "../../../shared/agents/fleet-config.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { loadSkills } from "../../../workers/agent/skills/load-skills.ts";
+import { loadSkills } from "../../../workers/agent/tools/load-skills.ts";
 import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
 
 /** A part of the config, and its place there, such as `include[0].agents["billing"]`. */

@@ -4,10 +4,9 @@ import { embed } from "../../../shared/knowledge/embeddings.ts";
 import type { EmbeddingSettings, ModelSettings } from "../../../shared/settings/settings.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { createAgentModel } from "../models/agent-model.ts";
-import { chooseProvider } from "../models/choose-provider.ts";
-import type { ModelHost } from "../models/model-host.ts";
 import { knownContextTokens, tariffOf } from "../models/prices.ts";
-import type { Provider, Tokens } from "../models/provider.ts";
+import type { ModelHost, Provider, Tokens } from "../models/provider.ts";
+import { chooseProvider } from "../models/providers/choose-provider.ts";
 import { check, originOf, secretsIn, withoutSecrets, type Check, type ModelReport } from "./checks.ts";
 import { probeReply, probeStructuredOutput, probeTools } from "./probes.ts";
 

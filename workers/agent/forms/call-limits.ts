@@ -2,8 +2,8 @@ import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langch
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
-import { fleetTools } from "../fleet-tools.ts";
-import { failureIn, type CallFailure } from "../tool-failure.ts";
+import { fleetTools } from "../tools/fleet-tools.ts";
+import { failureIn, type CallFailure } from "../tools/tool-failure.ts";
 
 // Every limit is counted from the loop's stored messages, so it holds across pauses and crashes.
 

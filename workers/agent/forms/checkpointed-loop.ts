@@ -1,8 +1,8 @@
 import { BaseMessage } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
-import { readCheckpoints, toTuple } from "../checkpoints/read-checkpoints.ts";
-import type { Run } from "../run.ts";
+import { readCheckpoints, toTuple } from "../langgraph/checkpoints/read-checkpoints.ts";
+import type { Run } from "../run/run.ts";
 
 // 0.1.0 stored an instructed agent's loop as the checkpoints of a graph, and keyed each round's calls by a graph task.
 

@@ -1,30 +1,20 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
-import {
-  AIMessage,
-  HumanMessage,
-  mapStoredMessageToChatMessage,
-  SystemMessage,
-  type AIMessageChunk,
-  type BaseMessage,
-  type StoredMessage,
-  type ToolMessage,
-} from "@langchain/core/messages";
+import { AIMessage, HumanMessage, mapStoredMessageToChatMessage, SystemMessage, type AIMessageChunk, type BaseMessage, type StoredMessage, type ToolMessage } from "@langchain/core/messages";
 import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { listedAgents } from "../actions/other-agents.ts";
-import { perform, type Action } from "../actions/perform.ts";
-import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
-import type { Frame } from "../frame.ts";
+import type { Frame } from "../context/frame.ts";
+import { listedAgents } from "../context/other-agents.ts";
+import { perform, type Action } from "../context/perform.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
-import { failureIn } from "../tool-failure.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
+import { failureIn } from "../tools/tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
 import { readCheckpointedLoop } from "./checkpointed-loop.ts";
-import { functionFrame } from "./function-agent.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
-import type { Execute } from "./prepare-agent.ts";
+import { functionFrame, type Execute } from "./prepare-agent.ts";
 
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;

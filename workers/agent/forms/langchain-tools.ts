@@ -3,8 +3,8 @@ import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableC
 import { z } from "zod";
 import type { Agent } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
-import { outputOf } from "../actions/call-tool.ts";
-import type { Frame } from "../frame.ts";
+import { outputOf } from "../context/call-tool.ts";
+import type { Frame } from "../context/frame.ts";
 import { modelTools, resultMessage, type CallPlace } from "./model-tools.ts";
 
 const NodeInput = z.object({

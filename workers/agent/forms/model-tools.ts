@@ -1,20 +1,20 @@
 import { ToolMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import { Message, type FileContent } from "../../../sdk/client/schemas.ts";
-import { ToolError, type Agent } from "../../../sdk/index.ts";
+import { ToolError, type Agent, type Skill } from "../../../sdk/index.ts";
 import { describeTool } from "../../../shared/agents/describe.ts";
 import { describeIssues } from "../../../shared/describe-error.ts";
 import type { CallOutcome } from "../../../shared/tools/call-protocol.ts";
-import { ask } from "../actions/ask.ts";
-import { callTool } from "../actions/call-tool.ts";
-import { delegate, handOff } from "../actions/other-agents.ts";
-import { fleetTools } from "../fleet-tools.ts";
-import { pathOf, type Frame } from "../frame.ts";
+import { ask } from "../context/ask.ts";
+import { callTool } from "../context/call-tool.ts";
+import { pathOf, type Frame } from "../context/frame.ts";
+import { delegate, handOff } from "../context/other-agents.ts";
+import { think } from "../context/report.ts";
 import { keyOf } from "../history/keys.ts";
-import { withFiles } from "../prompt/file-blocks.ts";
-import { splitResult } from "../prompt/result-files.ts";
-import { loadSkills } from "../skills/load-skills.ts";
-import { loadSkill, skillTool } from "../skills/skill-tool.ts";
+import { withFiles } from "../models/files/file-blocks.ts";
+import { splitResult } from "../models/files/result-files.ts";
+import { fleetTools } from "../tools/fleet-tools.ts";
+import { loadSkills } from "../tools/load-skills.ts";
 import { REPEATED } from "./call-limits.ts";
 
 /** Something that a model can call: one of the agent's tools, or one of the fleet's abilities. */
@@ -134,4 +134,21 @@ export function resultMessage(call: { id?: string; name?: string }, outcome: Cal
           artifact: { code: outcome.code, message: outcome.message, done: outcome.done, editedArguments, comment },
         }),
   });
+}
+
+/** The skills are listed in the tool's description, so that a graph with a prompt of its own shows them too. */
+export function skillTool(skills: Skill[]): typeof fleetTools.skill {
+  const list = skills.map(({ name, description }) => `- ${name}: ${description}`);
+  return { ...fleetTools.skill, description: [fleetTools.skill.description, ...list].join("\n") };
+}
+
+export async function loadSkill(frame: Frame, skills: Skill[], { name, file }: z.infer<typeof fleetTools.skill.input>) {
+  const skill = skills.find((each) => each.name === name);
+  if (!skill) {
+    const known = skills.map((each) => each.name).join(", ");
+    throw new ToolError(`There is no skill "${name}". The skills are: ${known}`, { code: "unknown_skill" });
+  }
+  const text = await skill.read(file);
+  think(frame, file ? `Reading ${file} of the skill ${name}` : `Loading the skill ${name}`);
+  return file ? { text } : { instructions: text, files: skill.files };
 }

@@ -1,5 +1,5 @@
 import type { Failure } from "../../../sdk/client/schemas.ts";
-import type { OpenWait } from "../frame.ts";
+import type { OpenWait } from "../context/frame.ts";
 import type { Entry } from "./entry.ts";
 
 const MAX_QUOTED = 120;

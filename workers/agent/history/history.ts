@@ -2,9 +2,9 @@ import { Message } from "../../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../../shared/db/row-writer.ts";
 import type { TaskRow } from "../../../shared/tasks/rows.ts";
 import { putStep } from "../../../shared/tasks/tables.ts";
-import type { RunMemory, StoredEffect, StoredWait } from "../run-memory.ts";
 import { quoted } from "./divergence.ts";
 import { bareRow, entryOf, type Entry, type StoredEntry } from "./entry.ts";
+import type { RunMemory, StoredEffect, StoredWait } from "./stored-state.ts";
 import { Timeline, type TimelineHost } from "./timeline.ts";
 
 /** LangGraph finds the answers to a graph's own `interrupt()`, and a remote agent knows which of its questions is open. */

@@ -1,4 +1,4 @@
-import { Activity } from "../activity.ts";
+import { Activity } from "./activity.ts";
 import { bareRow, entryOf, type Entry, type EntryKind } from "./entry.ts";
 import { forget } from "./forget.ts";
 import { enclosingPaths, innerPaths } from "./keys.ts";

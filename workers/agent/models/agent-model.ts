@@ -5,16 +5,15 @@ import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { NEVER_CONNECTED } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { Outage } from "../outage.ts";
-import { Draft, Lessons, type Sendable } from "../prompt/draft.ts";
-import type { WatchedPrompt } from "../prompt/omissions.ts";
-import type { OpenSpan } from "../recorder.ts";
-import { chooseProvider } from "./choose-provider.ts";
+import type { OpenSpan } from "../run/recorder.ts";
 import { FleetModel, type Reply } from "./fleet-model.ts";
 import { BrokenReply, modelFailure, readError } from "./model-failure.ts";
-import type { ModelHost } from "./model-host.ts";
 import { offlineReply } from "./offline-engine.ts";
-import { providerReply } from "./provider-reply.ts";
-import type { Provider } from "./provider.ts";
+import { Draft, Lessons, type Sendable } from "./prompt/draft.ts";
+import type { WatchedPrompt } from "./prompt/omissions.ts";
+import type { ModelHost, Provider } from "./provider.ts";
+import { chooseProvider } from "./providers/choose-provider.ts";
+import { providerReply } from "./reply/provider-reply.ts";
 
 /** Too many requests, unavailable, and Anthropic's overloaded. */
 const BUSY = new Set([429, 503, 529]);

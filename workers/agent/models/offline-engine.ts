@@ -2,10 +2,9 @@ import { AIMessage, AIMessageChunk, ToolMessage, type BaseMessage } from "@langc
 import { z } from "zod";
 import { Artifact, Failure, finalStates, Message } from "../../../sdk/client/schemas.ts";
 import type { Agent, OfflineMove, OfflineResult, OfflineTurn } from "../../../sdk/index.ts";
-import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
-import { failureIn } from "../tool-failure.ts";
-import type { ModelHost } from "./model-host.ts";
-import type { Prompt } from "./provider.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
+import { failureIn } from "../tools/tool-failure.ts";
+import type { ModelHost, Prompt } from "./provider.ts";
 import { assembleCalls } from "./tool-calls.ts";
 
 const { ask, delegate, handoff } = fleetTools;

@@ -1,7 +1,9 @@
 import type { ToolDefinition } from "@langchain/core/language_models/base";
 import type { BaseMessage } from "@langchain/core/messages";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
-import type { Concession } from "./concessions.ts";
+import type { AgentInfo, AgentRequest } from "../../../sdk/index.ts";
+import type { Outage } from "../outage.ts";
+import type { Concession } from "./reply/concessions.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
 export interface Prompt {
@@ -95,4 +97,21 @@ export interface Endpoint extends Pick<ModelOptions, "temperature" | "maxTokens"
   apiKey: string | undefined;
   baseUrl: string;
   headers: Record<string, string>;
+}
+
+/** What a model needs from the run that is calling it. */
+export interface ModelHost {
+  request: AgentRequest;
+  signal: AbortSignal;
+  agents(): Promise<AgentInfo[]>;
+  think(text: string): void;
+  /**
+   * Resolves once any budget has paid for a request to a real model, with the way to give that back. It rejects with a
+   * `TaskError` if a budget is in money and the model's price is unknown.
+   */
+  pay(provider: Provider): Promise<() => void>;
+  /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
+  replied(tokens: Tokens & { savedTokens?: number }, provider: Provider): void;
+  /** Ends the run, for another to try later. It never settles, since an outage is nothing for the agent to handle. */
+  waitOut(outage: Outage): Promise<never>;
 }

@@ -3,10 +3,9 @@ import type * as A2A from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
 import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
-import type { Run } from "../run.ts";
-import { failureOf } from "./failures.ts";
+import type { Run } from "../run/run.ts";
 import { openingOf, sendRequest } from "./messages.ts";
-import { inTime } from "./peer.ts";
+import { failureOf, inTime } from "./peer.ts";
 import { CONTEXT_STEP, readRemoteContext, readRemoteId, recordRemoteId } from "./remote-tasks.ts";
 
 const RECORD_RETRY_MS = 200;

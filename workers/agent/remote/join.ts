@@ -1,9 +1,18 @@
-import type { Agent } from "../../../sdk/index.ts";
+import { setTimeout as sleep } from "node:timers/promises";
+import type { AgentCard } from "@a2a-js/sdk";
+import type { Agent, AgentInfo } from "../../../sdk/index.ts";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
-import type { Runtime } from "../runtime.ts";
-import { startPeerDuties } from "./duties.ts";
-import { createPeer } from "./peer.ts";
+import { describeAgent } from "../../../shared/agents/describe.ts";
+import { recordRemoteAgent } from "../../../shared/agents/registry.ts";
+import type { Queryable } from "../../../shared/db/postgres.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
+import { repeat } from "../../../shared/repeat.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Runtime } from "../run/runtime.ts";
+import { cancel } from "./begin.ts";
+import { createPeer, isRefusal, type Peer } from "./peer.ts";
 import { relay } from "./relay.ts";
+import { forgetRemoteTasks, takeOrphans, type Orphan } from "./remote-tasks.ts";
 
 export interface Joined {
   /** A function agent that relays each task. */
@@ -19,4 +28,74 @@ export function joinRemoteAgent(remote: RemoteAgent, { db, log, frames }: Runtim
     return relay(frame, peer);
   }
   return { agent: { ...remote, run }, startDuties: () => startPeerDuties(db, log, peer) };
+}
+
+const CARD_RETRY_MS = 2_000;
+const CARD_FRESH_MS = 60_000;
+/** How long a worker's start waits for a card. The request itself goes on. */
+const START_PATIENCE_MS = 3_000;
+const ORPHANS_EVERY_MS = 500;
+const ORPHANS_AT_ONCE = 200;
+/** About a day. */
+const CANCEL_TRIES = 350;
+
+/** What a worker does for a remote agent apart from its tasks: it registers the card, and passes cancels on. */
+export async function startPeerDuties(db: Queryable, parentLog: Log, peer: Peer): Promise<{ stop(): Promise<void> }> {
+  const log = parentLog.child({ agent: peer.agent.name });
+  const stopping = new AbortController();
+  let freshUntil = 0;
+  let fault: string | undefined;
+
+  async function registerCard(): Promise<void> {
+    if (performance.now() < freshUntil) return;
+    try {
+      await recordRemoteAgent(db, describedBy(peer.agent, (await peer.readCard()).card));
+      freshUntil = performance.now() + CARD_FRESH_MS;
+      fault = undefined;
+    } catch (error) {
+      if (fault !== messageOf(error) && !stopping.signal.aborted) log.warn((fault = messageOf(error)));
+    }
+  }
+
+  /** Whether nothing more is to be done about it. A refusal means that the remote task has ended, or is unknown. */
+  async function settle({ taskId, remoteId, tries, over }: Orphan): Promise<boolean> {
+    try {
+      if (!over) await cancel((await peer.reach()).client, remoteId, stopping.signal);
+      return true;
+    } catch (error) {
+      if (isRefusal(error)) return true;
+      const last = tries >= CANCEL_TRIES;
+      if (tries === 1 || last) log.warn({ err: error, taskId, remoteId, last }, "a remote task could not be canceled");
+      return last;
+    }
+  }
+
+  async function cancelOrphans(): Promise<void> {
+    const orphans = await takeOrphans(db, peer.agent.name, ORPHANS_AT_ONCE);
+    const settled = await Promise.all(orphans.map(async (orphan) => ((await settle(orphan)) ? [orphan.taskId] : [])));
+    await forgetRemoteTasks(db, settled.flat());
+  }
+
+  await Promise.race([registerCard(), sleep(START_PATIENCE_MS, undefined, { ref: false })]);
+  const duties = [
+    repeat("register a remote agent's card", CARD_RETRY_MS, log, registerCard),
+    repeat("cancel remote tasks", ORPHANS_EVERY_MS, log, cancelOrphans),
+  ];
+  return {
+    async stop() {
+      stopping.abort();
+      peer.close();
+      await Promise.all(duties.map((duty) => duty.stop()));
+    },
+  };
+}
+
+function describedBy(agent: RemoteAgent, { description, skills }: AgentCard): AgentInfo {
+  const abilities = [description, ...skills.map((skill) => skill.description)].filter(Boolean);
+  return describeAgent({
+    ...agent,
+    description: agent.remote.description ?? [...new Set(abilities)].join(" "),
+    examples: agent.examples ?? skills.flatMap(({ examples }) => examples),
+    tags: agent.tags ?? [...new Set(skills.flatMap(({ tags }) => tags))],
+  });
 }

@@ -7,12 +7,12 @@ import { createRegistry } from "../../../shared/agents/registry.ts";
 import { catchStrays } from "../../../shared/strays.ts";
 import type { Claim } from "../../../shared/tasks/claim.ts";
 import { listOpenTasks, type OpenTask } from "../../../shared/tasks/list-tasks.ts";
+import type { Frame } from "../context/frame.ts";
 import { prepareAgent } from "../forms/prepare-agent.ts";
-import type { Frame } from "../frame.ts";
-import { loadRun, runToOutcome, type Code } from "../run-task.ts";
-import { never, Run } from "../run.ts";
-import type { Runtime } from "../runtime.ts";
-import { termsOf } from "../slots.ts";
+import { termsOf } from "../process/worker.ts";
+import { loadRun, runToOutcome, type Code } from "../run/run-task.ts";
+import { never, Run } from "../run/run.ts";
+import type { Runtime } from "../run/runtime.ts";
 
 const PAGE = 1_000;
 const AT_ONCE = 250;

@@ -6,7 +6,7 @@ import type { TaskRow } from "../../../shared/tasks/rows.ts";
 import { reconcile } from "../../../shared/tasks/state-machine.ts";
 import type { TaskStore } from "../../../shared/tasks/store.ts";
 import { Tree } from "../../../shared/tasks/tree.ts";
-import type { Stint } from "./stints.ts";
+import type { Stint } from "./segments.ts";
 
 export interface LoneTask {
   row: TaskRow;

@@ -5,11 +5,11 @@ import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { plainMessage, plainPrompt } from "../context/record-calls.ts";
 import { modelTools } from "../forms/model-tools.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
-import { plainMessage, plainPrompt } from "../models/record-calls.ts";
-import type { Playback } from "../runtime.ts";
-import type { ToolClient } from "../tool-client.ts";
+import type { Playback } from "../run/runtime.ts";
+import type { ToolClient } from "../tools/tool-client.ts";
 import { modelRequest, withoutIds, type Tape } from "./tape.ts";
 
 export interface Stage {

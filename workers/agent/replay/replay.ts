@@ -5,9 +5,9 @@ import { describeAgent, isRemote } from "../../../shared/agents/describe.ts";
 import type { Registry } from "../../../shared/agents/registry.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { replayStint, type Surroundings } from "./replay-stint.ts";
+import { replayStint, type Surroundings } from "./replay-segment.ts";
 import type { Difference, ReplayReport } from "./report.ts";
-import { stintsOf } from "./stints.ts";
+import { stintsOf } from "./segments.ts";
 
 /**
  * Runs each task of a trace again on today's code. Each is given what was recorded, its children's results included, so

@@ -1,8 +1,8 @@
 import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { PROFILE_STEP } from "../profile.ts";
+import { PROFILE_STEP } from "../run/profile.ts";
 import type { Difference } from "./report.ts";
-import type { Stint } from "./stints.ts";
+import type { Stint } from "./segments.ts";
 
 /** A call, as far as it can be compared. */
 interface Request {

@@ -1,0 +1,86 @@
+import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import type { BaseMessage } from "@langchain/core/messages";
+import { isGraphBubbleUp } from "@langchain/langgraph";
+import type { z } from "zod";
+import type { CallOptions } from "../../../sdk/context.ts";
+import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../../sdk/index.ts";
+import { asStored } from "../../../shared/db/json.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
+import type { Run } from "../run/run.ts";
+import { loadSkills } from "../tools/load-skills.ts";
+import { ask } from "./ask.ts";
+import { callTool, outputOf } from "./call-tool.ts";
+import { conversation } from "./conversation.ts";
+import { uniqueKey, type Flow, type Frame } from "./frame.ts";
+import { delegate, handOff, reachableAgents } from "./other-agents.ts";
+import { perform } from "./perform.ts";
+import { attach, think } from "./report.ts";
+
+/** The outermost frame of a run, with the `ctx` that its agent is given. */
+export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
+  const frame = (): Frame => {
+    const current = run.runtime.frames.getStore();
+    // A library's callback can arrive outside the run's asynchronous context, or inside another run's.
+    return current?.run === run ? current : root;
+  };
+  let messages: BaseMessage[] | undefined;
+
+  const context: AgentContext = {
+    ...run.request,
+    model,
+    signal: run.signal,
+    get messages() {
+      return (messages ??= conversation(run.request));
+    },
+    write: (text) => run.journal.append(text),
+    think: (text) => think(frame(), text),
+    artifact: (artifact) => attach(frame(), artifact),
+    call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
+      trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, scoped(tool.name, options)))),
+    ask: (question, options) => ask(frame(), question, options),
+    delegate: async (agent, request, options) =>
+      trusted<ChildResult>(await delegate(frame(), agent, request, scoped(agent, options))),
+    handoff: (agent, note = "") => handOff(frame(), agent, note),
+    step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
+      trusted<Value>(await step(frame(), name, compute)),
+    agents: async () => trusted<AgentInfo[]>(await reachableAgents(frame())),
+    skills: () => loadSkills(run.agent),
+  };
+  const root: Frame = { run, flow, context, within: [] };
+  return root;
+}
+
+/** A key need only differ from those of other calls to the same tool or agent. */
+function scoped(name: string, options: CallOptions | undefined): string | undefined {
+  return options?.key === undefined ? undefined : `${name}/${options.key}`;
+}
+
+/** The value was checked, or made by the caller's own code, before it went through JSON and lost its type. */
+function trusted<Value>(value: unknown): Value {
+  // oxlint-disable-next-line typescript/no-unsafe-type-assertion
+  return value as Value;
+}
+
+/** Computes a value once for the task. It reaches Postgres before any effect that follows it. */
+export function step(frame: Frame, name: string, compute: () => unknown): Promise<unknown> {
+  const key = uniqueKey(frame, `step/${name}`, "give each step its own name");
+  const live = (inside: Frame): Promise<unknown> => runStep(inside, name, compute);
+  return perform(frame, { key, kind: "step", name, live });
+}
+
+async function runStep({ run, within }: Frame, name: string, compute: () => unknown): Promise<unknown> {
+  const { playback } = run.runtime;
+  const span = run.recorder.begin("step", name, {});
+  const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
+  try {
+    const value = asStored(await (playback ? playback.step(name, compute) : compute()));
+    // A copy, because the agent may change its value before the span is written.
+    span.end({ output: structuredClone(value), usesContext: usesContext() });
+    run.journal.saveSoon();
+    return value;
+  } catch (error) {
+    const failure = { code: "step_error", message: messageOf(error) };
+    span.end(isGraphBubbleUp(error) ? { cutOff: true } : { error: failure, usesContext: usesContext() });
+    throw error;
+  }
+}

@@ -1,0 +1,108 @@
+import { EventEmitter, on } from "node:events";
+import { setImmediate } from "node:timers/promises";
+import { AIMessage, AIMessageChunk } from "@langchain/core/messages";
+import { z } from "zod";
+import { asStored } from "../../../shared/db/json.ts";
+import type { Entry } from "../history/entry.ts";
+import type { Timeline } from "../history/timeline.ts";
+import type { Reply } from "../models/fleet-model.ts";
+import type { Prompt } from "../models/provider.ts";
+import { contentKey, pathOf, type Frame } from "./frame.ts";
+import { perform } from "./perform.ts";
+
+/** A reply is stored in the pieces that it came in, so that code which reads a stream sees the same stream again. */
+const Pieces = z.array(z.union([z.string(), z.looseObject({ content: z.string() })]));
+type Piece = z.infer<typeof Pieces>[number];
+
+/** Calls whose prompts match no stored one, and were begun together, with the stored ones that are left. */
+const unmatched = new WeakMap<Timeline, { count: number; stored: Promise<Entry[]> }>();
+
+/** Makes a model's replies and failures part of the history of whichever run calls it. */
+export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
+  return async function* (prompt, callerSignal) {
+    const frame = currentFrame();
+    // The instructed loop stores each reply under a key of its own.
+    if (frame.within.at(-1)?.entry.kind === "model") {
+      yield* reply(prompt, callerSignal);
+      return;
+    }
+
+    const key = await keyFor(frame, prompt);
+    const stream = new EventEmitter();
+    const chunks = on(stream, "chunk", { close: ["end"] });
+    const left = new AbortController();
+    const signal = callerSignal ? AbortSignal.any([callerSignal, left.signal]) : left.signal;
+    let isLive = false;
+    // The reply is read at the model's pace, so a reader that stops half way does not keep the run from pausing.
+    async function live(): Promise<Piece[]> {
+      isLive = true;
+      const pieces: Piece[] = [];
+      try {
+        for await (const chunk of reply(prompt, signal)) {
+          pieces.push(pieceOf(chunk));
+          stream.emit("chunk", chunk);
+        }
+      } catch (error) {
+        if (!left.signal.aborted) throw error;
+      }
+      return pieces;
+    }
+
+    let ended = false;
+    const performed = perform(frame, { key, kind: "model", live });
+    const end = (): void => {
+      ended = true;
+      stream.emit("end");
+    };
+    performed.then(end, end);
+    try {
+      for await (const [chunk] of chunks) if (AIMessageChunk.isInstance(chunk)) yield chunk;
+    } finally {
+      if (!ended) left.abort();
+    }
+    const pieces = await performed;
+    if (!isLive) for (const piece of Pieces.parse(pieces)) yield new AIMessageChunk(piece);
+  };
+}
+
+function pieceOf(chunk: AIMessageChunk): Piece {
+  const { text: content, tool_call_chunks, additional_kwargs, response_metadata, usage_metadata } = chunk;
+  // Only a reply's last chunk names its model, and has more than text.
+  if (response_metadata.model_name === undefined) return content;
+  const fields = { content, tool_call_chunks, additional_kwargs, response_metadata, usage_metadata };
+  return Pieces.element.parse(asStored(fields));
+}
+
+/**
+ * A call is known by its prompt. A prompt with the time in it is never the same again, so if the same code makes as many
+ * unknown calls at this point as it has stored ones left, they are taken for each other, in order.
+ */
+async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
+  const { run } = frame;
+  const key = contentKey(frame, "model", identityOf(prompt));
+  const timeline = run.history.timelineOf(key);
+  const left = (): Entry[] => timeline.dueNow("model").filter(({ build }) => build === run.build);
+  if (timeline.has(key) || left().length === 0) return key;
+
+  // Calls that were begun side by side with this one claim their own replies first.
+  const gather = async (): Promise<Entry[]> => {
+    await setImmediate().finally(timeline.hold({ abandonable: true }));
+    unmatched.delete(timeline);
+    return left();
+  };
+  const together = unmatched.get(timeline) ?? { count: 0, stored: gather() };
+  unmatched.set(timeline, together);
+  const place = together.count++;
+  const stored = await together.stored;
+  const match = stored.length === together.count ? stored[place]?.key : undefined;
+  return match?.startsWith(pathOf(frame, "model/")) ? match : key;
+}
+
+/** Without the ids of messages and calls, which are made up anew. */
+function identityOf({ messages, tools, toolChoice, stop }: Prompt): unknown {
+  const said = messages.map((message) => {
+    const calls = AIMessage.isInstance(message) ? message.tool_calls?.map(({ name, args }) => [name, args]) : undefined;
+    return [message.type, message.content, calls ?? []];
+  });
+  return [said, tools.map(({ function: tool }) => [tool.name, tool.parameters]), toolChoice, stop];
+}

@@ -1,0 +1,132 @@
+import { z } from "zod";
+import { ToolError, type Tool } from "../../../sdk/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import { LeaseLost } from "../../../shared/tasks/refusal.ts";
+import type { SpanDetail } from "../../../shared/tasks/spans.ts";
+import { CallOutcome, type NeedsApproval } from "../../../shared/tools/call-protocol.ts";
+import type { Entry } from "../history/entry.ts";
+import { never, type Run } from "../run/run.ts";
+import { withComment } from "../tools/tool-failure.ts";
+import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { perform } from "./perform.ts";
+import { attach } from "./report.ts";
+
+const Arguments = z.record(z.string(), z.unknown());
+const Remembered = z.object({ fingerprint: z.string(), outcome: CallOutcome });
+/** A result is shown in its event only up to this length of JSON. */
+const MAX_SHOWN_OUTPUT = 16_384;
+
+/** Calls a tool over MCP, or gives the outcome that an earlier run got. `name` tells the call from its siblings. */
+export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: string): Promise<CallOutcome> {
+  const { run } = frame;
+  if (!run.agent.tools?.some((listed) => listed.name === tool.name)) {
+    throw new ToolError(`The agent ${run.agent.name} does not list the tool ${tool.name}`, { code: "not_allowed" });
+  }
+  const given = Arguments.safeParse(asStored(input)).data;
+  if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
+
+  const isRead = tool.kind === "read";
+  // An exception would take the place of the question. The node's result is not used, so neither is this one.
+  if (!isRead && frame.flow.isLeaving?.()) return { status: "ok", output: {} };
+  const key =
+    name === undefined && isRead
+      ? contentKey(frame, `read/${tool.name}`, given)
+      : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }");
+  const print = fingerprint([tool.name, given]);
+  const remembered = await perform(frame, {
+    key,
+    kind: isRead ? "read" : "call",
+    tool: tool.name,
+    fingerprint: print,
+    live: async (inside, entry) => ({ fingerprint: print, outcome: await outcomeOf(inside, tool, given, entry) }),
+    accepts: (value) => Remembered.parse(value).fingerprint === print,
+    failureIn(value) {
+      const { outcome } = Remembered.parse(value);
+      if (outcome.status === "ok") return undefined;
+      // A retry may put a call that was refused to a person again.
+      const wasRefused = outcome.code === "rejected" && !outcome.done && run.memory.waits.has(key);
+      return { message: outcome.message, recorded: !wasRefused && (outcome.recorded ?? false) };
+    },
+  });
+  const { outcome } = Remembered.parse(remembered);
+  const artifact = outcome.status === "ok" && tool.artifact?.(Arguments.parse(outcome.output));
+  if (artifact) attach(frame, artifact);
+  return outcome;
+}
+
+/** For hand-written code, to which a failure is an exception. */
+export function outputOf(outcome: CallOutcome): unknown {
+  if (outcome.status === "ok") return outcome.output;
+  throw new ToolError(withComment(outcome), { code: outcome.code });
+}
+
+async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown>, entry: Entry): Promise<CallOutcome> {
+  const { run, flow } = frame;
+  const { key } = entry;
+  if (run.claim.budget) await run.pay("toolCalls", key);
+  const finished = announce(run, tool, given, key);
+  if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
+  const { settings, tools } = run.runtime;
+  const span = run.recorder.begin("tool", tool.name, { input: given });
+  const reply = await tools
+    .call({
+      name: tool.name,
+      arguments: given,
+      meta: {
+        taskId: run.request.taskId,
+        lease: run.claim.lease,
+        key,
+        trace: { id: run.claim.task.traceId, call: span.number },
+      },
+      patienceMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
+      signal: run.signal,
+    })
+    .catch((error: unknown) => run.stop(error));
+  if (run.over) return never();
+  if (reply.status === "halt") {
+    const { code, message } = reply;
+    return code === "lease_lost" ? run.stop(new LeaseLost(run.request.taskId)) : run.diverge(entry, message);
+  }
+  span.end(spanDetail(reply));
+  if (reply.status === "approval") {
+    const { approvalId, status: _status, ...wait } = reply;
+    return suspend(frame, key, approvalId ?? { kind: "approval", ...wait });
+  }
+  entry.acted ||= isInLedger(tool, reply);
+  // For a node that its retry policy runs again.
+  if (tool.kind !== "read" && (reply.status === "ok" || reply.done))
+    entry.binding = { what: `called ${tool.name}`, finished: true };
+  finished(reply);
+  return reply;
+}
+
+/** A write that fails is rolled back with its row. An external call has its row from before it starts. */
+function isInLedger({ kind }: Tool, outcome: CallOutcome): boolean {
+  if (outcome.status === "ok") return kind !== "read";
+  return outcome.recorded ?? (kind === "external" && outcome.code !== "invalid_arguments");
+}
+
+function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
+  if (reply.status === "approval") return { cutOff: true };
+  const { editedArguments, comment } = reply;
+  const review = editedArguments === undefined && comment === undefined ? undefined : { editedArguments, comment };
+  // A copy, because the agent may change its result before the span is written.
+  if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
+  return { review, error: { code: reply.code, message: reply.message } };
+}
+
+/** Emits `tool_start`, and returns the way to emit `tool_end`. A call that waited for approval has started already. */
+function announce(run: Run, { name }: Tool, given: unknown, key: string): (outcome: CallOutcome) => void {
+  const call = { callId: fingerprint([run.claim.task.scope, key]).slice(0, 12), tool: name };
+  if (!run.memory.waits.has(key)) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
+  const startedAt = performance.now();
+  return (outcome) => {
+    const durationMs = Math.round(performance.now() - startedAt);
+    const result =
+      outcome.status === "error"
+        ? { ok: false, error: { code: outcome.code, message: outcome.message } }
+        : { ok: true, output: JSON.stringify(outcome.output).length <= MAX_SHOWN_OUTPUT ? outcome.output : undefined };
+    run.journal.count({ toolCalls: 1 });
+    run.journal.emit({ type: "tool_end", data: { ...call, durationMs, ...result } });
+  };
+}

@@ -1,0 +1,87 @@
+import { TaskError, type AgentContext } from "../../../sdk/index.ts";
+import { fingerprint } from "../../../shared/db/json.ts";
+import type { NewWait } from "../../../shared/tasks/pause.ts";
+import type { Entry } from "../history/entry.ts";
+import { keyOf } from "../history/keys.ts";
+import type { Run } from "../run/run.ts";
+
+/** Where in an agent's code a call is made. Keys are unique within a place, and are the same on every replay. */
+export interface Place {
+  prefix: string;
+  /** How often each key has been used here, in this run. */
+  uses: Map<string, number>;
+}
+
+/** A wait that is stored, by its id, or one to store with the pause. */
+export type OpenWait = string | NewWait;
+
+/** What differs between a function and a graph. */
+export interface Flow {
+  place(): Place;
+  /** Leaves the code whose call, under `key`, has met an open wait. */
+  suspend(key: string, wait: OpenWait): Promise<never>;
+  /** Throws a pause again at code that has caught it, and would go on although it should have stopped. */
+  stopIfPauseCaught?(): void;
+  /** Whether the code is on its way out after an `interrupt()` of its own, as in a `finally`. */
+  isLeaving?(): boolean;
+  /** Stores all that led to an effect, before the effect. */
+  beforeEffect(): Promise<void>;
+}
+
+/** A call that is being made for real. */
+export interface OpenCall {
+  entry: Entry;
+  /** Of a step or a round: its part in the keys of the calls inside it. */
+  name: string | undefined;
+  /** Whether any call has been made inside it. */
+  usesContext: boolean;
+  /** Stops counting it as in flight. */
+  release(): void;
+}
+
+/** The run that the executing code belongs to, and the calls that it is inside, the outermost first. */
+export interface Frame {
+  run: Run;
+  flow: Flow;
+  context: AgentContext;
+  within: OpenCall[];
+}
+
+/** The key of a call that must happen once. Calls are never counted: a deploy that adds one would shift the rest. */
+export function uniqueKey(frame: Frame, name: string, advice: string): string {
+  const { key, use } = take(frame, name);
+  if (use > 1) {
+    const message = `"${name}" is used twice in one run, and a replay could not tell the two apart: ${advice}`;
+    void frame.run.stop(new TaskError(message, { code: "duplicate_key" }));
+  }
+  return key;
+}
+
+/** The key of something that is known by its content. Those with equal content can stand in for each other. */
+export function contentKey(frame: Frame, kind: string, content: unknown): string {
+  const { key, use } = take(frame, `${kind}/${fingerprint(content)}`);
+  return `${key}/${use}`;
+}
+
+export function pathOf({ flow, within }: Frame, name: string): string {
+  return [flow.place().prefix, ...within.map((call) => call.name), name].filter(Boolean).join("|");
+}
+
+/** A step whose code has stopped for good is no longer in flight. */
+export function leaveCalls({ within }: Frame): void {
+  for (const call of within) call.release();
+}
+
+export function suspend(frame: Frame, key: string, wait: OpenWait): Promise<never> {
+  leaveCalls(frame);
+  return frame.flow.suspend(key, wait);
+}
+
+function take(frame: Frame, name: string): { key: string; use: number } {
+  for (const call of frame.within) call.usesContext = true;
+  const { uses } = frame.flow.place();
+  const key = keyOf(pathOf(frame, name));
+  const use = (uses.get(key) ?? 0) + 1;
+  uses.set(key, use);
+  return { key, use };
+}

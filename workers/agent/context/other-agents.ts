@@ -1,0 +1,71 @@
+import { Message } from "../../../sdk/client/schemas.ts";
+import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
+import { asStored, fingerprint } from "../../../shared/db/json.ts";
+import type { Entry } from "../history/entry.ts";
+import { pauseCaught } from "../langgraph/suspensions.ts";
+import { never, type Run } from "../run/run.ts";
+import { answersSoFar } from "./ask.ts";
+import { contentKey, leaveCalls, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { perform } from "./perform.ts";
+
+type Relation = "delegates" | "handoffs";
+
+/** The registered agents that the run's agent lists under any of these. */
+export async function listedAgents(run: Run, ...relations: Relation[]): Promise<AgentInfo[]> {
+  const lists = relations.flatMap((relation) => run.agent[relation] ?? []);
+  if (lists.length === 0) return [];
+  const registered = await run.read(run.runtime.registry.agents());
+  const any = lists.includes("*");
+  return registered.filter(
+    ({ name, routable }) => lists.includes(name) || (any && routable && name !== run.agent.name),
+  );
+}
+
+/** For an agent's own code, which must be shown the same list on a replay, though the fleet has changed. */
+export function reachableAgents(frame: Frame): Promise<unknown> {
+  const live = async (): Promise<unknown> => asStored(await listedAgents(frame.run, "delegates", "handoffs"));
+  return perform(frame, { key: contentKey(frame, "agents", null), kind: "read", live });
+}
+
+/** Gives the child's `ChildResult`. */
+export async function delegate(
+  frame: Frame,
+  agent: string,
+  request: string | Message,
+  name?: string,
+): Promise<unknown> {
+  const { run } = frame;
+  const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
+  const print = fingerprint([agent, input]);
+  const key = uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
+  const wait = run.memory.waits.get(key);
+
+  async function live(inside: Frame): Promise<never> {
+    if (!wait) await checkListed(run, "delegates", agent);
+    return suspend(inside, key, wait?.id ?? { kind: "child", key, fingerprint: print, request: { agent }, input });
+  }
+  function failureIn(): Entry["failure"] {
+    if (wait?.state === "completed") return undefined;
+    return { message: wait?.child?.error?.message ?? "", recorded: wait?.childIsFinal ?? false };
+  }
+  return perform(frame, { key, kind: "child", fingerprint: print, live, failureIn });
+}
+
+export async function handOff(frame: Frame, to: string, note: string): Promise<never> {
+  const { run } = frame;
+  frame.flow.stopIfPauseCaught?.();
+  if (frame.flow.isLeaving?.()) return run.stop(pauseCaught());
+  await checkListed(run, "handoffs", to).finally(run.activity.hold());
+  leaveCalls(frame);
+  await run.conclude(`hand off to ${to}`, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));
+  return never();
+}
+
+async function checkListed(run: Run, relation: Relation, agent: string): Promise<void> {
+  const listed = run.agent[relation];
+  if (listed !== "*" && listed?.includes(agent)) return;
+  const names = (await listedAgents(run, relation)).map(({ name }) => name);
+  if (names.includes(agent)) return;
+  const may = names.length > 0 ? `It lists: ${names.join(", ")}` : "It lists none";
+  throw new ToolError(`${run.agent.name} does not list "${agent}" under ${relation}. ${may}`, { code: "not_allowed" });
+}

@@ -1,0 +1,85 @@
+import { isDeepStrictEqual } from "node:util";
+import { AIMessage, type BaseMessage } from "@langchain/core/messages";
+import type { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
+import { TaskError } from "../../../sdk/index.ts";
+import { messageOf } from "../../../shared/describe-error.ts";
+import type { SpanDetail } from "../../../shared/tasks/spans.ts";
+import type { Reply } from "../models/fleet-model.ts";
+import { reportUnread, unreadSentence, type Omissions, type WatchedPrompt } from "../models/prompt/omissions.ts";
+import type { Prompt } from "../models/provider.ts";
+import type { Run } from "../run/run.ts";
+import type { Frame } from "./frame.ts";
+import { readFiles } from "./read-files.ts";
+
+/** Of one message in a prompt. A reply is kept whole, since a replay gives it back. */
+const MAX_RECORDED_TEXT = 32_768;
+const ROLES: Record<string, string> = { human: "user", ai: "assistant" };
+
+export function plainMessage(message: BaseMessage): ModelMessage {
+  const made = AIMessage.isInstance(message) ? [message.tool_calls ?? [], message.invalid_tool_calls ?? []].flat() : [];
+  const calls = made.map(({ id, name = "", args }) => ({ id, tool: name, arguments: args }));
+  return { role: ROLES[message.type] ?? message.type, text: message.text, ...(calls.length > 0 && { calls }) };
+}
+
+export function plainPrompt({ messages, tools }: Pick<Prompt, "messages" | "tools">): ModelInput {
+  return { messages: messages.map(plainMessage).map(clipped), tools: tools.map((tool) => tool.function.name) };
+}
+
+function clipped(message: ModelMessage): ModelMessage {
+  const { text } = message;
+  if (text.length <= MAX_RECORDED_TEXT) return message;
+  return { ...message, text: `${text.slice(0, MAX_RECORDED_TEXT).toWellFormed()}… (${text.length} characters)` };
+}
+
+/** Gives each of a model's replies a span. `name` stands until the reply says which model gave it. */
+export function recordCalls(reply: Reply, name: string, currentFrame: () => Frame): Reply {
+  /** Each prompt of a loop repeats the last one, which would make a run's record grow with its square. */
+  const lastPrompts = new WeakMap<Run, { number: number; messages: ModelMessage[] }>();
+
+  return async function* (prompt, signal) {
+    const { run } = currentFrame();
+    const { messages, tools } = plainPrompt(prompt);
+    const last = lastPrompts.get(run);
+    const differsAt = messages.findIndex((message, place) => !isDeepStrictEqual(message, last?.messages[place]));
+    const shared = differsAt < 0 ? messages.length : differsAt;
+    const span = run.recorder.begin("model", name, {
+      input: { messages: messages.slice(shared), tools },
+      shares: last && { number: last.number, messages: shared },
+    });
+
+    const output: ModelMessage = { role: "assistant", text: "" };
+    const detail: SpanDetail = { output };
+    let answeredBy: string | undefined;
+    const omitted = ({ unread, notes }: Omissions): void => {
+      reportUnread(run, unread);
+      const all = [...notes, ...unread.map(unreadSentence)];
+      if (all.length > 0) detail.leftOut = [...(detail.leftOut ?? []), ...all];
+    };
+    try {
+      // Files are read inside the span, since that takes time, and only for a call that is really made.
+      const read = name === "offline" ? { ...prompt, unread: [] } : await readFiles(prompt.messages, run);
+      omitted({ unread: read.unread, notes: turnsLeftOut(run) });
+      const watched: WatchedPrompt = { ...prompt, messages: read.messages, omitted };
+      for await (const chunk of reply(watched, signal, span)) {
+        const { text, calls } = plainMessage(chunk);
+        output.text += text;
+        if (calls) output.calls = structuredClone(calls);
+        if (text !== "") detail.firstTokenMs ??= span.elapsedMs();
+        answeredBy = chunk.response_metadata.model_name ?? answeredBy;
+        yield chunk;
+      }
+    } catch (error) {
+      detail.error = { code: error instanceof TaskError ? error.code : "model_error", message: messageOf(error) };
+      throw error;
+    } finally {
+      span.end(detail, answeredBy);
+      lastPrompts.set(run, { number: span.number, messages });
+    }
+  };
+}
+
+/** A graph has its own state, and so may have all of them. */
+function turnsLeftOut({ agent, claim, request }: Run): string[] {
+  const count = (claim.task.historyEnd ?? 0) - request.history.length;
+  return count > 0 && !agent.graph ? [`The first ${count} turns are no longer in the conversation's history.`] : [];
+}

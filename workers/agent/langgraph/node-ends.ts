@@ -1,0 +1,53 @@
+import { lingerFor } from "../history/activity.ts";
+import type { Timeline } from "../history/timeline.ts";
+import { never, type Run } from "../run/run.ts";
+
+/** A node never runs again once its result is stored, so that result waits until the node has left no loose end. */
+export class NodeEnds {
+  readonly #run: Run;
+  readonly #withheld = new Map<string, { writes: (() => void)[]; stored: Promise<void> }>();
+
+  constructor(run: Run) {
+    this.#run = run;
+  }
+
+  /** Is given the way to store each write of a graph task's result. They are stored together, or not at all. */
+  add(graphTask: string, write: () => void): void {
+    const withheld = this.#withheld.get(graphTask);
+    if (withheld) return void withheld.writes.push(write);
+    const timeline = this.#run.history.timeline(graphTask);
+    const writes = [write];
+    const store = (): void => {
+      this.#withheld.delete(graphTask);
+      this.#run.history.finish(graphTask);
+      for (const each of writes) each();
+    };
+    if (hasLooseEnd(timeline)) this.#withheld.set(graphTask, { writes, stored: this.#settle(timeline).then(store) });
+    else store();
+  }
+
+  async allStored(): Promise<void> {
+    await Promise.all(Array.from(this.#withheld.values(), ({ stored }) => stored));
+  }
+
+  async #settle(timeline: Timeline): Promise<void> {
+    const run = this.#run;
+    await run.requireFit(timeline, "end the node");
+    await lingerFor(timeline.activity, () => timeline.close());
+    try {
+      run.strays.throwIfCallFloats(timeline);
+    } catch (error) {
+      run.strays.threw(error);
+      await never();
+    }
+  }
+}
+
+/** A failure is one until it is known that the code has seen it. */
+function hasLooseEnd({ unclaimed, running, entries }: Timeline): boolean {
+  return (
+    Boolean(unclaimed) ||
+    [...running].some(({ kind }) => kind === "call") ||
+    [...entries].some(({ failure }) => failure)
+  );
+}

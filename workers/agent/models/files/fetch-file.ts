@@ -1,0 +1,45 @@
+import { messageOf } from "../../../../shared/describe-error.ts";
+import { UnreadableFile } from "../../../../shared/documents/formats.ts";
+import type { AllowedHost } from "../../../../shared/outbound/address-policy.ts";
+import { createGuardedClient } from "../../../../shared/outbound/guarded-client.ts";
+
+const MAX_MIB = 10;
+const TIMEOUT_MS = 20_000;
+const MAX_REDIRECTS = 5;
+
+export interface Fetched {
+  bytes: Buffer;
+  mediaType: string | undefined;
+}
+
+/** The file at a URL that a caller chose. Each redirect passes the address guard too. */
+export async function fetchFile(address: string, allowed: AllowedHost[]): Promise<Fetched> {
+  const client = createGuardedClient(allowed);
+  const signal = AbortSignal.timeout(TIMEOUT_MS);
+  const request = { method: "GET", headers: { "user-agent": "taskfleet" }, signal, maxBytes: MAX_MIB * 2 ** 20 };
+  try {
+    let url = new URL(address);
+    // This reaches no network: `fetch` only decodes it.
+    if (url.protocol === "data:") {
+      const decoded = await fetch(url);
+      const mediaType = address.startsWith("data:;") ? undefined : decoded.headers.get("content-type");
+      return { bytes: Buffer.from(await decoded.arrayBuffer()), mediaType: mediaType ?? undefined };
+    }
+    for (let redirects = 0; redirects <= MAX_REDIRECTS; redirects++) {
+      if (!/^https?:$/.test(url.protocol)) throw new UnreadableFile("only http, https and data URLs are fetched");
+      const { status, headers, body, whole } = await client.send({ ...request, url: url.href });
+      if (status >= 300 && status < 400 && typeof headers.location === "string") url = new URL(headers.location, url);
+      else if (status !== 200) throw new UnreadableFile(`its server answered ${status}`);
+      else if (whole) return { bytes: body, mediaType: headers["content-type"] };
+      else if (body.length < request.maxBytes) throw new UnreadableFile("its download broke off");
+      else throw new UnreadableFile(`it is larger than ${MAX_MIB} MiB`);
+    }
+    throw new UnreadableFile(`its address redirects more than ${MAX_REDIRECTS} times`);
+  } catch (error) {
+    if (error instanceof UnreadableFile) throw error;
+    const reason = signal.aborted ? `nothing came in ${TIMEOUT_MS / 1000} s` : messageOf(error);
+    throw new UnreadableFile(`it could not be fetched (${reason})`, { cause: error });
+  } finally {
+    client.close();
+  }
+}

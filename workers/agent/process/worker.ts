@@ -1,0 +1,182 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
+import pLimit from "p-limit";
+import type { Agent } from "../../../sdk/index.ts";
+import { codeOf } from "../../../shared/agents/builds.ts";
+import { isRemote } from "../../../shared/agents/describe.ts";
+import type { Backend } from "../../../shared/backend.ts";
+import { onInterrupted } from "../../../shared/queue/bus.ts";
+import { consume } from "../../../shared/queue/consumer.ts";
+import type { Settings } from "../../../shared/settings/settings.ts";
+import { catchStrays } from "../../../shared/strays.ts";
+import { claimTask, type Terms } from "../../../shared/tasks/claim.ts";
+import type { TaskRef } from "../../../shared/tasks/rows.ts";
+import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
+import type { Frame } from "../context/frame.ts";
+import { prepareAgent } from "../forms/prepare-agent.ts";
+import { joinRemoteAgent, type Joined } from "../remote/join.ts";
+import { runTask } from "../run/run-task.ts";
+import type { Run } from "../run/run.ts";
+import type { Runtime } from "../run/runtime.ts";
+import { createToolClient } from "../tools/tool-client.ts";
+import { keepLeases, type HeldLease } from "./lease-keeper.ts";
+
+const DEFAULT_CONCURRENCY = 100;
+
+export interface WorkerOptions {
+  /** Of the versions that share a name, the first takes new tasks and sets the limits of their queue. */
+  agents: Agent[];
+  build: string;
+  /** The most runs at once, over all agents. */
+  concurrency?: number | undefined;
+  toolsUrl: string;
+}
+
+export async function startAgentWorker(
+  settings: Settings,
+  log: Log,
+  { db, store, registry }: Backend,
+  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolsUrl }: WorkerOptions,
+): Promise<{ stop(): Promise<void> }> {
+  const id = randomUUID();
+  const tools = createToolClient(toolsUrl, settings.toolsToken);
+  const frames = new AsyncLocalStorage<Frame>();
+  const runtime = { db, store, registry, settings, log, tools, frames, build };
+  const slots = createSlots(runtime, id, concurrency);
+  const joined = new Map<Agent, Joined>(
+    agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, runtime)]),
+  );
+  const served = agents.map((agent) => joined.get(agent)?.agent ?? agent);
+  const current = served.filter((agent) => served.find(({ name }) => name === agent.name) === agent);
+  // Before anything is opened, since building a user's graph can fail.
+  const subscriptions = current.map((agent) => ({
+    queue: agent.name,
+    concurrency: Math.min(concurrency, agent.concurrency ?? concurrency),
+    rateLimit: agent.rateLimit,
+    handle: slots.serve(served.filter(({ name }) => name === agent.name)),
+  }));
+
+  const code = agents.map((agent) => codeOf(agent, build));
+  const leases = await keepLeases(settings, log, {
+    held: slots.held,
+    status: () => ({ id, code, concurrency, running: slots.held().length }),
+  });
+  const duties = await Promise.all(Array.from(joined.values(), (remote) => remote.startDuties()));
+  const stopCatching = catchStrays(log);
+  const stopListening = onInterrupted(settings.redisUrl, log, slots.interrupt);
+  const consumer = consume(settings.redisUrl, log, subscriptions);
+
+  return {
+    async stop() {
+      await consumer.stop(slots.drain(settings.drainMs));
+      stopListening();
+      await Promise.all([leases.stop(), tools.close(), ...duties.map((duty) => duty.stop())]);
+      stopCatching();
+    },
+  };
+}
+
+const DEFAULT_ATTEMPTS = 3;
+const DEFAULT_DEADLINE_MS = 15 * 60_000;
+/** How long the last writes of released runs may take. Past it, their leases expire instead. */
+const RELEASE_MS = 2_000;
+
+interface Slot extends HeldLease {
+  end(outcome: RunOutcome | null): void;
+}
+
+/** A worker's runs, across all its agents. */
+export interface Slots {
+  /** Gives the way to run an agent's jobs. That resolves with false if the worker is stopping, and took nothing. */
+  serve(versions: Agent[]): (task: TaskRef, jobId: string) => Promise<boolean>;
+  held(this: void): HeldLease[];
+  /** Ends the run of a task that was ended elsewhere. */
+  interrupt(this: void, taskId: string): void;
+  /** Takes no more, gives the runs `graceMs` to finish, and releases the rest to other workers. */
+  drain(graceMs: number): Promise<void>;
+}
+
+export function termsOf(agent: Agent, build: string): Terms {
+  const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS, budget } = agent;
+  return { ...codeOf(agent, build), attempts, deadlineMs, budget };
+}
+
+export function createSlots(runtime: Runtime, workerId: string, concurrency: number): Slots {
+  const limit = pLimit(concurrency);
+  const slots = new Set<Slot>();
+  const working = new Set<Promise<void>>();
+  let state: "serving" | "draining" | "releasing" = "serving";
+  /** The job whose task has been in crashes before. One such runs at a time. */
+  let suspect: object | undefined;
+
+  function serve(agents: Agent[]): ReturnType<Slots["serve"]> {
+    const prepared = new Map(
+      agents.map((agent) => [termsOf(agent, runtime.build), { agent, execute: prepareAgent(agent, runtime) }]),
+    );
+    const claimant = { workerId, versions: [...prepared.keys()], leaseMs: runtime.settings.leaseMs };
+
+    async function claimAndRun(task: TaskRef, jobId: string): Promise<void> {
+      const job = {};
+      let run: Run | undefined;
+      let slot: Slot | undefined;
+      try {
+        const claim = await claimTask(runtime.store, task, {
+          ...claimant,
+          jobId,
+          admitSuspect: () => (suspect ??= job) === job,
+        });
+        const code = claim && prepared.get(claim.terms);
+        if (!code) return;
+        slot = {
+          taskId: task.id,
+          number: claim.lease,
+          lost: () => run?.end(null),
+          end: (outcome) => run?.end(outcome),
+        };
+        slots.add(slot);
+        const started = (begun: Run): void => {
+          run = begun;
+          if (state === "releasing") run.end({ type: "release" });
+        };
+        await runTask(runtime, { ...code, claim, started });
+      } finally {
+        if (slot) slots.delete(slot);
+        if (suspect === job) suspect = undefined;
+      }
+    }
+
+    return (task, jobId) =>
+      limit(async () => {
+        if (state !== "serving") return false;
+        const work = claimAndRun(task, jobId);
+        working.add(work);
+        await work.finally(() => working.delete(work));
+        return true;
+      });
+  }
+
+  async function finishedWithin(ms: number): Promise<void> {
+    const done = new AbortController();
+    await Promise.race([Promise.allSettled(working), sleep(ms, undefined, { signal: done.signal }).catch(() => {})]);
+    done.abort();
+  }
+
+  return {
+    serve,
+    held: () => [...slots],
+    interrupt(taskId) {
+      for (const slot of slots) if (slot.taskId === taskId) slot.lost();
+    },
+    async drain(graceMs) {
+      state = "draining";
+      // Jobs that were waiting for a slot go back to their queues now.
+      limit.concurrency = Infinity;
+      await finishedWithin(graceMs);
+      state = "releasing";
+      for (const slot of slots) slot.end({ type: "release" });
+      await finishedWithin(RELEASE_MS);
+    },
+  };
+}

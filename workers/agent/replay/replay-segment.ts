@@ -1,0 +1,117 @@
+import { AsyncLocalStorage } from "node:async_hooks";
+import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
+import { NIL, v7 } from "uuid";
+import { Preferences } from "../../../sdk/client/memory.ts";
+import { isFinal, type Artifact } from "../../../sdk/client/schemas.ts";
+import type { Trace } from "../../../sdk/client/traces.ts";
+import type { Agent } from "../../../sdk/index.ts";
+import { codeOf } from "../../../shared/agents/builds.ts";
+import { claimTask } from "../../../shared/tasks/claim.ts";
+import type { NewWait } from "../../../shared/tasks/pause.ts";
+import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
+import type { Frame } from "../context/frame.ts";
+import { prepareAgent } from "../forms/prepare-agent.ts";
+import type { RunMemory, StoredWait } from "../history/stored-state.ts";
+import { PROFILE_STEP } from "../run/profile.ts";
+import { requestOf, runToOutcome } from "../run/run-task.ts";
+import { never, Run } from "../run/run.ts";
+import type { Runtime } from "../run/runtime.ts";
+import { loneTask } from "./lone-task.ts";
+import { createPlayback, recordedTools, type Stage } from "./playback.ts";
+import type { Ending, Stint } from "./segments.ts";
+import { Tape } from "./tape.ts";
+
+/** Nothing is waited for in a replay, so a run that takes this long is stuck in its own code. */
+const RUN_LIMIT_MS = 60_000;
+
+export type Surroundings = Pick<Runtime, "settings" | "log" | "registry"> & { trace: Trace };
+
+export interface Replayed {
+  tape: Tape;
+  /** Undefined if the replay came to a call that the trace has no result for. */
+  ending: Ending | undefined;
+  /** What the agent tried to call for real. */
+  refused: string | undefined;
+  artifacts: Artifact[];
+}
+
+/** Runs an agent as a worker would, pauses included, with the trace in the place of all that is outside it. */
+export async function replayStint(agent: Agent, stint: Stint, { trace, ...given }: Surroundings): Promise<Replayed> {
+  const tape = new Tape(stint, { rerunsFromTop: agent.run !== undefined });
+  const { row, store, artifacts } = loneTask(stint, trace.replay);
+  let run: Run | undefined;
+  let refused: string | undefined;
+  const stage: Stage = {
+    agent,
+    tape,
+    run: () => row.lastLease,
+    halt: () => (run?.end(null), never()),
+    refuse: (what) => ((refused = what), stage.halt()),
+  };
+  const playback = createPlayback(stage);
+  const db = { query: noDatabase };
+  const runtime = {
+    ...given,
+    db,
+    store,
+    playback,
+    build: "replay",
+    tools: recordedTools(stage),
+    frames: new AsyncLocalStorage<Frame>(),
+  };
+  const execute = prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, runtime);
+
+  const history = stint.task.id === trace.taskId ? trace.replay.history : [];
+  const pinned = stint.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);
+  const profile = Preferences.parse((agent.profile && pinned?.output) || {});
+  const memory: RunMemory = { history, steps: new Map(), effects: [], waits: new Map() };
+  const versions = [{ ...codeOf(agent, runtime.build), attempts: 1, deadlineMs: RUN_LIMIT_MS }];
+  const claimant = { workerId: NIL, jobId: "", versions, leaseMs: RUN_LIMIT_MS, admitSuspect: () => true };
+
+  async function runOnce(): Promise<RunOutcome | null> {
+    const claim = await claimTask(store, row, claimant);
+    if (!claim) return null;
+    const begun = new Run({ runtime, agent, claim, memory, request: requestOf(runtime, claim, { history, profile }) });
+    run = begun;
+    const outcome = await AsyncLocalStorageProviderSingleton.runWithConfig({ callbacks: [playback.guard] }, () =>
+      runToOutcome(begun, execute),
+    );
+    await begun.journal.finish({ type: "release" });
+    return outcome;
+  }
+
+  for (;;) {
+    const outcome = await runOnce();
+    if (outcome?.type === "pause") {
+      const waits = outcome.added.map((wait) => settle(wait, agent, tape, trace));
+      for (const wait of waits) memory.waits.set(wait.key, wait);
+      if (waits.some(({ state }) => state !== "pending")) continue;
+    }
+    return { tape, ending: outcome ? endingOf(outcome) : undefined, refused, artifacts: artifacts() };
+  }
+}
+
+/** Gives a question the answer that it got, and a delegation the result that its child had, where they did. */
+function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): StoredWait {
+  const open: StoredWait = { ...wait, id: v7(), state: "pending", result: null, child: null };
+  if (wait.kind !== "child") {
+    const result = tape.take({ kind: "question", name: agent.name, input: wait.request }, 0)?.output;
+    return result == null ? open : { ...open, state: "answered", result };
+  }
+  const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
+  const task = tasks.find(({ id }) => id === span?.taskId);
+  if (!task || !isFinal(task.state)) return open;
+  const { id: taskId, state, text, error, artifacts } = task;
+  return { ...open, state, child: { taskId, agent: task.agent, state, text: text ?? "", error, artifacts } };
+}
+
+function endingOf(outcome: RunOutcome): Ending | undefined {
+  if (outcome.type === "handoff") return { handoff: outcome.to, note: outcome.note };
+  if (outcome.type === "pause" || outcome.type === "release") return undefined;
+  if (outcome.error) return { error: outcome.error.code, message: outcome.error.message };
+  return { answer: outcome.type === "end" ? (outcome.text ?? "") : "" };
+}
+
+function noDatabase(): never {
+  throw new Error("A replay has no database");
+}

@@ -1,0 +1,228 @@
+import type { Agent, AgentRequest, Failure } from "../../../sdk/index.ts";
+import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
+import type { PendingRow } from "../../../shared/db/row-writer.ts";
+import type { Claim } from "../../../shared/tasks/claim.ts";
+import type { NewWait } from "../../../shared/tasks/pause.ts";
+import { LeaseLost } from "../../../shared/tasks/refusal.ts";
+import type { Calls } from "../../../shared/tasks/rows.ts";
+import { writeRun, type RunOutcome } from "../../../shared/tasks/run-writes.ts";
+import { putStep } from "../../../shared/tasks/tables.ts";
+import type { OpenWait } from "../context/frame.ts";
+import { Activity, lingerFor } from "../history/activity.ts";
+import { describePause, divergence, passedOver } from "../history/divergence.ts";
+import { bareRow, type Entry } from "../history/entry.ts";
+import { History } from "../history/history.ts";
+import { graphTaskOf } from "../history/keys.ts";
+import type { RunMemory } from "../history/stored-state.ts";
+import type { Timeline, TimelineHost } from "../history/timeline.ts";
+import { Journal, type RowUse } from "./journal.ts";
+import { Recorder } from "./recorder.ts";
+import { databaseOutage, outcomeOfError } from "./run-failure.ts";
+import type { Runtime } from "./runtime.ts";
+import { RunStrays } from "./uncaught-errors.ts";
+
+/** What a call gives the agent's code once its run is over. An error could be caught, and acted on. */
+export function never(): Promise<never> {
+  return new Promise(() => {});
+}
+
+export interface RunStart {
+  runtime: Runtime;
+  agent: Agent;
+  claim: Claim;
+  request: AgentRequest;
+  memory: RunMemory;
+}
+
+/** One try at a task, under one lease. The first outcome that is reached is the one that counts. */
+export class Run {
+  readonly runtime: Runtime;
+  readonly agent: Agent;
+  readonly claim: Claim;
+  readonly request: AgentRequest;
+  readonly memory: RunMemory;
+  /** Names the code that is running: the process's build, and the agent's version within it. */
+  readonly build: string;
+  readonly history: History;
+  readonly activity = new Activity();
+  readonly strays = new RunStrays(this);
+  readonly journal: Journal;
+  readonly recorder: Recorder;
+  /** Null if the lease was lost, and nothing more may be written. */
+  readonly outcome: Promise<RunOutcome | null>;
+
+  readonly #abort = new AbortController();
+  readonly #open = new Set<string>();
+  readonly #added = new Map<string, NewWait>();
+  #settle: (outcome: RunOutcome | null) => void = () => {};
+  #over = false;
+  #concluding = false;
+  #closing = false;
+  #pausing = false;
+
+  constructor({ runtime, agent, claim, request, memory }: RunStart) {
+    this.runtime = runtime;
+    this.agent = agent;
+    this.claim = claim;
+    this.request = request;
+    this.memory = memory;
+    this.outcome = new Promise((resolve) => (this.#settle = resolve));
+    this.build = claim.terms.build;
+    const pacedNote = `paced/${this.build}`;
+    const host: TimelineHost = {
+      activity: this.activity,
+      build: this.build,
+      over: () => this.#over,
+      paced: memory.steps.has(pacedNote),
+      replayPaced: () => {
+        if (!this.#over) this.remember(pacedNote, undefined, "replay");
+        this.end({ type: "release" });
+      },
+    };
+    this.history = new History(host, memory, agent.graph ? graphTaskOf : () => "");
+    // Code that makes no call at all must still be held to its history.
+    this.history.timeline("");
+    this.journal = new Journal({
+      write: (progress, outcome) => writeRun(runtime.store, claim.task, claim.lease, progress, outcome),
+      failed: (error) => void this.stop(error),
+      takeHistory: () => this.history.takeRows(claim.task),
+    });
+    this.recorder = new Recorder(this.journal, claim.task.updatedAt);
+  }
+
+  get signal(): AbortSignal {
+    return this.#abort.signal;
+  }
+
+  get over(): boolean {
+    return this.#over;
+  }
+
+  /** Whether the run is about to end, so that nothing new may begin. */
+  get closing(): boolean {
+    return this.#closing;
+  }
+
+  /** Whether some call has met a wait that is still open. */
+  get waiting(): boolean {
+    return this.#open.size + this.#added.size > 0;
+  }
+
+  end(outcome: RunOutcome | null): void {
+    if (this.#over) return;
+    this.#over = true;
+    this.journal.close();
+    this.recorder.close(outcome);
+    this.#settle(outcome);
+    // An abort costs an exception and its stack, which the common case can do without.
+    const nothingLeft = outcome?.type === "end" && outcome.state === "completed";
+    if (!nothingLeft) this.#abort.abort();
+  }
+
+  /** Ends the run for a cause that the agent's code must not catch. */
+  stop(cause: unknown): Promise<never> {
+    this.end(cause instanceof LeaseLost ? null : outcomeOfError(cause));
+    return never();
+  }
+
+  /** Ends the run because its code disagrees with this entry of its history. */
+  diverge(entry: Entry, what: string): Promise<never> {
+    this.history.timelineOf(entry.key).doubt();
+    // Code that disagrees with a history of its own making is at fault. Other code is only the wrong one for this task.
+    const sameCode = entry.build === this.build;
+    const error = divergence(entry, what, { sameCode });
+    if (!sameCode) return this.giveUpAsMisfit(error);
+    this.end({ type: "end", state: "failed", error });
+    return never();
+  }
+
+  /** Leaves the task, with all that it has, for other code. */
+  giveUpAsMisfit(error: Failure): Promise<never> {
+    this.end({ type: "hold", error, build: this.build, version: this.claim.earlierVersion });
+    return never();
+  }
+
+  /** Resolves once the code has claimed every effect and wait of a timeline, and so may do something new. */
+  async requireFit(timeline: Timeline, doing: string): Promise<void> {
+    const unclaimed = await timeline.fit();
+    if (unclaimed) await this.diverge(unclaimed, passedOver(unclaimed, doing));
+    if (this.#over) await never();
+  }
+
+  /** Lets the calls in flight settle, so that none is made twice or cut off unseen, and lets no other begin. */
+  close(): Promise<void> {
+    this.#closing = true;
+    for (const timeline of this.history.open) timeline.close();
+    return this.activity.quiet();
+  }
+
+  /** Ends the run as its code has chosen to, unless that has left an error behind. */
+  async conclude(doing: string, outcome: () => RunOutcome): Promise<void> {
+    this.#concluding = true;
+    await this.#requireAllFit(doing);
+    await lingerFor(this.activity, () => void this.close());
+    if (this.#over) return;
+    try {
+      this.strays.throwIfAnyFloats(this.history.open);
+      this.end(outcome());
+    } catch (error) {
+      this.strays.threw(error);
+    }
+  }
+
+  /** Pauses once the code's other branches have gone as far as they can, unless one of them ends the run. */
+  pauseWhenQuiet(): Promise<never> {
+    if (!this.#pausing) void this.#pause();
+    this.#pausing = true;
+    return never();
+  }
+
+  async #pause(): Promise<void> {
+    await this.#requireAllFit(describePause(this.#added.values().next().value));
+    await this.activity.quiet();
+    if (!this.#concluding && !this.#closing)
+      this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()] });
+  }
+
+  async #requireAllFit(doing: string): Promise<void> {
+    for (const timeline of this.history.open) await this.requireFit(timeline, doing);
+  }
+
+  /** Notes that the run's pause must wait for this. */
+  waitFor(wait: OpenWait): void {
+    if (typeof wait === "string") this.#open.add(wait);
+    else this.#added.set(wait.key, wait);
+  }
+
+  /** Notes a fact about the run that is no call's result. */
+  remember(key: string, value: unknown, use: RowUse): void {
+    this.journal.add(this.#noteRow(key, value), use);
+  }
+
+  #noteRow(key: string, value: unknown): PendingRow {
+    const { scope, tenant, rootId } = this.claim.task;
+    const row = bareRow(key, { value });
+    this.memory.steps.set(key, row);
+    return putStep({ ...row, scope, tenant, rootId });
+  }
+
+  /** Stores all that the run has decided so far. */
+  async save(): Promise<void> {
+    await this.journal.save().catch((error: unknown) => this.stop(error));
+    if (this.#over) await never();
+  }
+
+  /** Under a budget, resolves once a call is paid for. One with a `key` is paid for once, however many runs make it. */
+  async pay(call: keyof Calls, key?: string): Promise<void> {
+    const name = key === undefined ? undefined : `paid/${key}`;
+    if (!this.claim.budget || (name && this.memory.steps.has(name))) return;
+    const receipt = name ? this.#noteRow(name, undefined) : undefined;
+    await this.journal.pay(call, receipt).catch((error: unknown) => this.stop(error));
+    if (this.#over) await never();
+  }
+
+  /** A read of the fleet's own tables, whose outage is not the agent's failure. */
+  read<Result>(reading: Promise<Result>): Promise<Result> {
+    return reading.catch((error: unknown) => this.stop(isDatabaseOutage(error) ? databaseOutage(error) : error));
+  }
+}
