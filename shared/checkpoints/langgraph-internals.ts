@@ -7,7 +7,7 @@ export const TRIGGER_PREFIX = "branch:to:";
 export const START_CHANNEL = "__start__";
 /** Holds the `Send`s that run in the next step. */
 export const SENDS_CHANNEL = "__pregel_tasks";
-/** A graph task that stops at an interrupt writes it to this channel. */
+/** A graph task that stops at an interrupt writes it to this channel. The graph's result lists them under this key. */
 export const INTERRUPT_CHANNEL = "__interrupt__";
 
 // These patterns are written so that JavaScript and Postgres read them alike.
@@ -18,3 +18,59 @@ export const CONTROL_CHANNELS = `^(__|${TRIGGER_PREFIX})`;
 export const INTERNAL_CHANNELS = "^(__|branch:|join:)";
 /** Matches the namespace of a subgraph that starts afresh in each call, since that has a graph task's id in it. */
 export const PER_CALL_NAMESPACE = ":";
+
+/** Holds the state of the functional API, although `INTERNAL_CHANNELS` matches it. */
+export const PREVIOUS_CHANNEL = "__previous__";
+/** Every channel object has this field. */
+export const CHANNEL_MARK = "lg_is_channel";
+/** The field of a channel object that names its kind. */
+export const CHANNEL_KIND = "lc_graph_name";
+/** The kind of channel whose value is rebuilt from the writes of a checkpoint's ancestors. */
+export const DELTA_KIND = "DeltaChannel";
+/** The kinds of channel that combine an update with their value, where the others replace it. */
+export const REDUCING_KINDS: readonly string[] = ["BinaryOperatorAggregate", DELTA_KIND, "Topic"];
+
+// Keys of a config's `configurable`.
+
+/** A checkpointer under this key wins over one that the graph was compiled with. */
+export const CHECKPOINTER_KEY = "__pregel_checkpointer";
+/** In a node: the id of the current checkpoint of each graph around it, by namespace. */
+export const CHECKPOINT_MAP_KEY = "checkpoint_map";
+/** In a node: an object that lasts for one execution of it, through all the tries that its retry policy gives it. */
+export const SCRATCHPAD_KEY = "__pregel_scratchpad";
+
+// Fields of the scratchpad.
+
+/** The number of the last `interrupt()` in this try, from 0. Each try begins by setting it to `NO_INTERRUPT_YET`. */
+export const INTERRUPT_COUNTER = "interruptCounter";
+export const NO_INTERRUPT_YET = -1;
+/** The answers that the node's `interrupt()` calls have been given, in order. */
+export const RESUME_VALUES = "resume";
+/** What the node was called with. */
+export const NODE_INPUT = "currentTaskInput";
+
+// A node's namespace has a part for each node around it and one for itself, as in `outer:<id>|inner:<id>`. Each id is
+// that of a graph task, which is one execution of a node. A subgraph that keeps its own state has only the names.
+
+export const NAMESPACE_SEPARATOR = "|";
+export const GRAPH_TASK_SEPARATOR = ":";
+
+/** The names of the nodes in a namespace, the outermost first. */
+export function nodesIn(namespace: string): string[] {
+  const parts = namespace.split(NAMESPACE_SEPARATOR).filter(Boolean);
+  return parts.map((part) => part.split(GRAPH_TASK_SEPARATOR)[0] ?? "");
+}
+
+export function isPerCall(namespace: string): boolean {
+  return namespace.includes(GRAPH_TASK_SEPARATOR);
+}
+
+/** Whether a namespace is that of this graph task, or of a node inside it. */
+export function hasGraphTask(namespace: string, id: string): boolean {
+  return namespace.includes(`${GRAPH_TASK_SEPARATOR}${id}`);
+}
+
+/** Whether a namespace is `outer` itself, or lies inside it. */
+export function isWithin(namespace: string, outer: string): boolean {
+  return `${namespace}${NAMESPACE_SEPARATOR}`.startsWith(`${outer}${NAMESPACE_SEPARATOR}`);
+}

@@ -82,7 +82,7 @@ describe.concurrent("a call that threw a ToolError", () => {
     const { id: taskId } = await call("read", hold.pass, false);
     await hold.reached;
     const request = { name: "idempotent", arguments: { script: script(code) }, meta: { taskId, lease: 1, key: "k" } };
-    const send = () => tools.call({ ...request, patienceMs: 30_000, signal: new AbortController().signal });
+    const send = () => tools.call({ ...request, timeoutMs: 30_000, signal: new AbortController().signal });
     expect([await send(), await send()]).toMatchObject([{ code: "declined" }, { code: "declined" }]);
     hold.open();
     await tools.close();

@@ -16,6 +16,6 @@ it("gives up its lease when a service is silent, and takes no failure from a rep
     else if (++calls > 1) reply({ _meta: { [REPLY_META]: { status: "error", code: "timeout", message: "Too slow" } } });
   });
 
-  const request = { name: "note", arguments: {}, meta: {}, patienceMs: 200, signal: new AbortController().signal };
+  const request = { name: "note", arguments: {}, meta: {}, timeoutMs: 200, signal: new AbortController().signal };
   await expect(client.call(request)).rejects.toMatchObject({ code: "tool_service_unavailable" });
 });

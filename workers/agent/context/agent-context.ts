@@ -11,15 +11,23 @@ import { loadSkills } from "../tools/load-skills.ts";
 import { ask } from "./ask.ts";
 import { callTool, outputOf } from "./call-tool.ts";
 import { conversation } from "./conversation.ts";
-import { uniqueKey, type Flow, type Frame } from "./frame.ts";
+import { frames, uniqueKey, type Flow, type Frame, type MakeCall } from "./frame.ts";
 import { delegate, handOff, reachableAgents } from "./other-agents.ts";
 import { perform } from "./perform.ts";
 import { attach, think } from "./report.ts";
 
+/** What is built once for an agent, and shared by all its runs. */
+export interface AgentParts {
+  model: BaseChatModel;
+  makeCall: MakeCall;
+  /** The frame of the code that is executing. It throws outside a run. */
+  currentFrame(this: void): Frame;
+}
+
 /** The outermost frame of a run, with the `ctx` that its agent is given. */
-export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
+export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts): Frame {
   const frame = (): Frame => {
-    const current = run.runtime.frames.getStore();
+    const current = frames.getStore();
     // A library's callback can arrive outside the run's asynchronous context, or inside another run's.
     return current?.run === run ? current : root;
   };
@@ -46,8 +54,23 @@ export function rootFrame(run: Run, flow: Flow, model: BaseChatModel): Frame {
     agents: async () => trusted<AgentInfo[]>(await reachableAgents(frame())),
     skills: () => loadSkills(run.agent),
   };
-  const root: Frame = { run, flow, context, within: [] };
+  const root: Frame = { run, flow, context, within: [], makeCall };
   return root;
+}
+
+/** For code that needs no checkpoint: it runs again from the top, and finds its results in its history. */
+export function functionFrame(run: Run, parts: AgentParts): Frame {
+  const place = { prefix: "", uses: new Map<string, number>() };
+  const flow: Flow = {
+    place: () => place,
+    // The call hangs, where an exception could be caught, and the function's other branches go as far as they can.
+    suspend(_key, wait) {
+      run.waitFor(wait);
+      return run.pauseWhenQuiet();
+    },
+    beforeEffect: () => run.save(),
+  };
+  return rootFrame(run, flow, parts);
 }
 
 /** A key need only differ from those of other calls to the same tool or agent. */
@@ -62,18 +85,17 @@ function trusted<Value>(value: unknown): Value {
 }
 
 /** Computes a value once for the task. It reaches Postgres before any effect that follows it. */
-export function step(frame: Frame, name: string, compute: () => unknown): Promise<unknown> {
+function step(frame: Frame, name: string, compute: () => unknown): Promise<unknown> {
   const key = uniqueKey(frame, `step/${name}`, "give each step its own name");
   const live = (inside: Frame): Promise<unknown> => runStep(inside, name, compute);
   return perform(frame, { key, kind: "step", name, live });
 }
 
 async function runStep({ run, within }: Frame, name: string, compute: () => unknown): Promise<unknown> {
-  const { playback } = run.runtime;
   const span = run.recorder.begin("step", name, {});
   const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
   try {
-    const value = asStored(await (playback ? playback.step(name, compute) : compute()));
+    const value = asStored(await compute());
     // A copy, because the agent may change its value before the span is written.
     span.end({ output: structuredClone(value), usesContext: usesContext() });
     run.journal.saveSoon();

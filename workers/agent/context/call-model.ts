@@ -74,8 +74,9 @@ function pieceOf(chunk: AIMessageChunk): Piece {
 }
 
 /**
- * A call is known by its prompt. A prompt with the time in it is never the same again, so if the same code makes as many
- * unknown calls at this point as it has stored ones left, they are taken for each other, in order.
+ * A call's key is made of its prompt. But a prompt with the time in it differs in every run, and would never find its
+ * stored reply. So if the same build makes exactly as many unknown calls at this point as there are stored ones that it
+ * has not made, they are paired in order.
  */
 async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
   const { run } = frame;

@@ -12,7 +12,7 @@ import { perform } from "./perform.ts";
 import { attach } from "./report.ts";
 
 const Arguments = z.record(z.string(), z.unknown());
-const Remembered = z.object({ fingerprint: z.string(), outcome: CallOutcome });
+const StoredCall = z.object({ fingerprint: z.string(), outcome: CallOutcome });
 /** A result is shown in its event only up to this length of JSON. */
 const MAX_SHOWN_OUTPUT = 16_384;
 
@@ -26,29 +26,31 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
   const isRead = tool.kind === "read";
-  // An exception would take the place of the question. The node's result is not used, so neither is this one.
+  // The node's own `interrupt()` has thrown, and this call comes from a `catch` or a `finally`. It must not be made,
+  // since the node runs again once it has its answer. Throwing here would replace the interrupt and lose the question,
+  // so it gets an empty result, which is discarded with the node's.
   if (!isRead && frame.flow.isLeaving?.()) return { status: "ok", output: {} };
   const key =
     name === undefined && isRead
       ? contentKey(frame, `read/${tool.name}`, given)
       : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }");
   const print = fingerprint([tool.name, given]);
-  const remembered = await perform(frame, {
+  const value = await perform(frame, {
     key,
     kind: isRead ? "read" : "call",
     tool: tool.name,
     fingerprint: print,
     live: async (inside, entry) => ({ fingerprint: print, outcome: await outcomeOf(inside, tool, given, entry) }),
-    accepts: (value) => Remembered.parse(value).fingerprint === print,
+    accepts: (value) => StoredCall.parse(value).fingerprint === print,
     failureIn(value) {
-      const { outcome } = Remembered.parse(value);
+      const { outcome } = StoredCall.parse(value);
       if (outcome.status === "ok") return undefined;
       // A retry may put a call that was refused to a person again.
-      const wasRefused = outcome.code === "rejected" && !outcome.done && run.memory.waits.has(key);
+      const wasRefused = outcome.code === "rejected" && !outcome.done && run.stored.waits.has(key);
       return { message: outcome.message, recorded: !wasRefused && (outcome.recorded ?? false) };
     },
   });
-  const { outcome } = Remembered.parse(remembered);
+  const { outcome } = StoredCall.parse(value);
   const artifact = outcome.status === "ok" && tool.artifact?.(Arguments.parse(outcome.output));
   if (artifact) attach(frame, artifact);
   return outcome;
@@ -78,7 +80,7 @@ async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown
         key,
         trace: { id: run.claim.task.traceId, call: span.number },
       },
-      patienceMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
+      timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
       signal: run.signal,
     })
     .catch((error: unknown) => run.stop(error));
@@ -93,7 +95,7 @@ async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown
     return suspend(frame, key, approvalId ?? { kind: "approval", ...wait });
   }
   entry.acted ||= isInLedger(tool, reply);
-  // For a node that its retry policy runs again.
+  // A node's retry policy may run it again within this run. That try must come to this call too, as a later run would.
   if (tool.kind !== "read" && (reply.status === "ok" || reply.done))
     entry.binding = { what: `called ${tool.name}`, finished: true };
   finished(reply);
@@ -118,7 +120,7 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that waited for approval has started already. */
 function announce(run: Run, { name }: Tool, given: unknown, key: string): (outcome: CallOutcome) => void {
   const call = { callId: fingerprint([run.claim.task.scope, key]).slice(0, 12), tool: name };
-  if (!run.memory.waits.has(key)) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
+  if (!run.stored.waits.has(key)) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
   const startedAt = performance.now();
   return (outcome) => {
     const durationMs = Math.round(performance.now() - startedAt);

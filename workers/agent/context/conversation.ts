@@ -43,15 +43,15 @@ function opening(request: AgentRequest): BaseMessage[] {
   return [said(request), ...answered, ...note];
 }
 
-function retell(history: Turn[]): { first: Turn; messages: BaseMessage[] }[] {
+function retell(transcript: Turn[]): { first: Turn; messages: BaseMessage[] }[] {
   // Tasks that waited for a person interleave in the transcript.
   const tasks = new Map<string, [Turn, ...Turn[]]>();
-  for (const turn of history) {
+  for (const turn of transcript) {
     const turns = tasks.get(turn.taskId);
     if (turns) turns.push(turn);
     else tasks.set(turn.taskId, [turn]);
   }
-  const lastFailure = history.findLast(({ state }) => state === "failed");
+  const lastFailure = transcript.findLast(({ state }) => state === "failed");
   return [...tasks.values()].map((turns) => ({ first: turns[0], messages: exchange(harmless(turns, lastFailure)) }));
 }
 

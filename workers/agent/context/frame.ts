@@ -1,7 +1,7 @@
+import { AsyncLocalStorage } from "node:async_hooks";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
-import type { NewWait } from "../../../shared/tasks/pause.ts";
-import type { Entry } from "../history/entry.ts";
+import type { Entry, EntryKind, OpenWait } from "../history/entry.ts";
 import { keyOf } from "../history/keys.ts";
 import type { Run } from "../run/run.ts";
 
@@ -11,9 +11,6 @@ export interface Place {
   /** How often each key has been used here, in this run. */
   uses: Map<string, number>;
 }
-
-/** A wait that is stored, by its id, or one to store with the pause. */
-export type OpenWait = string | NewWait;
 
 /** What differs between a function and a graph. */
 export interface Flow {
@@ -39,15 +36,43 @@ export interface OpenCall {
   release(): void;
 }
 
+/** One call of an agent's code to its `ctx`. */
+export interface Action {
+  key: string;
+  kind: EntryKind;
+  /** Of a call that has an effect. */
+  tool?: string;
+  /** Of a step or a round: its part in the keys of the calls inside it. */
+  name?: string;
+  /** Of its arguments, if they must be those of the effect or the wait that is stored under its key. */
+  fingerprint?: string;
+  /** Makes the call for real, and gives a JSON value. */
+  live(inside: Frame, entry: Entry): Promise<unknown>;
+  /** Is shown a stored value, and says whether it still is this call's. */
+  accepts?(value: unknown): boolean;
+  /** For a call that reports a failure in its value. */
+  failureIn?(value: unknown): Entry["failure"];
+}
+
+/** Carries out a call that has no stored result. A worker does so by the action's own `live`. */
+export type MakeCall = (action: Action, inside: Frame, entry: Entry) => Promise<unknown>;
+
 /** The run that the executing code belongs to, and the calls that it is inside, the outermost first. */
 export interface Frame {
   run: Run;
   flow: Flow;
   context: AgentContext;
   within: OpenCall[];
+  makeCall: MakeCall;
 }
 
-/** The key of a call that must happen once. Calls are never counted: a deploy that adds one would shift the rest. */
+/** Graphs, models and tools are built once for all runs. This tells them which run is calling. */
+export const frames = new AsyncLocalStorage<Frame>();
+
+/**
+ * The key of a call that must happen once. It is made of the call's name, and never of a count. If calls were numbered,
+ * a deploy that added one would shift the keys of the rest, and open tasks would repeat their effects.
+ */
 export function uniqueKey(frame: Frame, name: string, advice: string): string {
   const { key, use } = take(frame, name);
   if (use > 1) {
@@ -84,4 +109,11 @@ function take(frame: Frame, name: string): { key: string; use: number } {
   const use = (uses.get(key) ?? 0) + 1;
   uses.set(key, use);
   return { key, use };
+}
+
+export function pauseCaught(): TaskError {
+  const message =
+    "A node caught the exception by which the graph pauses for a person or another agent. " +
+    "Catch only ToolError, and rethrow the rest";
+  return new TaskError(message, { code: "pause_caught" });
 }

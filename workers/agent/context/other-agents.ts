@@ -2,10 +2,9 @@ import { Message } from "../../../sdk/client/schemas.ts";
 import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import type { Entry } from "../history/entry.ts";
-import { pauseCaught } from "../langgraph/suspensions.ts";
 import { never, type Run } from "../run/run.ts";
 import { answersSoFar } from "./ask.ts";
-import { contentKey, leaveCalls, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { contentKey, leaveCalls, pauseCaught, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 
 type Relation = "delegates" | "handoffs";
@@ -38,7 +37,7 @@ export async function delegate(
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
   const print = fingerprint([agent, input]);
   const key = uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
-  const wait = run.memory.waits.get(key);
+  const wait = run.stored.waits.get(key);
 
   async function live(inside: Frame): Promise<never> {
     if (!wait) await checkListed(run, "delegates", agent);

@@ -1,29 +1,11 @@
 import { isGraphBubbleUp } from "@langchain/langgraph";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { changedArguments } from "../history/divergence.ts";
-import type { Entry, EntryKind, Result } from "../history/entry.ts";
+import type { Entry, Result } from "../history/entry.ts";
 import { reviveError, storeError } from "../history/stored-error.ts";
 import type { Timeline } from "../history/timeline.ts";
 import { never } from "../run/run.ts";
-import { leaveCalls, pathOf, type Frame } from "./frame.ts";
-
-/** One call of an agent's code to its `ctx`. */
-export interface Action {
-  key: string;
-  kind: EntryKind;
-  /** Of a call that has an effect. */
-  tool?: string;
-  /** Of a step or a round: its part in the keys of the calls inside it. */
-  name?: string;
-  /** Of its arguments, if they must be those of the effect or the wait that is stored under its key. */
-  fingerprint?: string;
-  /** Makes the call for real, and gives a JSON value. */
-  live(inside: Frame, entry: Entry): Promise<unknown>;
-  /** Is shown a stored value, and says whether it still is this call's. */
-  accepts?(value: unknown): boolean;
-  /** For a call that reports a failure in its value. */
-  failureIn?(value: unknown): Entry["failure"];
-}
+import { frames, leaveCalls, pathOf, type Action, type Frame } from "./frame.ts";
 
 /** The one way from an agent's code to a result: the stored one if there is one, and in its turn either way. */
 export async function perform(frame: Frame, action: Action): Promise<unknown> {
@@ -63,7 +45,10 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   }
 }
 
-/** A run that was stopped leaves its calls to the next. After one that has completed, nobody makes them. */
+/**
+ * For a call that comes after its run or its node has ended. If the run was stopped, the next run makes the call. If it
+ * completed, nobody ever will, so a lost effect is logged.
+ */
 function drop(frame: Frame, { key, kind }: Action): Promise<never> {
   const { claim, runtime, signal } = frame.run;
   const about = { traceId: claim.task.traceId, taskId: claim.task.id, key };
@@ -87,19 +72,16 @@ function failureOf(error: unknown): Entry["failure"] {
 async function callLive(inside: Frame, timeline: Timeline, entry: Entry, action: Action): Promise<Settled> {
   const { run, within } = inside;
   if (action.kind === "call" && !entry.binding?.finished) {
-    // The steps around this call wait with it, so they cannot be what claims the rest.
+    // A new effect must wait until the code has made all the effects of its history. A running call extends that wait,
+    // as it may yet lead to one. The steps around this call are blocked on it, so they must not count as running, or
+    // the wait would never end.
     for (const call of within) timeline.running.delete(call.entry);
     await run.requireFit(timeline, `call ${action.tool} ("${action.key}")`);
-  }
-  if (run.runtime.rehearsal && !isRehearsed(inside, timeline, action)) {
-    run.runtime.rehearsal(run, entry);
-    leaveCalls(inside);
-    return run.pauseWhenQuiet();
   }
 
   timeline.running.add(entry);
   try {
-    const value = await run.runtime.frames.run(inside, () => action.live(inside, entry));
+    const value = await frames.run(inside, () => inside.makeCall(action, inside, entry));
     entry.result = structuredClone({ value });
     return { value };
   } catch (error) {
@@ -109,10 +91,4 @@ async function callLive(inside: Frame, timeline: Timeline, entry: Entry, action:
   } finally {
     timeline.running.delete(entry);
   }
-}
-
-/** A rehearsal goes as far as a wait, and into a step that an earlier run stopped in. */
-function isRehearsed(inside: Frame, timeline: Timeline, { kind, name }: Action): boolean {
-  if (kind === "question" || kind === "child") return true;
-  return name !== undefined && timeline.storedInside(pathOf(inside, "")).length > 0;
 }

@@ -5,24 +5,23 @@ import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { charsetIn, documentFormats, formatOf, UnreadableFile } from "../../../shared/documents/formats.ts";
 import { noteAt } from "../history/stored-state.ts";
 import { documentText } from "../models/files/document-text.ts";
-import { fetchFile } from "../models/files/fetch-file.ts";
-import { fieldsOf, fileText, Medium, mediumBlocks, placeholder, textBlock, titleOf, unreadFilesOf, withContent } from "../models/files/file-blocks.ts";
-import { Recent } from "../models/files/recent.ts";
-import { unreadNote, type UnreadFile } from "../models/prompt/omissions.ts";
+import { decodeDataUrl, Download } from "../models/files/fetch-file.ts";
+import {
+  fieldsOf,
+  fileText,
+  Medium,
+  mediumBlocks,
+  placeholder,
+  textBlock,
+  titleOf,
+  unreadFilesOf,
+  withContent,
+} from "../models/files/file-blocks.ts";
+import { unreadNote, unreadSentence, type UnreadFile } from "../models/prompt/omissions.ts";
 import { lastRequestAt } from "../models/prompt/turns.ts";
 import type { Run } from "../run/run.ts";
 
 const MAX_FILES = 20;
-const CACHED_BYTES = 64 * 2 ** 20;
-
-const Download = z.union([
-  z.object({ bytes: z.string(), mediaType: z.string().optional() }),
-  z.object({ reason: z.string() }),
-]);
-type Download = z.infer<typeof Download>;
-
-/** What each conversation's addresses gave, so that its later tasks need not fetch them again. */
-const downloads = new Recent<Download>(CACHED_BYTES);
 
 /** The blocks in which an agent's own code, or a state that 0.1.0 stored, may hold a file that nobody has checked. */
 const Unchecked = z.union([
@@ -109,22 +108,30 @@ async function blocksOf(file: FileContent, run: Run, isNew: boolean): Promise<Co
 /** A task stores what its own addresses gave, so that it has the same prompt after a pause or a crash. */
 async function download(url: string | undefined, run: Run, isNew: boolean): Promise<Download> {
   if (url === undefined) return { reason: "it has neither bytes nor a url" };
-  const isInline = /^data:/i.test(url);
-  const { runtime, request, memory } = run;
+  if (/^data:/i.test(url)) return decodeDataUrl(url);
+  const { runtime, request, stored } = run;
   const key = `file/${fingerprint([request.tenant, request.contextId, url])}`;
   // A retry is another task with the same history, and tries a failed download again.
   const failureKey = `${key}/${request.taskId}`;
-  const stored = noteAt(memory, key) ?? noteAt(memory, failureKey);
-  const known = stored ? Download.parse(stored.value) : isNew ? undefined : downloads.get(key);
-  if (known) return known;
-  if (!isInline && (runtime.playback || runtime.rehearsal)) return { reason: "a replay fetches nothing" };
+  const noted = noteAt(stored, key) ?? noteAt(stored, failureKey);
+  if (noted) return Download.parse(noted.value);
 
-  const got = await fetchFile(url, runtime.settings.allowHosts).then(
-    ({ bytes, mediaType }): Download => ({ bytes: bytes.toString("base64"), mediaType }),
-    (error: Error): Download => ({ reason: error.message }),
-  );
-  if (isInline) return got;
-  downloads.set(key, got, "bytes" in got ? got.bytes.length + 1_000 : 1_000);
-  if (isNew && !run.over) run.remember("bytes" in got ? key : failureKey, asStored(got), "replay");
+  const got = await runtime.download(url, { key, fresh: isNew });
+  if (isNew && !run.over) run.note("bytes" in got ? key : failureKey, asStored(got), "replay");
   return got;
+}
+
+/** A model may pass over its note, so the task says so itself: once for each file, as a thought and as an artifact. */
+export function reportUnread(run: Run, files: UnreadFile[]): void {
+  for (const file of files) {
+    const id = fingerprint([run.request.taskId, file]);
+    if (run.over || run.stored.steps.has(`unread/${id}`)) continue;
+    const count = [...run.stored.steps.keys()].filter((key) => key.startsWith("unread/")).length;
+    run.note(`unread/${id}`, undefined, "replay");
+    const text = unreadSentence(file).toWellFormed();
+    // An artifact replaces an earlier one of its name.
+    const artifact = { name: `unread-file-${count + 1}`, text };
+    run.journal.emit({ type: "thought", data: { text } });
+    run.journal.emit({ type: "artifact", data: { artifact } });
+  }
 }

@@ -4,12 +4,16 @@ import type { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import type { SpanDetail } from "../../../shared/tasks/spans.ts";
+import type { AgentModel } from "../models/agent-model.ts";
 import type { Reply } from "../models/fleet-model.ts";
-import { reportUnread, unreadSentence, type Omissions, type WatchedPrompt } from "../models/prompt/omissions.ts";
-import type { Prompt } from "../models/provider.ts";
+import { unreadSentence, type Omissions, type WatchedPrompt } from "../models/prompt/omissions.ts";
+import type { ModelHost, Prompt } from "../models/provider.ts";
+import { Meter } from "../run/metering.ts";
+import type { OpenSpan } from "../run/recorder.ts";
 import type { Run } from "../run/run.ts";
 import type { Frame } from "./frame.ts";
-import { readFiles } from "./read-files.ts";
+import { listedAgents } from "./other-agents.ts";
+import { readFiles, reportUnread } from "./read-files.ts";
 
 /** Of one message in a prompt. A reply is kept whole, since a replay gives it back. */
 const MAX_RECORDED_TEXT = 32_768;
@@ -31,8 +35,10 @@ function clipped(message: ModelMessage): ModelMessage {
   return { ...message, text: `${text.slice(0, MAX_RECORDED_TEXT).toWellFormed()}… (${text.length} characters)` };
 }
 
-/** Gives each of a model's replies a span. `name` stands until the reply says which model gave it. */
-export function recordCalls(reply: Reply, name: string, currentFrame: () => Frame): Reply {
+/** Asks a model for the run that is calling, and gives each reply a span. */
+export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply {
+  // A span has this name until the reply says which model gave it.
+  const { name } = model;
   /** Each prompt of a loop repeats the last one, which would make a run's record grow with its square. */
   const lastPrompts = new WeakMap<Run, { number: number; messages: ModelMessage[] }>();
 
@@ -60,7 +66,7 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
       const read = name === "offline" ? { ...prompt, unread: [] } : await readFiles(prompt.messages, run);
       omitted({ unread: read.unread, notes: turnsLeftOut(run) });
       const watched: WatchedPrompt = { ...prompt, messages: read.messages, omitted };
-      for await (const chunk of reply(watched, signal, span)) {
+      for await (const chunk of model.reply(watched, modelHost(run, span), signal)) {
         const { text, calls } = plainMessage(chunk);
         output.text += text;
         if (calls) output.calls = structuredClone(calls);
@@ -82,4 +88,19 @@ export function recordCalls(reply: Reply, name: string, currentFrame: () => Fram
 function turnsLeftOut({ agent, claim, request }: Run): string[] {
   const count = (claim.task.historyEnd ?? 0) - request.history.length;
   return count > 0 && !agent.graph ? [`The first ${count} turns are no longer in the conversation's history.`] : [];
+}
+
+/** What a model needs from a run. Its tokens and cost go on `span`. */
+export function modelHost(run: Run, span?: OpenSpan): ModelHost {
+  const { request, signal, journal } = run;
+  const meter = new Meter(run);
+  return {
+    request,
+    signal,
+    agents: () => listedAgents(run, "delegates", "handoffs"),
+    think: (text) => journal.emit({ type: "thought", data: { text } }),
+    pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
+    replied: (tokens, provider) => meter.count(provider.name, tokens, span),
+    waitOut: (outage) => run.stop(outage),
+  };
 }

@@ -15,11 +15,14 @@ export function attach(frame: Frame, artifact: Artifact): void {
   emitOnce(frame, { type: "artifact", data: { artifact: StorableArtifact.parse(asStored(artifact)) } });
 }
 
-/** Code that runs again after a pause does not say everything twice. A retry is another task, with its own log. */
+/**
+ * Code runs again from its top after a pause, and would emit each event a second time, so each is noted under a key.
+ * The key has the task's id in it, because a retry is another task, whose own log needs the events again.
+ */
 function emitOnce(frame: Frame, event: NewEvent): void {
   const { run } = frame;
   const key = contentKey(frame, event.type, [run.request.taskId, event.data]);
-  if (run.over || run.memory.steps.has(key)) return;
-  run.remember(key, undefined, "replay");
+  if (run.over || run.stored.steps.has(key)) return;
+  run.note(key, undefined, "replay");
   run.journal.emit(event);
 }

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { messageOf } from "../../../shared/describe-error.ts";
+import { maskKeyShapes, maskSecrets } from "../models/secrets.ts";
 
 export interface Check {
   name: "setup" | "reply" | "tools" | "structuredOutput" | "embedding" | "price" | "window";
@@ -57,12 +58,9 @@ export async function check(name: Check["name"], fix: string, probe: () => Promi
 export function withoutSecrets(checks: Check[], secrets: (string | undefined)[]): Check[] {
   const hidden = secrets
     .flatMap((secret) => secret?.split(/\s+/) ?? [])
-    .filter((secret) => secret.length >= MIN_SECRET_LENGTH)
-    .toSorted((a, b) => b.length - a.length);
+    .filter((secret) => secret.length >= MIN_SECRET_LENGTH);
   return checks.map((each) => {
-    const detail = hidden
-      .reduce((text, secret) => text.replaceAll(secret, "[key]"), each.detail)
-      .replaceAll(/\bsk-[\w*-]{6,}/g, "[key]");
+    const detail = maskKeyShapes(maskSecrets(each.detail, hidden));
     return { ...each, detail: detail.slice(0, MAX_DETAIL_LENGTH).toWellFormed() };
   });
 }

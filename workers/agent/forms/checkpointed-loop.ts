@@ -1,6 +1,7 @@
 import { BaseMessage } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
+import type { Queryable } from "../../../shared/db/postgres.ts";
 import { readCheckpoints, toTuple } from "../langgraph/checkpoints/read-checkpoints.ts";
 import type { Run } from "../run/run.ts";
 
@@ -16,25 +17,23 @@ const READ_PROGRESS = `
     on (w.thread, w.tenant, w.namespace, w.checkpoint_id, w.channel) = (c.thread, c.tenant, c.namespace, c.id, 'messages')
   where c.scope = $1`;
 
-interface LoopSoFar {
+export interface LoopSoFar {
   messages: BaseMessage[];
   /** What the keys of the last reply's calls begin with, if any of them has been made. */
   openRound?: string;
 }
 
 /** How far a task had come under 0.1.0. It claims the rounds that were finished then. */
-export async function readCheckpointedLoop(run: Run): Promise<LoopSoFar> {
-  const { claim, memory, runtime } = run;
-  if (!claim.resumed || memory.steps.has("reply/1")) return { messages: [] };
+export async function readCheckpointedLoop(run: Run, db: Queryable): Promise<LoopSoFar> {
+  const { claim, stored } = run;
+  if (!claim.resumed || stored.steps.has("reply/1")) return { messages: [] };
   const { scope, tenant, contextId: thread } = claim.task;
-  const { rows } = await run.read(
-    runtime.db.query<{ latest: string | null; finished: string[] }>(READ_PROGRESS, [scope]),
-  );
+  const { rows } = await run.read(db.query<{ latest: string | null; finished: string[] }>(READ_PROGRESS, [scope]));
   const { latest: id, finished = [] } = rows[0] ?? {};
-  const [stored] = id ? await run.read(readCheckpoints(runtime.db, { tenant, thread, namespace: "", id })) : [];
-  if (!stored) return { messages: [] };
+  const [last] = id ? await run.read(readCheckpoints(db, { tenant, thread, namespace: "", id })) : [];
+  if (!last) return { messages: [] };
 
-  const { checkpoint, pendingWrites = [] } = await toTuple(serde, stored);
+  const { checkpoint, pendingWrites = [] } = await toTuple(serde, last);
   const written = pendingWrites.flatMap(([, channel, value]) => (channel === "messages" ? Messages.parse(value) : []));
   const timeline = run.history.timeline("");
   let openRound;

@@ -1,59 +1,76 @@
-import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
+import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import { BaseMessage } from "@langchain/core/messages";
 import { GraphRecursionError } from "@langchain/langgraph";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
+import type { AgentParts } from "../context/agent-context.ts";
 import { conversationToKeep } from "../context/conversation.ts";
-import type { Frame } from "../context/frame.ts";
-import { readFiles } from "../context/read-files.ts";
-import { KeptState } from "../langgraph/checkpoints/kept-state.ts";
+import { pauseCaught } from "../context/frame.ts";
+import { readFiles, reportUnread } from "../context/read-files.ts";
 import { GraphCallbacks } from "../langgraph/graph-callbacks.ts";
 import { noteInterrupts, resumeInput } from "../langgraph/graph-interrupts.ts";
 import { GraphRun } from "../langgraph/graph-run.ts";
 import { resumableOn } from "../langgraph/graph-shape.ts";
-import { pauseCaught } from "../langgraph/suspensions.ts";
-import { reportUnread } from "../models/prompt/omissions.ts";
+import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
+import { Suspensions } from "../langgraph/suspensions.ts";
+import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
 import { langChainTools } from "./langchain-tools.ts";
-import type { Execute } from "./prepare-agent.ts";
 
 const DEFAULT_MAX_STEPS = 100;
 const WithMessages = z.object({ messages: z.array(z.unknown()) });
 
-/** Runs a graph that the user wrote, on the fleet's checkpointer. */
-export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame: () => Frame, log: Log): Execute {
+export interface GraphDependencies {
+  log: Log;
+  openCheckpoints(run: Run, graph: CheckpointedGraph, suspensions: Suspensions): GraphCheckpoints;
+  /** Handlers that see each model and tool of a graph start, beside the fleet's own. */
+  graphCallbacks: BaseCallbackHandler[];
+}
+
+interface BuiltGraph extends CheckpointedGraph {
+  compiled: { invoke(input: unknown, config: object): Promise<unknown> };
+  toolNames: string[];
+}
+
+export function buildGraph(agent: GraphAgent, { model, currentFrame }: AgentParts): BuiltGraph {
   const tools = langChainTools(agent, currentFrame);
-  const graph: { invoke(input: unknown, config: object): Promise<unknown> } = agent.graph({
-    model,
-    tools,
-    context: () => currentFrame().context,
-  });
-  const checkResumable = resumableOn(agent.name, graph);
+  const compiled = agent.graph({ model, tools, context: () => currentFrame().context });
+  return {
+    compiled,
+    toolNames: tools.map(({ name }) => name),
+    everyStep: agent.checkpoints !== "effects",
+    checkResumable: resumableOn(agent.name, compiled),
+  };
+}
+
+/** Runs a graph that the user wrote. */
+export function graphAgent(agent: GraphAgent, parts: AgentParts, dependencies: GraphDependencies): Execute {
+  const graph = buildGraph(agent, parts);
   const recursionLimit = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
-  const seenTools = new Set(tools.map(({ name }) => name));
+  const seenTools = new Set(graph.toolNames);
   const warnOfLocalTool = (tool: string): void => {
     if (seenTools.has(tool)) return;
     seenTools.add(tool);
-    log.warn(
+    dependencies.log.warn(
       { agent: agent.name, tool },
       "this tool runs inside the graph, so a crash can repeat it and no approval guards it; declare it with defineTool",
     );
   };
 
   return async (run) => {
-    const everyStep = agent.checkpoints !== "effects";
-    const keptState = new KeptState(run, graph);
-    const graphRun = new GraphRun(run, model, { keptState, everyStep, checkResumable });
+    const suspensions = new Suspensions();
+    const checkpoints = dependencies.openCheckpoints(run, graph, suspensions);
+    const graphRun = new GraphRun(run, parts, checkpoints, suspensions);
     const { context } = graphRun;
-    const input = (await graphRun.begun())
-      ? await resumeInput(run)
-      : (agent.input?.(context) ?? { messages: await openingMessages(run, keptState) });
-    const callbacks = [new GraphCallbacks(run, warnOfLocalTool), run.runtime.playback?.guard ?? []].flat();
+    const input = (await checkpoints.begun())
+      ? await resumeInput(run, checkpoints)
+      : (agent.input?.(context) ?? { messages: await openingMessages(run, checkpoints) });
+    const callbacks = [new GraphCallbacks(run, warnOfLocalTool), ...dependencies.graphCallbacks];
     const state = await graphRun
-      .invoke((config) => graph.invoke(input, { ...config, callbacks, recursionLimit }))
+      .invoke((config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {
         if (!(error instanceof GraphRecursionError)) throw error;
         throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
@@ -61,14 +78,14 @@ export function graphAgent(agent: GraphAgent, model: BaseChatModel, currentFrame
     if (await noteInterrupts(run, state)) return "paused";
     if (run.waiting) throw pauseCaught();
     const answer = agent.output ? agent.output(state, context) : defaultOutput(agent, state, run);
-    await keptState.complete();
+    await checkpoints.complete();
     return { answer };
   };
 }
 
 /** Files are read before they enter the state. So they are read once, and a model of the graph's own gets them too. */
-async function openingMessages(run: Run, keptState: KeptState): Promise<BaseMessage[]> {
-  const { messages, unread } = await readFiles(conversationToKeep(run.request, await keptState.unseenTurns()), run);
+async function openingMessages(run: Run, checkpoints: GraphCheckpoints): Promise<BaseMessage[]> {
+  const { messages, unread } = await readFiles(conversationToKeep(run.request, await checkpoints.unseenTurns()), run);
   reportUnread(run, unread);
   return messages;
 }

@@ -1,20 +1,30 @@
-import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
-import { AIMessage, HumanMessage, mapStoredMessageToChatMessage, SystemMessage, type AIMessageChunk, type BaseMessage, type StoredMessage, type ToolMessage } from "@langchain/core/messages";
+import {
+  AIMessage,
+  HumanMessage,
+  mapStoredMessageToChatMessage,
+  SystemMessage,
+  type AIMessageChunk,
+  type BaseMessage,
+  type StoredMessage,
+  type ToolMessage,
+} from "@langchain/core/messages";
 import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import type { Frame } from "../context/frame.ts";
+import { functionFrame, type AgentParts } from "../context/agent-context.ts";
+import { frames, type Action, type Frame } from "../context/frame.ts";
 import { listedAgents } from "../context/other-agents.ts";
-import { perform, type Action } from "../context/perform.ts";
+import { perform } from "../context/perform.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
+import type { Execute } from "../run/run-task.ts";
+import type { Run } from "../run/run.ts";
 import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
 import { failureIn } from "../tools/tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
-import { readCheckpointedLoop } from "./checkpointed-loop.ts";
+import type { LoopSoFar } from "./checkpointed-loop.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
-import { functionFrame, type Execute } from "./prepare-agent.ts";
 
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;
@@ -26,7 +36,12 @@ const StoredMessages = z.array(z.custom<StoredMessage>());
  * The model and the calls that it asks for, in turn, as one node. Each reply and each round of results is stored once,
  * under its number. So a replay costs no model call, and holds whatever a deploy does to the instructions or the tools.
  */
-export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, currentFrame: () => Frame): Execute {
+export function instructedAgent(
+  agent: InstructedAgent,
+  parts: AgentParts,
+  readLoopSoFar: (run: Run) => Promise<LoopSoFar>,
+): Execute {
+  const { model, currentFrame } = parts;
   const tools = [...modelTools(agent), askTool()];
   const definitions = tools.map(({ name, description, parameters }) => ({
     type: "function",
@@ -65,7 +80,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   async function loop(): Promise<typeof Loop.Update> {
     const frame = currentFrame();
     // Only this task's own. The conversation before them is in the transcript.
-    const { messages, openRound } = await readCheckpointedLoop(frame.run);
+    const { messages, openRound } = await readLoopSoFar(frame.run);
     for (let name = openRound; ; name = undefined) {
       const last = messages.at(-1);
       const number = repliesIn(messages);
@@ -80,7 +95,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   }
 
   const graph = new StateGraph(Loop).addNode("loop", loop).addEdge(START, "loop").addEdge("loop", END).compile();
-  return (run) => run.runtime.frames.run(functionFrame(run, model), () => graph.invoke({}));
+  return (run) => frames.run(functionFrame(run, parts), () => graph.invoke({}));
 }
 
 function repliesIn(messages: BaseMessage[]): number {

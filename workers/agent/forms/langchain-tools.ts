@@ -2,14 +2,15 @@ import { AIMessage, type ToolCall } from "@langchain/core/messages";
 import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableConfig } from "@langchain/core/tools";
 import { z } from "zod";
 import type { Agent } from "../../../sdk/index.ts";
+import { NODE_INPUT, SCRATCHPAD_KEY } from "../../../shared/checkpoints/langgraph-internals.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 import { outputOf } from "../context/call-tool.ts";
 import type { Frame } from "../context/frame.ts";
 import { modelTools, resultMessage, type CallPlace } from "./model-tools.ts";
 
 const NodeInput = z.object({
-  __pregel_scratchpad: z.object({
-    currentTaskInput: z.union([
+  [SCRATCHPAD_KEY]: z.object({
+    [NODE_INPUT]: z.union([
       z.array(z.unknown()),
       z.object({ messages: z.array(z.unknown()) }).transform(({ messages }) => messages),
     ]),
@@ -43,7 +44,7 @@ function shownButNotChecked(parameters: Record<string, unknown>): z.ZodType {
 
 /** Found by the call's content, since a message may come from any model, whose ids cannot be relied on. */
 function placeInMessage(frame: Frame, call: ToolCall, config: ToolRunnableConfig): CallPlace | undefined {
-  const messages = NodeInput.safeParse(config.configurable).data?.__pregel_scratchpad.currentTaskInput ?? [];
+  const messages = NodeInput.safeParse(config.configurable).data?.[SCRATCHPAD_KEY][NODE_INPUT] ?? [];
   const calls = messages.findLast((message) => AIMessage.isInstance(message))?.tool_calls ?? [];
   const print = fingerprint([call.name, call.args]);
   const equal = calls.filter(({ name, args }) => fingerprint([name, args]) === print);

@@ -137,12 +137,12 @@ export function resultMessage(call: { id?: string; name?: string }, outcome: Cal
 }
 
 /** The skills are listed in the tool's description, so that a graph with a prompt of its own shows them too. */
-export function skillTool(skills: Skill[]): typeof fleetTools.skill {
+function skillTool(skills: Skill[]): typeof fleetTools.skill {
   const list = skills.map(({ name, description }) => `- ${name}: ${description}`);
   return { ...fleetTools.skill, description: [fleetTools.skill.description, ...list].join("\n") };
 }
 
-export async function loadSkill(frame: Frame, skills: Skill[], { name, file }: z.infer<typeof fleetTools.skill.input>) {
+async function loadSkill(frame: Frame, skills: Skill[], { name, file }: z.infer<typeof fleetTools.skill.input>) {
   const skill = skills.find((each) => each.name === name);
   if (!skill) {
     const known = skills.map((each) => each.name).join(", ");

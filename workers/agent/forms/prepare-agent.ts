@@ -1,80 +1,73 @@
-import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { FunctionAgent } from "../../../sdk/agent.ts";
 import type { Agent } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
+import type { Queryable } from "../../../shared/db/postgres.ts";
+import type { Settings } from "../../../shared/settings/settings.ts";
 import { asListed, isMounted } from "../../../shared/tools/mounted.ts";
-import { rootFrame } from "../context/agent-context.ts";
+import { functionFrame, type AgentParts } from "../context/agent-context.ts";
 import { storeReplies } from "../context/call-model.ts";
-import type { Flow, Frame } from "../context/frame.ts";
-import { listedAgents } from "../context/other-agents.ts";
+import { frames, type Frame, type MakeCall } from "../context/frame.ts";
 import { recordCalls } from "../context/record-calls.ts";
-import { createAgentModel } from "../models/agent-model.ts";
-import type { ModelHost } from "../models/provider.ts";
-import { Meter } from "../run/metering.ts";
-import type { OpenSpan } from "../run/recorder.ts";
-import type { Run } from "../run/run.ts";
-import type { Runtime } from "../run/runtime.ts";
-import { graphAgent } from "./graph-agent.ts";
+import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
+import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
+import { FleetModel, type Reply } from "../models/fleet-model.ts";
+import type { Execute } from "../run/run-task.ts";
+import type { Run, Runtime } from "../run/run.ts";
+import { readCheckpointedLoop, type LoopSoFar } from "./checkpointed-loop.ts";
+import { graphAgent, type GraphDependencies } from "./graph-agent.ts";
 import { instructedAgent } from "./instructed-agent.ts";
 
-/** Runs an agent's code for one run, to its answer or to a wait. */
-export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
+/** Where an agent's results come from, when its history does not have them. */
+export interface AgentDependencies extends GraphDependencies {
+  settings: Pick<Settings, "model">;
+  makeCall: MakeCall;
+  askModel(model: AgentModel, currentFrame: () => Frame): Reply;
+  readCheckpointedLoop(this: void, run: Run): Promise<LoopSoFar>;
+}
 
-/** Builds an agent's model, tools and graph, once for all its runs. */
-export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
+/** A worker's dependencies: calls are really made, models are really asked, and checkpoints are in Postgres. */
+export function liveDependencies(
+  db: Queryable,
+  { settings, log }: Pick<Runtime, "settings" | "log">,
+): AgentDependencies {
+  return {
+    settings,
+    log,
+    makeCall: (action, inside, entry) => action.live(inside, entry),
+    askModel: recordCalls,
+    readCheckpointedLoop: (run) => readCheckpointedLoop(run, db),
+    openCheckpoints: (run, graph, suspensions) => new StoredCheckpoints(run, db, graph, suspensions),
+    graphCallbacks: [],
+  };
+}
+
+/** Builds an agent's model, tools and graph, once for all its runs. An agent has one of three forms. */
+export function prepareAgent(agent: Agent, dependencies: AgentDependencies): Execute {
+  const parts = partsOf(agent, dependencies);
+  if (agent.run) return functionAgent(agent, parts);
+  return withListedTools(agent, (listed) =>
+    listed.graph
+      ? graphAgent(listed, parts, dependencies)
+      : instructedAgent(listed, parts, dependencies.readCheckpointedLoop),
+  );
+}
+
+export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentParts {
   const currentFrame = (): Frame => {
-    const frame = runtime.frames.getStore();
+    const frame = frames.getStore();
     if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
     return frame;
   };
-  const model = createAgentModel(
-    agent,
-    runtime.settings.model,
-    (span) => modelHost(currentFrame().run, span),
-    (reply, name) =>
-      storeReplies(runtime.playback?.model(reply) ?? recordCalls(reply, name, currentFrame), currentFrame),
-  );
-  if (agent.run) return functionAgent(agent, model);
-  return withListedTools(agent, (listed) =>
-    listed.graph ? graphAgent(listed, model, currentFrame, runtime.log) : instructedAgent(listed, model, currentFrame),
-  );
+  const reply = dependencies.askModel(chooseAgentModel(agent, dependencies.settings.model), currentFrame);
+  return { model: new FleetModel(storeReplies(reply, currentFrame)), makeCall: dependencies.makeCall, currentFrame };
 }
 
-function modelHost(run: Run, span: OpenSpan | undefined): ModelHost {
-  const { request, signal, journal } = run;
-  const meter = new Meter(run);
-  return {
-    request,
-    signal,
-    agents: () => listedAgents(run, "delegates", "handoffs"),
-    think: (text) => journal.emit({ type: "thought", data: { text } }),
-    pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
-    replied: (tokens, provider) => meter.count(provider.name, tokens, span),
-    waitOut: (outage) => run.stop(outage),
-  };
-}
-
-export function functionAgent(agent: FunctionAgent, model: BaseChatModel): Execute {
+function functionAgent(agent: FunctionAgent, parts: AgentParts): Execute {
   return async (run) => {
-    const frame = functionFrame(run, model);
-    const answer = await run.runtime.frames.run(frame, () => agent.run(frame.context));
+    const frame = functionFrame(run, parts);
+    const answer = await frames.run(frame, () => agent.run(frame.context));
     return { answer: answer ?? run.journal.answer };
   };
-}
-
-/** For code that needs no checkpoint: it runs again from the top, and finds its results in its history. */
-export function functionFrame(run: Run, model: BaseChatModel): Frame {
-  const place = { prefix: "", uses: new Map<string, number>() };
-  const flow: Flow = {
-    place: () => place,
-    // The call hangs, where an exception could be caught, and the function's other branches go as far as they can.
-    suspend(_key, wait) {
-      run.waitFor(wait);
-      return run.pauseWhenQuiet();
-    },
-    beforeEffect: () => run.save(),
-  };
-  return rootFrame(run, flow, model);
 }
 
 /**

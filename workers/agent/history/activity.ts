@@ -38,7 +38,10 @@ export class Activity {
   }
 }
 
-/** After code has returned. A helper that it did not await gets to finish, but a race's loser may poll for ever. */
+/**
+ * Waits for the calls that code has left in flight when it returned. A helper that it did not await gets to finish. But
+ * the loser of a race may poll for ever, so after a while `cutOff` is called, and must keep new calls from beginning.
+ */
 export async function lingerFor(activity: Activity, cutOff: () => void): Promise<void> {
   const timer = setTimeout(cutOff, LINGER_MS);
   await activity.quiet();

@@ -1,6 +1,5 @@
 import type { Failure } from "../../../sdk/client/schemas.ts";
-import type { OpenWait } from "../context/frame.ts";
-import type { Entry } from "./entry.ts";
+import type { Entry, OpenWait } from "./entry.ts";
 
 const MAX_QUOTED = 120;
 const SAME_CODE =

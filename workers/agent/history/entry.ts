@@ -1,8 +1,12 @@
+import type { NewWait } from "../../../shared/tasks/pause.ts";
 import type { StepTiming } from "../../../shared/tasks/rows.ts";
 import type { StoredError } from "./stored-error.ts";
 
 /** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */
 export type EntryKind = "call" | "read" | "step" | "round" | "model" | "question" | "child";
+
+/** A wait that is stored, by its id, or one to store with the pause. */
+export type OpenWait = string | NewWait;
 
 /** A value is boxed, so that `undefined` can be stored. */
 export type Result = { value?: unknown } | { error: StoredError };
@@ -21,7 +25,7 @@ export interface Entry extends StoredEntry {
   claimedAt?: number;
   /** Set if the call had an effect or made a wait, so that any later run must make it too. */
   binding?: Binding;
-  /** Whether the ledger or a wait knows of the call, which makes history of all that came before it. */
+  /** Whether the ledger or a wait knows of the call. If so, the results that led to it are never cleared. */
   acted: boolean;
   /** Of the arguments that the ledger or a wait knows it by. */
   fingerprint?: string;

@@ -22,7 +22,8 @@ export function forget(entries: Entry[], error: unknown): Forgotten {
 
   const cleared = new Set([...failed, ...loose.filter(({ began }) => (began ?? -1) >= firstFailure)]);
   const steps = loose.filter((entry) => entry.kind === "step" && entry.result && !cleared.has(entry));
-  // When a model or a round of its calls fails, nothing speaks against the replies before that, which were paid for.
+  // If the error is that of a model call or of a round of tool calls, the earlier replies did not cause it. They were
+  // paid for, so they are kept.
   const sparesReplies = failed.some(
     (entry) => (entry.kind === "model" || entry.kind === "round") && isCauseOf(error, entry),
   );
@@ -40,7 +41,10 @@ export function forget(entries: Entry[], error: unknown): Forgotten {
   return { cleared, final: (causes.length > 0 && !couldImprove) || gaveUp };
 }
 
-/** Code often throws an error of its own making, so a failure is known by its words. */
+/**
+ * Whether an error comes of a call's failure. Code often catches a failure and throws an error of its own that quotes
+ * it, so the two are matched by their messages.
+ */
 export function isCauseOf(error: unknown, { failure }: Pick<Entry, "failure">, causes = MAX_CAUSES): boolean {
   if (error === undefined || !failure?.message) return false;
   if (messageOf(error).includes(failure.message)) return true;

@@ -4,30 +4,33 @@ import type { TaskRow } from "../../../shared/tasks/rows.ts";
 import { putStep } from "../../../shared/tasks/tables.ts";
 import { quoted } from "./divergence.ts";
 import { bareRow, entryOf, type Entry, type StoredEntry } from "./entry.ts";
-import type { RunMemory, StoredEffect, StoredWait } from "./stored-state.ts";
+import type { StoredState, StoredEffect, StoredWait } from "./stored-state.ts";
 import { Timeline, type TimelineHost } from "./timeline.ts";
 
-/** LangGraph finds the answers to a graph's own `interrupt()`, and a remote agent knows which of its questions is open. */
+/**
+ * Waits under these keys belong to no call to `ctx`, and so are in no timeline. LangGraph matches the answers to a
+ * graph's own `interrupt()`, and a remote agent says itself which of its questions is open.
+ */
 const NOT_A_CALL = /^(interrupt|remote)\//;
 const OUTCOME_APPROVAL = /#outcome-\d+$/;
 
 /** What one agent has done for a task, in its timelines. `timelineId` tells which of them a key belongs to. */
 export class History {
   readonly #host: TimelineHost;
-  readonly #memory: RunMemory;
+  readonly #stored: StoredState;
   readonly #timelineId: (key: string) => string;
-  readonly #stored = new Map<string, Entry[]>();
+  readonly #entries = new Map<string, Entry[]>();
   readonly #open = new Map<string, Timeline>();
 
-  constructor(host: TimelineHost, memory: RunMemory, timelineId: (key: string) => string) {
+  constructor(host: TimelineHost, stored: StoredState, timelineId: (key: string) => string) {
     this.#host = host;
-    this.#memory = memory;
+    this.#stored = stored;
     this.#timelineId = timelineId;
-    for (const entry of entriesOf(memory)) {
+    for (const entry of entriesOf(stored)) {
       const id = timelineId(entry.key);
-      const entries = this.#stored.get(id) ?? [];
+      const entries = this.#entries.get(id) ?? [];
       entries.push(entry);
-      this.#stored.set(id, entries);
+      this.#entries.set(id, entries);
     }
   }
 
@@ -41,7 +44,7 @@ export class History {
   }
 
   timeline(id: string): Timeline {
-    const timeline = this.#open.get(id) ?? new Timeline(this.#host, this.#stored.get(id) ?? []);
+    const timeline = this.#open.get(id) ?? new Timeline(this.#host, this.#entries.get(id) ?? []);
     this.#open.set(id, timeline);
     return timeline;
   }
@@ -50,14 +53,14 @@ export class History {
   finish(id: string): void {
     this.#open.get(id)?.close();
     this.#open.delete(id);
-    this.#stored.delete(id);
+    this.#entries.delete(id);
   }
 
   takeRows({ scope, tenant, rootId }: TaskRow): PendingRow[] {
     return this.open
       .flatMap((timeline) => timeline.takeChanges().map(rowOf))
       .map((row) => {
-        this.#memory.steps.set(row.key, row);
+        this.#stored.steps.set(row.key, row);
         return putStep({ ...row, scope, tenant, rootId });
       });
   }
@@ -81,7 +84,7 @@ function rowOf(entry: Entry): StoredEntry {
 }
 
 /** Joins what the steps, the ledger and the waits each know of a call. Those with a wait come last, as they settled. */
-function entriesOf({ steps, effects, waits }: RunMemory): Iterable<Entry> {
+function entriesOf({ steps, effects, waits }: StoredState): Iterable<Entry> {
   const entries = new Map(Array.from(steps, ([key, row]) => [key, entryOf(row)]));
   const entryAt = (key: string): Entry => {
     const entry = entries.get(key) ?? entryOf(bareRow(key, null));

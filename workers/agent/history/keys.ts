@@ -1,3 +1,4 @@
+import { GRAPH_TASK_SEPARATOR, NAMESPACE_SEPARATOR } from "../../../shared/checkpoints/langgraph-internals.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
 
 // A call's key is its path: the graph nodes and the steps around it, and then its own name, such as
@@ -6,7 +7,7 @@ import { fingerprint } from "../../../shared/db/json.ts";
 /** A key is indexed, and Postgres bounds the size of an index entry. */
 const MAX_LENGTH = 300;
 const KEPT_LENGTH = 200;
-const GRAPH_TASK = /:([\da-f-]{36})\|/g;
+const GRAPH_TASK = new RegExp(`${GRAPH_TASK_SEPARATOR}([\\da-f-]{36})[${NAMESPACE_SEPARATOR}]`, "g");
 
 export function keyOf(path: string): string {
   return path.length > MAX_LENGTH ? `${path.slice(0, KEPT_LENGTH)}…${fingerprint(path)}` : path;
@@ -29,4 +30,9 @@ export function innerPaths(path: string): string[] {
 export function graphTaskOf(key: string): string {
   const last = [...key.matchAll(GRAPH_TASK)].at(-1);
   return isShortened(key) && !key.includes("/", last?.index) ? key : (last?.[1] ?? "");
+}
+
+/** The id of the graph task whose node has this namespace. */
+export function graphTaskAt(namespace: string): string {
+  return graphTaskOf(`${namespace}|`);
 }

@@ -29,8 +29,8 @@ export interface StoredEffect {
 }
 
 /** What a run starts from: the transcript, and what earlier runs stored under the task's scope. */
-export interface RunMemory {
-  history: Turn[];
+export interface StoredState {
+  transcript: Turn[];
   steps: Map<string, StoredEntry>;
   effects: StoredEffect[];
   /** Oldest first. */
@@ -63,18 +63,18 @@ interface ScopeRow {
 }
 
 /** The first run of a context's first task reads nothing. */
-export async function loadMemory(db: Queryable, { task, resumed }: Claim): Promise<RunMemory> {
+export async function loadStoredState(db: Queryable, { task, resumed }: Claim): Promise<StoredState> {
   const end = task.historyEnd ?? 0;
-  const [history, stored] = await Promise.all([
+  const [transcript, scope] = await Promise.all([
     end > 0 ? readTurns(db, task, historyStart(end), end) : [],
     resumed ? db.query<ScopeRow>({ name: "read-scope", text: READ_SCOPE, values: [task.scope] }) : undefined,
   ]);
-  const { steps = [], effects = [], waits = [] } = stored?.rows[0] ?? {};
-  return { history, steps: byKey(steps), effects, waits: byKey(waits) };
+  const { steps = [], effects = [], waits = [] } = scope?.rows[0] ?? {};
+  return { transcript, steps: byKey(steps), effects, waits: byKey(waits) };
 }
 
-/** What `Run.remember` noted under a key, still in its box, since the value itself may be `undefined`. */
-export function noteAt({ steps }: RunMemory, key: string): { value?: unknown } | undefined {
+/** What `Run.note` stored under a key. It is still in its box, since the value itself may be `undefined`. */
+export function noteAt({ steps }: StoredState, key: string): { value?: unknown } | undefined {
   const result = steps.get(key)?.result;
   return result && !("error" in result) ? result : undefined;
 }

@@ -38,7 +38,7 @@ export class Timeline {
   readonly #byEnclosingPath = new Map<string, Entry[]>();
   readonly #settledOrder = new Map<Entry, number>();
   readonly #changed = new Set<Entry>();
-  /** Changes that need no row while the step around them has one. */
+  /** Calls inside a step that has ended. The step's row stands for them, so they are stored only after an error. */
   readonly #spared = new Set<Entry>();
   /** The stored calls that the code has yet to make, the earliest last. */
   #expected: Entry[] = [];
@@ -127,21 +127,26 @@ export class Timeline {
       const build = entry.binding ? entry.build : this.#host.build;
       Object.assign(entry, { kind, number: ++this.#calls, began: this.#given, delayMs, build });
       this.#changed.add(entry);
-    } else if (this.#waking && entry.delayMs !== null) this.doubt();
+    } else if (this.#waking && entry.delayMs !== null) this.noteDeviation();
     entry.claimedAt = performance.now();
     this.#markClaimed(entry);
     return entry;
   }
 
   /**
-   * For any sign that the code has taken another way than before. A stored result comes at once, and so may have won a
-   * race that it had lost to a timer. If that can be, this ends the run, and the next takes its time.
+   * Is called on any sign that the code has taken another way than in an earlier run. The code need not have changed.
+   * Say that it races a call against a timer of its own, and that the timer won. In a replay the stored result comes at
+   * once, and wins instead. So if the history shows such a timer, this ends the run, and the next run is paced: it
+   * gives each result no sooner than it first came.
    */
-  doubt(): void {
+  noteDeviation(): void {
     if (this.#lastDelayed > 0 && !this.#host.paced) this.#host.replayPaced();
   }
 
-  /** Makes the code answer for something that it was given in another way than by a call. */
+  /**
+   * Adds something that is no call, such as a graph's own `interrupt()`, to what the code must come to before it may
+   * have a new effect or end.
+   */
   bind(key: string, what: string): void {
     this.#unclaimed.add({ ...entryOf(bareRow(key, null)), binding: { what, finished: false } });
   }
@@ -178,7 +183,8 @@ export class Timeline {
 
   /** After an error: drops what has not been acted on. Returns whether a later attempt could only repeat the error. */
   forget(error: unknown): boolean {
-    // Code that never came to the end of its history has taught nothing about it.
+    // The code failed before it had made all the calls of its history. It may be the wrong build for this task, so its
+    // error is no reason to clear results that the right one will need.
     if (this.#unclaimed.size > 0) return false;
     const { cleared, final } = forget([...this.#entries.values()], error);
     for (const entry of [...this.#spared, ...cleared]) this.#changed.add(entry);
@@ -193,7 +199,10 @@ export class Timeline {
     this.#start();
   }
 
-  /** The entries to store. Code that has not shown that it fits the history adds nothing to it. */
+  /**
+   * The entries to store. There are none until the code has made every effect and wait of its history again. Otherwise
+   * a build that turns out not to fit would leave rows behind, and the build that does fit would be held to them.
+   */
   takeChanges(): Entry[] {
     if (this.#unclaimed.size > 0) return [];
     const changes = [...this.#changed];
@@ -220,7 +229,10 @@ export class Timeline {
     this.#advanceSoon();
   }
 
-  /** A tick that a microtask asks for comes after all microtasks, however long the code's chains of promises are. */
+  /**
+   * The next result must wait until the code has done all that it can with the last. A `nextTick` that is asked for
+   * from a microtask runs only once no microtask is left, however long the code's chains of promises are.
+   */
   #advanceSoon(): void {
     if (this.#scheduled) return;
     this.#scheduled = true;
@@ -239,7 +251,7 @@ export class Timeline {
     if (!turn) return this.#awaitClaims();
     if (expected && (expected.began ?? 0) < (turn.entry.position ?? Infinity)) {
       if (!this.#hasWaitedFor([expected])) return;
-      this.doubt();
+      this.noteDeviation();
       if (this.#host.over()) return;
       this.#stopExpecting();
     }
@@ -267,12 +279,16 @@ export class Timeline {
     let dueAt = this.#progressAt;
     for (const { delayMs } of entries) dueAt = Math.max(dueAt, this.#startedAt + (delayMs ?? 0) * DELAY_ALLOWANCE);
     const leftMs = dueAt + MOMENT_MS - performance.now();
-    // An immediate lets in the I/O that a busy process has not yet looked at.
+    // In a busy process the timer can fire while the I/O that the code awaits is ready and unread. The immediate lets
+    // that I/O be handled first.
     if (leftMs > 0) this.#timer = setTimeout(() => setImmediate(() => this.#advanceSoon()), leftMs);
     return leftMs <= 0;
   }
 
-  /** The code has changed. What it has passed over keeps its result, but no later run waits for it. */
+  /**
+   * The code has changed, and no longer makes some calls that had no effect. Their results stay stored, but lose their
+   * places in the order, so that no later run waits for the code to make them.
+   */
   #stopExpecting(): void {
     const passed = this.#expected.splice(0).filter(({ claimed, binding }) => !claimed && !binding);
     const next = this.#turns[0]?.entry.position ?? this.#given + 1;

@@ -1,13 +1,14 @@
 import { Command } from "@langchain/langgraph";
 import { z } from "zod";
 import { Message } from "../../../sdk/client/schemas.ts";
+import { INTERRUPT_CHANNEL } from "../../../shared/checkpoints/langgraph-internals.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { answerOrWait } from "../context/ask.ts";
+import { reportUnread } from "../context/read-files.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
 import { noteAt, type StoredWait } from "../history/stored-state.ts";
-import { reportUnread } from "../models/prompt/omissions.ts";
 import { never, type Run } from "../run/run.ts";
-import { findInterrupted } from "./checkpoints/read-checkpoints.ts";
+import type { GraphCheckpoints } from "./stored-checkpoints.ts";
 
 // A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for
 // a place in a node, where other code may ask something else. So a build that has not asked the question itself first
@@ -17,7 +18,9 @@ import { findInterrupted } from "./checkpoints/read-checkpoints.ts";
 export const FLEET_WAIT = "taskfleet:";
 
 const KEY = "interrupt/";
-const Interrupted = z.object({ __interrupt__: z.array(z.object({ id: z.string(), value: z.unknown().optional() })) });
+const StoppedState = z.object({
+  [INTERRUPT_CHANNEL]: z.array(z.object({ id: z.string(), value: z.unknown().optional() })),
+});
 const Worded = z.union([
   z.string(),
   z.object({ question: z.string() }).transform(({ question }) => question),
@@ -30,21 +33,23 @@ type Question = Extract<StoredWait, { kind: "question" }>;
 /** The note that this build asks the question under `key`. */
 const askedHere = ({ build }: Run, key: string): string => `asked/${fingerprint([key, build])}`;
 
-/** Each answer is given once: LangGraph would hand a repeat to the node's next question. */
-function ungiven({ memory }: Run): Question[] {
-  return [...memory.waits.values()]
+/**
+ * The answers that the graph has not been given. Each is given only once, because LangGraph matches answers by
+ * position, and would hand a repeated one to the node's next question.
+ */
+function ungiven({ stored }: Run): Question[] {
+  return [...stored.waits.values()]
     .filter((wait) => wait.kind === "question")
-    .filter(({ key, state }) => key.startsWith(KEY) && state === "answered" && !memory.steps.has(key));
+    .filter(({ key, state }) => key.startsWith(KEY) && state === "answered" && !stored.steps.has(key));
 }
 
 function unverified(run: Run): Question[] {
-  return ungiven(run).filter(({ key }) => !run.memory.steps.has(askedHere(run, key)));
+  return ungiven(run).filter(({ key }) => !run.stored.steps.has(askedHere(run, key)));
 }
 
 /** The input that resumes a graph. */
-export async function resumeInput(run: Run): Promise<Command | null> {
-  if (run.runtime.rehearsal) return null;
-  await bindUnverified(run);
+export async function resumeInput(run: Run, checkpoints: GraphCheckpoints): Promise<Command | null> {
+  await bindUnverified(run, checkpoints);
   const answered = ungiven(run);
   if (answered.length === 0 || unverified(run).length > 0) return null;
   const resume: Record<string, unknown> = {};
@@ -56,28 +61,29 @@ export async function resumeInput(run: Run): Promise<Command | null> {
       files.map(({ name = "unnamed" }) => ({ name, reason })),
     );
     resume[key.slice(KEY.length)] = data ?? text;
-    run.remember(key, undefined, "pause");
+    run.note(key, undefined, "pause");
   }
   return new Command({ resume });
 }
 
 /** Keeps a node that is run without its answer from acting or ending, in case it does not ask at all. */
-async function bindUnverified(run: Run): Promise<void> {
+async function bindUnverified(run: Run, checkpoints: GraphCheckpoints): Promise<void> {
   const questions = unverified(run);
   if (questions.length === 0) return;
-  const interrupted = await run.read(findInterrupted(run.runtime.db, run.claim.task.scope));
+  const interrupted = await checkpoints.interrupted();
   for (const { key, request } of questions) {
     const askers = interrupted.filter(({ interrupts }) => interrupts.includes(key.slice(KEY.length)));
-    // That an answer was given is noted only at a pause, and the run that gave this one may have ended otherwise.
+    // An earlier run may have given this answer and then crashed, since that is noted only at a pause. If the node that
+    // asked has finished since, there is nothing left to verify.
     if (askers.length === 0 || askers.some(({ finished }) => finished))
-      run.remember(askedHere(run, key), undefined, "replay");
+      run.note(askedHere(run, key), undefined, "replay");
     else for (const { graphTask } of askers) run.history.timeline(graphTask).bind(key, `asked ${quoted(request.text)}`);
   }
 }
 
 /** Whether the graph stopped at an interrupt. Those that are its own become questions. */
 export async function noteInterrupts(run: Run, state: unknown): Promise<boolean> {
-  const interrupts = Interrupted.safeParse(state).data?.__interrupt__;
+  const interrupts = StoppedState.safeParse(state).data?.[INTERRUPT_CHANNEL];
   const withheld = unverified(run);
   const raised = new Map(
     interrupts
@@ -90,7 +96,7 @@ export async function noteInterrupts(run: Run, state: unknown): Promise<boolean>
     return never();
   }
   for (const [key, question] of raised) {
-    if (!run.memory.waits.has(key)) run.remember(askedHere(run, key), undefined, "pause");
+    if (!run.stored.waits.has(key)) run.note(askedHere(run, key), undefined, "pause");
     if (answerOrWait(run, key, question)) throw new Error(`The graph did not take the answer to: ${question.text}`);
   }
   return interrupts !== undefined;
@@ -101,15 +107,19 @@ function questionOf(value: unknown): Message {
   return { text, data: typeof value === "string" ? undefined : asStored(value) };
 }
 
-/** A question with the time in it differs on every run, whatever the code. One that differs twice alike has been changed. */
+/**
+ * Compares what the node asks now with what the person answered. A question with the time in it differs in every run,
+ * although the code is the same. So after a first difference the node is run once more. If it then asks the same new
+ * question again, the code has changed, and the task is held.
+ */
 async function verify(run: Run, { key, request }: Question, now: Message | undefined): Promise<void> {
   const print = fingerprint(asStored(now));
   const earlierKey = `${askedHere(run, key)}/earlier`;
-  const earlier = noteAt(run.memory, earlierKey);
+  const earlier = noteAt(run.stored, earlierKey);
   const isSame = print === fingerprint(request);
-  if (!isSame && !earlier) return run.remember(earlierKey, print, "replay");
+  if (!isSame && !earlier) return run.note(earlierKey, print, "replay");
   if (!isSame && earlier?.value === print) {
-    return run.giveUpAsMisfit(changedInterrupt(request.text, now?.text));
+    return run.holdForOtherCode(changedInterrupt(request.text, now?.text));
   }
-  run.remember(askedHere(run, key), undefined, "replay");
+  run.note(askedHere(run, key), undefined, "replay");
 }

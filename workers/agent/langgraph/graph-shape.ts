@@ -1,29 +1,32 @@
 import { TASKS, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
+import type { BaseChannel } from "@langchain/langgraph/channels";
 import { z } from "zod";
 import type { Failure } from "../../../sdk/index.ts";
+import { CHANNEL_MARK, nodesIn, TRIGGER_PREFIX } from "../../../shared/checkpoints/langgraph-internals.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
 import { missingNode } from "../history/divergence.ts";
 
-/** The parts of a compiled graph that say which nodes it has. */
-interface Shape {
-  nodes: Record<string, { subgraphs?: Shape[] | undefined }>;
-  interruptBefore?: string | string[] | undefined;
-  interruptAfter?: string | string[] | undefined;
-}
-
-const Compiled: z.ZodType<Shape> = z.object({
-  nodes: z.record(z.string(), z.object({ subgraphs: z.lazy(() => z.array(Compiled).optional().catch(undefined)) })),
+/** The parts of a compiled graph that say which nodes and channels it has. */
+const Shape = z.object({
+  nodes: z.record(z.string(), z.object({ subgraphs: z.array(z.unknown()).catch([]) })),
+  channels: z.record(z.string(), z.unknown()).optional(),
   interruptBefore: z.union([z.string(), z.array(z.string())]).optional(),
   interruptAfter: z.union([z.string(), z.array(z.string())]).optional(),
 });
 /** LangChain's `createAgent` keeps its graph in a field. */
-const AnyGraph = z.union([Compiled, z.object({ graph: Compiled }).transform(({ graph }) => graph)]);
+const AnyGraph = z.union([Shape, z.object({ graph: Shape }).transform(({ graph }) => graph)]);
 const Sends = z.array(z.object({ node: z.string() })).catch([]);
-const TRIGGER = "branch:to:";
+
+type Shape = z.infer<typeof Shape>;
+export type Channels = Record<string, BaseChannel>;
+
+function shapeOf(graph: unknown): Shape | undefined {
+  return AnyGraph.safeParse(graph).data;
+}
 
 /** Checks what `graph` returned, and gives the way to find why a stored checkpoint cannot be resumed on it. */
 export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTuple) => Failure | undefined {
-  const shape = AnyGraph.safeParse(graph).data;
+  const shape = shapeOf(graph);
   if (!shape)
     throw new SetupError(`The graph of the agent ${agent} is not a compiled LangGraph graph: return graph.compile()`);
   if (hasBreakpoints(shape)) {
@@ -33,14 +36,13 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
   }
 
   return ({ config, checkpoint }) => {
-    const path = String(config.configurable?.checkpoint_ns).split("|").filter(Boolean);
-    const owner = path.reduce<Shape | undefined>(
-      (outer, part) => outer?.nodes[part.split(":")[0] ?? ""]?.subgraphs?.[0],
+    const owner = nodesIn(String(config.configurable?.checkpoint_ns)).reduce<Shape | undefined>(
+      (outer, node) => shapeOf(outer?.nodes[node]?.subgraphs[0]),
       shape,
     );
     const pending = [
       ...Object.keys(checkpoint.channel_values).flatMap((channel) =>
-        channel.startsWith(TRIGGER) ? channel.slice(TRIGGER.length) : [],
+        channel.startsWith(TRIGGER_PREFIX) ? channel.slice(TRIGGER_PREFIX.length) : [],
       ),
       ...sendsIn(checkpoint.channel_values[TASKS]),
     ];
@@ -55,5 +57,18 @@ function sendsIn(stored: unknown): string[] {
 
 function hasBreakpoints({ nodes, interruptBefore, interruptAfter }: Shape): boolean {
   if (interruptBefore?.length || interruptAfter?.length) return true;
-  return Object.values(nodes).some(({ subgraphs = [] }) => subgraphs.some(hasBreakpoints));
+  const inner = Object.values(nodes).flatMap(({ subgraphs }) => subgraphs.flatMap((each) => shapeOf(each) ?? []));
+  return inner.some(hasBreakpoints);
+}
+
+/** Undefined for a subgraph that a node invokes without naming it in its `subgraphs`. */
+export function channelsOf(graph: unknown, namespace: string): Channels | undefined {
+  let owner = shapeOf(graph);
+  for (const node of nodesIn(namespace)) {
+    const [only, another] = owner?.nodes[node]?.subgraphs ?? [];
+    owner = another ? undefined : shapeOf(only);
+  }
+  const isChannel = (entry: [string, unknown]): entry is [string, BaseChannel] =>
+    typeof entry[1] === "object" && entry[1] !== null && CHANNEL_MARK in entry[1];
+  return owner?.channels && Object.fromEntries(Object.entries(owner.channels).filter(isChannel));
 }

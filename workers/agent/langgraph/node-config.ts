@@ -1,17 +1,22 @@
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import type { LangGraphRunnableConfig } from "@langchain/langgraph";
 import { z } from "zod";
+import {
+  CHECKPOINT_MAP_KEY,
+  INTERRUPT_COUNTER,
+  NO_INTERRUPT_YET,
+  RESUME_VALUES,
+  SCRATCHPAD_KEY,
+} from "../../../shared/checkpoints/langgraph-internals.ts";
 
-// What LangGraph keeps for the node that is executing. These names are its own, so tests pin each use of them.
+// Reads what LangGraph keeps for the node that is executing.
 
 const CheckpointMap = z.record(z.string(), z.string());
 
 /** One for each execution of a node, with all the tries that its retry policy gives it. */
 export interface Scratchpad {
-  /** The number of the last `interrupt()` in this try, from 0. */
-  interruptCounter: number;
-  /** The answers that it has. */
-  resume: unknown[];
+  [INTERRUPT_COUNTER]: number;
+  [RESUME_VALUES]: unknown[];
 }
 
 function nodeConfig(): LangGraphRunnableConfig | undefined {
@@ -21,33 +26,36 @@ function nodeConfig(): LangGraphRunnableConfig | undefined {
 
 /** Its namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
 export function currentNode(): { namespace: string; scratchpad: Scratchpad } | undefined {
-  const { checkpoint_ns: namespace, __pregel_scratchpad: scratchpad }: Record<string, unknown> =
+  const { checkpoint_ns: namespace, [SCRATCHPAD_KEY]: scratchpad }: Record<string, unknown> =
     nodeConfig()?.configurable ?? {};
   return isScratchpad(scratchpad) ? { namespace: String(namespace), scratchpad } : undefined;
 }
 
 function isScratchpad(value: unknown): value is Scratchpad {
-  return typeof value === "object" && value !== null && "interruptCounter" in value;
+  return typeof value === "object" && value !== null && INTERRUPT_COUNTER in value;
 }
 
 /** The current checkpoint of each graph that the code runs in, by namespace. */
 export function checkpointsLeadingHere(): Record<string, string> {
-  return CheckpointMap.parse(nodeConfig()?.configurable?.checkpoint_map ?? {});
+  return CheckpointMap.parse(nodeConfig()?.configurable?.[CHECKPOINT_MAP_KEY] ?? {});
 }
 
-/** A try's number is lost inside any runnable that the node invokes, but each new try begins by resetting this counter. */
+/**
+ * Calls `listener` whenever the node's retry policy starts it again. LangGraph gives a try's number in the node's config,
+ * but that is lost inside any runnable that the node invokes. So this watches the counter that each new try resets.
+ */
 export function onEachRetry(scratchpad: Scratchpad, listener: () => void): void {
-  let counter = scratchpad.interruptCounter;
-  Object.defineProperty(scratchpad, "interruptCounter", {
+  let counter = scratchpad[INTERRUPT_COUNTER];
+  Object.defineProperty(scratchpad, INTERRUPT_COUNTER, {
     get: () => counter,
     set(value: number) {
       counter = value;
-      if (value === -1) listener();
+      if (value === NO_INTERRUPT_YET) listener();
     },
   });
 }
 
 /** Whether the node's own `interrupt()` has thrown, so that the code which is executing is in a `catch` or a `finally`. */
-export function isInterrupted({ interruptCounter, resume }: Scratchpad): boolean {
-  return interruptCounter >= resume.length;
+export function isInterrupted(scratchpad: Scratchpad): boolean {
+  return scratchpad[INTERRUPT_COUNTER] >= scratchpad[RESUME_VALUES].length;
 }

@@ -2,7 +2,11 @@ import { lingerFor } from "../history/activity.ts";
 import type { Timeline } from "../history/timeline.ts";
 import { never, type Run } from "../run/run.ts";
 
-/** A node never runs again once its result is stored, so that result waits until the node has left no loose end. */
+/**
+ * Holds back a node's result while the node has a loose end: an effect in flight, a call of its history that it has not
+ * made, or a failure that it may not have handled. A node never runs again once its result is stored, so after that
+ * nothing could mend these.
+ */
 export class NodeEnds {
   readonly #run: Run;
   readonly #withheld = new Map<string, { writes: (() => void)[]; stored: Promise<void> }>();
@@ -35,15 +39,15 @@ export class NodeEnds {
     await run.requireFit(timeline, "end the node");
     await lingerFor(timeline.activity, () => timeline.close());
     try {
-      run.strays.throwIfCallFloats(timeline);
+      run.uncaught.throwIfCallUnhandled(timeline);
     } catch (error) {
-      run.strays.threw(error);
+      run.uncaught.threw(error);
       await never();
     }
   }
 }
 
-/** A failure is one until it is known that the code has seen it. */
+/** Any failed call counts, since it is not yet known whether the code has handled its rejection. */
 function hasLooseEnd({ unclaimed, running, entries }: Timeline): boolean {
   return (
     Boolean(unclaimed) ||

@@ -1,7 +1,11 @@
-import { TaskError } from "../../../sdk/index.ts";
+import { hasGraphTask, isWithin } from "../../../shared/checkpoints/langgraph-internals.ts";
 
 /** Where a graph's run has thrown the fleet's pauses, which its nodes can catch as they can any exception. */
 export class Suspensions {
+  /** The graph tasks that have made a call after their own `interrupt()` threw, as in a `finally`. */
+  readonly leaving = new Set<string>();
+  /** Whether each call whose pause was thrown had been overtaken by another call, and so may have lost a race. */
+  allOvertaken = true;
   /** Each node's namespace, with the key of its wait. It holds the ids of its graph task and of those around it. */
   readonly #nodes = new Map<string, string>();
   readonly #graphs = new Set<string>();
@@ -13,24 +17,17 @@ export class Suspensions {
 
   /** The key of a wait that was thrown in this node, or in a graph that it runs. */
   waitIn(node: string): string | undefined {
-    for (const [inner, key] of this.#nodes) if (`${inner}|`.startsWith(`${node}|`)) return key;
+    for (const [inner, key] of this.#nodes) if (isWithin(inner, node)) return key;
     return undefined;
   }
 
-  /** Whether this graph task has met a pause, so that it can have a result only by swallowing that. */
+  /** Whether a pause was thrown in this graph task. If the task then has a result, its code has caught the pause. */
   haltsTask(id: string): boolean {
-    return [...this.#nodes.keys()].some((node) => node.includes(`:${id}`));
+    return [...this.#nodes.keys()].some((node) => hasGraphTask(node, id));
   }
 
-  /** Likewise, whether the graph of this namespace can end its step only so. */
+  /** Whether a pause was thrown in the graph of this namespace. If that then ends its step, a node has caught it. */
   haltsGraph(namespace: string): boolean {
     return this.#graphs.has(namespace);
   }
-}
-
-export function pauseCaught(): TaskError {
-  const message =
-    "A node caught the exception by which the graph pauses for a person or another agent. " +
-    "Catch only ToolError, and rethrow the rest";
-  return new TaskError(message, { code: "pause_caught" });
 }

@@ -1,23 +1,16 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { AIMessageChunk } from "@langchain/core/messages";
-import { z } from "zod";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
-import { NEVER_CONNECTED } from "../../../shared/describe-error.ts";
 import type { ModelSettings } from "../../../shared/settings/settings.ts";
 import { Outage } from "../outage.ts";
-import type { OpenSpan } from "../run/recorder.ts";
-import { FleetModel, type Reply } from "./fleet-model.ts";
-import { BrokenReply, modelFailure, readError } from "./model-failure.ts";
+import { FleetModel } from "./fleet-model.ts";
+import { modelFailure, readError, wasTurnedAway } from "./model-failure.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { Draft, Lessons, type Sendable } from "./prompt/draft.ts";
 import type { WatchedPrompt } from "./prompt/omissions.ts";
 import type { ModelHost, Provider } from "./provider.ts";
 import { chooseProvider } from "./providers/choose-provider.ts";
 import { providerReply } from "./reply/provider-reply.ts";
-
-/** Too many requests, unavailable, and Anthropic's overloaded. */
-const BUSY = new Set([429, 503, 529]);
-const Cause = z.looseObject({ cause: z.unknown().optional() });
 
 /** One call of an agent's model. */
 interface Call {
@@ -32,21 +25,27 @@ interface Failed {
   begun: boolean;
 }
 
-/** An agent's model, shared by all its runs. `currentHost` gives the run that is calling, and `around` sees each reply. */
-export function createAgentModel(
-  agent: Agent,
-  settings: ModelSettings,
-  currentHost: (span?: OpenSpan) => ModelHost,
-  around: (reply: Reply, name: string) => Reply = (reply) => reply,
-): BaseChatModel {
+/** An agent's model with its fallback, shared by all its runs. */
+export interface AgentModel {
+  /** Of the model that is tried first. */
+  name: string;
+  reply(prompt: WatchedPrompt, host: ModelHost, signal: AbortSignal | undefined): AsyncIterable<AIMessageChunk>;
+}
+
+/** An agent's model for use outside any run, so its replies are neither stored nor traced. */
+export function createAgentModel(agent: Agent, settings: ModelSettings, currentHost: () => ModelHost): BaseChatModel {
+  const model = chooseAgentModel(agent, settings);
+  return new FleetModel((prompt, signal) => model.reply(prompt, currentHost(), signal));
+}
+
+export function chooseAgentModel(agent: Agent, settings: ModelSettings): AgentModel {
   const choices = [agent.model ?? settings.name, ...(agent.fallbackModel ? [agent.fallbackModel] : [])];
   const models = choices.map((choice) => ({
     provider: chooseProvider(agent.name, choice, settings),
     lessons: new Lessons(),
   }));
 
-  const reply: Reply = async function* (prompt, callerSignal, span) {
-    const host = currentHost(span);
+  const reply: AgentModel["reply"] = async function* (prompt, host, callerSignal) {
     const signal = callerSignal ? AbortSignal.any([host.signal, callerSignal]) : host.signal;
     const failures: Error[] = [];
 
@@ -68,7 +67,7 @@ export function createAgentModel(
     throw failure;
   };
   const first = models[0]?.provider;
-  return new FleetModel(around(reply, typeof first === "object" ? first.name : "offline"));
+  return { name: typeof first === "object" ? first.name : "offline", reply };
 }
 
 /** One model's reply. A prompt that it refuses is sent again without what it may have refused. */
@@ -123,19 +122,6 @@ function countingSavings(host: ModelHost, { savedPerSent }: Sendable): ModelHost
   const replied: ModelHost["replied"] = (tokens, provider) =>
     host.replied({ ...tokens, savedTokens: Math.round(tokens.inputTokens * savedPerSent) }, provider);
   return { ...host, replied };
-}
-
-/**
- * A budget pays for every request, but for one that met no server or a busy one. Those cost nothing, and waiting out an
- * outage takes any number of them. A request that timed out or was cut off may have been served in full.
- */
-function wasTurnedAway(error: unknown, depth = 5): boolean {
-  const { data } = Cause.safeParse(error);
-  if (!data || error instanceof BrokenReply || depth === 0) return false;
-  const status = data.status ?? data.statusCode;
-  if (typeof status === "number") return BUSY.has(status);
-  if (typeof data.code === "string" && NEVER_CONNECTED.test(data.code)) return true;
-  return wasTurnedAway(data.cause, depth - 1);
 }
 
 /** The first model will be back, so its outage stands whatever is wrong with the fallback. */

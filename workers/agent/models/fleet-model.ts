@@ -1,12 +1,19 @@
 import type { CallbackManagerForLLMRun } from "@langchain/core/callbacks/manager";
-import type { BaseLanguageModelInput, StructuredOutputMethodOptions, ToolDefinition } from "@langchain/core/language_models/base";
-import { BaseChatModel, type BaseChatModelCallOptions, type BindToolsInput } from "@langchain/core/language_models/chat_models";
+import type {
+  BaseLanguageModelInput,
+  StructuredOutputMethodOptions,
+  ToolDefinition,
+} from "@langchain/core/language_models/base";
+import {
+  BaseChatModel,
+  type BaseChatModelCallOptions,
+  type BindToolsInput,
+} from "@langchain/core/language_models/chat_models";
 import { AIMessageChunk, type BaseMessage } from "@langchain/core/messages";
 import { ChatGenerationChunk, type ChatResult } from "@langchain/core/outputs";
 import type { Runnable } from "@langchain/core/runnables";
 import { convertToOpenAITool } from "@langchain/core/utils/function_calling";
 import { z } from "zod";
-import type { OpenSpan } from "../run/recorder.ts";
 import type { Prompt } from "./provider.ts";
 import { structuredOutput, type OutputSchema } from "./structured-output.ts";
 
@@ -22,8 +29,7 @@ const ToolChoice = z
   ])
   .optional();
 
-/** `span` is the call's place in the trace, where its tokens and cost go. */
-export type Reply = (prompt: Prompt, signal: AbortSignal | undefined, span?: OpenSpan) => AsyncIterable<AIMessageChunk>;
+export type Reply = (prompt: Prompt, signal: AbortSignal | undefined) => AsyncIterable<AIMessageChunk>;
 
 type BoundOptions = BaseChatModelCallOptions & Pick<Prompt, "structured">;
 

@@ -1,8 +1,10 @@
 import { parseRetryAfterMs } from "@langchain/core/utils/async_caller";
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
+import { NEVER_CONNECTED } from "../../../shared/describe-error.ts";
 import { Outage } from "../outage.ts";
 import type { Provider } from "./provider.ts";
+import { maskKeyShapes, maskSecrets } from "./secrets.ts";
 
 const optional = <Schema extends z.ZodType>(schema: Schema) => schema.optional().catch(undefined);
 
@@ -74,10 +76,10 @@ const FILTERED =
   /"content_filter"|content management policy|content_policy_violation|invalid_prompt|data_?inspection_?failed|content exists risk|input was flagged/i;
 const NETWORK =
   /\b(ECONN\w+|ENOTFOUND|EAI_AGAIN|ETIMEDOUT|EPIPE|E\w+UNREACH|UND_ERR_\w+)\b|fetch failed|connection error/i;
+/** Too many requests, unavailable, and Anthropic's overloaded. */
+const BUSY = new Set([429, 503, 529]);
 const MAX_CAUSE_LENGTH = 500;
 
-/** The name of a header or a parameter whose value is a credential. */
-export const SECRET_NAME = /key|token|secret|auth/i;
 export const SHORTEN_PROMPT =
   "Shorten the request, its files, the instructions or the tools' results, or use a model with a larger context window.";
 
@@ -123,6 +125,19 @@ export function modelFailure(error: unknown, provider: Provider): Outage | TaskE
   return undefined;
 }
 
+/**
+ * Whether a request met no server or a busy one. A budget does not pay for those: they cost nothing, and waiting out an
+ * outage takes any number of them. A request that timed out or was cut off may have been served in full.
+ */
+export function wasTurnedAway(error: unknown): boolean {
+  for (const { name, code, statusCode, status = statusCode } of causes(error)) {
+    if (name === "BrokenReply") return false;
+    if (status !== undefined) return BUSY.has(status);
+    if (code !== undefined && NEVER_CONNECTED.test(code)) return true;
+  }
+  return false;
+}
+
 /** OpenAI and Azure give milliseconds in a header of their own, and Gemini gives seconds in the error's details. */
 function delayAsked(headers: Headers | undefined, clues: string): number | undefined {
   const exact = Number(headers?.get("retry-after-ms"));
@@ -139,8 +154,7 @@ function causes(error: unknown, depth = 5): ClientError[] {
 function describe(chain: ClientError[], apiKey: string | undefined): string {
   const root = chain.findLast(({ message }) => message);
   const text = root?.error?.error?.message ?? root?.message ?? "no reason given";
-  return (apiKey ? text.replaceAll(apiKey, "[key]") : text)
-    .replaceAll(/\bsk-[\w*-]{6,}/g, "[key]")
+  return maskKeyShapes(maskSecrets(text, apiKey ? [apiKey] : []))
     .replace(/\s*Troubleshooting URL:.*/s, "")
     .replaceAll(/\s+/g, " ")
     .slice(0, MAX_CAUSE_LENGTH);

@@ -3,7 +3,6 @@ import type { BaseMessage } from "@langchain/core/messages";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import type { AgentInfo, AgentRequest } from "../../../sdk/index.ts";
 import type { Outage } from "../outage.ts";
-import type { Concession } from "./reply/concessions.ts";
 import type { CallFragment } from "./tool-calls.ts";
 
 export interface Prompt {
@@ -15,6 +14,27 @@ export interface Prompt {
   /** The one tool only stands for the shape of a value, so any way of getting that value will do. */
   structured?: boolean;
 }
+
+export const isForced = ({ toolChoice = "auto" }: { toolChoice?: string }) => !["auto", "none"].includes(toolChoice);
+
+/** A change to a request that some model needs. Names change faster than a list of them could, so most are learnt. */
+export type Concession =
+  | "no_forced_call"
+  | "no_json_schema"
+  | "no_temperature"
+  | "no_stop"
+  | "no_stream_options"
+  | "max_completion_tokens"
+  | "responses_api"
+  | "no_responses_api"
+  | "no_reasoning"
+  | "no_encrypted_reasoning"
+  | "blank_reasoning"
+  | "placeholder_signatures"
+  | "short_call_ids"
+  | "alternating_roles"
+  | "end_with_user"
+  | "no_own_fields";
 
 /** One request to a provider. */
 export interface ModelRequest extends Prompt {

@@ -1,11 +1,20 @@
-import type { BaseLanguageModelInput, StructuredOutputMethodOptions, ToolDefinition } from "@langchain/core/language_models/base";
+import type {
+  BaseLanguageModelInput,
+  StructuredOutputMethodOptions,
+  ToolDefinition,
+} from "@langchain/core/language_models/base";
 import { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import { HumanMessage, ToolMessage, type AIMessageChunk } from "@langchain/core/messages";
 import { parseJsonMarkdown } from "@langchain/core/output_parsers";
 import { RunnableLambda, type Runnable } from "@langchain/core/runnables";
 import { toJsonSchema } from "@langchain/core/utils/json_schema";
 import type { SerializableSchema } from "@langchain/core/utils/standard_schema";
-import { getSchemaDescription, interopSafeParseAsync, isInteropZodSchema, type InteropZodType } from "@langchain/core/utils/types";
+import {
+  getSchemaDescription,
+  interopSafeParseAsync,
+  isInteropZodSchema,
+  type InteropZodType,
+} from "@langchain/core/utils/types";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
 
 export type OutputSchema<Output = unknown> =

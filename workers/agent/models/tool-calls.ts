@@ -27,13 +27,13 @@ interface Call {
 }
 
 /**
- * Joins a reply's fragments into whole calls, each with an id that `history` does not hold. No one field can be
+ * Joins a reply's fragments into whole calls, each with an id that `conversation` does not hold. No one field can be
  * trusted: providers give every call index 0 or none, repeat or omit ids, and repeat the name on each fragment.
  */
-export function assembleCalls(fragments: CallFragment[], history: BaseMessage[], truncated: boolean): WholeCall[] {
+export function assembleCalls(fragments: CallFragment[], conversation: BaseMessage[], truncated: boolean): WholeCall[] {
   if (fragments.length === 0) return [];
   const calls = join(fragments);
-  const taken = new Set(history.flatMap(callIds));
+  const taken = new Set(conversation.flatMap(callIds));
   return calls.map((call, place) => {
     // Nine letters and digits is the one form of id that every provider accepts back.
     const id = call.id && !taken.has(call.id) ? call.id : randomBytes(5).toString("hex").slice(1);

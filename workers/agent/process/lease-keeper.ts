@@ -10,8 +10,8 @@ export interface HeldLease {
   lost(): void;
 }
 
-// A lease is renewed by its number even if it has expired, since it stands until it is reaped. A row that is locked is
-// being ended or checked, and waiting for it would hold up the rest.
+// A lease that has expired is renewed too, since it stands until maintenance takes it back. A locked row is skipped:
+// another transaction is ending or checking that lease, and waiting for it would delay the renewal of all the others.
 const RENEW = `
   with held as (select * from unnest($1::uuid[], $2::integer[]) with ordinality as held(task_id, number, place)),
     renewed as (

@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
 import pLimit from "p-limit";
@@ -6,24 +5,26 @@ import type { Agent } from "../../../sdk/index.ts";
 import { codeOf } from "../../../shared/agents/builds.ts";
 import { isRemote } from "../../../shared/agents/describe.ts";
 import type { Backend } from "../../../shared/backend.ts";
+import type { Queryable } from "../../../shared/db/postgres.ts";
 import { onInterrupted } from "../../../shared/queue/bus.ts";
 import { consume } from "../../../shared/queue/consumer.ts";
 import type { Settings } from "../../../shared/settings/settings.ts";
 import { catchStrays } from "../../../shared/strays.ts";
-import { claimTask, type Terms } from "../../../shared/tasks/claim.ts";
+import { claimTask } from "../../../shared/tasks/claim.ts";
 import type { TaskRef } from "../../../shared/tasks/rows.ts";
 import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
-import type { Frame } from "../context/frame.ts";
-import { prepareAgent } from "../forms/prepare-agent.ts";
+import { liveDependencies, prepareAgent } from "../forms/prepare-agent.ts";
+import { createDownloader } from "../models/files/fetch-file.ts";
 import { joinRemoteAgent, type Joined } from "../remote/join.ts";
-import { runTask } from "../run/run-task.ts";
-import type { Run } from "../run/run.ts";
-import type { Runtime } from "../run/runtime.ts";
+import { runTask, termsOf } from "../run/run-task.ts";
+import type { Run, Runtime } from "../run/run.ts";
 import { createToolClient } from "../tools/tool-client.ts";
 import { keepLeases, type HeldLease } from "./lease-keeper.ts";
 
 const DEFAULT_CONCURRENCY = 100;
+/** How long the last writes of released runs may take. Past it, their leases expire instead. */
+const RELEASE_MS = 2_000;
 
 export interface WorkerOptions {
   /** Of the versions that share a name, the first takes new tasks and sets the limits of their queue. */
@@ -34,6 +35,7 @@ export interface WorkerOptions {
   toolsUrl: string;
 }
 
+/** Consumes the queue of each agent. A job takes a slot, claims its task and runs it. */
 export async function startAgentWorker(
   settings: Settings,
   log: Log,
@@ -42,11 +44,10 @@ export async function startAgentWorker(
 ): Promise<{ stop(): Promise<void> }> {
   const id = randomUUID();
   const tools = createToolClient(toolsUrl, settings.toolsToken);
-  const frames = new AsyncLocalStorage<Frame>();
-  const runtime = { db, store, registry, settings, log, tools, frames, build };
-  const slots = createSlots(runtime, id, concurrency);
+  const runtime = { store, registry, settings, log, tools, download: createDownloader(settings.allowHosts), build };
+  const slots = createSlots(runtime, db, id, concurrency);
   const joined = new Map<Agent, Joined>(
-    agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, runtime)]),
+    agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, db, log)]),
   );
   const served = agents.map((agent) => joined.get(agent)?.agent ?? agent);
   const current = served.filter((agent) => served.find(({ name }) => name === agent.name) === agent);
@@ -78,17 +79,12 @@ export async function startAgentWorker(
   };
 }
 
-const DEFAULT_ATTEMPTS = 3;
-const DEFAULT_DEADLINE_MS = 15 * 60_000;
-/** How long the last writes of released runs may take. Past it, their leases expire instead. */
-const RELEASE_MS = 2_000;
-
 interface Slot extends HeldLease {
   end(outcome: RunOutcome | null): void;
 }
 
 /** A worker's runs, across all its agents. */
-export interface Slots {
+interface Slots {
   /** Gives the way to run an agent's jobs. That resolves with false if the worker is stopping, and took nothing. */
   serve(versions: Agent[]): (task: TaskRef, jobId: string) => Promise<boolean>;
   held(this: void): HeldLease[];
@@ -98,22 +94,21 @@ export interface Slots {
   drain(graceMs: number): Promise<void>;
 }
 
-export function termsOf(agent: Agent, build: string): Terms {
-  const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS, budget } = agent;
-  return { ...codeOf(agent, build), attempts, deadlineMs, budget };
-}
-
-export function createSlots(runtime: Runtime, workerId: string, concurrency: number): Slots {
+function createSlots(runtime: Runtime, db: Queryable, workerId: string, concurrency: number): Slots {
+  const dependencies = liveDependencies(db, runtime);
   const limit = pLimit(concurrency);
   const slots = new Set<Slot>();
   const working = new Set<Promise<void>>();
   let state: "serving" | "draining" | "releasing" = "serving";
-  /** The job whose task has been in crashes before. One such runs at a time. */
-  let suspect: object | undefined;
+  /**
+   * The job whose task was running when earlier workers crashed. A worker runs only one such at a time, so that the
+   * next crash tells the task that kills workers from those that only died beside it.
+   */
+  let crashProneJob: object | undefined;
 
   function serve(agents: Agent[]): ReturnType<Slots["serve"]> {
     const prepared = new Map(
-      agents.map((agent) => [termsOf(agent, runtime.build), { agent, execute: prepareAgent(agent, runtime) }]),
+      agents.map((agent) => [termsOf(agent, runtime.build), { agent, execute: prepareAgent(agent, dependencies) }]),
     );
     const claimant = { workerId, versions: [...prepared.keys()], leaseMs: runtime.settings.leaseMs };
 
@@ -125,7 +120,7 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
         const claim = await claimTask(runtime.store, task, {
           ...claimant,
           jobId,
-          admitSuspect: () => (suspect ??= job) === job,
+          admitSuspect: () => (crashProneJob ??= job) === job,
         });
         const code = claim && prepared.get(claim.terms);
         if (!code) return;
@@ -140,10 +135,10 @@ export function createSlots(runtime: Runtime, workerId: string, concurrency: num
           run = begun;
           if (state === "releasing") run.end({ type: "release" });
         };
-        await runTask(runtime, { ...code, claim, started });
+        await runTask(runtime, db, { ...code, claim, started });
       } finally {
         if (slot) slots.delete(slot);
-        if (suspect === job) suspect = undefined;
+        if (crashProneJob === job) crashProneJob = undefined;
       }
     }
 

@@ -2,7 +2,8 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type * as A2A from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
-import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
+import { isDatabaseOutage, type Queryable } from "../../../shared/db/postgres.ts";
+import type { TaskRow } from "../../../shared/tasks/rows.ts";
 import type { Run } from "../run/run.ts";
 import { openingOf, sendRequest } from "./messages.ts";
 import { failureOf, inTime } from "./peer.ts";
@@ -11,8 +12,13 @@ import { CONTEXT_STEP, readRemoteContext, readRemoteId, recordRemoteId } from ".
 const RECORD_RETRY_MS = 200;
 
 /** The id of the remote task, begun now unless an earlier run did. An agent may reply with a message instead. */
-export async function begin(run: Run, agent: RemoteAgent, client: Client): Promise<string | A2A.Message> {
-  const { db, log } = run.runtime;
+export async function begin(
+  run: Run,
+  db: Queryable,
+  agent: RemoteAgent,
+  client: Client,
+): Promise<string | A2A.Message> {
+  const { log } = run.runtime;
   const { task, timeLeftMs } = run.claim;
   const known = await run.read(readRemoteId(db, task.id));
   if (known !== undefined) return known;
@@ -26,10 +32,10 @@ export async function begin(run: Run, agent: RemoteAgent, client: Client): Promi
   const reply = await client.sendMessage(request, { signal }).catch((error: unknown) => {
     throw failureOf(agent, error);
   });
-  if (reply.contextId && !run.over) run.remember(CONTEXT_STEP, reply.contextId, "state");
+  if (reply.contextId && !run.over) run.note(CONTEXT_STEP, reply.contextId, "state");
   if ("messageId" in reply) return reply;
 
-  const standing = await record(run, reply.id, signal);
+  const standing = await record(db, task, reply.id, signal);
   if (standing !== reply.id) {
     // Another run got there while this one was frozen, or was being drained.
     await cancel(client, reply.id).catch((error: unknown) =>
@@ -41,10 +47,10 @@ export async function begin(run: Run, agent: RemoteAgent, client: Client): Promi
 }
 
 /** Only this process knows the id, so it waits for Postgres. */
-async function record({ runtime, claim }: Run, remoteId: string, signal: AbortSignal): Promise<string> {
+async function record(db: Queryable, task: TaskRow, remoteId: string, signal: AbortSignal): Promise<string> {
   for (;;) {
     try {
-      return await recordRemoteId(runtime.db, claim.task, remoteId);
+      return await recordRemoteId(db, task, remoteId);
     } catch (error) {
       if (!isDatabaseOutage(error)) throw error;
       await sleep(RECORD_RETRY_MS, undefined, { signal, ref: false });

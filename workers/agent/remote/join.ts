@@ -8,11 +8,20 @@ import type { Queryable } from "../../../shared/db/postgres.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { repeat } from "../../../shared/repeat.ts";
 import type { Log } from "../../../shared/telemetry/log.ts";
-import type { Runtime } from "../run/runtime.ts";
+import { frames } from "../context/frame.ts";
 import { cancel } from "./begin.ts";
 import { createPeer, isRefusal, type Peer } from "./peer.ts";
 import { relay } from "./relay.ts";
 import { forgetRemoteTasks, takeOrphans, type Orphan } from "./remote-tasks.ts";
+
+const CARD_RETRY_MS = 2_000;
+const CARD_FRESH_MS = 60_000;
+/** How long a worker's start waits for a card. The request itself goes on. */
+const START_TIMEOUT_MS = 3_000;
+const ORPHANS_EVERY_MS = 500;
+const ORPHANS_AT_ONCE = 200;
+/** About a day. */
+const CANCEL_TRIES = 350;
 
 export interface Joined {
   /** A function agent that relays each task. */
@@ -20,27 +29,18 @@ export interface Joined {
   startDuties(): Promise<{ stop(): Promise<void> }>;
 }
 
-export function joinRemoteAgent(remote: RemoteAgent, { db, log, frames }: Runtime): Joined {
+export function joinRemoteAgent(remote: RemoteAgent, db: Queryable, log: Log): Joined {
   const peer = createPeer(remote);
   function run(): Promise<string> {
     const frame = frames.getStore();
     if (!frame) throw new Error(`${remote.name} can run only for a task`);
-    return relay(frame, peer);
+    return relay(frame, db, peer);
   }
   return { agent: { ...remote, run }, startDuties: () => startPeerDuties(db, log, peer) };
 }
 
-const CARD_RETRY_MS = 2_000;
-const CARD_FRESH_MS = 60_000;
-/** How long a worker's start waits for a card. The request itself goes on. */
-const START_PATIENCE_MS = 3_000;
-const ORPHANS_EVERY_MS = 500;
-const ORPHANS_AT_ONCE = 200;
-/** About a day. */
-const CANCEL_TRIES = 350;
-
 /** What a worker does for a remote agent apart from its tasks: it registers the card, and passes cancels on. */
-export async function startPeerDuties(db: Queryable, parentLog: Log, peer: Peer): Promise<{ stop(): Promise<void> }> {
+async function startPeerDuties(db: Queryable, parentLog: Log, peer: Peer): Promise<{ stop(): Promise<void> }> {
   const log = parentLog.child({ agent: peer.agent.name });
   const stopping = new AbortController();
   let freshUntil = 0;
@@ -76,7 +76,7 @@ export async function startPeerDuties(db: Queryable, parentLog: Log, peer: Peer)
     await forgetRemoteTasks(db, settled.flat());
   }
 
-  await Promise.race([registerCard(), sleep(START_PATIENCE_MS, undefined, { ref: false })]);
+  await Promise.race([registerCard(), sleep(START_TIMEOUT_MS, undefined, { ref: false })]);
   const duties = [
     repeat("register a remote agent's card", CARD_RETRY_MS, log, registerCard),
     repeat("cancel remote tasks", ORPHANS_EVERY_MS, log, cancelOrphans),

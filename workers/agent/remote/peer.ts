@@ -1,5 +1,11 @@
 import { AGENT_CARD_PATH, AgentCard } from "@a2a-js/sdk";
-import { ClientFactory, DefaultAgentCardResolver, JsonRpcTransportFactory, RestTransportFactory, type Client } from "@a2a-js/sdk/client";
+import {
+  ClientFactory,
+  DefaultAgentCardResolver,
+  JsonRpcTransportFactory,
+  RestTransportFactory,
+  type Client,
+} from "@a2a-js/sdk/client";
 import { A2A_ERROR_CODE, A2AError, isJsonRpcError, TaskNotFoundError } from "@a2a-js/sdk/errors";
 import { parseRetryAfterMs } from "@langchain/core/utils/async_caller";
 import { TaskError } from "../../../sdk/index.ts";

@@ -4,6 +4,7 @@ import type { Client } from "@a2a-js/sdk/client";
 import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
 import { derivedId } from "../../../shared/db/derived-id.ts";
 import { fingerprint } from "../../../shared/db/json.ts";
+import type { Queryable } from "../../../shared/db/postgres.ts";
 import { answerOrWait } from "../context/ask.ts";
 import type { Frame } from "../context/frame.ts";
 import { noteAt } from "../history/stored-state.ts";
@@ -22,9 +23,9 @@ const ENDED = new Map<TaskState | undefined, "completed" | "failed" | "canceled"
 ]);
 
 /** Runs a task through a remote one. Each run goes by what that task shows now, so a run can start at any point. */
-export async function relay(frame: Frame, peer: Peer): Promise<string> {
+export async function relay(frame: Frame, db: Queryable, peer: Peer): Promise<string> {
   const reached = await peer.reach();
-  const begun = await begin(frame.run, peer.agent, reached.client);
+  const begun = await begin(frame.run, db, peer.agent, reached.client);
   if (typeof begun !== "string") return replyOf(frame, [], contentOf(begun.parts));
 
   const fail = (error: unknown): never => {
@@ -71,13 +72,13 @@ async function passQuestion(run: Run, client: Client, task: A2A.Task, key: strin
 
 /** Gives the agent's refusal, if there was one. That is no part of a history, since a run here replays nothing. */
 async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Promise<string | null> {
-  const sent = noteAt(run.memory, key);
+  const sent = noteAt(run.stored, key);
   if (sent) return typeof sent.value === "string" ? sent.value : null;
   const refusal = await send().then(
     () => null,
     (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
   );
-  run.remember(key, refusal, "replay");
+  run.note(key, refusal, "replay");
   run.journal.saveSoon();
   return refusal;
 }

@@ -1,18 +1,28 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import pLimit from "p-limit";
 import { NIL } from "uuid";
+import type { GraphAgent } from "../../../sdk/agent.ts";
 import type { Agent } from "../../../sdk/index.ts";
 import { isRemote } from "../../../shared/agents/describe.ts";
 import { createRegistry } from "../../../shared/agents/registry.ts";
+import type { Queryable } from "../../../shared/db/postgres.ts";
 import { catchStrays } from "../../../shared/strays.ts";
 import type { Claim } from "../../../shared/tasks/claim.ts";
 import { listOpenTasks, type OpenTask } from "../../../shared/tasks/list-tasks.ts";
-import type { Frame } from "../context/frame.ts";
-import { prepareAgent } from "../forms/prepare-agent.ts";
-import { termsOf } from "../process/worker.ts";
-import { loadRun, runToOutcome, type Code } from "../run/run-task.ts";
-import { never, Run } from "../run/run.ts";
-import type { Runtime } from "../run/runtime.ts";
+import { leaveCalls, pathOf, type Action, type Frame, type MakeCall } from "../context/frame.ts";
+import { buildGraph } from "../forms/graph-agent.ts";
+import {
+  liveDependencies,
+  partsOf,
+  prepareAgent,
+  withListedTools,
+  type AgentDependencies,
+} from "../forms/prepare-agent.ts";
+import { findNamespaces } from "../langgraph/checkpoints/latest.ts";
+import { requireGraphHistory } from "../langgraph/graph-run.ts";
+import { Suspensions } from "../langgraph/suspensions.ts";
+import { loadRun, runToOutcome, termsOf, type Code, type Execute } from "../run/run-task.ts";
+import { never, Run, type Runtime } from "../run/run.ts";
+import { noDownloads } from "./playback.ts";
 
 const PAGE = 1_000;
 const AT_ONCE = 250;
@@ -39,36 +49,46 @@ type Verdict = { list: "incompatible" | "undecided"; message: string } | "fits";
 /** Replays every open task on these agents, as far as its stored results go. It writes nothing, and calls nothing. */
 export async function checkTasks(
   agents: Agent[],
-  given: Pick<Runtime, "db" | "settings" | "log" | "build">,
+  { db, ...given }: Pick<Runtime, "settings" | "log" | "build"> & { db: Queryable },
 ): Promise<CheckReport> {
-  const lacked = new WeakMap<Run, string>();
   const runtime: Runtime = {
     ...given,
-    registry: createRegistry(given.db),
+    registry: createRegistry(db),
     store: { change: never, close() {} },
     tools: { call: never, close: never },
-    frames: new AsyncLocalStorage<Frame>(),
-    rehearsal(run, { key, kind, binding }) {
-      // Nothing in a history can follow from an effect that has not ended.
-      if (kind === "call" && !binding?.finished) return;
+    download: noDownloads,
+  };
+  /** Why a run stopped short of the end of its history, if that was for a result that is not stored. */
+  const lacked = new WeakMap<Run, string>();
+  const makeCall: MakeCall = (action, inside, entry) => {
+    if (needsNothingNew(action, inside)) return action.live(inside, entry);
+    const { key, kind } = action;
+    // Nothing in a history can follow from an effect that has not ended.
+    if (kind !== "call" || entry.binding?.finished) {
       const what =
         kind === "model" ? "asks the model with a prompt that is new or has changed" : `makes the new call "${key}"`;
-      lacked.set(run, `Its code ${what}. It will be held unless that leads to the calls that it made before`);
-    },
+      lacked.set(inside.run, `Its code ${what}. It will be held unless that leads to the calls that it made before`);
+    }
+    leaveCalls(inside);
+    return inside.run.pauseWhenQuiet();
   };
-  const versions = agents.map((agent) => ({
-    agent,
-    execute: prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, runtime),
-  }));
+  const dependencies = { ...liveDependencies(db, runtime), makeCall };
+  const versions = agents.map((agent) => {
+    const offline = { ...agent, model: "offline", fallbackModel: undefined };
+    return {
+      agent,
+      execute: offline.graph ? checkGraph(offline, db, dependencies) : prepareAgent(offline, dependencies),
+    };
+  });
 
-  async function rehearse(code: Code, task: OpenTask): Promise<Verdict> {
+  async function replayOn(code: Code, task: OpenTask): Promise<Verdict> {
     if (isRemote(code.agent)) return "fits";
     const terms = { ...termsOf(code.agent, runtime.build), attempts: 1 };
     const limits = { lease: 0, timeLeftMs: RUN_LIMIT_MS, budget: null };
     const claim: Claim = { ...limits, task, input: task.input, terms, earlierVersion: null, resumed: true };
-    let run = await loadRun(runtime, code.agent, claim);
+    let run = await loadRun(runtime, db, code.agent, claim);
     let outcome = await runToOutcome(run, code.execute);
-    // The run has asked for a paced one, which it has noted in its memory.
+    // The run has deviated from its history, and has noted that the next must be paced.
     if (outcome?.type === "release") outcome = await runToOutcome((run = new Run(run)), code.execute);
     const error = outcome && "error" in outcome ? outcome.error : undefined;
     const diverged = outcome?.type === "hold" || error?.code === "replay_diverged";
@@ -85,7 +105,7 @@ export async function checkTasks(
     for (const code of versions
       .filter(({ agent }) => agent.name === task.agent)
       .toSorted((a, b) => isOwn(b) - isOwn(a))) {
-      const verdict = await rehearse(code, task);
+      const verdict = await replayOn(code, task);
       if (verdict === "fits" || verdict.list === "undecided") return verdict;
       verdicts.push(verdict);
     }
@@ -97,7 +117,7 @@ export async function checkTasks(
   const stopCatching = catchStrays(given.log);
   try {
     for (let after: string | undefined = NIL; after !== undefined;) {
-      const tasks = await listOpenTasks(given.db, after, PAGE);
+      const tasks = await listOpenTasks(db, after, PAGE);
       const verdicts = await Promise.all(tasks.map((task) => limit(judge, task)));
       for (const [place, { id: taskId, agent, agentVersion: version }] of tasks.entries()) {
         const verdict = verdicts[place];
@@ -111,4 +131,27 @@ export async function checkTasks(
     stopCatching();
   }
   return report;
+}
+
+/** A check goes as far as a wait, and into a step that an earlier run stopped in. */
+function needsNothingNew({ key, kind, name }: Action, inside: Frame): boolean {
+  if (kind === "question" || kind === "child") return true;
+  return name !== undefined && inside.run.history.timelineOf(key).storedInside(pathOf(inside, "")).length > 0;
+}
+
+/** A node is code of any kind, so a check runs none. It loads the checkpoints that the graph would go on from. */
+function checkGraph(agent: GraphAgent, db: Queryable, dependencies: AgentDependencies): Execute {
+  const parts = partsOf(agent, dependencies);
+  return withListedTools(agent, (listed): Execute => {
+    const graph = buildGraph(listed, parts);
+    return async (run) => {
+      const { scope, contextId } = run.claim.task;
+      const { saver } = dependencies.openCheckpoints(run, graph, new Suspensions());
+      await requireGraphHistory(run);
+      for (const namespace of await findNamespaces(db, scope)) {
+        await saver.getTuple({ configurable: { thread_id: contextId, checkpoint_ns: namespace } });
+      }
+      return "paused";
+    };
+  });
 }

@@ -6,7 +6,7 @@ import type { TaskRow } from "../../../shared/tasks/rows.ts";
 import { reconcile } from "../../../shared/tasks/state-machine.ts";
 import type { TaskStore } from "../../../shared/tasks/store.ts";
 import { Tree } from "../../../shared/tasks/tree.ts";
-import type { Stint } from "./segments.ts";
+import type { Segment } from "./segments.ts";
 
 export interface LoneTask {
   row: TaskRow;
@@ -14,8 +14,8 @@ export interface LoneTask {
   artifacts: () => Task["artifacts"];
 }
 
-/** A stint's task, ready to claim, in a tree that is only ever in memory. */
-export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["replay"]): LoneTask {
+/** A segment's task, ready to claim, in a tree that is only ever in memory. */
+export function loneTask({ task, agent, handedOver }: Segment, { tenant, requestedAt }: Trace["replay"]): LoneTask {
   const { id, contextId, traceId, metadata, input } = task;
   const nothing = { tasks: [], leases: [], waits: [], rival: [], subscribers: [], pausedAgents: [], liveCode: [] };
   const snapshot = { ...nothing, now: task.createdAt, turns: 0, input };

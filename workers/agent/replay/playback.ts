@@ -5,10 +5,14 @@ import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
-import { plainMessage, plainPrompt } from "../context/record-calls.ts";
+import type { Frame, MakeCall } from "../context/frame.ts";
+import { modelHost, plainMessage, plainPrompt } from "../context/record-calls.ts";
 import { modelTools } from "../forms/model-tools.ts";
-import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
-import type { Playback } from "../run/runtime.ts";
+import type { AgentDependencies } from "../forms/prepare-agent.ts";
+import type { AgentModel } from "../models/agent-model.ts";
+import type { Downloader } from "../models/files/fetch-file.ts";
+import { FLEET_MODEL_NAME, type Reply } from "../models/fleet-model.ts";
+import type { Runtime } from "../run/run.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
 import { modelRequest, withoutIds, type Tape } from "./tape.ts";
 
@@ -17,7 +21,7 @@ export interface Stage {
   tape: Tape;
   /** The number of the run that is going on. */
   run(): number;
-  /** Ends the replay of this stint, because the trace has nothing to give it. */
+  /** Ends the replay of this segment, because the trace has nothing to give it. */
   halt(): Promise<never>;
   /** The same, because the agent was about to call `what` for real. */
   refuse(what: string): Promise<never>;
@@ -35,40 +39,65 @@ export function recordedTools(stage: Stage): ToolClient {
   };
 }
 
-export function createPlayback(stage: Stage): Playback {
-  const { tape } = stage;
+export const noDownloads: Downloader = async () => ({ reason: "a replay fetches nothing" });
+
+/** An agent's dependencies, with the trace in the place of models and steps, and with checkpoints in memory. */
+export function recordedDependencies(
+  stage: Stage,
+  { settings, log }: Pick<Runtime, "settings" | "log">,
+): AgentDependencies {
+  const saver = new MemorySaver();
   return {
-    checkpointer: new MemorySaver(),
-    guard: new Guard(stage),
+    settings,
+    log,
+    makeCall: recordedSteps(stage),
+    askModel: (offline, currentFrame) => recordedReplies(stage, offline, currentFrame),
+    readCheckpointedLoop: async () => ({ messages: [] }),
+    openCheckpoints: ({ claim, request }) => ({
+      saver,
+      begun: async () => claim.resumed,
+      unseenTurns: async () => request.history,
+      interrupted: async () => [],
+      beforeEffect: async () => {},
+      complete: async () => {},
+    }),
+    graphCallbacks: [new Guard(stage)],
+  };
+}
 
-    model: (offlineReply) =>
-      async function* (prompt, signal) {
-        const span = tape.take(modelRequest(plainPrompt(prompt), "model"), stage.run());
-        if (!span || !hasResult(span)) return await stage.halt();
-        const { error } = span;
-        if (error) throw error.code === "model_error" ? new Error(error.message) : new TaskError(error.message, error);
-        const recorded = ModelMessage.parse(span.output);
-        if (span.name !== "offline") {
-          yield chunkOf(recorded, span);
-          return;
-        }
-        // The offline rules are the agent's own code, so they run again.
-        for await (const chunk of offlineReply(prompt, signal)) {
-          const both = { recorded: withoutIds(recorded), replayed: asStored(withoutIds(plainMessage(chunk))) };
-          if (fingerprint(both.recorded) !== fingerprint(both.replayed)) {
-            tape.findings.push({ kind: "model", name: "offline reply", change: "changed", ...both });
-          }
-          yield chunk;
-        }
-      },
+function recordedReplies(stage: Stage, offline: AgentModel, currentFrame: () => Frame): Reply {
+  const { tape } = stage;
+  return async function* (prompt, signal) {
+    const span = tape.take(modelRequest(plainPrompt(prompt), "model"), stage.run());
+    if (!span || !hasResult(span)) return await stage.halt();
+    const { error } = span;
+    if (error) throw error.code === "model_error" ? new Error(error.message) : new TaskError(error.message, error);
+    const recorded = ModelMessage.parse(span.output);
+    if (span.name !== "offline") {
+      yield chunkOf(recorded, span);
+      return;
+    }
+    // The offline rules are the agent's own code, so they run again.
+    for await (const chunk of offline.reply(prompt, modelHost(currentFrame().run), signal)) {
+      const both = { recorded: withoutIds(recorded), replayed: asStored(withoutIds(plainMessage(chunk))) };
+      if (fingerprint(both.recorded) !== fingerprint(both.replayed)) {
+        tape.findings.push({ kind: "model", name: "offline reply", change: "changed", ...both });
+      }
+      yield chunk;
+    }
+  };
+}
 
-    step(name, compute) {
-      const span = tape.take({ kind: "step", name, input: undefined }, stage.run());
-      if (!span) return stage.halt();
-      if (span.usesContext || !hasResult(span)) return compute();
-      if (span.error) throw new Error(span.error.message);
-      return span.output;
-    },
+/** Any other call goes on to the recorded tools, to the recorded replies or to a wait. */
+function recordedSteps(stage: Stage): MakeCall {
+  return async (action, inside, entry) => {
+    const { kind, name = "" } = action;
+    if (kind !== "step") return action.live(inside, entry);
+    const span = stage.tape.take({ kind, name, input: undefined }, stage.run());
+    if (!span) return stage.halt();
+    if (span.usesContext || !hasResult(span)) return action.live(inside, entry);
+    if (span.error) throw new Error(span.error.message);
+    return asStored(span.output);
   };
 }
 

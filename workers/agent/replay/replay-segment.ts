@@ -1,4 +1,3 @@
-import { AsyncLocalStorage } from "node:async_hooks";
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { NIL, v7 } from "uuid";
 import { Preferences } from "../../../sdk/client/memory.ts";
@@ -9,16 +8,14 @@ import { codeOf } from "../../../shared/agents/builds.ts";
 import { claimTask } from "../../../shared/tasks/claim.ts";
 import type { NewWait } from "../../../shared/tasks/pause.ts";
 import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
-import type { Frame } from "../context/frame.ts";
 import { prepareAgent } from "../forms/prepare-agent.ts";
-import type { RunMemory, StoredWait } from "../history/stored-state.ts";
+import type { StoredState, StoredWait } from "../history/stored-state.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import { requestOf, runToOutcome } from "../run/run-task.ts";
-import { never, Run } from "../run/run.ts";
-import type { Runtime } from "../run/runtime.ts";
+import { never, Run, type Runtime } from "../run/run.ts";
 import { loneTask } from "./lone-task.ts";
-import { createPlayback, recordedTools, type Stage } from "./playback.ts";
-import type { Ending, Stint } from "./segments.ts";
+import { noDownloads, recordedDependencies, recordedTools, type Stage } from "./playback.ts";
+import type { Ending, Segment } from "./segments.ts";
 import { Tape } from "./tape.ts";
 
 /** Nothing is waited for in a replay, so a run that takes this long is stuck in its own code. */
@@ -36,9 +33,13 @@ export interface Replayed {
 }
 
 /** Runs an agent as a worker would, pauses included, with the trace in the place of all that is outside it. */
-export async function replayStint(agent: Agent, stint: Stint, { trace, ...given }: Surroundings): Promise<Replayed> {
-  const tape = new Tape(stint, { rerunsFromTop: agent.run !== undefined });
-  const { row, store, artifacts } = loneTask(stint, trace.replay);
+export async function replaySegment(
+  agent: Agent,
+  segment: Segment,
+  { trace, ...given }: Surroundings,
+): Promise<Replayed> {
+  const tape = new Tape(segment, { rerunsFromTop: agent.run !== undefined });
+  const { row, store, artifacts } = loneTask(segment, trace.replay);
   let run: Run | undefined;
   let refused: string | undefined;
   const stage: Stage = {
@@ -48,33 +49,31 @@ export async function replayStint(agent: Agent, stint: Stint, { trace, ...given 
     halt: () => (run?.end(null), never()),
     refuse: (what) => ((refused = what), stage.halt()),
   };
-  const playback = createPlayback(stage);
-  const db = { query: noDatabase };
-  const runtime = {
-    ...given,
-    db,
-    store,
-    playback,
-    build: "replay",
-    tools: recordedTools(stage),
-    frames: new AsyncLocalStorage<Frame>(),
-  };
-  const execute = prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, runtime);
+  const runtime: Runtime = { ...given, store, build: "replay", tools: recordedTools(stage), download: noDownloads };
+  const dependencies = recordedDependencies(stage, runtime);
+  const execute = prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, dependencies);
 
-  const history = stint.task.id === trace.taskId ? trace.replay.history : [];
-  const pinned = stint.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);
+  const transcript = segment.task.id === trace.taskId ? trace.replay.history : [];
+  const pinned = segment.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);
   const profile = Preferences.parse((agent.profile && pinned?.output) || {});
-  const memory: RunMemory = { history, steps: new Map(), effects: [], waits: new Map() };
+  const stored: StoredState = { transcript, steps: new Map(), effects: [], waits: new Map() };
   const versions = [{ ...codeOf(agent, runtime.build), attempts: 1, deadlineMs: RUN_LIMIT_MS }];
   const claimant = { workerId: NIL, jobId: "", versions, leaseMs: RUN_LIMIT_MS, admitSuspect: () => true };
 
   async function runOnce(): Promise<RunOutcome | null> {
     const claim = await claimTask(store, row, claimant);
     if (!claim) return null;
-    const begun = new Run({ runtime, agent, claim, memory, request: requestOf(runtime, claim, { history, profile }) });
+    const begun = new Run({
+      runtime,
+      agent,
+      claim,
+      stored,
+      request: requestOf(runtime, claim, { history: transcript, profile }),
+    });
     run = begun;
-    const outcome = await AsyncLocalStorageProviderSingleton.runWithConfig({ callbacks: [playback.guard] }, () =>
-      runToOutcome(begun, execute),
+    const outcome = await AsyncLocalStorageProviderSingleton.runWithConfig(
+      { callbacks: dependencies.graphCallbacks },
+      () => runToOutcome(begun, execute),
     );
     await begun.journal.finish({ type: "release" });
     return outcome;
@@ -84,7 +83,7 @@ export async function replayStint(agent: Agent, stint: Stint, { trace, ...given 
     const outcome = await runOnce();
     if (outcome?.type === "pause") {
       const waits = outcome.added.map((wait) => settle(wait, agent, tape, trace));
-      for (const wait of waits) memory.waits.set(wait.key, wait);
+      for (const wait of waits) stored.waits.set(wait.key, wait);
       if (waits.some(({ state }) => state !== "pending")) continue;
     }
     return { tape, ending: outcome ? endingOf(outcome) : undefined, refused, artifacts: artifacts() };
@@ -110,8 +109,4 @@ function endingOf(outcome: RunOutcome): Ending | undefined {
   if (outcome.type === "pause" || outcome.type === "release") return undefined;
   if (outcome.error) return { error: outcome.error.code, message: outcome.error.message };
   return { answer: outcome.type === "end" ? (outcome.text ?? "") : "" };
-}
-
-function noDatabase(): never {
-  throw new Error("A replay has no database");
 }

@@ -5,9 +5,9 @@ import { describeAgent, isRemote } from "../../../shared/agents/describe.ts";
 import type { Registry } from "../../../shared/agents/registry.ts";
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { SetupError } from "../../../shared/settings/setup-error.ts";
-import { replayStint, type Surroundings } from "./replay-segment.ts";
+import { replaySegment, type Surroundings } from "./replay-segment.ts";
 import type { Difference, ReplayReport } from "./report.ts";
-import { stintsOf } from "./segments.ts";
+import { segmentsOf } from "./segments.ts";
 
 /**
  * Runs each task of a trace again on today's code. Each is given what was recorded, its children's results included, so
@@ -47,11 +47,11 @@ async function replayTask(
   let ran = false;
   let whole = task.state === "completed";
 
-  for (const stint of stintsOf(trace, task)) {
-    const place = { taskId: task.id, agent: stint.agent };
-    const agent = agents.find(({ name }) => name === stint.agent);
+  for (const segment of segmentsOf(trace, task)) {
+    const place = { taskId: task.id, agent: segment.agent };
+    const agent = agents.find(({ name }) => name === segment.agent);
     if (!agent) {
-      notes.push(`The config has no code for the agent "${stint.agent}", so it was not run.`);
+      notes.push(`The config has no code for the agent "${segment.agent}", so it was not run.`);
       whole = false;
       continue;
     }
@@ -60,7 +60,7 @@ async function replayTask(
         `The graph of ${agent.name} began from the transcript: a trace lacks the state that earlier tasks left.`,
       );
     }
-    const { tape, ending, refused, artifacts } = await replayStint(agent, stint, surroundings);
+    const { tape, ending, refused, artifacts } = await replaySegment(agent, segment, surroundings);
     if (refused !== undefined) {
       throw new SetupError(
         `${agent.name} cannot be replayed: it calls ${refused}, which the fleet cannot stand in for.`,
@@ -68,8 +68,8 @@ async function replayTask(
     }
     if (ending) tape.finish();
     differences.push(...tape.findings.map((finding) => ({ ...place, ...finding })));
-    if (ending && stint.ending)
-      differences.push(...compare({ ...place, kind: "ending", name: "" }, stint.ending, ending));
+    if (ending && segment.ending)
+      differences.push(...compare({ ...place, kind: "ending", name: "" }, segment.ending, ending));
     else if (tape.findings.length === 0) notes.push(`The trace ends before ${agent.name} did, and so did the replay.`);
     made.push(...artifacts);
     report.calls += tape.used;

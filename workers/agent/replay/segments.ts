@@ -3,8 +3,8 @@ import type { Span, Trace } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { DEADLINE_EXCEEDED } from "../../../shared/tasks/retries.ts";
 
-/** One agent's time with a task: all its runs, up to the end or a handoff. It is replayed by itself. */
-export interface Stint {
+/** One agent's part of a task: all its runs, up to the end or a handoff. It is replayed by itself. */
+export interface Segment {
   task: Task;
   agent: string;
   handedOver: Handoff | null;
@@ -17,32 +17,32 @@ export interface Stint {
 
 export type Ending = { answer: string } | { handoff: string; note: string } | { error: string; message: string };
 
-export function stintsOf({ spans }: Trace, task: Task): Stint[] {
-  const stints: Stint[] = [];
+export function segmentsOf({ spans }: Trace, task: Task): Segment[] {
+  const segments: Segment[] = [];
   const answers: Handoff["answers"] = [];
   let handedOver: Handoff | null = null;
-  let stint: Stint | undefined;
+  let segment: Segment | undefined;
 
   for (const span of spans.filter(({ parentId }) => parentId === task.id)) {
     if (span.kind === "run") {
-      if (!stint)
-        stints.push((stint = { task, agent: span.agent, handedOver, runs: [], calls: [], ending: undefined }));
-      stint.runs.push(span);
-      stint.calls.push(...spans.filter(({ parentId }) => parentId === span.id));
-      stint.ending = endingOf(span, task);
-    } else if (stint && span.kind === "handoff") {
+      if (!segment)
+        segments.push((segment = { task, agent: span.agent, handedOver, runs: [], calls: [], ending: undefined }));
+      segment.runs.push(span);
+      segment.calls.push(...spans.filter(({ parentId }) => parentId === span.id));
+      segment.ending = endingOf(span, task);
+    } else if (segment && span.kind === "handoff") {
       const note = typeof span.input === "string" ? span.input : "";
-      stint.ending = { handoff: span.name, note };
-      handedOver = { from: stint.agent, note, answers: [...answers] };
-      stint = undefined;
+      segment.ending = { handoff: span.name, note };
+      handedOver = { from: segment.agent, note, answers: [...answers] };
+      segment = undefined;
     } else if (span.kind === "question" || span.kind === "task") {
-      stint?.calls.push(span);
+      segment?.calls.push(span);
       if (span.kind === "question" && span.output != null) {
         answers.push({ question: Message.parse(span.input).text, answer: Message.parse(span.output) });
       }
     }
   }
-  return stints;
+  return segments;
 }
 
 function endingOf({ outcome, error }: Span, task: Task): Ending | undefined {

@@ -2,7 +2,7 @@ import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/tr
 import { asStored, fingerprint } from "../../../shared/db/json.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import type { Difference } from "./report.ts";
-import type { Stint } from "./segments.ts";
+import type { Segment } from "./segments.ts";
 
 /** A call, as far as it can be compared. */
 interface Request {
@@ -21,7 +21,7 @@ interface Recorded extends Request {
 
 type Finding = Omit<Difference, "taskId" | "agent">;
 
-/** A stint's recorded calls. They are found by content, since a graph's keys differ from one execution to the next. */
+/** A segment's recorded calls. They are found by content, since a graph's keys differ from one execution to the next. */
 export class Tape {
   readonly findings: Finding[] = [];
   readonly #recorded: Recorded[];
@@ -30,7 +30,7 @@ export class Tape {
   readonly #given = new Map<string, { span: Span; run: number }>();
 
   /** `rerunsFromTop` is for a function, all of whose model calls outside steps are made again by each run. */
-  constructor({ runs, calls, ending }: Stint, { rerunsFromTop }: { rerunsFromTop: boolean }) {
+  constructor({ runs, calls, ending }: Segment, { rerunsFromTop }: { rerunsFromTop: boolean }) {
     this.#isComplete = ending !== undefined;
     const wentWrong = new Set(runs.slice(0, -1).flatMap(({ id, outcome }) => (outcome === "paused" ? [] : id)));
     const all = calls

@@ -1,10 +1,13 @@
 import type { Usage } from "../../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../../shared/db/row-writer.ts";
+import type { Claim } from "../../../shared/tasks/claim.ts";
 import type { Calls } from "../../../shared/tasks/rows.ts";
-import type { Progress, RunOutcome } from "../../../shared/tasks/run-writes.ts";
+import { writeRun, type Progress, type RunOutcome } from "../../../shared/tasks/run-writes.ts";
 import type { CallSpan } from "../../../shared/tasks/spans.ts";
+import type { TaskStore } from "../../../shared/tasks/store.ts";
 import type { NewEvent } from "../../../shared/tasks/tree.ts";
 import { addUsage, noUsage } from "../../../shared/tasks/usage.ts";
+import type { History } from "../history/history.ts";
 
 const FLUSH_MS = 100;
 const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
@@ -14,21 +17,16 @@ const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
  * - `state`: a graph's own, which later tasks of the context start from. Always.
  * - `replay`: only of use to another run of this task, so not when it completes.
  * - `pause`: only together with a pause.
- * - `receipt`: that a call is paid for. With the next write, as its charge is.
+ * - `payment`: that a call is paid for. With the next write, as its charge is.
  */
-export type RowUse = "state" | "replay" | "pause" | "receipt";
-
-interface JournalHost {
-  write(progress: Progress, outcome?: RunOutcome): Promise<void>;
-  /** A write that nobody waits for has failed. */
-  failed(this: void, error: unknown): void;
-  /** What has changed in the run's history. These are `replay` rows. */
-  takeHistory(): PendingRow[];
-}
+export type RowUse = "state" | "replay" | "pause" | "payment";
 
 /** Holds what a run has done and not yet stored. One write is in flight at a time, and takes all that has gathered. */
 export class Journal {
-  readonly #host: JournalHost;
+  readonly #store: TaskStore;
+  readonly #claim: Claim;
+  readonly #history: History;
+  readonly #onFailure: (error: unknown) => void;
   #events: NewEvent[] = [];
   #usage: Usage | null = null;
   #charges: Calls | undefined;
@@ -42,8 +40,12 @@ export class Journal {
   #writing: Promise<void> = Promise.resolve();
   #closed = false;
 
-  constructor(host: JournalHost) {
-    this.#host = host;
+  /** `onFailure` is told when a write fails that nobody is waiting for. */
+  constructor(store: TaskStore, claim: Claim, history: History, onFailure: (error: unknown) => void) {
+    this.#store = store;
+    this.#claim = claim;
+    this.#history = history;
+    this.#onFailure = onFailure;
   }
 
   get answer(): string {
@@ -52,7 +54,8 @@ export class Journal {
 
   append(text: string): void {
     if (text === "") return;
-    // A task that ends in this turn of the event loop is over by the next, and still needs only one write.
+    // The first token is written almost at once, so that a reader sees it. The write waits two turns of the event loop,
+    // because a task that answers without any I/O has ended by then, and stores everything in a single write.
     if (this.#answer === "") setImmediate(() => setImmediate(() => this.#flush()));
     else this.#flushSoon();
     this.#answer += text;
@@ -86,10 +89,10 @@ export class Journal {
     if (soon) this.#flushSoon();
   }
 
-  /** Resolves once the budgets have paid for a call. Its `receipt` is stored in the same commit. */
-  pay(call: keyof Calls, receipt?: PendingRow): Promise<void> {
+  /** Resolves once the budgets have paid for a call. Its `payment` is stored in the same commit. */
+  pay(call: keyof Calls, payment?: PendingRow): Promise<void> {
     this.#charge(call, 1);
-    if (receipt) this.add(receipt, "receipt");
+    if (payment) this.add(payment, "payment");
     return this.#writeNext();
   }
 
@@ -119,14 +122,15 @@ export class Journal {
   /** The run's last write. */
   async finish(outcome: RunOutcome): Promise<void> {
     this.close();
-    // After a write that failed, what is left may depend on what was lost.
+    // If an earlier write failed, its rows are lost. The rows that are left may depend on those, as a checkpoint does
+    // on its parent, so they are dropped too.
     const intact = await this.#writing.then(
       () => true,
       () => false,
     );
     if (outcome.type === "end") this.#answer = this.#answer.toWellFormed();
     const progress = this.#take(usesKeptBy(outcome));
-    await this.#host.write(intact ? progress : { ...progress, rows: [] }, outcome);
+    await this.#write(intact ? progress : { ...progress, rows: [] }, outcome);
   }
 
   close(): void {
@@ -139,7 +143,7 @@ export class Journal {
   }
 
   #flush(): void {
-    if (!this.#closed) this.#writeNext().catch(this.#host.failed);
+    if (!this.#closed) this.#writeNext().catch(this.#onFailure);
   }
 
   #writeNext(): Promise<void> {
@@ -147,11 +151,16 @@ export class Journal {
       if (this.#closed) return;
       clearTimeout(this.#timer);
       this.#timer = undefined;
-      const progress = this.#take(this.#rowsDue ? ["state", "replay", "receipt"] : ["receipt"]);
+      const progress = this.#take(this.#rowsDue ? ["state", "replay", "payment"] : ["payment"]);
       const { events, rows, spans, usage, charges } = progress;
-      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#host.write(progress);
+      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#write(progress);
     });
     return this.#writing;
+  }
+
+  #write(progress: Progress, outcome?: RunOutcome): Promise<void> {
+    const { task, lease } = this.#claim;
+    return writeRun(this.#store, task, lease, progress, outcome);
   }
 
   #take(uses: RowUse[]): Progress & { spans: CallSpan[] } {
@@ -161,7 +170,7 @@ export class Journal {
       events: this.#events,
       usage: this.#usage,
       charges: this.#charges,
-      rows: uses.includes("replay") ? [...rows, ...this.#host.takeHistory()] : rows,
+      rows: uses.includes("replay") ? [...rows, ...this.#history.takeRows(this.#claim.task)] : rows,
       spans: [...this.#spans.values()],
     };
     this.#spans.clear();

@@ -3,7 +3,7 @@ import { userIdOf } from "../../../sdk/user-id.ts";
 import type { Queryable } from "../../../shared/db/postgres.ts";
 import { readPreferences } from "../../../shared/memory/profiles.ts";
 import type { TaskRow } from "../../../shared/tasks/rows.ts";
-import { noteAt, type RunMemory } from "../history/stored-state.ts";
+import { noteAt, type StoredState } from "../history/stored-state.ts";
 import type { Run } from "./run.ts";
 
 const KEY = "profile";
@@ -11,17 +11,20 @@ const KEY = "profile";
 export const PROFILE_STEP = "(profile)";
 
 /** The preferences that an earlier run of the task saw, or else those stored now. */
-export async function loadProfile(db: Queryable, task: TaskRow, memory: RunMemory): Promise<Preferences> {
-  const pinned = noteAt(memory, KEY);
+export async function loadProfile(db: Queryable, task: TaskRow, stored: StoredState): Promise<Preferences> {
+  const pinned = noteAt(stored, KEY);
   if (pinned) return Preferences.parse(pinned.value);
   const userId = userIdOf(task.metadata);
   return userId === undefined ? {} : readPreferences(db, task.tenant, userId);
 }
 
-/** A replay must make the same calls, though the task itself may have changed the profile since. */
+/**
+ * Stores the profile that the first run saw. The task itself may change the user's profile, and a later run that read
+ * the new one could make other calls than its history has.
+ */
 export function pinProfile(run: Run): void {
-  if (run.memory.steps.has(KEY)) return;
+  if (run.stored.steps.has(KEY)) return;
   const output = { ...run.request.profile };
-  run.remember(KEY, output, "replay");
+  run.note(KEY, output, "replay");
   if (Object.keys(output).length > 0) run.recorder.begin("step", PROFILE_STEP, {}).end({ output });
 }

@@ -1,20 +1,25 @@
 import { TaskError, type Agent, type AgentRequest } from "../../../sdk/index.ts";
-import { DatabaseUnavailable, isDatabaseOutage } from "../../../shared/db/postgres.ts";
+import { codeOf } from "../../../shared/agents/builds.ts";
+import { DatabaseUnavailable, isDatabaseOutage, type Queryable } from "../../../shared/db/postgres.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
 import { longestTimerMs } from "../../../shared/settings/setting-kinds.ts";
 import { owning } from "../../../shared/strays.ts";
-import type { Claim } from "../../../shared/tasks/claim.ts";
+import type { Claim, Terms } from "../../../shared/tasks/claim.ts";
 import { LeaseLost } from "../../../shared/tasks/refusal.ts";
 import { DEADLINE_EXCEEDED } from "../../../shared/tasks/retries.ts";
 import { writeRun, type RunOutcome } from "../../../shared/tasks/run-writes.ts";
 import { timeZoneOf } from "../../../shared/tasks/time-zone.ts";
-import type { Execute } from "../forms/prepare-agent.ts";
 import { passedOver } from "../history/divergence.ts";
-import { loadMemory } from "../history/stored-state.ts";
+import { loadStoredState } from "../history/stored-state.ts";
 import { loadProfile, pinProfile } from "./profile.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
-import { Run } from "./run.ts";
-import type { Runtime } from "./runtime.ts";
+import { Run, type Runtime } from "./run.ts";
+
+const DEFAULT_ATTEMPTS = 3;
+const DEFAULT_DEADLINE_MS = 15 * 60_000;
+
+/** Runs an agent's code for one run, to its answer or to a wait. */
+export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
 
 /** One version of an agent, ready to run. */
 export interface Code {
@@ -24,16 +29,21 @@ export interface Code {
 
 export interface Assignment extends Code {
   claim: Claim;
-  /** Gives the worker its way to end the run. */
+  /** Is given the run once it is loaded, so that the worker can end it on a cancel, a lost lease or a shutdown. */
   started(this: void, run: Run): void;
 }
 
+export function termsOf(agent: Agent, build: string): Terms {
+  const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS, budget } = agent;
+  return { ...codeOf(agent, build), attempts, deadlineMs, budget };
+}
+
 /** Takes a claimed task to the end of one run, and stores how that ended. */
-export async function runTask(runtime: Runtime, assignment: Assignment): Promise<void> {
+export async function runTask(runtime: Runtime, db: Queryable, assignment: Assignment): Promise<void> {
   const { task, lease } = assignment.claim;
   const ids = { traceId: task.traceId, taskId: task.id };
   try {
-    await runAndStore(runtime, assignment).catch((error: unknown) => {
+    await runAndStore(runtime, db, assignment).catch((error: unknown) => {
       if (error instanceof LeaseLost || error instanceof DatabaseUnavailable) throw error;
       const outcome = outcomeOfError(isDatabaseOutage(error) ? databaseOutage(error) : error);
       runtime.log.warn({ err: error, ...ids }, "a run could not be loaded or stored");
@@ -45,8 +55,12 @@ export async function runTask(runtime: Runtime, assignment: Assignment): Promise
   }
 }
 
-async function runAndStore(runtime: Runtime, { agent, execute, claim, started }: Assignment): Promise<void> {
-  const run = await loadRun(runtime, agent, claim);
+async function runAndStore(
+  runtime: Runtime,
+  db: Queryable,
+  { agent, execute, claim, started }: Assignment,
+): Promise<void> {
+  const run = await loadRun(runtime, db, agent, claim);
   started(run);
   const outcome = await runToOutcome(run, execute);
   if (outcome?.type === "hold") {
@@ -57,11 +71,11 @@ async function runAndStore(runtime: Runtime, { agent, execute, claim, started }:
   if (outcome) await run.journal.finish(outcome);
 }
 
-export async function loadRun(runtime: Runtime, agent: Agent, claim: Claim): Promise<Run> {
-  const memory = await loadMemory(runtime.db, claim);
-  const profile = agent.profile ? await loadProfile(runtime.db, claim.task, memory) : {};
-  const request = requestOf(runtime, claim, { history: memory.history, profile });
-  const run = new Run({ runtime, agent, claim, memory, request });
+export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, claim: Claim): Promise<Run> {
+  const stored = await loadStoredState(db, claim);
+  const profile = agent.profile ? await loadProfile(db, claim.task, stored) : {};
+  const request = requestOf(runtime, claim, { history: stored.transcript, profile });
+  const run = new Run({ runtime, agent, claim, stored, request });
   if (agent.profile) pinProfile(run);
   return run;
 }
@@ -70,7 +84,8 @@ export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutco
   const { claim } = run;
   const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
   const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, longestTimerMs));
-  // Any write finds that the time is up, and fails the task whose budget it is.
+  // When a budget's time is up, the run only releases the task. The store checks the budget on every write, that one
+  // included, and fails the task that owns the budget, which may be an ancestor of this one.
   const outOfTime =
     claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, longestTimerMs));
   if (!run.over) void drive(run, execute);
@@ -92,11 +107,11 @@ export function requestOf(
 }
 
 /** Runs an agent's code, and ends the run as that code does. A cancel, a deadline or a wait may end it first. */
-export async function drive(run: Run, execute: Execute): Promise<void> {
+async function drive(run: Run, execute: Execute): Promise<void> {
   try {
-    const result = await Promise.race([owning(run.strays, () => execute(run)), run.strays.fatal]);
+    const result = await Promise.race([owning(run.uncaught, () => execute(run)), run.uncaught.fatal]);
     if (result === "paused") return await run.pauseWhenQuiet();
-    await Promise.race([run.strays.fatal, run.conclude("end", () => completed(run, result.answer))]);
+    await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result.answer))]);
   } catch (error) {
     await fail(run, error);
   }
@@ -118,9 +133,10 @@ async function fail(run: Run, error: unknown): Promise<void> {
   const { traceId, id: taskId, agent } = task;
   if (outcome.type === "error") run.runtime.log.warn({ err: error, traceId, taskId, agent }, "an agent threw");
   await run.close();
-  for (const timeline of run.history.open) if (timeline.unclaimed) timeline.doubt();
+  for (const timeline of run.history.open) if (timeline.unclaimed) timeline.noteDeviation();
 
-  // New code that cannot get through an old history must not be the end of the task.
+  // This error is about to end the task. But if the code threw before it came to an effect or a wait that another build
+  // stored, a deploy may be the cause. The task is then held for code that fits, and does not fail.
   if (outcome.type === "end" || (outcome.type === "error" && task.failures + 1 >= terms.attempts)) {
     for (const timeline of run.history.open) {
       const unclaimed = timeline.unclaimed?.build === run.build ? undefined : await timeline.fit();
@@ -138,7 +154,7 @@ async function fail(run: Run, error: unknown): Promise<void> {
 const formats = new Map<string, Intl.DateTimeFormat>();
 
 /** The day of an instant in a time zone, as YYYY-MM-DD. */
-export function dayIn(timeZone: string, instant: string): string {
+function dayIn(timeZone: string, instant: string): string {
   const zone = timeZone.toLowerCase();
   // Swedish dates are written as ISO 8601 has them.
   const format = formats.get(zone) ?? new Intl.DateTimeFormat("sv-SE", { timeZone });

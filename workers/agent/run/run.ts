@@ -1,29 +1,45 @@
 import type { Agent, AgentRequest, Failure } from "../../../sdk/index.ts";
+import type { Backend } from "../../../shared/backend.ts";
 import { isDatabaseOutage } from "../../../shared/db/postgres.ts";
 import type { PendingRow } from "../../../shared/db/row-writer.ts";
+import type { Settings } from "../../../shared/settings/settings.ts";
 import type { Claim } from "../../../shared/tasks/claim.ts";
 import type { NewWait } from "../../../shared/tasks/pause.ts";
 import { LeaseLost } from "../../../shared/tasks/refusal.ts";
 import type { Calls } from "../../../shared/tasks/rows.ts";
-import { writeRun, type RunOutcome } from "../../../shared/tasks/run-writes.ts";
+import type { RunOutcome } from "../../../shared/tasks/run-writes.ts";
 import { putStep } from "../../../shared/tasks/tables.ts";
-import type { OpenWait } from "../context/frame.ts";
+import type { Log } from "../../../shared/telemetry/log.ts";
 import { Activity, lingerFor } from "../history/activity.ts";
 import { describePause, divergence, passedOver } from "../history/divergence.ts";
-import { bareRow, type Entry } from "../history/entry.ts";
+import { bareRow, type Entry, type OpenWait } from "../history/entry.ts";
 import { History } from "../history/history.ts";
 import { graphTaskOf } from "../history/keys.ts";
-import type { RunMemory } from "../history/stored-state.ts";
+import type { StoredState } from "../history/stored-state.ts";
 import type { Timeline, TimelineHost } from "../history/timeline.ts";
+import type { Downloader } from "../models/files/fetch-file.ts";
+import type { ToolClient } from "../tools/tool-client.ts";
 import { Journal, type RowUse } from "./journal.ts";
 import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
-import type { Runtime } from "./runtime.ts";
-import { RunStrays } from "./uncaught-errors.ts";
+import { UncaughtErrors } from "./uncaught-errors.ts";
 
-/** What a call gives the agent's code once its run is over. An error could be caught, and acted on. */
+/**
+ * What a call gives the agent's code once its run is over: a promise that never settles. If the call threw instead, the
+ * code could catch that and go on acting for a task that it no longer holds.
+ */
 export function never(): Promise<never> {
   return new Promise(() => {});
+}
+
+/** What a run needs from outside itself. All the runs of one worker share it. */
+export interface Runtime extends Pick<Backend, "store" | "registry"> {
+  settings: Omit<Settings, "databaseUrl" | "redisUrl">;
+  log: Log;
+  tools: ToolClient;
+  download: Downloader;
+  /** Names the code that this process has loaded. */
+  build: string;
 }
 
 export interface RunStart {
@@ -31,7 +47,7 @@ export interface RunStart {
   agent: Agent;
   claim: Claim;
   request: AgentRequest;
-  memory: RunMemory;
+  stored: StoredState;
 }
 
 /** One try at a task, under one lease. The first outcome that is reached is the one that counts. */
@@ -40,12 +56,12 @@ export class Run {
   readonly agent: Agent;
   readonly claim: Claim;
   readonly request: AgentRequest;
-  readonly memory: RunMemory;
+  readonly stored: StoredState;
   /** Names the code that is running: the process's build, and the agent's version within it. */
   readonly build: string;
   readonly history: History;
   readonly activity = new Activity();
-  readonly strays = new RunStrays(this);
+  readonly uncaught: UncaughtErrors;
   readonly journal: Journal;
   readonly recorder: Recorder;
   /** Null if the lease was lost, and nothing more may be written. */
@@ -60,12 +76,12 @@ export class Run {
   #closing = false;
   #pausing = false;
 
-  constructor({ runtime, agent, claim, request, memory }: RunStart) {
+  constructor({ runtime, agent, claim, request, stored }: RunStart) {
     this.runtime = runtime;
     this.agent = agent;
     this.claim = claim;
     this.request = request;
-    this.memory = memory;
+    this.stored = stored;
     this.outcome = new Promise((resolve) => (this.#settle = resolve));
     this.build = claim.terms.build;
     const pacedNote = `paced/${this.build}`;
@@ -73,20 +89,18 @@ export class Run {
       activity: this.activity,
       build: this.build,
       over: () => this.#over,
-      paced: memory.steps.has(pacedNote),
+      paced: stored.steps.has(pacedNote),
       replayPaced: () => {
-        if (!this.#over) this.remember(pacedNote, undefined, "replay");
+        if (!this.#over) this.note(pacedNote, undefined, "replay");
         this.end({ type: "release" });
       },
     };
-    this.history = new History(host, memory, agent.graph ? graphTaskOf : () => "");
-    // Code that makes no call at all must still be held to its history.
+    this.history = new History(host, stored, agent.graph ? graphTaskOf : () => "");
+    // This opens the outermost timeline now. If only a call opened it, new code that makes no call could end the task,
+    // and nothing would notice the effects that it had skipped.
     this.history.timeline("");
-    this.journal = new Journal({
-      write: (progress, outcome) => writeRun(runtime.store, claim.task, claim.lease, progress, outcome),
-      failed: (error) => void this.stop(error),
-      takeHistory: () => this.history.takeRows(claim.task),
-    });
+    this.journal = new Journal(runtime.store, claim, this.history, (error) => void this.stop(error));
+    this.uncaught = new UncaughtErrors(this, claim.task, runtime.log);
     this.recorder = new Recorder(this.journal, claim.task.updatedAt);
   }
 
@@ -114,7 +128,8 @@ export class Run {
     this.journal.close();
     this.recorder.close(outcome);
     this.#settle(outcome);
-    // An abort costs an exception and its stack, which the common case can do without.
+    // Aborting builds an exception with a stack trace. A run that completed has nothing left to stop, and skips that
+    // cost.
     const nothingLeft = outcome?.type === "end" && outcome.state === "completed";
     if (!nothingLeft) this.#abort.abort();
   }
@@ -127,17 +142,19 @@ export class Run {
 
   /** Ends the run because its code disagrees with this entry of its history. */
   diverge(entry: Entry, what: string): Promise<never> {
-    this.history.timelineOf(entry.key).doubt();
-    // Code that disagrees with a history of its own making is at fault. Other code is only the wrong one for this task.
+    this.history.timelineOf(entry.key).noteDeviation();
+    // If this same build wrote the entry, the code is not deterministic, and no other run would do better, so the task
+    // fails. If another build wrote it, a deploy has changed the code, and the task is held until code that fits is
+    // back.
     const sameCode = entry.build === this.build;
     const error = divergence(entry, what, { sameCode });
-    if (!sameCode) return this.giveUpAsMisfit(error);
+    if (!sameCode) return this.holdForOtherCode(error);
     this.end({ type: "end", state: "failed", error });
     return never();
   }
 
   /** Leaves the task, with all that it has, for other code. */
-  giveUpAsMisfit(error: Failure): Promise<never> {
+  holdForOtherCode(error: Failure): Promise<never> {
     this.end({ type: "hold", error, build: this.build, version: this.claim.earlierVersion });
     return never();
   }
@@ -163,10 +180,10 @@ export class Run {
     await lingerFor(this.activity, () => void this.close());
     if (this.#over) return;
     try {
-      this.strays.throwIfAnyFloats(this.history.open);
+      this.uncaught.throwIfAnyUnhandled(this.history.open);
       this.end(outcome());
     } catch (error) {
-      this.strays.threw(error);
+      this.uncaught.threw(error);
     }
   }
 
@@ -195,14 +212,14 @@ export class Run {
   }
 
   /** Notes a fact about the run that is no call's result. */
-  remember(key: string, value: unknown, use: RowUse): void {
+  note(key: string, value: unknown, use: RowUse): void {
     this.journal.add(this.#noteRow(key, value), use);
   }
 
   #noteRow(key: string, value: unknown): PendingRow {
     const { scope, tenant, rootId } = this.claim.task;
     const row = bareRow(key, { value });
-    this.memory.steps.set(key, row);
+    this.stored.steps.set(key, row);
     return putStep({ ...row, scope, tenant, rootId });
   }
 
@@ -215,13 +232,16 @@ export class Run {
   /** Under a budget, resolves once a call is paid for. One with a `key` is paid for once, however many runs make it. */
   async pay(call: keyof Calls, key?: string): Promise<void> {
     const name = key === undefined ? undefined : `paid/${key}`;
-    if (!this.claim.budget || (name && this.memory.steps.has(name))) return;
-    const receipt = name ? this.#noteRow(name, undefined) : undefined;
-    await this.journal.pay(call, receipt).catch((error: unknown) => this.stop(error));
+    if (!this.claim.budget || (name && this.stored.steps.has(name))) return;
+    const payment = name ? this.#noteRow(name, undefined) : undefined;
+    await this.journal.pay(call, payment).catch((error: unknown) => this.stop(error));
     if (this.#over) await never();
   }
 
-  /** A read of the fleet's own tables, whose outage is not the agent's failure. */
+  /**
+   * Awaits a read of the fleet's own tables. If it fails, the run ends here, and the agent's code never sees the error.
+   * So a database outage uses none of the task's attempts.
+   */
   read<Result>(reading: Promise<Result>): Promise<Result> {
     return reading.catch((error: unknown) => this.stop(isDatabaseOutage(error) ? databaseOutage(error) : error));
   }

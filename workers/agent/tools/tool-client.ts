@@ -2,7 +2,16 @@ import http, { type ClientRequest, type IncomingMessage } from "node:http";
 import https from "node:https";
 import { text } from "node:stream/consumers";
 import { setTimeout as sleep } from "node:timers/promises";
-import { Client, parseJSONRPCMessage, ProtocolError, SdkError, SdkErrorCode, SdkHttpError, type JSONRPCMessage, type Transport } from "@modelcontextprotocol/client";
+import {
+  Client,
+  parseJSONRPCMessage,
+  ProtocolError,
+  SdkError,
+  SdkErrorCode,
+  SdkHttpError,
+  type JSONRPCMessage,
+  type Transport,
+} from "@modelcontextprotocol/client";
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/describe-error.ts";
@@ -13,13 +22,14 @@ import { Outage } from "../outage.ts";
 /** A short fault is ridden out in place. A longer one gives up the worker's slot. */
 const RETRY_DELAYS_MS = [0, 50, 250];
 const CONNECT_TIMEOUT_MS = 5_000;
+const ACCEPTED = 202;
 
 export interface ToolRequest {
   name: string;
   arguments: Record<string, unknown>;
   meta: CallMeta;
   /** How long to wait for a reply before the run gives up its lease, and another asks again. */
-  patienceMs: number;
+  timeoutMs: number;
   signal: AbortSignal;
 }
 
@@ -46,16 +56,18 @@ export function createToolClient(url: string, token: string | undefined): ToolCl
     return client;
   }
 
-  async function send({ name, arguments: given, meta, patienceMs }: ToolRequest): Promise<CallReply> {
+  async function send({ name, arguments: given, meta, timeoutMs }: ToolRequest): Promise<CallReply> {
     try {
       // The service is stateless, so one handshake serves for every replica and every restart.
       const client = await (connecting ??= connect());
       const params = { name, arguments: given, _meta: { [CALL_META]: meta } };
-      const result = await client.request({ method: "tools/call", params }, { timeout: patienceMs });
+      const result = await client.request({ method: "tools/call", params }, { timeout: timeoutMs });
       const reply = CallReply.parse(result._meta?.[REPLY_META]);
       return reply.status === "ok" ? { ...reply, output: result.structuredContent } : reply;
     } catch (error) {
-      // A frozen service may wake and make the call, after a repeat has failed. Giving up the lease fences it off.
+      // The service may only be frozen. If this run asked again and that try failed, the agent would be told of a failure,
+      // and the service could still wake and carry out the first request. So the run ends instead, which gives up its
+      // lease, and the ledger refuses a commit under that lease.
       if (error instanceof SdkError && error.code === SdkErrorCode.RequestTimeout) {
         throw noResult(name, "the tool service did not answer in time");
       }
@@ -100,13 +112,11 @@ function faultOf(error: unknown): string {
   return `the tool service did not answer (${messageOf(cause).slice(0, 200)})`;
 }
 
-const ACCEPTED = 202;
-
 /**
  * The part of Streamable HTTP that the tool service uses: a POST for each message, answered in JSON. The SDK's own
  * transport goes through `fetch`, which costs more CPU and gives up on a reply after five minutes.
  */
-export function toolTransport(url: URL, token: string | undefined): Transport {
+function toolTransport(url: URL, token: string | undefined): Transport {
   const { Agent, request: post } = url.protocol === "https:" ? https : http;
   // With a timeout, the agent drops an idle socket before the server says that it will.
   const agent = new Agent({ keepAlive: true, timeout: 60_000 });

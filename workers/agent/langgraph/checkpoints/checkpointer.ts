@@ -1,10 +1,27 @@
 import { isDeepStrictEqual } from "node:util";
 import type { RunnableConfig } from "@langchain/core/runnables";
-import { BaseCheckpointSaver, WRITES_IDX_MAP, type ChannelVersions, type Checkpoint, type CheckpointListOptions, type CheckpointMetadata, type CheckpointTuple, type PendingWrite } from "@langchain/langgraph-checkpoint";
+import {
+  BaseCheckpointSaver,
+  WRITES_IDX_MAP,
+  type ChannelVersions,
+  type Checkpoint,
+  type CheckpointListOptions,
+  type CheckpointMetadata,
+  type CheckpointTuple,
+  type PendingWrite,
+} from "@langchain/langgraph-checkpoint";
 import type { Queryable } from "../../../../shared/db/postgres.ts";
 import type { PendingRow } from "../../../../shared/db/row-writer.ts";
 import { readCheckpoints, toTuple } from "./read-checkpoints.ts";
-import { deleteThread, insertCheckpoint, insertValue, putWrite, toHex, type Located, type Serialized } from "./tables.ts";
+import {
+  deleteThread,
+  insertCheckpoint,
+  insertValue,
+  putWrite,
+  toHex,
+  type Located,
+  type Serialized,
+} from "./tables.ts";
 
 /** Whoever the checkpointer works for. It decides when rows are stored. */
 export interface CheckpointHost {
@@ -104,7 +121,8 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     const located = this.#locate(config);
     const checkpointId = addressOf(config).id;
     if (checkpointId === undefined) throw new Error("Writes need the checkpoint_id that they belong to");
-    // All are serialized before any is added: half of a graph task's writes would pass for the whole.
+    // All are serialized before any is added. Otherwise the journal could be written between two of them, and after a
+    // crash LangGraph would take half of a graph task's writes for the whole.
     const serialized = await Promise.all(writes.map(([channel, value]) => this.#serialize(channel, value)));
     for (const [place, write] of serialized.entries()) {
       const index = WRITES_IDX_MAP[write.channel] ?? place;

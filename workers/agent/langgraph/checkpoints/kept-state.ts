@@ -1,6 +1,7 @@
 import { maxChannelVersion, uuid6, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import type { Turn } from "../../../../sdk/index.ts";
+import type { Queryable } from "../../../../shared/db/postgres.ts";
 import type { PendingRow } from "../../../../shared/db/row-writer.ts";
 import type { Run } from "../../run/run.ts";
 import { FleetCheckpointer } from "./checkpointer.ts";
@@ -23,12 +24,14 @@ const Marked = z.object({ taskfleet: Seen });
  */
 export class KeptState {
   readonly #run: Run;
+  readonly #db: Queryable;
   readonly #graph: unknown;
   readonly #rows: PendingRow[] = [];
   #last: Promise<Completed | undefined> | undefined;
 
-  constructor(run: Run, graph: unknown) {
+  constructor(run: Run, db: Queryable, graph: unknown) {
     this.#run = run;
+    this.#db = db;
     this.#graph = graph;
   }
 
@@ -52,7 +55,7 @@ export class KeptState {
   async complete(): Promise<void> {
     const run = this.#run;
     const { task } = run.claim;
-    const { db } = run.runtime;
+    const db = this.#db;
     const after = task.historyEnd ?? 0;
     const last = await this.#lastCompleted();
     const isOvertaken = last !== undefined && last.repliedAt > after;
@@ -63,7 +66,7 @@ export class KeptState {
     const overtakers = isOvertaken ? await run.read(findOvertakers(db, task)) : [];
     const seen = { historyEnd: Math.max(after, seenBy(last).historyEnd), taskIds: overtakers };
     const checkpointer = this.#checkpointer();
-    const merge = { run, checkpointer, graph: this.#graph, overtakers };
+    const merge = { run, db, checkpointer, graph: this.#graph, overtakers };
 
     for (const [namespace, lastId] of Object.entries(last.checkpoints)) {
       const stretch = stretches.find((each) => each.namespace === namespace);
@@ -80,12 +83,12 @@ export class KeptState {
   }
 
   #lastCompleted(): Promise<Completed | undefined> {
-    const { runtime, claim } = this.#run;
+    const { claim } = this.#run;
     const { task } = claim;
     const isFirst = !task.historyEnd && task.fromCheckpoint === null && !claim.resumed;
-    if (task.parentId !== null || runtime.playback || isFirst) return Promise.resolve(undefined);
+    if (task.parentId !== null || isFirst) return Promise.resolve(undefined);
     return (this.#last ??= this.#run.read(
-      findLastCompleted(runtime.db, task).then((last) => last ?? findBranchPast(runtime.db, task)),
+      findLastCompleted(this.#db, task).then((last) => last ?? findBranchPast(this.#db, task)),
     ));
   }
 
@@ -101,7 +104,7 @@ export class KeptState {
     return new FleetCheckpointer({
       owner: task,
       stateOf: task.agent,
-      read: (query) => run.read(query(run.runtime.db)),
+      read: (query) => run.read(query(this.#db)),
       latest: async () => undefined,
       loaded: async () => {},
       addCheckpoint: async (rows) => void this.#rows.push(...rows),

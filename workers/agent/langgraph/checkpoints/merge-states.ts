@@ -2,22 +2,27 @@ import { BaseMessage } from "@langchain/core/messages";
 import { Overwrite } from "@langchain/langgraph";
 import { DeltaSnapshot, emptyCheckpoint, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { channelsFromCheckpoint, LastValue, type BaseChannel } from "@langchain/langgraph/channels";
-import { z } from "zod";
+import {
+  CHANNEL_KIND,
+  DELTA_KIND,
+  INTERNAL_CHANNELS,
+  PREVIOUS_CHANNEL,
+  REDUCING_KINDS,
+} from "../../../../shared/checkpoints/langgraph-internals.ts";
+import type { Queryable } from "../../../../shared/db/postgres.ts";
 import { retoldTask } from "../../context/conversation.ts";
 import type { Run } from "../../run/run.ts";
+import { channelsOf, type Channels } from "../graph-shape.ts";
 import type { FleetCheckpointer } from "./checkpointer.ts";
 import { countUpdates, readUpdates } from "./latest.ts";
 import { mergeValues, type Sides } from "./merge-values.ts";
 import { fromHex, type Serialized } from "./tables.ts";
 
-/** LangGraph's own channels say what runs next. `__previous__` is the state of the functional API. */
-const INTERNAL = /^(?:__(?!previous__$)|branch:|join:)/;
-const REDUCING = new Set(["BinaryOperatorAggregate", "DeltaChannel", "Topic"]);
-
-type Channels = Record<string, BaseChannel>;
+const INTERNAL = new RegExp(INTERNAL_CHANNELS);
 
 export interface Merge {
   run: Run;
+  db: Queryable;
   checkpointer: FleetCheckpointer;
   /** The compiled graph. */
   graph: unknown;
@@ -34,9 +39,9 @@ export interface Fork {
 
 /** The values to put over our checkpoint, so that it also holds what the other tasks did since the two parted. */
 export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<string, unknown>> {
-  const { run, checkpointer, overtakers } = merge;
+  const { run, db, checkpointer, overtakers } = merge;
   const { namespace } = fork;
-  const { db, log } = run.runtime;
+  const { log } = run.runtime;
   const { task } = run.claim;
   const specs = channelsOf(merge.graph, namespace) ?? plainChannels(fork);
   const [base, theirs, ours] = await Promise.all(
@@ -47,11 +52,12 @@ export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<stri
   const merged: Record<string, unknown> = {};
 
   for (const [channel, spec] of Object.entries(specs)) {
+    if (INTERNAL.test(channel) && channel !== PREVIOUS_CHANNEL) continue;
     const versionIn = (tuple?: CheckpointTuple) => tuple?.checkpoint.channel_versions[channel];
     const sides = { base: base?.get(channel), theirs: theirs?.get(channel), ours: ours?.get(channel) };
     const isChanged = sides.theirs !== undefined && versionIn(fork.theirs) !== versionIn(fork.base);
     // A task that was handed to the graph may begin from messages that retell its own request.
-    if (INTERNAL.test(channel) || !(isChanged || isMessages(sides.theirs))) continue;
+    if (!(isChanged || isMessages(sides.theirs))) continue;
     const of = { namespace, channel };
     const [stored, theirWrites] = await run.read(
       Promise.all([readUpdates(db, task, of), countUpdates(db, task, of, overtakers)]),
@@ -70,7 +76,7 @@ export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<stri
     );
     const tidied = isMessages(value) ? withoutRepeats(value, included) : value;
     // A snapshot needs no ancestors, and theirs are not this checkpoint's.
-    merged[channel] = spec.lc_graph_name === "DeltaChannel" ? new DeltaSnapshot(tidied) : tidied;
+    merged[channel] = spec[CHANNEL_KIND] === DELTA_KIND ? new DeltaSnapshot(tidied) : tidied;
   }
   return merged;
 }
@@ -91,7 +97,11 @@ async function askReducer(
 ): Promise<Sides["reduced"]> {
   // An overwrite goes past the reducer. Messages are matched by their ids, which a reducer would make up anew.
   const hasIds = isMessages(ours) && ours.every(({ id }) => id);
-  if (!REDUCING.has(spec.lc_graph_name) || hasIds || updates.flat().some((update) => Overwrite.isInstance(update))) {
+  if (
+    !REDUCING_KINDS.includes(spec[CHANNEL_KIND]) ||
+    hasIds ||
+    updates.flat().some((update) => Overwrite.isInstance(update))
+  ) {
     return undefined;
   }
   // A reducer may alter the value that it is given.
@@ -118,25 +128,6 @@ function isMessages(value: unknown): value is BaseMessage[] {
 function withoutRepeats(messages: BaseMessage[], taskIds: Set<string | null>): BaseMessage[] {
   const needed = messages.filter((message) => !taskIds.has(retoldTask(message) ?? ""));
   return [...new Map(needed.map((message) => [message.id ?? message, message])).values()];
-}
-
-const Compiled = z.object({
-  channels: z.record(z.string(), z.unknown()),
-  nodes: z.record(z.string(), z.object({ subgraphs: z.array(z.unknown()).optional() })),
-});
-/** LangChain's `createAgent` keeps its graph in a field. */
-const AnyGraph = z.union([Compiled, z.object({ graph: Compiled }).transform(({ graph }) => graph)]);
-
-/** Undefined for a subgraph that a node invokes without naming it in its `subgraphs`. */
-function channelsOf(graph: unknown, namespace: string): Channels | undefined {
-  let owner = AnyGraph.safeParse(graph).data;
-  for (const node of namespace.split("|").filter(Boolean)) {
-    const [only, another] = owner?.nodes[node]?.subgraphs ?? [];
-    owner = another ? undefined : AnyGraph.safeParse(only).data;
-  }
-  const isChannel = (entry: [string, unknown]): entry is [string, BaseChannel] =>
-    typeof entry[1] === "object" && entry[1] !== null && "lg_is_channel" in entry[1];
-  return owner && Object.fromEntries(Object.entries(owner.channels).filter(isChannel));
 }
 
 function plainChannels({ theirs }: Fork): Channels {

@@ -1,4 +1,13 @@
-import { INTERRUPT, maxChannelVersion, TASKS, type Checkpoint, type CheckpointMetadata, type CheckpointPendingWrite, type CheckpointTuple, type SerializerProtocol } from "@langchain/langgraph-checkpoint";
+import {
+  INTERRUPT,
+  maxChannelVersion,
+  TASKS,
+  type Checkpoint,
+  type CheckpointMetadata,
+  type CheckpointPendingWrite,
+  type CheckpointTuple,
+  type SerializerProtocol,
+} from "@langchain/langgraph-checkpoint";
 import type { Queryable } from "../../../../shared/db/postgres.ts";
 import { fromHex, type Hex, type Serialized } from "./tables.ts";
 
@@ -51,7 +60,7 @@ export async function readCheckpoints(db: Queryable, filter: CheckpointFilter): 
   return (await db.query<StoredCheckpoint>(READ_CHECKPOINTS, [tenant, thread, namespace, id, before, limit])).rows;
 }
 
-interface Interrupted {
+export interface Interrupted {
   graphTask: string;
   /** As JSON, with their ids. Those of a subgraph are raised by each graph task around it too. */
   interrupts: string;

@@ -1,19 +1,55 @@
+import { z } from "zod";
 import { messageOf } from "../../../../shared/describe-error.ts";
 import { UnreadableFile } from "../../../../shared/documents/formats.ts";
 import type { AllowedHost } from "../../../../shared/outbound/address-policy.ts";
 import { createGuardedClient } from "../../../../shared/outbound/guarded-client.ts";
+import { Recent } from "./recent.ts";
 
 const MAX_MIB = 10;
 const TIMEOUT_MS = 20_000;
 const MAX_REDIRECTS = 5;
+const CACHED_BYTES = 64 * 2 ** 20;
 
-export interface Fetched {
+/** A file in base64, or why it could not be had. */
+export const Download = z.union([
+  z.object({ bytes: z.string(), mediaType: z.string().optional() }),
+  z.object({ reason: z.string() }),
+]);
+export type Download = z.infer<typeof Download>;
+
+/** `key` names the address within its conversation. Unless the file must be `fresh`, an earlier download will do. */
+export type Downloader = (url: string, options: { key: string; fresh: boolean }) => Promise<Download>;
+
+interface Fetched {
   bytes: Buffer;
   mediaType: string | undefined;
 }
 
+/** It keeps what each conversation's addresses gave, so that its later tasks need not fetch them again. */
+export function createDownloader(allowed: AllowedHost[]): Downloader {
+  const downloads = new Recent<Download>(CACHED_BYTES);
+  return async (url, { key, fresh }) => {
+    const known = fresh ? undefined : downloads.get(key);
+    if (known) return known;
+    const got = await asDownload(fetchFile(url, allowed));
+    downloads.set(key, got, "bytes" in got ? got.bytes.length + 1_000 : 1_000);
+    return got;
+  };
+}
+
+export function decodeDataUrl(url: string): Promise<Download> {
+  return asDownload(fetchFile(url, []));
+}
+
+function asDownload(fetching: Promise<Fetched>): Promise<Download> {
+  return fetching.then(
+    ({ bytes, mediaType }) => ({ bytes: bytes.toString("base64"), mediaType }),
+    (error: Error) => ({ reason: error.message }),
+  );
+}
+
 /** The file at a URL that a caller chose. Each redirect passes the address guard too. */
-export async function fetchFile(address: string, allowed: AllowedHost[]): Promise<Fetched> {
+async function fetchFile(address: string, allowed: AllowedHost[]): Promise<Fetched> {
   const client = createGuardedClient(allowed);
   const signal = AbortSignal.timeout(TIMEOUT_MS);
   const request = { method: "GET", headers: { "user-agent": "taskfleet" }, signal, maxBytes: MAX_MIB * 2 ** 20 };

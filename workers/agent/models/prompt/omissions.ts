@@ -1,5 +1,3 @@
-import { fingerprint } from "../../../../shared/db/json.ts";
-import type { Run } from "../../run/run.ts";
 import type { Prompt } from "../provider.ts";
 
 export interface UnreadFile {
@@ -28,19 +26,4 @@ export function unreadSentence({ name, reason }: UnreadFile): string {
 /** What the model gets in the file's place. */
 export function unreadNote(file: UnreadFile): string {
   return `\n\n[${unreadSentence(file)} Tell the user so, and do not guess what it holds.]`;
-}
-
-/** A model may pass over its note, so the task says so itself: once for each file, as a thought and as an artifact. */
-export function reportUnread(run: Run, files: UnreadFile[]): void {
-  for (const file of files) {
-    const id = fingerprint([run.request.taskId, file]);
-    if (run.over || run.memory.steps.has(`unread/${id}`)) continue;
-    const count = [...run.memory.steps.keys()].filter((key) => key.startsWith("unread/")).length;
-    run.remember(`unread/${id}`, undefined, "replay");
-    const text = unreadSentence(file).toWellFormed();
-    // An artifact replaces an earlier one of its name.
-    const artifact = { name: `unread-file-${count + 1}`, text };
-    run.journal.emit({ type: "thought", data: { text } });
-    run.journal.emit({ type: "artifact", data: { artifact } });
-  }
 }

@@ -10,7 +10,10 @@ import type { Provider } from "../provider.ts";
 // https://platform.claude.com/docs/en/build-with-claude/preserved-thinking
 
 const Mark = z.object({ prefix: z.string(), afresh: z.boolean().optional() });
-/** Kept in a reply's `response_metadata.answered`. `afresh` says that all the thinking before it had been refused. */
+/**
+ * Kept in a reply's `response_metadata.answered`. `afresh` says that all the thinking before it had been refused. Other
+ * providers' signatures cannot be checked in advance, and have the concession `no_own_fields` instead.
+ */
 export type Mark = z.infer<typeof Mark>;
 
 const THINKING_BLOCKS = new Set(["thinking", "redacted_thinking", "reasoning"]);

@@ -1,4 +1,10 @@
-import type { JSONValue, LanguageModelV3CallOptions, LanguageModelV3Message, LanguageModelV3ToolChoice, LanguageModelV3ToolResultOutput } from "@ai-sdk/provider";
+import type {
+  JSONValue,
+  LanguageModelV3CallOptions,
+  LanguageModelV3Message,
+  LanguageModelV3ToolChoice,
+  LanguageModelV3ToolResultOutput,
+} from "@ai-sdk/provider";
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import type { Endpoint, ModelRequest } from "../provider.ts";

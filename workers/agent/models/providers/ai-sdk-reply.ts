@@ -1,4 +1,11 @@
-import { AISDKError, APICallError, UnsupportedFunctionalityError, type LanguageModelV3, type LanguageModelV3CallOptions, type LanguageModelV3StreamPart } from "@ai-sdk/provider";
+import {
+  AISDKError,
+  APICallError,
+  UnsupportedFunctionalityError,
+  type LanguageModelV3,
+  type LanguageModelV3CallOptions,
+  type LanguageModelV3StreamPart,
+} from "@ai-sdk/provider";
 import { z } from "zod";
 import { parserErrorIn, unreadableEvent } from "../faulty-reply.ts";
 import { BrokenReply, errorFrom } from "../model-failure.ts";

@@ -1,8 +1,7 @@
 import { createAnthropic, type AnthropicLanguageModelOptions } from "@ai-sdk/anthropic";
 import { getModelCapabilities, supportsNativeStructuredOutputSchema } from "@ai-sdk/anthropic/internal";
 import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
-import type { Endpoint, Wire } from "../provider.ts";
-import type { Concession } from "../reply/concessions.ts";
+import type { Concession, Endpoint, Wire } from "../provider.ts";
 import { callOptions } from "./ai-sdk-prompt.ts";
 import { aiSdkDeltas } from "./ai-sdk-reply.ts";
 import { basePath, modelFetch, NO_KEY } from "./model-http.ts";

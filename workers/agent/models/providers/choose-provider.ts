@@ -3,9 +3,9 @@ import type { ModelChoice } from "../../../../sdk/index.ts";
 import { withoutUnset } from "../../../../shared/settings/secrets.ts";
 import type { ModelSettings } from "../../../../shared/settings/settings.ts";
 import { SetupError } from "../../../../shared/settings/setup-error.ts";
-import { SECRET_NAME } from "../model-failure.ts";
 import { saleOfInstance } from "../prices.ts";
 import type { Endpoint, Provider, Wire } from "../provider.ts";
+import { SECRET_NAME } from "../secrets.ts";
 import { langChainWire } from "./langchain-provider.ts";
 
 /** Each format is loaded by the first call that needs it, since loading one takes longer than the rest of a start. */

@@ -3,8 +3,9 @@ import { fetch as undiciFetch, getGlobalDispatcher } from "undici";
 import { z } from "zod";
 import { TaskError } from "../../../../sdk/index.ts";
 import { FaultyReply } from "../faulty-reply.ts";
-import { errorFrom, SECRET_NAME } from "../model-failure.ts";
+import { errorFrom } from "../model-failure.ts";
 import type { Connection, Endpoint } from "../provider.ts";
+import { maskSecrets, SECRET_NAME } from "../secrets.ts";
 
 /** The clients insist on a key, and would otherwise look for one in the environment. */
 export const NO_KEY = "none";
@@ -94,11 +95,11 @@ function merged(target: unknown, patch: unknown): unknown {
 }
 
 function masked(text: string, { headers }: Endpoint): string {
-  const secrets = Object.entries(headers).filter(([name]) => SECRET_NAME.test(name));
-  return secrets
+  const secrets = Object.entries(headers)
+    .filter(([name]) => SECRET_NAME.test(name))
     .map(([, value]) => value.replace(/^Bearer /i, ""))
-    .filter(({ length }) => length >= SHORTEST_SECRET)
-    .reduce((rest, secret) => rest.replaceAll(secret, "[key]"), text);
+    .filter(({ length }) => length >= SHORTEST_SECRET);
+  return maskSecrets(text, secrets);
 }
 
 function parsed(text: string): unknown {

@@ -1,8 +1,7 @@
 import { createHash } from "node:crypto";
 import { AIMessage, HumanMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
-import type { Provider } from "../provider.ts";
-import type { Concession } from "../reply/concessions.ts";
+import type { Concession, Provider } from "../provider.ts";
 
 const Fields = z.record(z.string(), z.unknown());
 
@@ -33,7 +32,7 @@ export function authorOf({ name, baseUrl }: Provider): { model_name: string; mod
 }
 
 /** The conversation for one model: its own replies as it wrote them, and the others' in a form that it accepts. */
-export function historyFor(
+export function messagesFor(
   provider: Provider,
   messages: BaseMessage[],
   concessions: ReadonlySet<Concession>,

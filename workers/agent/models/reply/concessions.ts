@@ -1,29 +1,8 @@
-import type { ModelRequest, Wire } from "../provider.ts";
-
-/** A change to a request that some model needs. Names change faster than a list of them could, so most are learnt. */
-export type Concession =
-  | "no_forced_call"
-  | "no_json_schema"
-  | "no_temperature"
-  | "no_stop"
-  | "no_stream_options"
-  | "max_completion_tokens"
-  | "responses_api"
-  | "no_responses_api"
-  | "no_reasoning"
-  | "no_encrypted_reasoning"
-  | "blank_reasoning"
-  | "placeholder_signatures"
-  | "short_call_ids"
-  | "alternating_roles"
-  | "end_with_user"
-  | "no_own_fields";
+import { isForced, type Concession, type ModelRequest, type Wire } from "../provider.ts";
 
 /** OpenRouter answers 404 when none of its hosts takes an option, and a server's chat template fails with a 500. */
 const STATUSES = new Set([400, 404, 422, 500]);
 const TOOLS_NEED_RESPONSES = /function tools with reasoning_effort are not supported/i;
-
-export const isForced = ({ toolChoice = "auto" }: { toolChoice?: string }) => !["auto", "none"].includes(toolChoice);
 
 /** The words of a refusal, what to change for it, and what a request must have for that change to be of use. */
 const REFUSALS: [RegExp, Concession, ((request: ModelRequest, status: number) => boolean)?][] = [
@@ -46,7 +25,7 @@ const REFUSALS: [RegExp, Concession, ((request: ModelRequest, status: number) =>
   [/tool call ids? (was|should be)/i, "short_call_ids"],
   [/unexpected role|roles must alternate|system message must be at the beginning/i, "alternating_roles"],
   [/assistant message prefill|expected last role/i, "end_with_user"],
-  // Claude's signatures are checked before they are sent, in prompt/signed-thinking.ts.
+  // Claude's signatures are checked before they are sent, in ../prompt/signed-thinking.ts.
   [/(invalid|corrupted) thought signature|invalid_encrypted_content/i, "no_own_fields"],
 ];
 
@@ -64,6 +43,6 @@ export function concessionFor(
 }
 
 /** Keeps the changes that got a reply, for this process's later calls. A stale signature is one conversation's fault. */
-export function remember(wire: Wire, concessions: Iterable<Concession>): void {
+export function keepConcessions(wire: Wire, concessions: Iterable<Concession>): void {
   for (const concession of concessions) if (concession !== "no_own_fields") wire.conceded.add(concession);
 }

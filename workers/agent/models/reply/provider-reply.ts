@@ -3,11 +3,19 @@ import { TaskError } from "../../../../sdk/index.ts";
 import { FaultyReplies, FaultyReply, MAX_FAULTY_REPLIES } from "../faulty-reply.ts";
 import { readError } from "../model-failure.ts";
 import { sendableMessages } from "../prompt/sendable-messages.ts";
-import type { ModelHost, Prompt, Provider } from "../provider.ts";
-import { authorOf, historyFor, type Notes } from "../providers/own-fields.ts";
+import type { Concession, ModelHost, Prompt, Provider } from "../provider.ts";
+import { authorOf, messagesFor, type Notes } from "../providers/own-fields.ts";
 import { assembleCalls } from "../tool-calls.ts";
-import { concessionFor, remember, type Concession } from "./concessions.ts";
-import { checkEnding, checkLength, emptyReply, isTruncated, readInto, timedDeltas, type WholeReply } from "./read-reply.ts";
+import { concessionFor, keepConcessions } from "./concessions.ts";
+import {
+  checkEnding,
+  checkLength,
+  emptyReply,
+  isTruncated,
+  readInto,
+  timedDeltas,
+  type WholeReply,
+} from "./read-reply.ts";
 import { requiredCallIn, substituteForForcing } from "./required-call.ts";
 
 const REMINDER = "[Reply with the call alone. A reply without it cannot be used.]";
@@ -32,11 +40,11 @@ export async function* providerReply(
 
   for (; ; await host.pay(provider)) {
     const substitute = substituteForForcing(prompt, wire, concessions);
-    const history = historyFor(provider, sendable, concessions);
+    const conversation = messagesFor(provider, sendable, concessions);
     const asked = substitute
       ? substitute.asked + (reminded ? `\n${REMINDER}` : "")
-      : closingWords(history, concessions);
-    const messages = asked ? [...history, new HumanMessage(asked)] : history;
+      : closingWords(conversation, concessions);
+    const messages = asked ? [...conversation, new HumanMessage(asked)] : conversation;
     const request = { ...prompt, ...substitute?.changes, messages, concessions };
 
     let reply = emptyReply();
@@ -49,7 +57,7 @@ export async function* providerReply(
         begun = true;
         yield new AIMessageChunk(text);
       }
-      remember(wire, concessions);
+      keepConcessions(wire, concessions);
       host.replied(reply.tokens, provider);
       checkEnding(reply, provider);
     } catch (error) {
@@ -97,9 +105,9 @@ function closingWords(messages: BaseMessage[], concessions: ReadonlySet<Concessi
   return isOpen && concessions.has("end_with_user") ? GO_ON : undefined;
 }
 
-function lastChunk(reply: WholeReply, notes: Notes, history: BaseMessage[], provider: Provider): AIMessageChunk {
+function lastChunk(reply: WholeReply, notes: Notes, conversation: BaseMessage[], provider: Provider): AIMessageChunk {
   const { inputTokens, outputTokens, cachedTokens, cacheWriteTokens, reasoningTokens } = reply.tokens;
-  const calls = assembleCalls(reply.calls, history, isTruncated(reply));
+  const calls = assembleCalls(reply.calls, conversation, isTruncated(reply));
   const kept = calls.flatMap(({ id, keep }) => (keep ? [[id, keep] as const] : []));
   const fields = { ...reply.keep, ...notes, call_fields: kept.length > 0 ? Object.fromEntries(kept) : undefined };
   // The provider's message id is left out: a graph's state replaces a message whose id repeats.

@@ -1,10 +1,17 @@
 import { TaskError } from "../../../../sdk/index.ts";
 import { FaultyReply } from "../faulty-reply.ts";
 import { BrokenReply, SHORTEN_PROMPT } from "../model-failure.ts";
-import type { Delta, ModelRequest, Prompt, Provider, Tokens, Wire } from "../provider.ts";
+import {
+  isForced,
+  type Delta,
+  type ModelRequest,
+  type Prompt,
+  type Provider,
+  type Tokens,
+  type Wire,
+} from "../provider.ts";
 import { withThinkTagsRead } from "../providers/text-filters.ts";
 import type { CallFragment } from "../tool-calls.ts";
-import { isForced } from "./concessions.ts";
 
 export interface WholeReply extends Pick<Delta, "finishReason" | "finishMessage" | "refusal" | "keep"> {
   text: string;

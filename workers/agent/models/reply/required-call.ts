@@ -1,8 +1,7 @@
-import type { ModelRequest, Prompt, Wire } from "../provider.ts";
+import { isForced, type Concession, type ModelRequest, type Prompt, type Wire } from "../provider.ts";
 import { portableSchema } from "../providers/portable-schema.ts";
 import { jsonIn } from "../structured-output.ts";
 import type { CallFragment } from "../tool-calls.ts";
-import { isForced, type Concession } from "./concessions.ts";
 
 /** How a request gets a required call from a model that is not forced to make it. */
 export interface Substitute {

@@ -1,6 +1,5 @@
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
-import type { Endpoint, ModelRequest } from "../../provider.ts";
-import type { Concession } from "../../reply/concessions.ts";
+import type { Concession, Endpoint, ModelRequest } from "../../provider.ts";
 import { partsOf, unsendable, withToolMediaMoved, type Part } from "../content-parts.ts";
 import { callFields } from "../own-fields.ts";
 import { portableSchema } from "../portable-schema.ts";

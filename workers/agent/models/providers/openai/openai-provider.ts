@@ -1,6 +1,5 @@
 import { z } from "zod";
-import type { Endpoint, Wire } from "../../provider.ts";
-import type { Concession } from "../../reply/concessions.ts";
+import type { Concession, Endpoint, Wire } from "../../provider.ts";
 import { basePath, modelFetch, NO_KEY } from "../model-http.ts";
 import { cutAtStop } from "../text-filters.ts";
 import { chatDeltas } from "./chat-reply.ts";
