@@ -10,6 +10,7 @@ import {
   type LangGraphRunnableConfig,
 } from "@langchain/langgraph";
 import { DeltaChannel, LastValue, Topic } from "@langchain/langgraph/channels";
+import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { describe, expect, test } from "vitest";
 import * as internals from "../../shared/checkpoints/langgraph-internals.ts";
 
@@ -31,7 +32,7 @@ function oneNode(node: (state: typeof State.State, config: LangGraphRunnableConf
 
 /** Oldest first. */
 async function checkpointsIn(saver: MemorySaver) {
-  const tuples = [];
+  const tuples: CheckpointTuple[] = [];
   for await (const tuple of saver.list(thread)) tuples.unshift(tuple);
   return tuples;
 }

@@ -20,7 +20,7 @@ const SHRINK_TO = 0.7;
 const MAX_REFUSALS = 12;
 /** A window that was learned is forgotten after this, since a local server can be restarted with a larger one. */
 const LESSON_MS = 60 * 60_000;
-const REMEMBERED = 10_000;
+const MAX_LESSONS = 10_000;
 const NO_ROOM = "it does not fit the model's window";
 
 const ABOUT_MEDIA = /image|vision|multi-?modal|\b(?:pdf|file|document)s?\b|content.?(?:type|part|block)/i;
@@ -33,9 +33,9 @@ const STATED_WINDOW =
 /** What a worker has found out about one model from its replies and refusals. */
 export class Lessons {
   /** By conversation and medium, since a refusal may have had another cause, and its words are not for others to read. */
-  readonly media = new Recent<"taken" | { cause: string; taskId: string }>(REMEMBERED);
+  readonly media = new Recent<"taken" | { cause: string; taskId: string }>(MAX_LESSONS);
   /** By tenant, since text that the estimate counts badly makes the window seem smaller than it is. */
-  readonly windows = new Recent<{ room: number; until: number }>(REMEMBERED);
+  readonly windows = new Recent<{ room: number; until: number }>(MAX_LESSONS);
   listedWindow: Promise<number | undefined> | undefined;
 }
 
