@@ -18,7 +18,7 @@ import { addObservingRoutes } from "./api/observe.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
 import { addConsole } from "./console.ts";
-import { errorReply, HttpError, publicError } from "./http/errors.ts";
+import { errorReply, HttpError, publicError } from "./errors.ts";
 import type { Env } from "./http/request.ts";
 import { queueBoard } from "./queue-board.ts";
 import type { Services } from "./services.ts";

@@ -4,7 +4,7 @@ import { HonoAdapter } from "@bull-board/hono";
 import { serveStatic } from "@hono/node-server/serve-static";
 import { Hono } from "hono";
 import { allow } from "./access/allow.ts";
-import { HttpError } from "./http/errors.ts";
+import { HttpError } from "./errors.ts";
 import type { Env } from "./http/request.ts";
 import type { Services } from "./services.ts";
 

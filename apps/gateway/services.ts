@@ -3,9 +3,9 @@ import type { Keyring } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import type { HeldReplies } from "./access/held-replies.ts";
-import type { QueueLimit } from "./access/queue-limit.ts";
-import type { RequestLimit } from "./access/request-limit.ts";
+import type { HeldReplies } from "./limits/held-replies.ts";
+import type { QueueLimit } from "./limits/queue-limit.ts";
+import type { RequestLimit } from "./limits/request-limit.ts";
 import type { Feed } from "./feed/feed.ts";
 import type { EventStreams } from "./http/event-streams.ts";
 

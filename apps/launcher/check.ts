@@ -1,3 +1,4 @@
+import { allVersions } from "../../shared/agents/index.ts";
 import { createLog } from "../../shared/log.ts";
 import type { Environment } from "../../shared/settings/index.ts";
 import { checkTasks, type CheckReport } from "../../workers/agent/replay/check-tasks.ts";
@@ -10,7 +11,5 @@ export type { CheckReport, Finding } from "../../workers/agent/replay/check-task
 export async function checkDeploy(environment: Environment): Promise<CheckReport> {
   const { given: settings, config } = await readPlan(environment, []);
   const surroundings = { settings, log: createLog("silent"), build: settings.buildId ?? config.build };
-  return withDatabase(environment, (db) =>
-    checkTasks([...config.agents, ...config.olderVersions], { ...surroundings, db }),
-  );
+  return withDatabase(environment, (db) => checkTasks(allVersions(config), { ...surroundings, db }));
 }

@@ -1,7 +1,8 @@
-import type { FleetConfig } from "../../shared/agents/index.ts";
+import type { Agent } from "../../sdk/index.ts";
+import { allVersions, type FleetConfig } from "../../shared/agents/index.ts";
 import { SetupError } from "../../shared/errors.ts";
-import { readSettings, type Environment, type GivenSettings } from "../../shared/settings/index.ts";
-import { checkModels } from "./config/check-models.ts";
+import { readSettings, type Environment, type GivenSettings, type ModelSettings } from "../../shared/settings/index.ts";
+import { chooseProvider } from "../../workers/agent/models/providers/choose-provider.ts";
 import { findConfigFile, loadConfig } from "./config/load-config.ts";
 
 export { readSettings };
@@ -23,6 +24,16 @@ export async function readPlan(environment: Environment, agents?: string[]): Pro
   if (unknown !== undefined) {
     throw new SetupError(`--agents names the unknown agent "${unknown}". The agents are ${names.join(", ")}.`);
   }
-  const running = [...config.agents, ...config.olderVersions].filter(({ name }) => agents?.includes(name) ?? true);
+  const running = allVersions(config).filter(({ name }) => agents?.includes(name) ?? true);
   return { given, config, models: checkModels(running, given.model) };
+}
+
+/** The names of the models that these agents use. An unknown model or a missing key is a SetupError. */
+export function checkModels(agents: Agent[], settings: ModelSettings): string[] {
+  const names = agents.map(({ name, model = settings.name, fallbackModel }) => {
+    if (fallbackModel) chooseProvider(name, fallbackModel, settings);
+    const provider = chooseProvider(name, model, settings);
+    return provider === "offline" ? provider : provider.name;
+  });
+  return [...new Set(names)];
 }

@@ -1,5 +1,5 @@
 import type { Agent } from "../../sdk/index.ts";
-import { codeOf, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
+import { allVersions, codeOf, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { checkSchema, createPool } from "../../shared/db/index.ts";
 import { httpUrl } from "../../shared/http/index.ts";
@@ -39,10 +39,10 @@ const importGateway = () => import("../gateway/gateway.ts");
 const importTools = () => import("../tools/server/tool-service.ts");
 const importWorker = () =>
   Promise.all([
-    import("../../workers/agent/worker.ts"),
+    import("../../workers/agent/process/worker.ts"),
     import("../../workers/maintenance/maintenance.ts"),
     import("../../workers/webhooks/sender.ts"),
-    import("../../workers/agent/listener.ts"),
+    import("../../workers/agent/process/listener.ts"),
   ]);
 
 export async function importRoles({ gateway, tools, worker }: RoleOptions["roles"]): Promise<void> {
@@ -117,7 +117,7 @@ async function startWorker(
   telemetry: Telemetry,
 ): Promise<Role> {
   const agents = chosen(config.agents, choice.agents);
-  const versions = [...agents, ...chosen(config.olderVersions, choice.agents)];
+  const versions = chosen(allVersions(config), choice.agents);
   const build = settings.buildId ?? config.build;
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
     await importWorker();

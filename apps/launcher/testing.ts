@@ -3,7 +3,7 @@ import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
 import { createUntimedPool, queryOn, userDatabase } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings } from "../../shared/settings/index.ts";
-import { checkModels } from "./config/check-models.ts";
+import { checkModels } from "./plan.ts";
 import { flattenConfig } from "./config/flatten-config.ts";
 import { startEveryRole } from "./launch.ts";
 import { prepareDatabase } from "./prepare-database.ts";

@@ -46,6 +46,13 @@ export interface Call {
   signal: AbortSignal;
 }
 
+/** A call that may run: its parsed input, and what a person did to it. */
+export interface Admitted {
+  input: Record<string, unknown>;
+  review: Pick<CallOutcome, "editedArguments" | "comment">;
+  idempotent: boolean;
+}
+
 export type Failed = Extract<CallOutcome, { status: "error" }>;
 export type Later = Extract<CallReply, { status: "later" }>;
 

@@ -59,3 +59,8 @@ export function codeOf(agent: Agent, projectBuild: string): AgentCode {
   const { name, version } = describeAgent(agent);
   return { agent: name, version, build: `${version}@${projectBuild}` };
 }
+
+/** Every version of every agent, those that take new tasks first. */
+export function allVersions({ agents, olderVersions }: FleetConfig): Agent[] {
+  return [...agents, ...olderVersions];
+}

@@ -1,6 +1,14 @@
 // What the fleet can run: its agents and tools, and the live workers that have them.
 
-export { codeOf, describeAgent, describeTool, isRemote, type AgentCode, type FleetConfig } from "./fleet-config.ts";
+export {
+  allVersions,
+  codeOf,
+  describeAgent,
+  describeTool,
+  isRemote,
+  type AgentCode,
+  type FleetConfig,
+} from "./fleet-config.ts";
 export {
   createRegistry,
   listAgents,

@@ -55,7 +55,7 @@ export async function readCheckpoints(db: Queryable, filter: CheckpointFilter): 
   return (await db.query<StoredCheckpoint>(READ_CHECKPOINTS, [tenant, thread, namespace, id, before, limit])).rows;
 }
 
-interface Interrupted {
+export interface Interrupted {
   graphTask: string;
   /** As JSON, with their ids. Those of a subgraph are raised by each graph task around it too. */
   interrupts: string;

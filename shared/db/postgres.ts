@@ -78,4 +78,3 @@ export function isDatabaseOutage(error: unknown): boolean {
   if (error instanceof AggregateError) return error.errors.some(isDatabaseOutage);
   return error instanceof Error && ("syscall" in error || DRIVER_MESSAGES.test(error.message));
 }
-

@@ -2,7 +2,7 @@ import { readFileSync } from "node:fs";
 import type { Command } from "commander";
 import { expect, it, onTestFinished } from "vitest";
 import { program } from "../../apps/cli/program.ts";
-import { ERROR_STATUS } from "../../apps/gateway/http/errors.ts";
+import { ERROR_STATUS } from "../../apps/gateway/errors.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig, echoConfig } from "../../bundled/index.ts";
 import { ProviderSettings } from "../../bundled/outside/settings.ts";

@@ -1,6 +1,6 @@
 import { expect, test } from "vitest";
 import { z } from "zod";
-import { checkModels } from "../../apps/launcher/config/check-models.ts";
+import { checkModels } from "../../apps/launcher/plan.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { bundledConfig } from "../../bundled/index.ts";
 import { readSettings } from "../../shared/settings/index.ts";

@@ -5,7 +5,7 @@ import pg from "pg";
 import * as vitest from "vitest";
 import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { writeQueries, type PendingRow } from "../../shared/db/index.ts";
-import { FleetCheckpointer } from "../../workers/agent/checkpoints/checkpointer.ts";
+import { FleetCheckpointer } from "../../workers/agent/langgraph/checkpoints/checkpointer.ts";
 import { createServices, type Services } from "../support/services.ts";
 
 let services: Services;

@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { createRequestLimit } from "../../apps/gateway/access/request-limit.ts";
+import { createRequestLimit } from "../../apps/gateway/limits/request-limit.ts";
 import { createClient, type NewToken } from "../../sdk/client/index.ts";
 import { LOCAL_CALLER } from "../../shared/keys/index.ts";
 import { http, openEvents } from "../gateway/rig.ts";

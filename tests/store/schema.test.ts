@@ -29,7 +29,9 @@ it("describes each table once, with exactly the columns that the migrations make
     from pg_class join pg_attribute on attrelid = pg_class.oid
     where relnamespace = 'taskfleet'::regnamespace and relkind = 'r' and attnum > 0 and not attisdropped`);
 
-  expect(described.toSorted()).toEqual(migrated.map((column) => Object.values(column).join(" ")).toSorted());
+  expect(described.toSorted((a, b) => a.localeCompare(b))).toEqual(
+    migrated.map((column) => Object.values(column).join(" ")).toSorted((a, b) => a.localeCompare(b)),
+  );
 });
 
 it.for(["UTC", "Asia/Kolkata", "America/St_Johns"])("reads a time as the batch path does, in %s", async (zone) => {

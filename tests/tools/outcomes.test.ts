@@ -4,7 +4,7 @@ import { ToolError } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { deleteExpired } from "../../shared/tasks/index.ts";
-import { createToolClient } from "../../workers/agent/tool-client.ts";
+import { createToolClient } from "../../workers/agent/tools/tool-client.ts";
 import { ended, eventsOf, gate, notesOf, pendingApprovals } from "../support/notes.ts";
 import { insert, startScriptedFleet, type Code } from "./scripted-tools.ts";
 
@@ -82,7 +82,7 @@ describe.concurrent("a call that threw a ToolError", () => {
     const { id: taskId } = await call("read", hold.pass, false);
     await hold.reached;
     const request = { name: "idempotent", arguments: { script: script(code) }, meta: { taskId, lease: 1, key: "k" } };
-    const send = () => tools.call({ ...request, outageTimeoutMs: 30_000, signal: new AbortController().signal });
+    const send = () => tools.call({ ...request, timeoutMs: 30_000, signal: new AbortController().signal });
     expect([await send(), await send()]).toMatchObject([{ code: "declined" }, { code: "declined" }]);
     hold.open();
     await tools.close();

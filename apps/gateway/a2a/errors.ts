@@ -1,6 +1,6 @@
 import { A2AError, RequestMalformedError, TaskNotFoundError, UnsupportedOperationError } from "@a2a-js/sdk/errors";
 import type { Log } from "../../../shared/log.ts";
-import { HttpError, publicError } from "../http/errors.ts";
+import { HttpError, publicError } from "../errors.ts";
 
 /** UNAUTHENTICATED, PERMISSION_DENIED, RESOURCE_EXHAUSTED, INTERNAL and UNAVAILABLE. */
 const GRPC_STATUS: Record<number, number | undefined> = { 401: 16, 403: 7, 429: 8, 500: 13, 503: 14 };

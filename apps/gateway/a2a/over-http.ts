@@ -8,7 +8,7 @@ import {
 import type { Context } from "hono";
 import { z } from "zod";
 import { readJson } from "../http/body.ts";
-import { HttpError } from "../http/errors.ts";
+import { HttpError } from "../errors.ts";
 import { frame } from "../http/event-streams.ts";
 import { publicUrlOf, untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";

@@ -2,7 +2,7 @@ import type { Context, MiddlewareHandler } from "hono";
 import { getCookie } from "hono/cookie";
 import { Scope } from "../../../sdk/client/access.ts";
 import { bearerOf, LOCAL_CALLER, TOKEN_PREFIX, type Caller } from "../../../shared/keys/index.ts";
-import { forbidden, HttpError } from "../http/errors.ts";
+import { forbidden, HttpError } from "../errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { audiencesOf, type Audience } from "./allow.ts";

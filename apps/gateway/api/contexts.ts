@@ -6,7 +6,7 @@ import { Refusal } from "../../../shared/errors.ts";
 import { mayUseAgent } from "../../../shared/keys/index.ts";
 import { eraseContext, readTurns } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
-import { forbidden } from "../http/errors.ts";
+import { forbidden } from "../errors.ts";
 import type { Services } from "../services.ts";
 import { visibleItems } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";

@@ -3,7 +3,7 @@ import type { z } from "zod";
 import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 import { describeIssues, messageOf, Refusal } from "../../../shared/errors.ts";
 import { isTooDeep, limitBody, TOO_DEEP } from "../../../shared/http/index.ts";
-import { HttpError } from "./errors.ts";
+import { HttpError } from "../errors.ts";
 import type { Env } from "./request.ts";
 
 export const MAX_BODY_BYTES = 4 * 1024 * 1024;

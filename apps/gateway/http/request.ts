@@ -2,7 +2,7 @@ import type { HttpBindings } from "@hono/node-server";
 import type { Context } from "hono";
 import type { Caller } from "../../../shared/keys/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
-import type { HeldReplies } from "../access/held-replies.ts";
+import type { HeldReplies } from "../limits/held-replies.ts";
 
 export interface Env {
   Bindings: HttpBindings;

@@ -8,7 +8,7 @@ import { listPendingInContext, type ApprovalRow } from "../../../shared/tasks/in
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
-import { HttpError } from "../http/errors.ts";
+import { HttpError } from "../errors.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findApproval, findTask } from "../tasks/find.ts";

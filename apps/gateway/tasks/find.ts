@@ -11,7 +11,7 @@ import {
   type BranchPoint,
   type StoredTask,
 } from "../../../shared/tasks/index.ts";
-import { forbidden } from "../http/errors.ts";
+import { forbidden } from "../errors.ts";
 import type { Services } from "../services.ts";
 
 // Whatever a request names is looked up here, as its caller may see it.

@@ -31,7 +31,7 @@ export interface Followed {
 
 export async function submit(services: Services, submission: Submission): Promise<StoredTask> {
   checkSubmission(submission);
-  const { task, created } = await store(services, submission, submissionRef(submission));
+  const { task, created } = await accept(services, submission, submissionRef(submission));
   return created ? newTask(task, submission) : findTask(services, task, task.id);
 }
 
@@ -43,7 +43,7 @@ export async function submitAndFollow(
   checkSubmission(submission);
   const { feed } = services;
   const ref = submissionRef(submission);
-  const { follower, result } = await feed.followNew(ref.rootId, signal, () => store(services, submission, ref));
+  const { follower, result } = await feed.followNew(ref.rootId, signal, () => accept(services, submission, ref));
   if (result.created) return { task: newTask(result.task, submission), follower, after: 0, created: true };
   follower.close();
   const task = await findTask(services, ref, ref.id);
@@ -69,7 +69,8 @@ export async function followFrom(
   return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
 }
 
-async function store(services: Services, submission: Submission, ref: TaskRef): ReturnType<typeof submitTask> {
+/** Stores a new task, unless its tenant's queue is full. */
+async function accept(services: Services, submission: Submission, ref: TaskRef): ReturnType<typeof submitTask> {
   const startedAt = Date.now();
   const result = await services.queueLimit(ref, () => submitTask(services.store, submission, ref));
   if (result.created) services.telemetry?.ended(submitOperation(result.task, startedAt, submission.parentSpanId));

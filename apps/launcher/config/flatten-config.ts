@@ -4,7 +4,7 @@ import type { z } from "zod";
 import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
 import { describeAgent, type FleetConfig } from "../../../shared/agents/index.ts";
 import { messageOf, SetupError } from "../../../shared/errors.ts";
-import { loadSkills } from "../../../workers/agent/skills/load-skills.ts";
+import { loadSkills } from "../../../workers/agent/tools/load-skills.ts";
 import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
 
 /** A part of the config, and its place there, such as `include[0].agents["billing"]`. */

@@ -1,17 +1,10 @@
 import { describeIssues } from "../../../shared/errors.ts";
 import type { CallApproval } from "../../../shared/tasks/index.ts";
-import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { causeOf, diverged, failed, type Call, type ToolHost } from "../call.ts";
+import type { CallReply } from "../../../shared/tools/index.ts";
+import { causeOf, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { watchStrays } from "../strays.ts";
 
 const DEFAULT_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
-
-/** A call that may run: its parsed input, and what a person did to it. */
-export interface Admitted {
-  input: Record<string, unknown>;
-  review: Pick<CallOutcome, "editedArguments" | "comment">;
-  idempotent: boolean;
-}
 
 /** Every call passes here before it runs. It is admitted, or answered. */
 export async function admit(host: ToolHost, call: Call, approval: CallApproval | null): Promise<Admitted | CallReply> {

@@ -11,8 +11,7 @@ import {
   type Effect,
 } from "../../../shared/ledger/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, type Call, type Failed, type ToolHost } from "../call.ts";
-import type { Admitted } from "../calls/approval-gate.ts";
+import { CUT_OFF, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { runTool, type ToolEnd } from "./run-tool.ts";
 import { toolDatabase } from "./tool-database.ts";
 import { askPerson, decidedOutcome, readQuestion } from "./unknown-outcome.ts";

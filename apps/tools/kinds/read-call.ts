@@ -1,7 +1,6 @@
 import { DatabaseUnavailable } from "../../../shared/db/index.ts";
 import type { CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, type Call, type ToolHost } from "../call.ts";
-import type { Admitted } from "../calls/approval-gate.ts";
+import { CUT_OFF, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { runTool } from "./run-tool.ts";
 import { toolDatabase } from "./tool-database.ts";
 

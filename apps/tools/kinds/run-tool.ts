@@ -3,8 +3,16 @@ import { derivedId, toJson } from "../../../shared/db/index.ts";
 import { describeIssues } from "../../../shared/errors.ts";
 import { openKnowledge } from "../../../shared/knowledge/index.ts";
 import type { CallOutcome } from "../../../shared/tools/index.ts";
-import { causeOf, failed, UnusableResult, type Call, type Failed, type Later, type ToolHost } from "../call.ts";
-import type { Admitted } from "../calls/approval-gate.ts";
+import {
+  causeOf,
+  failed,
+  UnusableResult,
+  type Admitted,
+  type Call,
+  type Failed,
+  type Later,
+  type ToolHost,
+} from "../call.ts";
 import { logThrown, watchStrays } from "../strays.ts";
 import type { ToolDatabase } from "./tool-database.ts";
 

@@ -2,8 +2,7 @@ import { outcomeRequest } from "../../../shared/approvals/index.ts";
 import type { Effect } from "../../../shared/ledger/index.ts";
 import { openApproval, outcomeKey, readCallApproval, type ApprovalRow } from "../../../shared/tasks/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, failed, type Call, type ToolHost } from "../call.ts";
-import type { Admitted } from "../calls/approval-gate.ts";
+import { CUT_OFF, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { checkedOutput } from "./run-tool.ts";
 
 // Each attempt at an external call that leaves no outcome has at most one question, whichever task comes to it.

@@ -2,8 +2,7 @@ import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Connection } from
 import { messageOf } from "../../../shared/errors.ts";
 import { closeEffect, LEASE_LOST_STATE, openEffect, readEffect } from "../../../shared/ledger/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, diverged, failed, type Call, type ToolHost } from "../call.ts";
-import type { Admitted } from "../calls/approval-gate.ts";
+import { CUT_OFF, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { runTool, timeoutOf } from "./run-tool.ts";
 import { ENDED_TRANSACTION, RESET_SESSION } from "./sessions.ts";
 import { NOT_AWAITED, READ_ONLY_STATE, toolDatabase, type ToolDatabase } from "./tool-database.ts";

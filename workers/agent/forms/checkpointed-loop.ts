@@ -2,8 +2,9 @@ import { BaseMessage } from "@langchain/core/messages";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import { findLatest, findWriters, readCheckpoints } from "../../../shared/checkpoints/index.ts";
-import { toTuple } from "../checkpoints/read-checkpoints.ts";
-import type { Run } from "../run.ts";
+import type { Queryable } from "../../../shared/db/index.ts";
+import { toTuple } from "../langgraph/checkpoints/checkpointer.ts";
+import type { Run } from "../run/run.ts";
 
 // 0.1.0 stored an instructed agent's loop as the checkpoints of a graph, and keyed each round's calls by a graph task.
 
@@ -11,27 +12,24 @@ const Messages = z.array(z.custom<BaseMessage>((each) => BaseMessage.isInstance(
 const ROUND = /^tools:([\da-f-]{36})(?=\|)/;
 const { serde } = new MemorySaver();
 
-interface LoopSoFar {
+export interface LoopSoFar {
   messages: BaseMessage[];
   /** What the keys of the last reply's calls begin with, if any of them has been made. */
   openRound?: string;
 }
 
 /** How far a task had come under 0.1.0. It claims the rounds that were finished then. */
-export async function readCheckpointedLoop(run: Run): Promise<LoopSoFar> {
-  const { claim, memory, runtime } = run;
-  if (!claim.resumed || memory.steps.has("reply/1")) return { messages: [] };
+export async function readCheckpointedLoop(run: Run, db: Queryable): Promise<LoopSoFar> {
+  const { claim, stored } = run;
+  if (!claim.resumed || stored.steps.has("reply/1")) return { messages: [] };
   const { scope, tenant, contextId: thread } = claim.task;
   const [id, finished] = await run.read(
-    Promise.all([
-      findLatest(runtime.db, scope, ""),
-      findWriters(runtime.db, scope, { namespace: "", channel: "messages" }),
-    ]),
+    Promise.all([findLatest(db, scope, ""), findWriters(db, scope, { namespace: "", channel: "messages" })]),
   );
-  const [stored] = id ? await run.read(readCheckpoints(runtime.db, { tenant, thread, namespace: "", id })) : [];
-  if (!stored) return { messages: [] };
+  const [last] = id ? await run.read(readCheckpoints(db, { tenant, thread, namespace: "", id })) : [];
+  if (!last) return { messages: [] };
 
-  const { checkpoint, pendingWrites = [] } = await toTuple(serde, stored);
+  const { checkpoint, pendingWrites = [] } = await toTuple(serde, last);
   const written = pendingWrites.flatMap(([, channel, value]) => (channel === "messages" ? Messages.parse(value) : []));
   const timeline = run.history.timeline("");
   let openRound;

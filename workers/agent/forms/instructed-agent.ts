@@ -1,4 +1,3 @@
-import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import {
   AIMessage,
   HumanMessage,
@@ -14,17 +13,18 @@ import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
-import { listedAgents } from "../actions/other-agents.ts";
-import { perform, type Action } from "../actions/perform.ts";
-import { EMPTY_REPLY_NUDGE, fleetTools } from "../fleet-tools.ts";
-import type { Frame } from "../frame.ts";
+import { functionFrame, type AgentParts } from "../context/agent-context.ts";
+import { frames, type Action, type Frame } from "../context/frame.ts";
+import { listedAgents } from "../context/other-agents.ts";
+import { perform } from "../context/perform.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
-import { failureIn } from "../tool-failure.ts";
+import type { Execute } from "../run/run-task.ts";
+import type { Run } from "../run/run.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
+import { failureIn } from "../tools/tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
-import { readCheckpointedLoop } from "./checkpointed-loop.ts";
-import { functionFrame } from "./function-agent.ts";
+import type { LoopSoFar } from "./checkpointed-loop.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
-import type { Execute } from "./prepare-agent.ts";
 
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;
@@ -36,7 +36,12 @@ const StoredMessages = z.array(z.custom<StoredMessage>());
  * The model and the calls that it asks for, in turn, as one node. Each reply and each round of results is stored once,
  * under its number. So a replay costs no model call, and holds whatever a deploy does to the instructions or the tools.
  */
-export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, currentFrame: () => Frame): Execute {
+export function instructedAgent(
+  agent: InstructedAgent,
+  parts: AgentParts,
+  readLoopSoFar: (run: Run) => Promise<LoopSoFar>,
+): Execute {
+  const { model, currentFrame } = parts;
   const tools = [...modelTools(agent), askTool()];
   const definitions = tools.map(({ name, description, parameters }) => ({
     type: "function",
@@ -75,7 +80,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   async function loop(): Promise<typeof Loop.Update> {
     const frame = currentFrame();
     // Only this task's own. The conversation before them is in the transcript.
-    const { messages, openRound } = await readCheckpointedLoop(frame.run);
+    const { messages, openRound } = await readLoopSoFar(frame.run);
     for (let name = openRound; ; name = undefined) {
       const last = messages.at(-1);
       const number = repliesIn(messages);
@@ -90,7 +95,7 @@ export function instructedAgent(agent: InstructedAgent, model: BaseChatModel, cu
   }
 
   const graph = new StateGraph(Loop).addNode("loop", loop).addEdge(START, "loop").addEdge("loop", END).compile();
-  return (run) => run.runtime.frames.run(functionFrame(run, model), () => graph.invoke({}));
+  return (run) => frames.run(functionFrame(run, parts), () => graph.invoke({}));
 }
 
 function repliesIn(messages: BaseMessage[]): number {

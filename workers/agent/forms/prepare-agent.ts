@@ -1,52 +1,94 @@
+import type { FunctionAgent } from "../../../sdk/agent.ts";
 import type { Agent } from "../../../sdk/index.ts";
-import { storeReplies } from "../actions/call-model.ts";
-import { listedAgents } from "../actions/other-agents.ts";
-import type { Frame } from "../frame.ts";
-import { Meter } from "../metering.ts";
-import { createAgentModel } from "../models/agent-model.ts";
-import type { ModelHost } from "../models/model-host.ts";
-import { recordCalls } from "../models/record-calls.ts";
-import type { OpenSpan } from "../recorder.ts";
-import type { Run } from "../run.ts";
-import type { Runtime } from "../runtime.ts";
-import { functionAgent } from "./function-agent.ts";
-import { graphAgent } from "./graph-agent.ts";
+import { fingerprint, type Queryable } from "../../../shared/db/index.ts";
+import type { Settings } from "../../../shared/settings/index.ts";
+import { asListed, isMounted } from "../../../shared/tools/index.ts";
+import { functionFrame, type AgentParts } from "../context/agent-context.ts";
+import { storeReplies } from "../context/call-model.ts";
+import { frames, type Frame, type MakeCall } from "../context/frame.ts";
+import { recordCalls } from "../context/record-calls.ts";
+import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
+import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
+import { FleetModel, type Reply } from "../models/fleet-model.ts";
+import type { Execute } from "../run/run-task.ts";
+import type { Run, Runtime } from "../run/run.ts";
+import { readCheckpointedLoop, type LoopSoFar } from "./checkpointed-loop.ts";
+import { graphAgent, type GraphDependencies } from "./graph-agent.ts";
 import { instructedAgent } from "./instructed-agent.ts";
-import { withListedTools } from "./mounted-tools.ts";
 
-/** Runs an agent's code for one run, to its answer or to a wait. */
-export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
+/** Where an agent's results come from, when its history does not have them. */
+export interface AgentDependencies extends GraphDependencies {
+  settings: Pick<Settings, "model">;
+  makeCall: MakeCall;
+  askModel(model: AgentModel, currentFrame: () => Frame): Reply;
+  readCheckpointedLoop(this: void, run: Run): Promise<LoopSoFar>;
+}
 
-/** Builds an agent's model, tools and graph, once for all its runs. */
-export function prepareAgent(agent: Agent, runtime: Runtime): Execute {
-  const currentFrame = (): Frame => {
-    const frame = runtime.frames.getStore();
-    if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
-    return frame;
+/** A worker's dependencies: calls are really made, models are really asked, and checkpoints are in Postgres. */
+export function liveDependencies(
+  db: Queryable,
+  { settings, log }: Pick<Runtime, "settings" | "log">,
+): AgentDependencies {
+  return {
+    settings,
+    log,
+    makeCall: (action, inside, entry) => action.live(inside, entry),
+    askModel: recordCalls,
+    readCheckpointedLoop: (run) => readCheckpointedLoop(run, db),
+    openCheckpoints: (run, graph, suspensions) => new StoredCheckpoints(run, db, graph, suspensions),
+    graphCallbacks: [],
   };
-  const model = createAgentModel(
-    agent,
-    runtime.settings.model,
-    (span) => modelHost(currentFrame().run, span),
-    (reply, name) =>
-      storeReplies(runtime.playback?.model(reply) ?? recordCalls(reply, name, currentFrame), currentFrame),
-  );
-  if (agent.run) return functionAgent(agent, model);
+}
+
+/** Builds an agent's model, tools and graph, once for all its runs. An agent has one of three forms. */
+export function prepareAgent(agent: Agent, dependencies: AgentDependencies): Execute {
+  const parts = partsOf(agent, dependencies);
+  if (agent.run) return functionAgent(agent, parts);
   return withListedTools(agent, (listed) =>
-    listed.graph ? graphAgent(listed, model, currentFrame, runtime.log) : instructedAgent(listed, model, currentFrame),
+    listed.graph
+      ? graphAgent(listed, parts, dependencies)
+      : instructedAgent(listed, parts, dependencies.readCheckpointedLoop),
   );
 }
 
-function modelHost(run: Run, span: OpenSpan | undefined): ModelHost {
-  const { request, signal, journal } = run;
-  const meter = new Meter(run);
-  return {
-    request,
-    signal,
-    agents: () => listedAgents(run, "delegates", "handoffs"),
-    think: (text) => journal.emit({ type: "thought", data: { text } }),
-    pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
-    replied: (tokens, provider) => meter.count(provider.name, tokens, span),
-    waitOut: (outage) => run.stop(outage),
+export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentParts {
+  const currentFrame = (): Frame => {
+    const frame = frames.getStore();
+    if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
+    return frame;
+  };
+  const reply = dependencies.askModel(chooseAgentModel(agent, dependencies.settings.model), currentFrame);
+  return { model: new FleetModel(storeReplies(reply, currentFrame)), makeCall: dependencies.makeCall, currentFrame };
+}
+
+function functionAgent(agent: FunctionAgent, parts: AgentParts): Execute {
+  return async (run) => {
+    const frame = functionFrame(run, parts);
+    const answer = await frames.run(frame, () => agent.run(frame.context));
+    return { answer: answer ?? run.journal.answer };
+  };
+}
+
+/**
+ * A model must be shown a mounted tool as its server lists it. A worker never connects to that server, so it reads
+ * what the tool service has registered, and builds the agent again when that changes.
+ */
+export function withListedTools<Form extends Agent, Result>(
+  agent: Form,
+  build: (agent: Form) => (run: Run) => Promise<Result>,
+): (run: Run) => Promise<Result> {
+  const { tools = [] } = agent;
+  let built = { from: "", execute: build(agent) };
+  if (!tools.some(isMounted)) return built.execute;
+
+  return async (run) => {
+    const registered = await run.read(run.runtime.registry.tools());
+    const listings = tools.map((tool) => registered.find(({ name }) => name === tool.name));
+    const from = fingerprint(listings);
+    if (from !== built.from) {
+      const listed = tools.map((tool, at) => (isMounted(tool) && listings[at] ? asListed(tool, listings[at]) : tool));
+      built = { from, execute: build({ ...agent, tools: listed }) };
+    }
+    return built.execute(run);
   };
 }

@@ -2,15 +2,14 @@ import type * as A2A from "@a2a-js/sdk";
 import { TaskState } from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
-import { derivedId, fingerprint } from "../../../shared/db/index.ts";
-import { answerOrWait } from "../actions/ask.ts";
-import type { Frame } from "../frame.ts";
-import { noteAt } from "../run-memory.ts";
-import type { Run } from "../run.ts";
+import { derivedId, fingerprint, type Queryable } from "../../../shared/db/index.ts";
+import { answerOrWait } from "../context/ask.ts";
+import type { Frame } from "../context/frame.ts";
+import { noteAt } from "../history/stored-state.ts";
+import type { Run } from "../run/run.ts";
 import { begin } from "./begin.ts";
-import { failureOf, isRefusal } from "./failures.ts";
 import { answerOf, artifactsOf, attachmentsOf, contentOf, sendRequest, withUniqueNames } from "./messages.ts";
-import type { Peer } from "./peer.ts";
+import { failureOf, isRefusal, type Peer } from "./peer.ts";
 import { watchTask } from "./watch.ts";
 
 const ASKING = new Set([TaskState.TASK_STATE_INPUT_REQUIRED, TaskState.TASK_STATE_AUTH_REQUIRED]);
@@ -22,9 +21,9 @@ const ENDED = new Map<TaskState | undefined, "completed" | "failed" | "canceled"
 ]);
 
 /** Runs a task through a remote one. Each run goes by what that task shows now, so a run can start at any point. */
-export async function relay(frame: Frame, peer: Peer): Promise<string> {
+export async function relay(frame: Frame, db: Queryable, peer: Peer): Promise<string> {
   const reached = await peer.reach();
-  const begun = await begin(frame.run, peer.agent, reached.client);
+  const begun = await begin(frame.run, db, peer.agent, reached.client);
   if (typeof begun !== "string") return replyOf(frame, [], contentOf(begun.parts));
 
   const fail = (error: unknown): never => {
@@ -35,10 +34,10 @@ export async function relay(frame: Frame, peer: Peer): Promise<string> {
   for (;;) {
     const task = await watchTask(reached, begun, {
       signal: frame.run.signal,
-      until: (seen) => ENDED.has(seen.status?.state) || !answered.has(outcomeKey(seen)),
+      until: (seen) => ENDED.has(seen.status?.state) || !answered.has(questionKey(seen)),
       progress: progressTo(frame),
     }).catch(fail);
-    const key = outcomeKey(task);
+    const key = questionKey(task);
     if (key === undefined) return resultOf(frame, task);
     attach(frame, artifactsOf(task));
     await passQuestion(frame.run, reached.client, task, key).catch(fail);
@@ -47,7 +46,7 @@ export async function relay(frame: Frame, peer: Peer): Promise<string> {
 }
 
 /** Tells one question from the next, even if their words are the same. */
-function outcomeKey({ id, status }: A2A.Task): string | undefined {
+function questionKey({ id, status }: A2A.Task): string | undefined {
   if (!status || !ASKING.has(status.state)) return undefined;
   const { message, timestamp } = status;
   return `remote/${fingerprint([id, message?.messageId || timestamp, contentOf(message?.parts)])}`;
@@ -71,13 +70,13 @@ async function passQuestion(run: Run, client: Client, task: A2A.Task, key: strin
 
 /** Gives the agent's refusal, if there was one. That is no part of a history, since a run here replays nothing. */
 async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Promise<string | null> {
-  const sent = noteAt(run.memory, key);
+  const sent = noteAt(run.stored, key);
   if (sent) return typeof sent.value === "string" ? sent.value : null;
   const refusal = await send().then(
     () => null,
     (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
   );
-  run.remember(key, refusal, "replay");
+  run.note(key, refusal, "replay");
   run.journal.saveSoon();
   return refusal;
 }
@@ -88,7 +87,7 @@ function progressTo({ run, context }: Frame): (task: A2A.Task) => void {
     const answer = answerOf(task) ?? "";
     if (!answer.startsWith(run.journal.answer)) run.journal.restartAnswer();
     context.write(answer.slice(run.journal.answer.length));
-    const { text } = contentOf(outcomeKey(task) ? [] : task.status?.message?.parts);
+    const { text } = contentOf(questionKey(task) ? [] : task.status?.message?.parts);
     if (text && text !== said) context.think((said = text));
   };
 }

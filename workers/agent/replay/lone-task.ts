@@ -2,7 +2,7 @@ import { randomUUID } from "node:crypto";
 import type { Task } from "../../../sdk/client/schemas.ts";
 import type { Trace } from "../../../sdk/client/traces.ts";
 import { storeInMemory, type TaskRow, type TaskStore } from "../../../shared/tasks/index.ts";
-import type { Stint } from "./stints.ts";
+import type { Segment } from "./segments.ts";
 
 export interface LoneTask {
   row: TaskRow;
@@ -10,8 +10,8 @@ export interface LoneTask {
   artifacts: () => Task["artifacts"];
 }
 
-/** A stint's task, ready to claim, in a tree that is only ever in memory. */
-export function loneTask({ task, agent, handedOver }: Stint, { tenant, requestedAt }: Trace["replay"]): LoneTask {
+/** A segment's task, ready to claim, in a tree that is only ever in memory. */
+export function loneTask({ task, agent, handedOver }: Segment, { tenant, requestedAt }: Trace["replay"]): LoneTask {
   const { id, contextId, traceId, metadata, input, createdAt } = task;
   const fields = { id, tenant, contextId, entryAgent: agent, scope: randomUUID(), traceId, metadata, handedOver };
   const { task: row, store, events } = storeInMemory({ ...fields, createdAt, requestedAt }, input);

@@ -1,0 +1,101 @@
+import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
+import type { AgentContext } from "../../../sdk/index.ts";
+import { CHECKPOINTER_KEY } from "../../../shared/checkpoints/index.ts";
+import { rootFrame, type AgentParts } from "../context/agent-context.ts";
+import { frames, type Frame, type Place } from "../context/frame.ts";
+import { describePause } from "../history/divergence.ts";
+import type { OpenWait } from "../history/entry.ts";
+import { graphTaskAt } from "../history/keys.ts";
+import { never, type Run } from "../run/run.ts";
+import { FLEET_WAIT } from "./graph-interrupts.ts";
+import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
+import type { GraphCheckpoints } from "./stored-checkpoints.ts";
+import { Suspensions } from "./suspensions.ts";
+
+export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal"> & { durability: "sync" };
+
+/** If the task has made calls outside any node, an earlier version of the agent made them, which was no graph. */
+export function requireGraphHistory(run: Run): Promise<void> {
+  return run.requireFit(run.history.timeline(""), "run a graph");
+}
+
+/** One run of a LangGraph graph: the keys and the pauses of the calls that its nodes make. */
+export class GraphRun {
+  readonly #run: Run;
+  readonly #frame: Frame;
+  readonly #checkpoints: GraphCheckpoints;
+  readonly #suspensions: Suspensions;
+  readonly #outside: Place = { prefix: "", uses: new Map() };
+  readonly #places = new WeakMap<object, Place>();
+
+  constructor(run: Run, parts: AgentParts, checkpoints: GraphCheckpoints, suspensions: Suspensions) {
+    this.#run = run;
+    this.#checkpoints = checkpoints;
+    this.#suspensions = suspensions;
+    this.#frame = rootFrame(
+      run,
+      {
+        place: () => this.#place(),
+        suspend: (key, wait) => this.#suspend(key, wait),
+        stopIfPauseCaught: () => {
+          const key = this.#suspensions.waitIn(this.#place().prefix);
+          if (key !== undefined) this.#interrupt(key);
+        },
+        isLeaving: () => this.#isLeaving(),
+        beforeEffect: () => checkpoints.beforeEffect(),
+      },
+      parts,
+    );
+  }
+
+  get context(): AgentContext {
+    return this.#frame.context;
+  }
+
+  async invoke<Result>(start: (config: GraphConfig) => Promise<Result>): Promise<Result> {
+    const { request, signal } = this.#run;
+    await requireGraphHistory(this.#run);
+    const configurable = { thread_id: request.contextId, [CHECKPOINTER_KEY]: this.#checkpoints.saver };
+    return frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
+  }
+
+  #place(): Place {
+    const node = currentNode();
+    if (!node) return this.#outside;
+    const known = this.#places.get(node.scratchpad);
+    if (known) return known;
+    const place: Place = { prefix: node.namespace, uses: new Map() };
+    this.#places.set(node.scratchpad, place);
+    // A node that its retry policy runs again makes the same calls again.
+    onEachRetry(node.scratchpad, () => {
+      place.uses.clear();
+      this.#run.history.timeline(graphTaskAt(place.prefix)).rewind();
+    });
+    return place;
+  }
+
+  /** The node runs again from its top once it has its answer, and what it does on its way out until then must not count. */
+  #isLeaving(): boolean {
+    const node = currentNode();
+    if (!node || !isInterrupted(node.scratchpad)) return false;
+    this.#suspensions.leaving.add(graphTaskAt(node.namespace));
+    return true;
+  }
+
+  /** The node's other branches first go as far as they can. One of them may win a race, and end the node. */
+  async #suspend(key: string, wait: OpenWait): Promise<never> {
+    const run = this.#run;
+    const timeline = run.history.timelineOf(key);
+    await run.requireFit(timeline, describePause(wait));
+    await timeline.activity.quiet();
+    if (timeline.closed) return never();
+    run.waitFor(wait);
+    this.#suspensions.allOvertaken &&= timeline.isOvertaken(key);
+    return this.#interrupt(key);
+  }
+
+  #interrupt(key: string): never {
+    this.#suspensions.add(key, this.#place().prefix, Object.keys(checkpointsLeadingHere()));
+    throw new GraphInterrupt([{ id: `${FLEET_WAIT}${key}`, value: key }]);
+  }
+}

@@ -1,0 +1,166 @@
+import { TaskError, type Agent, type AgentRequest } from "../../../sdk/index.ts";
+import { codeOf } from "../../../shared/agents/index.ts";
+import { DatabaseUnavailable, isDatabaseOutage, type Queryable } from "../../../shared/db/index.ts";
+import { LeaseLost, messageOf } from "../../../shared/errors.ts";
+import { longestTimerMs } from "../../../shared/settings/index.ts";
+import { owning } from "../../../shared/strays.ts";
+import {
+  DEADLINE_EXCEEDED,
+  timeZoneOf,
+  writeRun,
+  type Claim,
+  type RunOutcome,
+  type Terms,
+} from "../../../shared/tasks/index.ts";
+import { passedOver } from "../history/divergence.ts";
+import { loadStoredState } from "../history/stored-state.ts";
+import { loadProfile, pinProfile } from "./profile.ts";
+import { databaseOutage, outcomeOfError } from "./run-failure.ts";
+import { Run, type Runtime } from "./run.ts";
+
+const DEFAULT_ATTEMPTS = 3;
+const DEFAULT_DEADLINE_MS = 15 * 60_000;
+
+/** Runs an agent's code for one run, to its answer or to a wait. */
+export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
+
+/** One version of an agent, ready to run. */
+export interface Code {
+  agent: Agent;
+  execute: Execute;
+}
+
+export interface Assignment extends Code {
+  claim: Claim;
+  /** Is given the run once it is loaded, so that the worker can end it on a cancel, a lost lease or a shutdown. */
+  started(this: void, run: Run): void;
+}
+
+export function termsOf(agent: Agent, build: string): Terms {
+  const { attempts = DEFAULT_ATTEMPTS, deadlineMs = DEFAULT_DEADLINE_MS, budget } = agent;
+  return { ...codeOf(agent, build), attempts, deadlineMs, budget };
+}
+
+/** Takes a claimed task to the end of one run, and stores how that ended. */
+export async function runTask(runtime: Runtime, db: Queryable, assignment: Assignment): Promise<void> {
+  const { task, lease } = assignment.claim;
+  const ids = { traceId: task.traceId, taskId: task.id };
+  try {
+    await runAndStore(runtime, db, assignment).catch((error: unknown) => {
+      if (error instanceof LeaseLost || error instanceof DatabaseUnavailable) throw error;
+      const outcome = outcomeOfError(isDatabaseOutage(error) ? databaseOutage(error) : error);
+      runtime.log.warn({ err: error, ...ids }, "a run could not be loaded or stored");
+      return writeRun(runtime.store, task, lease, { events: [], usage: null, rows: [] }, outcome);
+    });
+  } catch (error) {
+    // Either the task is someone else's now, or its lease will expire and recovery will find it.
+    if (!(error instanceof LeaseLost)) runtime.log.warn({ err: error, ...ids }, "a run's end was not stored");
+  }
+}
+
+async function runAndStore(
+  runtime: Runtime,
+  db: Queryable,
+  { agent, execute, claim, started }: Assignment,
+): Promise<void> {
+  const run = await loadRun(runtime, db, agent, claim);
+  started(run);
+  const outcome = await runToOutcome(run, execute);
+  if (outcome?.type === "hold") {
+    const { traceId, id: taskId } = claim.task;
+    const about = { traceId, taskId, agent: agent.name, build: outcome.build, reason: outcome.error.message };
+    runtime.log.warn(about, "this code does not fit a task, which is held for other code");
+  }
+  if (outcome) await run.journal.finish(outcome);
+}
+
+export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, claim: Claim): Promise<Run> {
+  const stored = await loadStoredState(db, claim);
+  const profile = agent.profile ? await loadProfile(db, claim.task, stored) : {};
+  const request = requestOf(runtime, claim, { history: stored.transcript, profile });
+  const run = new Run({ runtime, agent, claim, stored, request });
+  if (agent.profile) pinProfile(run);
+  return run;
+}
+
+export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutcome | null> {
+  const { claim } = run;
+  const expire = (): void => run.end({ type: "end", state: "failed", error: DEADLINE_EXCEEDED });
+  const deadline = setTimeout(expire, Math.min(claim.timeLeftMs, longestTimerMs));
+  // When a budget's time is up, the run only releases the task. The store checks the budget on every write, that one
+  // included, and fails the task that owns the budget, which may be an ancestor of this one.
+  const outOfTime =
+    claim.budget && setTimeout(() => run.end({ type: "release" }), Math.min(claim.budget.timeLeftMs, longestTimerMs));
+  if (!run.over) void drive(run, execute);
+  const outcome = await run.outcome;
+  clearTimeout(deadline);
+  if (outOfTime) clearTimeout(outOfTime);
+  return outcome;
+}
+
+export function requestOf(
+  { settings }: Runtime,
+  { task, input }: Claim,
+  known: Pick<AgentRequest, "history" | "profile">,
+): AgentRequest {
+  const { id: taskId, contextId, tenant, metadata, handedOver } = task;
+  const timezone = timeZoneOf(metadata, settings.timezone);
+  const today = dayIn(timezone, task.requestedAt);
+  return { ...input, ...known, taskId, contextId, tenant, metadata, handedOver, timezone, today };
+}
+
+/** Runs an agent's code, and ends the run as that code does. A cancel, a deadline or a wait may end it first. */
+async function drive(run: Run, execute: Execute): Promise<void> {
+  try {
+    const result = await Promise.race([owning(run.uncaught, () => execute(run)), run.uncaught.fatal]);
+    if (result === "paused") return await run.pauseWhenQuiet();
+    await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result.answer))]);
+  } catch (error) {
+    await fail(run, error);
+  }
+}
+
+function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
+  if (typeof answer !== "string") {
+    const message = `The answer of ${agent.name} must be a string, and is of type ${typeof answer}. Send data with ctx.artifact()`;
+    throw new TaskError(message, { code: "invalid_answer" });
+  }
+  journal.completeAnswer(answer);
+  return { type: "end", state: "completed", text: answer };
+}
+
+async function fail(run: Run, error: unknown): Promise<void> {
+  if (run.over) return;
+  const outcome = outcomeOfError(error);
+  const { task, terms } = run.claim;
+  const { traceId, id: taskId, agent } = task;
+  if (outcome.type === "error") run.runtime.log.warn({ err: error, traceId, taskId, agent }, "an agent threw");
+  await run.close();
+  for (const timeline of run.history.open) if (timeline.unclaimed) timeline.noteDeviation();
+
+  // This error is about to end the task. But if the code threw before it came to an effect or a wait that another build
+  // stored, a deploy may be the cause. The task is then held for code that fits, and does not fail.
+  if (outcome.type === "end" || (outcome.type === "error" && task.failures + 1 >= terms.attempts)) {
+    for (const timeline of run.history.open) {
+      const unclaimed = timeline.unclaimed?.build === run.build ? undefined : await timeline.fit();
+      if (unclaimed) await run.diverge(unclaimed, passedOver(unclaimed, `fail (${messageOf(error).slice(0, 500)})`));
+    }
+    await run.close();
+  }
+  if (run.over) return;
+  const final = run.history.open.map((timeline) => timeline.forget(error)).includes(true);
+  if (final && outcome.type === "error") run.end({ type: "end", state: "failed", error: outcome.error, final });
+  else run.end(outcome.type === "end" ? { ...outcome, final } : outcome);
+}
+
+// Making a format costs more than all the rest of a short task, and there are only some hundreds of zones.
+const formats = new Map<string, Intl.DateTimeFormat>();
+
+/** The day of an instant in a time zone, as YYYY-MM-DD. */
+function dayIn(timeZone: string, instant: string): string {
+  const zone = timeZone.toLowerCase();
+  // Swedish dates are written as ISO 8601 has them.
+  const format = formats.get(zone) ?? new Intl.DateTimeFormat("sv-SE", { timeZone });
+  formats.set(zone, format);
+  return format.format(Date.parse(instant));
+}
