@@ -26,7 +26,7 @@ export interface LockLimits {
    * behind it, so it gives up soon and lets them through.
    */
   lockTimeoutMs: number;
-  /** How many times it then starts again, after as long a rest. */
+  /** How many times it is tried in all, with as long a rest between two tries. */
   tries: number;
 }
 
@@ -42,7 +42,7 @@ const LOCK_POLL_MS = 50;
 const UNDEFINED_TABLE = "42P01";
 const LOCK_NOT_AVAILABLE = "55P03";
 
-const COMMENTS = /^(\s+|--.*|\/\*.*?\*\/)+/;
+const COMMENTS = /^(\s|--.*|\/\*[^]*?\*\/)+/;
 const CONCURRENT_INDEX = /^create\s+(?:unique\s+)?index\s+concurrently\s+(?:if\s+not\s+exists\s+)?/i;
 const INDEX_AND_TABLE = /^("[^"]+"|\S+)\s+on\s+(?:only\s+)?((?:"[^"]+"|[^\s("])+)/i;
 
@@ -53,10 +53,10 @@ const INDEX_AND_TABLE = /^("[^"]+"|\S+)\s+on\s+(?:only\s+)?((?:"[^"]+"|[^\s("])+
 export async function migrate(pool: Pool, ofConfig: ConfigMigration[], limits = DEFAULT_LIMITS): Promise<string[]> {
   const applied: string[] = [];
   for (;;) {
-    const { names, index } = await retryingLocks(limits, () => applyUpToIndex(pool, ofConfig, limits, applied));
+    const { names, index, done } = await retryingLocks(limits, () => applyUpToIndex(pool, ofConfig, limits, applied));
     applied.push(...names);
-    if (!index) return applied;
-    if (await buildIndex(pool, index)) applied.push(index.name);
+    if (done) return applied;
+    if (index && (await buildIndex(pool, index))) applied.push(index.name);
   }
 }
 
@@ -101,7 +101,7 @@ function applyUpToIndex(
   ofConfig: ConfigMigration[],
   { lockTimeoutMs }: LockLimits,
   earlier: string[],
-): Promise<{ names: string[]; index?: ConcurrentIndex }> {
+): Promise<{ names: string[]; index?: ConcurrentIndex; done?: true }> {
   return withMigrationLock(pool, { lockTimeoutMs }, async (connection) => {
     await createMigrationTable(connection);
     const db = userDatabase(queryOn(connection), { inTransaction: true }).kysely<unknown>();
@@ -110,17 +110,25 @@ function applyUpToIndex(
       const { name, migration } = missing;
       const index = concurrentIndexOf(missing);
       if (index) return { names, index };
+      // First, so that a migration which has a COMMIT of its own commits its record too.
+      await record(connection, missing);
+      const began = await transactionId(connection);
       try {
         await (typeof migration === "string" ? sql.raw(migration).execute(db) : migration.up(db));
       } catch (cause) {
         const undone = earlier.length > 0 ? `nothing after ${earlier.at(-1)} was changed` : "nothing was changed";
         throw new SetupError(`The migration ${name} failed, and ${undone}: ${reasonOf(cause)}`, { cause });
       }
-      await record(connection, missing);
       names.push(name);
+      // Such a COMMIT has also let go of the lock, so the rest need a new transaction.
+      if ((await transactionId(connection)) !== began) return { names };
     }
-    return { names };
+    return { names, done: true };
   });
+}
+
+async function transactionId(connection: Queryable): Promise<string | undefined> {
+  return (await connection.query<{ id: string }>("select pg_current_xact_id()::text as id")).rows[0]?.id;
 }
 
 async function retryingLocks<Result>(limits: LockLimits, attempt: () => Promise<Result>): Promise<Result> {

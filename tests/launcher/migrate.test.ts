@@ -115,7 +115,7 @@ test("an index is built concurrently, in its place among the migrations, while t
     { name: "1-before", migration: "create table before ()" },
     {
       name: "2-index",
-      migration: "\n-- Orders are looked up by number.\nCREATE INDEX CONCURRENTLY Orders_N ON public.orders(n);",
+      migration: "\n-- Orders are looked up\n/* by\nnumber. */CREATE INDEX CONCURRENTLY Orders_N ON public.orders(n);",
     },
     { name: "3-after", migration: "comment on index orders_n is 'built'" },
   ];
@@ -147,4 +147,16 @@ test("a concurrent build that failed is begun afresh, and one whose record is mi
 
   const unnamed = [{ name: "2-index", migration: "create index concurrently on orders (n)" }];
   await expect(migrate(pool, unnamed)).rejects.toThrow("2-index must name its index");
+});
+
+test("a migration with its own COMMIT stays applied, and those after it still share a transaction", async () => {
+  const { url, pool } = await busyDatabase();
+  const steps = [
+    { name: "1-own", migration: "begin; create table own (); commit" },
+    { name: "2-good", migration: "create table good ()" },
+    { name: "3-bad", migration: "crate" },
+  ];
+  await expect(migrate(pool, steps)).rejects.toThrow("3-bad failed, and nothing after 1-own was changed");
+  expect(await queryOnce(url, "select to_regclass('good') as found")).toEqual([{ found: null }]);
+  expect(await migrate(pool, steps.slice(0, 2))).toEqual(["2-good"]);
 });

@@ -6,7 +6,7 @@ import { openApproval, readCallApproval, releaseApproval } from "../../../shared
 import type { CallReply } from "../../../shared/tools/index.ts";
 import { diverged, type Call, type ToolHost } from "../call.ts";
 import { OUTCOME_UNKNOWN } from "../kinds/unknown-outcome.ts";
-import { perform, storedReply } from "./perform.ts";
+import { serveCall, storedReply } from "./serve-call.ts";
 
 export interface DirectCall {
   tool: Tool;
@@ -35,7 +35,7 @@ export async function callDirectly(
   const key = named ?? approval?.id ?? v7();
   const call: Call = { tool, arguments: given, fingerprint: print, caller, scope, key, run: null, signal };
   const effect = named || approval ? await readEffect(host.db, call) : null;
-  const reply = storedReply(call, effect) ?? (await perform(host, call, { approval, effect }));
+  const reply = storedReply(call, effect) ?? (await serveCall(host, call, { approval, effect }));
 
   if (reply.status === "approval") {
     const { request, expiresInMs } = reply;

@@ -4,7 +4,7 @@ import { LEASE_LOST_STATE } from "../../../shared/ledger/index.ts";
 import { isTaskOpen, leaseStands, readCallingTask, refOf, timeZoneOf } from "../../../shared/tasks/index.ts";
 import type { CallMeta, CallReply } from "../../../shared/tools/index.ts";
 import { LEASE_LOST, type Call, type ToolHost } from "../call.ts";
-import { perform, storedReply } from "./perform.ts";
+import { serveCall, storedReply } from "./serve-call.ts";
 
 export const TASK_ENDED = "Its task ended during the call";
 
@@ -35,7 +35,7 @@ export async function callForTask(
   // Backs up the cancel message, which Redis may lose.
   const watch = setInterval(() => void abortIfUnwanted(host, call, controller).catch(() => {}), host.leaseMs / 3);
   try {
-    const run = (): Promise<CallReply> => perform(host, call, task);
+    const run = (): Promise<CallReply> => serveCall(host, call, task);
     const mayBeRepeat = again || task.hadOutage || unfinished;
     return await (mayBeRepeat ? host.crashGuard({ tool: tool.name, taskId, key, unfinished }, run) : run());
   } catch (error) {

@@ -23,7 +23,7 @@ export interface NewApproval {
 }
 
 /**
- * Opens an approval that no pause brings with it, unless its key has one. With `inherit`, the approval is about an
+ * Opens an approval outside a run's pause, unless its key has one. With `inherit`, the approval is about an
  * earlier task's call, and `task` takes it over if that task has left it open: a retry does so.
  */
 export function openApproval(store: TaskStore, approval: NewApproval, { inherit = false } = {}): Promise<void> {
@@ -70,7 +70,7 @@ export async function settleApproval(
   const settled = await changeApproval(stores.store, { ...approval, key }, (tree) => {
     const stored = tree.approval;
     if (stored?.id !== id || stored.state !== "pending") return false;
-    if (task && stored.taskId !== task.id) return "inherited";
+    if (stored.awaited && stored.taskId !== task?.id) return "inherited";
     if (verdict && stored.expiresAt !== null && tree.until(stored.expiresAt) <= 0) return false;
     resolveWait(tree, { id, kind: "approval" }, state, verdict);
     return true;

@@ -64,7 +64,7 @@ export async function offerHeldTasks(
   await Promise.all(held.map((ref) => offerAgain(store, ref)));
 }
 
-/** With `anew`, to the code that was found not to fit as well, since a tool that it depends on may have changed. */
+/** Queues a held task. With `anew`, builds that did not fit may try again, since a tool may have changed meanwhile. */
 export function offerAgain(store: TaskStore, ref: TaskRef, { anew = false } = {}): Promise<void> {
   return store.change(ref, (tree) => {
     const task = tree.openTask();

@@ -49,7 +49,8 @@ export async function writeRun(
   const paid = await store.change(ref, (tree) => {
     const task = tree.openTask();
     const lease = tree.leases.get(ref.id);
-    // The lease check. A worker that froze may wake after its task has been given to another, and must write nothing.
+    // A worker that froze may wake after its task has been given to another, and must write nothing. A tool's write is
+    // fenced in the same way by the trigger `check_effect`.
     if (!task || lease?.number !== leaseNumber) throw new LeaseLost(ref.id);
     addProgress(tree, task, progress);
     if (progress.charges && !payFor(tree, task, progress.charges)) return false;

@@ -32,9 +32,7 @@ import { deleteLease, insertLease, settleWait } from "./writes.ts";
 /**
  * What each kind of wait means for the state. One that is `forPerson` makes its task, and each task above it,
  * `input-required`. Any other leaves its task `working`. `reason` is what the task then shows as `waiting`.
- *
- * A new kind is a member of `WaitRequest` and of `NewWait`, an entry here, a case in `addWait`, and a command that
- * calls `resolveWait` when the thing waited for has happened.
+ * docs/architecture.md lists all that a new kind needs.
  */
 export const WAIT_KINDS = {
   question: { forPerson: true, reason: "question" },
@@ -222,7 +220,7 @@ export function waitsForPeople(tree: Tree, task: TaskRow): WaitRow[] {
 export function reconcile(tree: Tree): void {
   if (!tree.tasks.has(tree.ref.rootId)) return;
   const open = tree.openTasks();
-  settleTurn(tree, open);
+  updateTurn(tree, open);
   if (tree.root.turn === "holding") dispatch(tree, open);
   for (const task of open.toReversed()) showState(tree, task);
 }
@@ -231,7 +229,7 @@ export function reconcile(tree: Tree): void {
  * One tree at a time runs in a context. A tree keeps its turn for as long as any of its tasks can run. When none can,
  * the next in line gets the turn, and this tree joins the line again if it is woken.
  */
-function settleTurn(tree: Tree, open: TaskRow[]): void {
+function updateTurn(tree: Tree, open: TaskRow[]): void {
   const { root } = tree;
   const otherRoot = tree.otherTree.find((task) => task.parentId === null);
   if (open.some(({ phase }) => phase !== "paused" && phase !== "held")) {

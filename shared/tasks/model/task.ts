@@ -143,7 +143,7 @@ export interface ApprovalRequest {
   summary: string;
 }
 
-/** The kinds of wait. `WAIT_KINDS` in state-machine.ts says how to add one. */
+/** The kinds of wait. docs/architecture.md lists all that a new one needs. */
 export type WaitRequest =
   | { kind: "question"; request: Message }
   | { kind: "approval"; request: ApprovalRequest }
@@ -165,7 +165,7 @@ export type WaitRow = WaitRequest & {
   id: string;
   taskId: string;
   expiresAt: string | null;
-  /** An earlier task left this question open, so this task's log has not yet told of it. */
+  /** An earlier task left this approval open, so this task's log has not yet told of it. */
   inherited?: boolean;
 };
 

@@ -14,8 +14,14 @@ export function passedOver({ key, binding }: Entry, doing: string): string {
 
 export function describePause(wait: OpenWait | undefined): string {
   if (typeof wait !== "object") return "pause";
-  if (wait.kind === "question") return `ask ${quoted(wait.request.text)}`;
-  return wait.kind === "child" ? `delegate to ${wait.request.agent}` : `seek approval for ${wait.request.tool}`;
+  switch (wait.kind) {
+    case "question":
+      return `ask ${quoted(wait.request.text)}`;
+    case "approval":
+      return `seek approval for ${wait.request.tool}`;
+    case "child":
+      return `delegate to ${wait.request.agent}`;
+  }
 }
 
 export function quoted(question: string): string {

@@ -112,6 +112,12 @@ function noteWait(entry: Entry, wait: StoredWait): void {
 }
 
 function describeWait({ kind, request }: StoredWait): string {
-  if (kind === "question") return `asked ${quoted(request.text)}`;
-  return kind === "child" ? `delegated to ${request.agent}` : `sought approval for ${request.tool}`;
+  switch (kind) {
+    case "question":
+      return `asked ${quoted(request.text)}`;
+    case "approval":
+      return `sought approval for ${request.tool}`;
+    case "child":
+      return `delegated to ${request.agent}`;
+  }
 }

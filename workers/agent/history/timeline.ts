@@ -18,7 +18,7 @@ export interface TimelineHost {
   replayPaced(): void;
 }
 
-interface Turn {
+interface Handover {
   entry: Entry;
   rank: number;
   take(this: void): void;
@@ -43,7 +43,7 @@ export class Timeline {
   /** The stored calls that the code has yet to make, the earliest last. */
   #expected: Entry[] = [];
   #unclaimed = new Set<Entry>();
-  readonly #turns: Turn[] = [];
+  readonly #handovers: Handover[] = [];
   readonly #abandonable: (() => void)[] = [];
   readonly #whenFit: ((unclaimed?: Entry) => void)[] = [];
   #given = 0;
@@ -166,7 +166,7 @@ export class Timeline {
   turn(entry: Entry): Promise<void> {
     const rank = entry.position ?? this.#last + (this.#settledOrder.get(entry) ?? Infinity);
     return new Promise((take) => {
-      this.#turns.splice(this.#turns.findLastIndex((turn) => turn.rank <= rank) + 1, 0, { entry, rank, take });
+      this.#handovers.splice(this.#handovers.findLastIndex((turn) => turn.rank <= rank) + 1, 0, { entry, rank, take });
       this.#advanceSoon();
     });
   }
@@ -224,7 +224,7 @@ export class Timeline {
   #markClaimed(entry: Entry): void {
     entry.claimed = true;
     this.#unclaimed.delete(entry);
-    if (this.#turns.length + this.#whenFit.length === 0) return;
+    if (this.#handovers.length + this.#whenFit.length === 0) return;
     this.#progressAt = performance.now();
     this.#advanceSoon();
   }
@@ -246,7 +246,7 @@ export class Timeline {
     if (this.#unclaimed.size === 0) for (const resolve of this.#whenFit.splice(0)) resolve();
     while (this.#expected.at(-1)?.claimed) this.#expected.pop();
 
-    const [turn] = this.#turns;
+    const [turn] = this.#handovers;
     const expected = this.#expected.at(-1);
     if (!turn) return this.#awaitClaims();
     if (expected && (expected.began ?? 0) < (turn.entry.position ?? Infinity)) {
@@ -256,7 +256,7 @@ export class Timeline {
       this.#stopExpecting();
     }
     if (this.#isTooEarlyFor(turn.entry)) return;
-    this.#turns.shift();
+    this.#handovers.shift();
     this.#give(turn);
   }
 
@@ -291,14 +291,14 @@ export class Timeline {
    */
   #stopExpecting(): void {
     const passed = this.#expected.splice(0).filter(({ claimed, binding }) => !claimed && !binding);
-    const next = this.#turns[0]?.entry.position ?? this.#given + 1;
+    const next = this.#handovers[0]?.entry.position ?? this.#given + 1;
     for (const entry of passed.filter(({ began }) => (began ?? 0) < next)) {
       Object.assign(entry, { began: null, position: null });
       this.#changed.add(entry);
     }
   }
 
-  #give({ entry, take }: Turn): void {
+  #give({ entry, take }: Handover): void {
     if (entry.position === null) {
       entry.position = ++this.#last;
       entry.tookMs = Math.floor(performance.now() - (entry.claimedAt ?? 0));

@@ -91,15 +91,20 @@ export async function replaySegment(
 /** Gives a question the answer that it got, and a delegation the result that its child had, where they did. */
 function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): StoredWait {
   const open: StoredWait = { ...wait, id: v7(), state: "pending", result: null, child: null };
-  if (wait.kind !== "child") {
-    const result = tape.take({ kind: "question", name: agent.name, input: wait.request }, 0)?.output;
-    return result == null ? open : { ...open, state: "answered", result };
+  switch (wait.kind) {
+    case "question":
+    case "approval": {
+      const result = tape.take({ kind: "question", name: agent.name, input: wait.request }, 0)?.output;
+      return result == null ? open : { ...open, state: "answered", result };
+    }
+    case "child": {
+      const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
+      const task = tasks.find(({ id }) => id === span?.taskId);
+      if (!task || !isFinal(task.state)) return open;
+      const { id: taskId, state, text, error, artifacts } = task;
+      return { ...open, state, child: { taskId, agent: task.agent, state, text: text ?? "", error, artifacts } };
+    }
   }
-  const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
-  const task = tasks.find(({ id }) => id === span?.taskId);
-  if (!task || !isFinal(task.state)) return open;
-  const { id: taskId, state, text, error, artifacts } = task;
-  return { ...open, state, child: { taskId, agent: task.agent, state, text: text ?? "", error, artifacts } };
 }
 
 function endingOf(outcome: RunOutcome): Ending | undefined {

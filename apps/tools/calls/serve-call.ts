@@ -26,7 +26,7 @@ function stands(outcome: CallOutcome, { taskId, lease }: Effect, { run }: Call):
 }
 
 /** The one path from a call with no `storedReply` to its tool: the gate, then the tool's kind. */
-export async function perform(host: ToolHost, call: Call, { effect, approval }: CallRecord): Promise<CallReply> {
+export async function serveCall(host: ToolHost, call: Call, { effect, approval }: CallRecord): Promise<CallReply> {
   const admitted = await admit(host, call, approval);
   const isExternal = call.tool.kind === "external";
   if (effect?.outcome?.status === "error" && ("status" in admitted || !admitted.idempotent || !isExternal)) {
