@@ -9,7 +9,7 @@ import { loginUrl } from "../../apps/tools/kinds/run-tool.ts";
 import { analystConfig } from "../../bundled/analyst/index.ts";
 import { sqlChange } from "../../bundled/analyst/tools/sql/change.ts";
 import { sqlQuery } from "../../bundled/analyst/tools/sql/query.ts";
-import { migrate, queryOn, userDatabase } from "../../shared/db/index.ts";
+import { queryOn, userDatabase } from "../../shared/db/index.ts";
 import { createServices, queryOnce } from "../support/services.ts";
 
 // The tools are called without the tool service, so that each statement counts as approved.
@@ -159,7 +159,7 @@ test("a database user that cannot create logins is told what to grant, and that 
   await db.query(`create role ${name} login password 'secret'`);
   await db.query(`create database ${name} owner ${name}`);
   const url = loginUrl(new URL(name, services.databaseUrl).href, name, "secret");
-  await migrate(url, config, { sampleData: true });
+  await prepareDatabase(url, config, { sampleData: true });
   const asOwnerOnce = async (text, values) => {
     const rows = await queryOnce(url, text, values);
     return { rows, rowCount: rows.length };

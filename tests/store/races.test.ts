@@ -102,7 +102,7 @@ it("lets other trees by one that is locked", async () => {
   const holder = new pg.Client(database.url);
   await holder.connect();
   await holder.query("begin");
-  await holder.query(lockContexts([{ ref: run.task, withInput: false }]));
+  await holder.query(lockContexts([run.task]));
   const blocked = write(a, run, completed);
   await write(a, await running(a), completed);
   expect((await row(run.task)).state).toBe("working");
