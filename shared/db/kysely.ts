@@ -34,10 +34,7 @@ const TIMES_AS_TEXT: pg.CustomTypesConfig = {
 
 /** The query builder of a folder. It is typed with that folder's own tables, and so can name no other. */
 export function queryBuilder<Tables extends Table>(): (db: Queryable) => Kysely<Schema<Tables>> {
-  return (db) =>
-    fleetQueries<Tables>(async <Row extends object>(text: string, values: readonly unknown[] = []) =>
-      lastResult(await db.query<Row>({ text, values: [...values], types: TIMES_AS_TEXT })),
-    );
+  return (db) => fleetQueries<Tables>(queryOn(db, TIMES_AS_TEXT));
 }
 
 /** The same over a function that runs one statement, and that decides how times are read. */
@@ -87,9 +84,9 @@ export async function deleteInBatches(
 
 export type Query = Database["query"];
 
-export function queryOn(db: Queryable): Query {
+export function queryOn(db: Queryable, types?: pg.CustomTypesConfig): Query {
   return async <Row extends object>(text: string, values: readonly unknown[] = []) =>
-    lastResult(await db.query<Row>(text, [...values]));
+    lastResult(await db.query<Row>({ text, values: [...values], types }));
 }
 
 /** A text of several statements has a result for each, whatever pg's types say. The last one counts. */
