@@ -6,6 +6,14 @@ export interface TcpProxy {
   port: number;
   /** While set, a connection is cut in place of passing on any chunk from the server that this accepts. */
   cutAt: ((chunk: Buffer) => boolean) | undefined;
+  /** The same, but the connection goes silent. */
+  silenceAt: ((chunk: Buffer) => boolean) | undefined;
+  /** From now on the open connections forward nothing, and neither end hears that the other has closed. */
+  silence(): void;
+  /** How many silent connections their clients have yet to give up. */
+  readonly stillHeld: number;
+  /** While set, each new connection is silent from its start. */
+  swallowing: boolean;
   /** Cuts every connection, and each new one, until it is called with false. */
   refuse(refusing: boolean): void;
   close(): void;
@@ -14,26 +22,58 @@ export interface TcpProxy {
 /** Spreads connections over some ports on loopback, as a load balancer does. */
 export async function startTcpProxy(targets: number[]): Promise<TcpProxy> {
   const sockets = new Set<Socket>();
+  /** For each connection that still forwards, the way to silence it. */
+  const forwarding = new Set<() => void>();
+  const held = new Set<Socket>();
   let connections = 0;
   let refusing = false;
-  const server = createServer({ noDelay: true }, (client) => {
+
+  function track(socket: Socket): void {
+    sockets.add(socket);
+    socket.on("error", () => {}).on("close", () => sockets.delete(socket));
+  }
+
+  function ignore(client: Socket): void {
+    const letGo = (): void => void held.delete(client);
+    if (client.readable) held.add(client);
+    client.unpipe().on("end", letGo).on("close", letGo).resume();
+  }
+
+  const server = createServer({ noDelay: true, allowHalfOpen: true }, (client) => {
     if (refusing) return void client.destroy();
-    const upstream = connect({ host: loopback, port: targets[connections++ % targets.length] ?? 0, noDelay: true });
+    track(client);
+    if (proxy.swallowing) return ignore(client);
+    const port = targets[connections++ % targets.length] ?? 0;
+    const upstream = connect({ host: loopback, port, noDelay: true });
+    track(upstream);
+    const silence = (): void => {
+      forwarding.delete(silence);
+      ignore(client);
+    };
     const cut = (): void => {
+      if (!forwarding.delete(silence)) return;
       client.destroy();
       upstream.destroy();
     };
-    for (const socket of [client, upstream]) {
-      sockets.add(socket);
-      socket.on("error", cut).on("close", () => sockets.delete(socket));
-    }
-    client.pipe(upstream);
-    upstream.on("data", (chunk: Buffer) => (proxy.cutAt?.(chunk) ? cut() : client.write(chunk)));
-    upstream.on("end", () => client.end());
+    forwarding.add(silence);
+    client.on("error", cut).on("close", cut).pipe(upstream);
+    upstream.on("error", cut).on("end", () => forwarding.has(silence) && client.end());
+    upstream.on("data", (chunk: Buffer) => {
+      if (!forwarding.has(silence)) return;
+      if (proxy.cutAt?.(chunk)) cut();
+      else if (proxy.silenceAt?.(chunk)) silence();
+      else client.write(chunk);
+    });
   });
   const proxy: TcpProxy = {
     port: await freePort(),
     cutAt: undefined,
+    silenceAt: undefined,
+    swallowing: false,
+    silence: () => forwarding.forEach((silence) => silence()),
+    get stillHeld() {
+      return held.size;
+    },
     refuse(refuse) {
       refusing = refuse;
       if (refuse) for (const socket of sockets) socket.destroy();

@@ -1,5 +1,6 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
+export { DatabaseUnavailable, isDatabaseOutage, sqlState } from "./errors.ts";
 export { asStored, derivedId, fingerprint, toJson } from "./json.ts";
 export {
   allOf,
@@ -16,26 +17,17 @@ export {
   type Query,
   type TreeFilter,
 } from "./kysely.ts";
-export {
-  checkSchema,
-  migrate,
-  probeDatabase,
-  unreachableDatabase,
-  withMigrationLock,
-  type ConfigMigration,
-} from "./migrate.ts";
+export { checkSchema, migrate, unreachableDatabase, withMigrationLock, type ConfigMigration } from "./migrate.ts";
 export { badCursor, positionIn, toPage } from "./pages.ts";
 export {
   createPool,
   createUntimedPool,
-  DatabaseUnavailable,
-  isDatabaseOutage,
-  sqlState,
   usesPgBouncer,
   type Connection,
   type Pool,
   type Queryable,
 } from "./postgres.ts";
+export { probeDatabase } from "./probe.ts";
 export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
 export { column, columnName, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
 export { transaction } from "./transaction.ts";

@@ -3,8 +3,9 @@ import { sql } from "kysely";
 import { fleetMigrations } from "../../migrations/index.ts";
 import type { Migration } from "../../sdk/index.ts";
 import { messageOf, SetupError } from "../errors.ts";
+import { sqlState } from "./errors.ts";
 import { queryBuilder, queryOn, userDatabase } from "./kysely.ts";
-import { sqlState, type Pool, type Queryable } from "./postgres.ts";
+import type { Pool, Queryable } from "./postgres.ts";
 import { column, table } from "./schema.ts";
 import { transaction, type TransactionOptions } from "./transaction.ts";
 
@@ -67,11 +68,6 @@ export async function checkSchema(db: Queryable, ofConfig: ConfigMigration[]): P
     throw unreachableDatabase(error);
   });
   if (missing) throw new SetupError(`The database lacks the migration ${missing.name}: run "taskfleet migrate"`);
-}
-
-/** A round trip that reads a table, for the probes. It rejects unless Postgres can serve the fleet. */
-export async function probeDatabase(db: Queryable): Promise<void> {
-  await query(db).selectFrom("migrations").select("name").limit(1).execute();
 }
 
 /** Runs `work` in a transaction, once no other process is migrating. */

@@ -1,80 +1,51 @@
 import pg from "pg";
 import type { Log } from "../log.ts";
+import { CONNECT_TIMEOUT_MS, serverAt } from "./server.ts";
+import { WatchedClient, type Patience } from "./watched-client.ts";
 
 export type Pool = pg.Pool;
 export type Connection = pg.PoolClient;
 export type Queryable = Pick<pg.ClientBase, "query">;
 
-const CONNECT_TIMEOUT_MS = 5_000;
-/** The fleet's own statements are short, so one that takes this long is on a dead connection. */
-const STATEMENT_REPLY_TIMEOUT_MS = 30_000;
+// On every pool, a connection that goes silent fails its statements as an outage. And a connection that is ended, or
+// released as broken, cancels the statement that it is running.
 
-/** A pool for the fleet's own statements. */
+/** A pool for the fleet's own statements, which are short unless they write. */
 export function createPool(url: string, log: Log, max: number): Pool {
-  return openPool(log, { connectionString: url, max, query_timeout: STATEMENT_REPLY_TIMEOUT_MS });
+  const pool = openPool(url, log, max, { replyMs: 30_000, failedLooks: 1 });
+  pool.on("connect", ({ connection }) => connection.on("errorMessage", serverAt(url).noteError));
+  return pool;
 }
 
-/** A pool for statements that may be slow: users' tools, and migrations. */
+/** A pool for statements that may be slow, and costly to lose: users' tools, and migrations. */
 export function createUntimedPool(url: string, log: Log, max: number): Pool {
-  return openPool(log, { connectionString: url, max });
+  return openPool(url, log, max, { replyMs: Infinity, failedLooks: 2 });
 }
 
-function openPool(log: Log, config: pg.PoolConfig): Pool {
+function openPool(url: string, log: Log, max: number, patience: Patience): Pool {
+  const server = serverAt(url);
   const pool = new pg.Pool({
-    application_name: "taskfleet",
+    ...server.config,
+    max,
     connectionTimeoutMillis: CONNECT_TIMEOUT_MS,
     keepAlive: true,
     // Statements sent without waiting for each other share one round trip.
     pipeline: true,
-    ...config,
+    Client: class extends WatchedClient {
+      constructor(config?: pg.ClientConfig) {
+        super(config, { server, log, patience, pgBouncer: usesPgBouncer(url) });
+      }
+    },
   });
-  // A connection that breaks between queries reports it as an event, which would end the process if unheard.
-  const report = (error: Error): void => log.debug({ err: error }, "a Postgres connection broke");
-  pool.on("error", report);
-  pool.on("connect", (connection) => connection.on("error", report));
-  if (usesPgBouncer(config.connectionString ?? "")) pool.on("connect", dropStatementNames);
+  // An idle connection that breaks is reported here too, which would end the process if unheard.
+  pool.on("error", () => {});
+  pool.on("acquire", (connection) => server.idle.delete(connection));
+  pool.on("release", (error, connection) => error || server.idle.add(connection));
+  pool.on("remove", (connection) => server.idle.delete(connection));
   return pool;
 }
 
 /** Whether the URL says that each transaction may get another server connection. */
 export function usesPgBouncer(url: string): boolean {
   return /[?&]pgbouncer=true(&|$)/i.test(url);
-}
-
-/** A named statement lives on one server connection, and PgBouncer before 1.21 gives each transaction another. */
-function dropStatementNames(connection: Connection): void {
-  // oxlint-disable-next-line typescript/unbound-method -- the proxy passes `this` on
-  connection.query = new Proxy(connection.query, {
-    apply(query, self, [statement, ...rest]: unknown[]): unknown {
-      const named = typeof statement === "object" && statement !== null && "name" in statement;
-      return Reflect.apply(query, self, [named ? { ...statement, name: undefined } : statement, ...rest]);
-    },
-  });
-}
-
-/** The SQLSTATE of an error that Postgres itself sent. */
-export function sqlState(error: unknown): string | undefined {
-  return error instanceof pg.DatabaseError ? error.code : undefined;
-}
-
-/** Postgres could not be reached, or asked us to come back. The same request may succeed later. */
-export class DatabaseUnavailable extends Error {
-  override readonly name = "DatabaseUnavailable";
-
-  constructor(cause: unknown) {
-    super("The database is unavailable", { cause });
-  }
-}
-
-// Connection faults, lack of resources, shutdown, deadlock, serialization, a standby, and an idle transaction cut off.
-const TRANSIENT_STATES = /^(08|53|57P|40001|40P01|25006|25P03)/;
-// pg gives its own connection errors no code or class.
-const DRIVER_MESSAGES = /^(Connection terminated|Client .*not queryable|timeout exceeded when|Query read timeout)/;
-
-/** For an error thrown by a query: whether it says that Postgres is away, and not that the statement is wrong. */
-export function isDatabaseOutage(error: unknown): boolean {
-  if (error instanceof DatabaseUnavailable) return true;
-  if (error instanceof pg.DatabaseError) return TRANSIENT_STATES.test(error.code ?? "");
-  if (error instanceof AggregateError) return error.errors.some(isDatabaseOutage);
-  return error instanceof Error && ("syscall" in error || DRIVER_MESSAGES.test(error.message));
 }

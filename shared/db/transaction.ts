@@ -38,7 +38,7 @@ export async function transaction<Result>(
     release(connection, { discard: false });
     return result;
   } catch (error) {
-    // Closing the connection rolls back, and unlike a ROLLBACK does not wait behind a statement that is still running.
+    // Closing the connection rolls back, and cancels a statement that is still running. A ROLLBACK would wait behind it.
     release(connection, { discard: true });
     throw error;
   }
