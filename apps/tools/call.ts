@@ -6,6 +6,7 @@ import type { Log } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import type { TaskRef, TaskStore } from "../../shared/tasks/index.ts";
 import type { CallOutcome, CallReply } from "../../shared/tools/index.ts";
+import type { ToolPool } from "./connections/tool-pool.ts";
 
 const MAX_CAUSE_LENGTH = 2_000;
 
@@ -16,7 +17,7 @@ export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   /** For approvals. */
   store: TaskStore;
   /** For the tools' statements. */
-  toolDb: Pool;
+  toolPool: ToolPool;
   crashGuard: CrashGuard;
   http: Http;
   log: Log;
@@ -83,4 +84,8 @@ export function diverged({ tool, key, run }: Call): CallReply {
 }
 
 export const LEASE_LOST: CallReply = { status: "halt", code: "lease_lost", message: "The lease no longer stands" };
+export const NOT_BEGUN: CallReply = {
+  status: "later",
+  message: "The call got no database connection in time, and has not begun",
+};
 export const CUT_OFF: CallReply = { status: "later", message: "The call was cut off" };

@@ -13,6 +13,10 @@ function wholeNumber(min: number, max: number, error: string) {
 
 export const port = wholeNumber(0, 65_535, "a port from 1 to 65535, or 0 for any free one");
 
+export function count(min: number, max: number) {
+  return wholeNumber(min, max, `a whole number from ${min} to ${max}`);
+}
+
 export function milliseconds(min: number) {
   return wholeNumber(min, longestTimerMs, `a whole number of milliseconds, from ${min} to ${longestTimerMs}`);
 }

@@ -22,6 +22,8 @@ export interface Settings {
   toolsUrl: string | undefined;
   toolsToken: string | undefined;
   toolTimeoutMs: number;
+  /** How many connections one tool service opens for its tools' statements. */
+  toolConnections: number;
   /** Where a worker answers probes. */
   workerPort: number;
   leaseMs: number;

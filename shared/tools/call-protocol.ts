@@ -5,6 +5,8 @@ import { ApprovalKind } from "../../sdk/client/schemas.ts";
 
 export const CALL_META = "taskfleet/call";
 export const REPLY_META = "taskfleet/reply";
+/** The HTTP header in which a worker says how many milliseconds of silence it bears. A slower reply must have pings. */
+export const SILENCE_HEADER = "taskfleet-silence-ms";
 
 /** Which run is calling, and the name of the call, which is the same on every replay. */
 export const CallMeta = z.object({

@@ -1,4 +1,12 @@
 // What workers and the tool service agree on about tools and their calls.
 
-export { CALL_META, CallMeta, CallOutcome, CallReply, REPLY_META, type NeedsApproval } from "./call-protocol.ts";
+export {
+  CALL_META,
+  CallMeta,
+  CallOutcome,
+  CallReply,
+  REPLY_META,
+  SILENCE_HEADER,
+  type NeedsApproval,
+} from "./call-protocol.ts";
 export { asListed, isMounted, withoutHeaderKeyword, withoutUnset } from "./mounted.ts";

@@ -1,12 +1,13 @@
 import { readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { expect, inject, onTestFinished, test } from "vitest";
+import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { freePort } from "../../apps/launcher/services/ports.ts";
 import { startPostgres } from "../../apps/launcher/services/postgres.ts";
 import { isRoot } from "../../apps/launcher/services/processes.ts";
 import { redisProgram } from "../../apps/launcher/services/programs.ts";
 import { createClient } from "../../sdk/client/index.ts";
-import { createPool } from "../../shared/db/index.ts";
+import { createPool, migrate, probeDatabase } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { deleteExpired } from "../../shared/tasks/index.ts";
 import { runCommand, startProcess } from "../support/processes.ts";
@@ -66,6 +67,43 @@ test("the fleet runs through PgBouncer in transaction mode, on five server conne
   await deleteExpired(db, 0).finally(() => db.end());
   expect(await queryOnce(direct.databaseUrl, "select id from taskfleet.tasks")).toEqual([]);
   expect(fleet.output()).not.toMatch(/prepared statement|pass failed/);
+});
+
+test("behind PgBouncer, a slow or a queued statement is left alone, a silent one fails, and one given up is canceled", async () => {
+  const { direct, services } = await behindPgBouncer();
+  const url = new URL(services.databaseUrl);
+  const proxy = await startTcpProxy([Number(url.port)]);
+  url.port = String(proxy.port);
+  const pool = createPool(url.href, createLog("silent"), 8);
+  onTestFinished(() => pool.end().finally(() => proxy.close()));
+  const sleeping = () =>
+    queryOnce(
+      direct.databaseUrl,
+      "select from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'",
+    );
+
+  // Two leave a server connection to ask on. Seven leave none, and two of them wait in PgBouncer.
+  for (const count of [2, 7]) {
+    const slow = await Promise.all(Array.from({ length: count }, () => pool.query("select pg_sleep(8)")));
+    expect(slow.map(({ rowCount }) => rowCount)).toEqual(Array(count).fill(1));
+  }
+
+  const stubborn =
+    "do $$begin loop begin perform pg_sleep(60); exception when query_canceled then end; end loop; end$$";
+  for (const text of ["select pg_sleep(600)", stubborn]) {
+    const connection = await pool.connect();
+    void connection.query(text).catch(() => {});
+    await expect.poll(sleeping).toHaveLength(1);
+    connection.release(true);
+    await expect.poll(sleeping, { timeout: 20_000 }).toEqual([]);
+  }
+
+  await pool.query("select");
+  proxy.silence();
+  await expect(pool.query("select")).rejects.toMatchObject({ cause: { message: "The connection has gone silent" } });
+  expect((await pool.query("select")).rowCount).toBe(1);
+  await migrate(pool, []);
+  await probeDatabase(pool);
 });
 
 test("the fleet runs over TLS to both servers, and refuses a certificate that it cannot trust", async () => {

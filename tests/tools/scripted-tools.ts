@@ -32,6 +32,7 @@ export async function startScriptedFleet(settings: Partial<Settings> = {}) {
     scripted("guarded_write", { approval: true }),
     scripted("hasty_write", { timeoutMs: 200 }),
     scripted("read", { kind: "read" }),
+    scripted("hasty_read", { kind: "read", timeoutMs: 200 }),
     scripted("ruled_read", { kind: "read", approval: { when: ({ script }) => scripts.get(script)!(undefined!) } }),
     scripted("external", { kind: "external" }),
     scripted("idempotent", { kind: "external", idempotent: true }),

@@ -13,7 +13,7 @@ import {
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { CUT_OFF, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { runTool, type ToolEnd } from "./run-tool.ts";
-import { toolDatabase } from "./tool-database.ts";
+import { inTurn, toolDatabase, type ToolDatabase } from "./tool-database.ts";
 import { askPerson, decidedOutcome, readQuestion } from "./unknown-outcome.ts";
 
 /** After this many attempts, an idempotent call that still throws or times out fails. A timeout costs far more. */
@@ -43,7 +43,19 @@ export async function externalCall(
   return attempt(host, call, admitted, effect);
 }
 
-async function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
+function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
+  return inTurn(host, call, (connections) =>
+    attemptOn(toolDatabase(host, call, connections), host, call, admitted, before),
+  );
+}
+
+async function attemptOn(
+  database: ToolDatabase,
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  before: Effect | null,
+): Promise<CallReply> {
   const { db, leaseMs } = host;
   const intent = { arguments: admitted.review.editedArguments ?? call.arguments, runningForMs: leaseMs };
   if (!(await (before ? reopenEffect(db, call, before, intent) : openEffect(db, call, intent)))) return STILL_RUNNING;
@@ -51,7 +63,6 @@ async function attempt(host: ToolHost, call: Call, admitted: Admitted, before: E
   const number = (before?.attempt ?? 0) + 1;
   const heartbeat = setInterval(() => void markRunning(db, call, number, leaseMs).catch(() => {}), leaseMs / 3);
   try {
-    const database = toolDatabase(host, call);
     const end = await runTool(host, call, admitted, database);
     if (end.how === "returned") return await store(host, call, done(end.outcome));
     if (end.how === "put-off") {

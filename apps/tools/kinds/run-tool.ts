@@ -86,18 +86,19 @@ export async function runTool(
   }
 
   const late = run();
+  setImmediate(database.connections.begun);
   const timeoutMs = timeoutOf(host, call);
-  const timer = setTimeout(() => {
+  const stopClock = database.connections.clock.start(timeoutMs, () => {
     const stray = strays.first();
     const why = stray ? `, after an error that nothing caught: ${causeOf(stray.error)}` : "";
     stop({ how: "timeout", outcome: failure("timeout", `${name} did not finish within ${timeoutMs} ms${why}`), late });
-  }, timeoutMs);
+  });
   const abort = (): void => stop({ how: "aborted", outcome: failure("aborted", causeOf(call.signal.reason)), late });
   call.signal.addEventListener("abort", abort);
   try {
     return await Promise.race([stopped, late]);
   } finally {
-    clearTimeout(timer);
+    stopClock();
     call.signal.removeEventListener("abort", abort);
     void strays.end();
     await database.close();

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { lastResult, queryOn, type Connection, type Pool, type Query } from "../../../shared/db/index.ts";
+import { lastResult, queryOn, type Connection, type Query } from "../../../shared/db/index.ts";
+import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
 
 // Tools share a pool, so whatever one leaves on a connection would reach the next tenant's call.
 
@@ -12,7 +13,6 @@ export const RESET_SESSION = `
   select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences`;
 
 export const ENDED_TRANSACTION = "A write tool may not end the transaction that it is given";
-export const CALL_ENDED = "The call has ended, so its database can no longer be used";
 
 /** The statements that leave something for the call's later ones. A false match only holds a connection for longer. */
 const USES_SESSION =
@@ -29,7 +29,7 @@ export interface Session {
 }
 
 /** For a `write` tool: every statement is in the ledger's transaction, whose owner resets the connection. */
-export function ledgerSession(connection: Connection): Session {
+export function ledgerSession(connection: Connection, { clock }: CallConnections): Session {
   const query = queryOn(connection);
   let last: Promise<unknown> = Promise.resolve();
   let closed = false;
@@ -39,7 +39,7 @@ export function ledgerSession(connection: Connection): Session {
       const result = last.then(() => {
         if (closed) throw new Error(CALL_ENDED);
         if (connection.getTransactionStatus() === "I") throw new Error(ENDED_TRANSACTION);
-        return query<Row>(text, values);
+        return clock.working(query<Row>(text, values));
       });
       last = result.catch(() => {});
       return result;
@@ -53,21 +53,25 @@ export function ledgerSession(connection: Connection): Session {
  * it waits for an outside service. Only a call that sets something keeps its connection, until it ends. PgBouncer
  * lends a server connection for one transaction, so there nothing can be kept, and the reset goes with the COMMIT.
  */
-export function pooledSession(pool: Pool, { readOnly, pgBouncer }: { readOnly: boolean; pgBouncer: boolean }): Session {
+export function pooledSession(
+  connections: CallConnections,
+  { readOnly, pgBouncer }: { readOnly: boolean; pgBouncer: boolean },
+): Session {
   const begin = beginning(readOnly, pgBouncer);
   const held = new Set<Connection>();
   let kept: Promise<Connection> | undefined;
   let running = 0;
   let closed = false;
 
-  function release(connection: Connection, clean: boolean): void {
-    if (held.delete(connection)) connection.release(!clean || connection.getTransactionStatus() !== "I");
+  async function release(connection: Connection, clean: boolean): Promise<void> {
+    if (held.delete(connection))
+      await connections.giveBack(connection, clean && connection.getTransactionStatus() === "I");
   }
 
   async function connect(): Promise<Connection> {
-    const connection = await pool.connect();
+    const connection = await connections.borrow();
     held.add(connection);
-    if (closed) release(connection, true);
+    if (closed) void release(connection, true);
     return connection;
   }
 
@@ -78,15 +82,17 @@ export function pooledSession(pool: Pool, { readOnly, pgBouncer }: { readOnly: b
     if (closed || !held.has(connection)) throw new Error(CALL_ENDED);
 
     const end = [begin && "commit", !keep && RESET_SESSION].filter(Boolean).join(";");
-    const [began, statement, ended] = await Promise.allSettled([
-      begin && connection.query(begin),
-      connection.query<Row>(text, [...values]),
-      end && connection.query(end),
-    ]);
+    const [began, statement, ended] = await connections.clock.working(
+      Promise.allSettled([
+        begin && connection.query(begin),
+        connection.query<Row>(text, [...values]),
+        end && connection.query(end),
+      ]),
+    );
     // Without our own transaction around it, the status tells whether the statement left one open.
     const leftOpen = !begin && connection.getTransactionStatus() !== "I";
     const clean = ended.status === "fulfilled" && !leftOpen;
-    if (!keep || !clean) release(connection, clean);
+    if (!keep || !clean) void release(connection, clean);
     if (keep && !clean) kept = undefined;
 
     if (began.status === "rejected") throw began.reason;
@@ -106,13 +112,13 @@ export function pooledSession(pool: Pool, { readOnly, pgBouncer }: { readOnly: b
     },
     async close() {
       closed = true;
-      // A reset would wait behind a statement that is still running.
+      // A reset would wait behind a statement that is still running. Closing its connection cancels it.
       const [idle] = running === 0 ? held : [];
       if (idle) {
         const reset = idle.query(RESET_SESSION).then(() => release(idle, true));
         await Promise.race([reset, sleep(RESET_WAIT_MS, undefined, { ref: false })]).catch(() => {});
       }
-      for (const connection of held) release(connection, false);
+      await Promise.all(Array.from(held, (connection) => release(connection, false)));
     },
   };
 }

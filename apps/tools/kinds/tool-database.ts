@@ -7,8 +7,10 @@ import {
   type Connection,
   type Query,
 } from "../../../shared/db/index.ts";
-import type { Call, ToolHost } from "../call.ts";
-import { CALL_ENDED, ledgerSession, pooledSession, type Session } from "./sessions.ts";
+import type { CallReply } from "../../../shared/tools/index.ts";
+import { NOT_BEGUN, type Call, type ToolHost } from "../call.ts";
+import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
+import { ledgerSession, pooledSession, type Session } from "./sessions.ts";
 
 export const READ_ONLY_STATE = "25006";
 const READ_CANNOT_WRITE = 'A tool of kind "read" cannot write. Make it a "write", or use cacheDb for a cache';
@@ -18,24 +20,42 @@ export const NOT_AWAITED = "it ended while one of its statements was running. Aw
 export interface ToolDatabase {
   db: Database;
   cacheDb: Database;
+  connections: CallConnections;
   /** The outage that a statement met. It is noted here, because the tool may swallow the error or wrap it. */
   readonly outage: unknown;
   /** Whether a statement of `db` was still running at the close. */
   readonly interrupted: boolean;
-  /** Rejects the statements that are running, and any later one. It never rejects itself. */
+  /** Rejects and cancels the statements that are running, and rejects any later one. It never rejects itself. */
   close(): Promise<unknown>;
+}
+
+/** Runs `work` once it is the call's turn for a connection. Until then nothing is stored, and no timeout runs. */
+export async function inTurn(
+  host: ToolHost,
+  call: Call,
+  work: (connections: CallConnections) => Promise<CallReply>,
+): Promise<CallReply> {
+  const connections = host.toolPool.forCall(call);
+  try {
+    return (await connections.reserve()) ? await work(connections) : NOT_BEGUN;
+  } finally {
+    connections.close();
+  }
 }
 
 /** With `transaction`, for a `write` tool. */
 export function toolDatabase(
-  { toolDb, databaseUrl }: ToolHost,
+  { databaseUrl }: ToolHost,
   { tool }: Call,
+  connections: CallConnections,
   transaction?: Connection,
 ): ToolDatabase {
   const pgBouncer = usesPgBouncer(databaseUrl);
   const readOnly = tool.kind === "read";
-  const main = transaction ? ledgerSession(transaction) : pooledSession(toolDb, { readOnly, pgBouncer });
-  const cache = pooledSession(toolDb, { readOnly: false, pgBouncer });
+  const main = transaction
+    ? ledgerSession(transaction, connections)
+    : pooledSession(connections, { readOnly, pgBouncer });
+  const cache = pooledSession(connections, { readOnly: false, pgBouncer });
   const running = new Set<{ session: Session; reject(error: Error): void }>();
   let closing: Promise<unknown> | undefined;
 
@@ -64,12 +84,14 @@ export function toolDatabase(
   const database: { -readonly [Field in keyof ToolDatabase]: ToolDatabase[Field] } = {
     db: userDatabase(queryIn(main), { inTransaction: transaction !== undefined }),
     cacheDb: userDatabase(queryIn(cache), { inTransaction: false }),
+    connections,
     outage: undefined,
     interrupted: false,
     close() {
       if (closing) return closing;
       database.interrupted = [...running].some(({ session }) => session === main);
       for (const statement of running) statement.reject(new Error(`The call has ended: ${NOT_AWAITED}`));
+      connections.close();
       return (closing = Promise.all([main.close(), cache.close()]));
     },
   };

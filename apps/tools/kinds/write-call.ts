@@ -5,7 +5,7 @@ import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { CUT_OFF, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { runTool, timeoutOf } from "./run-tool.ts";
 import { ENDED_TRANSACTION, RESET_SESSION } from "./sessions.ts";
-import { NOT_AWAITED, READ_ONLY_STATE, toolDatabase, type ToolDatabase } from "./tool-database.ts";
+import { inTurn, NOT_AWAITED, READ_ONLY_STATE, toolDatabase, type ToolDatabase } from "./tool-database.ts";
 
 const FAILED_TRANSACTION_STATE = "25P02";
 
@@ -16,22 +16,33 @@ const FAILED_TRANSACTION_STATE = "25P02";
 const RESTORE = "reset session authorization; reset role; reset synchronous_commit; reset client_encoding";
 
 /** The tool's change and its ledger row commit together, and only if the lease still stands. */
-export async function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
-  const connection = await host.toolDb.connect();
-  const database = toolDatabase(host, call, connection);
-  // Postgres ends the transaction of a frozen process. A live one shows that it is, however long its tool takes.
-  const heartbeat = setInterval(() => void connection.query("").catch(() => {}), host.leaseMs / 6);
-  let clean = false;
-  try {
-    const { reply, committed } = await transact(host, call, admitted, connection, database);
-    // A ROLLBACK would wait behind a statement that is still running. Closing the connection rolls back too.
-    if (!committed && !database.interrupted) await connection.query(`rollback; ${RESET_SESSION}`);
-    clean = !database.interrupted;
-    return reply;
-  } finally {
-    clearInterval(heartbeat);
-    connection.release(!clean);
-  }
+export function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
+  return inTurn(host, call, async (connections) => {
+    const { signal } = call;
+    const connection = await connections.borrow();
+    const database = toolDatabase(host, call, connections, connection);
+    // Postgres ends the transaction of a frozen process. A live one shows that it is, however long its tool takes.
+    const heartbeat = setInterval(() => void connection.query("").catch(() => {}), host.leaseMs / 6);
+    // The ledger's own statements can be slow too: they wait for the call's key, and run the tool's deferred triggers.
+    const cutOff = (): void => void connections.giveBack(connection, false);
+    signal.addEventListener("abort", cutOff);
+    let clean = false;
+    try {
+      const { reply, committed } = await transact(host, call, admitted, connection, database);
+      // A ROLLBACK would wait behind a statement that is still running. Closing the connection rolls back too.
+      const keeps = !database.interrupted && !signal.aborted;
+      if (keeps && !committed) await connection.query(`rollback; ${RESET_SESSION}`);
+      clean = keeps;
+      return reply;
+    } catch (error) {
+      if (signal.aborted) return CUT_OFF;
+      throw error;
+    } finally {
+      clearInterval(heartbeat);
+      signal.removeEventListener("abort", cutOff);
+      await connections.giveBack(connection, clean);
+    }
+  });
 }
 
 async function transact(
@@ -60,9 +71,11 @@ async function transact(
   const unchanged = (cause: string): CallOutcome => failed("tool_error", `${call.tool.name} changed nothing: ${cause}`);
   if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
 
+  // Deferred triggers run inside the COMMIT, where no statement timeout applies, and where the lease is locked.
+  const commitLimit = `set local lock_timeout = ${Math.ceil(timeoutOf(host, call))}`;
   try {
     const [, closed] = await Promise.all([
-      connection.query(`${limits}; ${RESTORE}`),
+      connection.query(`${limits}; ${commitLimit}; ${RESTORE}`),
       closeEffect(connection, call, outcome),
     ]);
     if (!closed) return { reply: failed("tool_error", ENDED_TRANSACTION) };
@@ -75,6 +88,8 @@ async function transact(
     const cause =
       state === FAILED_TRANSACTION_STATE ? "one of its statements failed, and it went on" : messageOf(error);
     // The error may be the reset's, after a commit that stands.
-    return { reply: (await readEffect(host.db, call))?.outcome ?? unchanged(cause) };
+    const stored = (await readEffect(host.db, call))?.outcome;
+    if (!stored && call.signal.aborted) throw error;
+    return { reply: stored ?? unchanged(cause) };
   }
 }

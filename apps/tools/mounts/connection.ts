@@ -19,6 +19,8 @@ import { openSession, type Session } from "./session.ts";
 /** So that a burst of calls does not start a broken command once each. */
 const REST_MS = 500;
 const LIST_MS = 30_000;
+/** A listing is also the ping of an open session. Over HTTP it gets this long, or three times what the last one took. */
+const PING_MS = 5_000;
 const TURNED_AWAY = new Set([401, 403, 408, 429]);
 /** A server that has restarted should answer an old session with 404. Many answer 400. */
 const SESSION_FORGOTTEN = new Set([400, 404]);
@@ -57,15 +59,21 @@ export function connectTo(server: McpServerOptions, log: Log, listed: (tools: To
   const subject = `The MCP server ${server.name}`;
   let session: Session | undefined;
   let refreshing: Promise<void> | undefined;
+  let lastListMs = 0;
   let fault: { message: string; at: number } | undefined;
 
   async function connectAndList(): Promise<void> {
     const { signal } = closing;
     let current = session?.usable ? session : undefined;
+    const isPing = current !== undefined && server.url !== undefined;
+    const timeout = isPing ? Math.max(PING_MS, 3 * lastListMs) : LIST_MS;
     try {
       current ??= await openSession(server, log, signal);
-      const options = { cacheMode: "refresh" as const, timeout: LIST_MS, signal };
-      await listed((await current.use((client) => client.listTools(undefined, options))).tools);
+      const options = { cacheMode: "refresh" as const, timeout, signal };
+      const askedAt = performance.now();
+      const { tools } = await current.use((client) => client.listTools(undefined, options));
+      lastListMs = performance.now() - askedAt;
+      await listed(tools);
       session = current;
       if (fault) log.info(`${subject} is back`);
       fault = undefined;
@@ -88,6 +96,8 @@ export function connectTo(server: McpServerOptions, log: Log, listed: (tools: To
     try {
       return await current.use((client) => client.callTool(params, { signal, timeout: longestTimerMs }));
     } catch (error) {
+      // The connection may have gone silent, and the calls that follow should not each wait to find that out.
+      if (signal.aborted && server.url !== undefined) void refresh();
       if (again || !(error instanceof SdkHttpError && SESSION_FORGOTTEN.has(error.status))) throw failure(error);
       void current.retire();
       await refresh();

@@ -3,13 +3,15 @@ import { Readable } from "node:stream";
 import { Client, StreamableHTTPClientTransport, type Transport } from "@modelcontextprotocol/client";
 import { StdioClientTransport } from "@modelcontextprotocol/client/stdio";
 import type { McpServerOptions } from "../../../sdk/mcp-server.ts";
+import { countdown } from "../../../shared/countdown.ts";
 import type { Log } from "../../../shared/log.ts";
 import { exactReply } from "../../../shared/outbound/index.ts";
 import { withoutUnset } from "../../../shared/tools/index.ts";
 import { VERSION } from "../../../shared/version.ts";
 
 /** A command such as `npx` may have to install its server first. */
-const CONNECT_MS = 120_000;
+const START_MS = 120_000;
+const CONNECT_MS = 15_000;
 /** Some servers of the older revision never answer a request that they do not know. */
 const PROBE_MS = 5_000;
 
@@ -33,10 +35,16 @@ export async function openSession(server: McpServerOptions, log: Log, signal: Ab
   let usable = true;
   client.onclose = () => (usable = false);
   const transport = transportTo(server, log);
-  await client.connect(transport, { timeout: CONNECT_MS, signal }).catch(async (error: unknown) => {
+  // The client's own timeout leaves out the handshake's last message.
+  const limit = server.url === undefined ? undefined : countdown(CONNECT_MS, () => void transport.close());
+  try {
+    await client.connect(transport, { timeout: START_MS, signal });
+  } catch (error) {
     await transport.close();
     throw error;
-  });
+  } finally {
+    limit?.stop();
+  }
 
   return {
     get usable() {

@@ -13,9 +13,11 @@ import { limitBody, listen, loopbackGuard } from "../../../shared/http/index.ts"
 import type { Log } from "../../../shared/log.ts";
 import type { Telemetry } from "../../../shared/observability/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
+import { SILENCE_HEADER } from "../../../shared/tools/index.ts";
 import { admitClients, type ToolEnv } from "./access.ts";
 import { refuseInexact } from "./exact-requests.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
+import { withPings } from "./pings.ts";
 import { plainRoutes } from "./plain-routes.ts";
 import { openToolbox, type Toolbox, type ToolClient } from "./toolbox.ts";
 
@@ -71,6 +73,13 @@ function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
     logger: { warn: (message) => log.debug(message) },
   });
 
+  async function replyTo(request: Request, parsedBody: unknown): Promise<Response> {
+    if (!(await isLegacyRequest(request, parsedBody))) return current.fetch(request, { parsedBody });
+    const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: true });
+    await serverFor(request).connect(transport);
+    return transport.handleRequest(request, { parsedBody });
+  }
+
   return new Hono<ToolEnv>()
     .post("/", async (c) => {
       const request = c.req.raw;
@@ -85,10 +94,9 @@ function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
         const answer = refuseInexact(text, error);
         return c.json(answer, answer.id === undefined ? 400 : 200);
       }
-      if (!(await isLegacyRequest(request, parsedBody))) return current.fetch(request, { parsedBody });
-      const transport = new WebStandardStreamableHTTPServerTransport({ enableJsonResponse: true });
-      await serverFor(request).connect(transport);
-      return transport.handleRequest(request, { parsedBody });
+      const reply = replyTo(request, parsedBody);
+      const silenceMs = Number(c.req.header(SILENCE_HEADER));
+      return c.var.client.isWorker && silenceMs > 0 ? withPings(reply, silenceMs) : reply;
     })
     .all("/", (c) => c.json(rpcError(-32000, "This server is stateless: use POST"), 405, { Allow: "POST" }));
 }

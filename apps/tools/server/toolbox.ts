@@ -1,13 +1,7 @@
 import type { ToolInfo } from "../../../sdk/client/schemas.ts";
 import type { Tool } from "../../../sdk/index.ts";
 import { describeTool, type FleetConfig } from "../../../shared/agents/index.ts";
-import {
-  createPool,
-  createUntimedPool,
-  isDatabaseOutage,
-  probeDatabase,
-  type Queryable,
-} from "../../../shared/db/index.ts";
+import { createPool, isDatabaseOutage, probeDatabase, type Queryable } from "../../../shared/db/index.ts";
 import { isTooDeep, TOO_DEEP } from "../../../shared/http/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { Telemetry } from "../../../shared/observability/index.ts";
@@ -21,10 +15,10 @@ import { failed, type ToolHost } from "../call.ts";
 import { createCrashGuard } from "../calls/crash-guard.ts";
 import { callDirectly } from "../calls/direct-calls.ts";
 import { callForTask, TASK_ENDED } from "../calls/task-calls.ts";
+import { createToolPool } from "../connections/tool-pool.ts";
 import { mountServers } from "../mounts/mounts.ts";
 
 const LEDGER_CONNECTIONS = 4;
-const TOOL_CONNECTIONS = 16;
 
 export interface ServedTool extends ToolInfo {
   idempotent: boolean;
@@ -48,7 +42,7 @@ export interface Toolbox {
   /** With `meta`, for a task; without, for an MCP client. */
   call(client: ToolClient, name: string, given: Record<string, unknown>, meta?: CallMeta): Promise<CallReply>;
   db: Queryable;
-  /** Whether Postgres answers. */
+  /** Whether Postgres can serve it. */
   ready(): Promise<boolean>;
   /** Gives the calls in flight `graceMs` to end, whether or not their callers still wait, and aborts the rest. */
   close(graceMs: number): Promise<void>;
@@ -62,13 +56,13 @@ export async function openToolbox(
 ): Promise<Toolbox> {
   const { databaseUrl, embeddings, leaseMs, timezone } = settings;
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
-  const toolDb = createUntimedPool(databaseUrl, log, TOOL_CONNECTIONS);
+  const toolPool = createToolPool(settings, log);
   const http = createGuardedClient(settings.allowHosts);
   const crashGuard = createCrashGuard(db, leaseMs);
   // A call that finds Postgres away is answered with "later" at once, and its caller asks again.
   const store = createTaskStore({ pool: db, log, leaseMs, outageTimeoutMs: 0 });
   const timeoutMs = settings.toolTimeoutMs;
-  const host: ToolHost = { db, store, toolDb, crashGuard, databaseUrl, embeddings, http, log, leaseMs, timeoutMs };
+  const host: ToolHost = { db, store, toolPool, crashGuard, databaseUrl, embeddings, http, log, leaseMs, timeoutMs };
   const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
   let served = config.tools.map(servedAs);
   const mounts = await mountServers(host, config.tools.filter(isMounted), (changed) => {
@@ -133,7 +127,7 @@ export async function openToolbox(
       store.close();
       http.close();
       await mounts.close();
-      await Promise.all([db.end(), toolDb.end()]).finally(stopCatching);
+      await Promise.all([db.end(), toolPool.end()]).finally(stopCatching);
     },
   };
 }
