@@ -21,8 +21,11 @@ const DRAIN_MS = 500;
 export interface Cluster {
   postgres: LocalServer;
   redis: LocalServer;
-  /** Between every role and Postgres. */
+  /** Between every role and Postgres, and Redis. */
   postgresProxy: TcpProxy;
+  redisProxy: TcpProxy;
+  /** Between the workers and the tool services. */
+  toolsProxy: TcpProxy;
   gateways: Replica[];
   workers: Replica[];
   toolServices: Replica[];
@@ -54,10 +57,13 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
   const databaseUrl = new URL(postgres.url);
   const postgresProxy = keep(await startTcpProxy([Number(databaseUrl.port)]), (proxy) => proxy.close());
   databaseUrl.port = String(postgresProxy.port);
+  const redisUrl = new URL(redis.url);
+  const redisProxy = keep(await startTcpProxy([Number(redisUrl.port)]), (proxy) => proxy.close());
+  redisUrl.port = String(redisProxy.port);
 
   const env = {
     DATABASE_URL: databaseUrl.href,
-    REDIS_URL: redis.url,
+    REDIS_URL: redisUrl.href,
     TASKFLEET_CONFIG: join(packageRoot, "dist", "apps", "drill", "fleet", "config.js"),
     TASKFLEET_TOOLS_URL: `http://${loopback}:${toolsProxy.port}/mcp`,
     TASKFLEET_LEASE_MS: String(LEASE_MS),
@@ -86,5 +92,6 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
   });
   const query = async <Row extends object>(text: string, values?: unknown[]) =>
     (await db.query<Row>(text, values)).rows;
-  return { postgres, redis, postgresProxy, gateways, workers, toolServices, client, query, probe: probeRuns(db) };
+  const proxies = { postgresProxy, redisProxy, toolsProxy };
+  return { postgres, redis, ...proxies, gateways, workers, toolServices, client, query, probe: probeRuns(db) };
 }

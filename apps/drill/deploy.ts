@@ -80,6 +80,6 @@ function hasAsked({ events }: Job): boolean {
   return events.some(({ type, data }) => type === "status" && data.questionId !== undefined);
 }
 
-function hasEnded({ events }: Job): boolean {
+export function hasEnded({ events }: Job): boolean {
   return events.at(-1)?.type === "done";
 }

@@ -2,14 +2,18 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
 import type { Job } from "./caller.ts";
 import { LEASE_MS, type Cluster } from "./cluster.ts";
-import { deployAndRollBack } from "./deploy.ts";
+import { deployAndRollBack, hasEnded } from "./deploy.ts";
 import type { Random } from "./random.ts";
 import type { Replica } from "./replica.ts";
-import { COMMITTED } from "./tcp-proxy.ts";
+import { untilDoneOrStalled } from "./stall.ts";
+import { COMMITTED, type TcpProxy } from "./tcp-proxy.ts";
 
 const REDIS_AWAY_MS = 20_000;
 const COMMITS_TO_CUT = 25;
 const POLL_MS = 25;
+/** For this long after open connections go silent, new ones do too. */
+const SWALLOW_MS = 2_000;
+const RECONNECT_MS = 30_000;
 
 export interface FaultScene {
   cluster: Cluster;
@@ -117,6 +121,18 @@ export const faults: Fault[] = [
     },
   },
   {
+    name: "connections to Postgres go silent",
+    inject: (scene) => silence(scene, scene.cluster.postgresProxy, { mayStayIdle: false }),
+  },
+  {
+    name: "connections to Redis go silent",
+    inject: (scene) => silence(scene, scene.cluster.redisProxy, { mayStayIdle: false }),
+  },
+  {
+    name: "connections to the tool services go silent",
+    inject: (scene) => silence(scene, scene.cluster.toolsProxy, { mayStayIdle: true }),
+  },
+  {
     name: "rolling deploy by SIGTERM, and its rollback",
     inject(scene) {
       const { gateways, toolServices } = scene.cluster;
@@ -126,6 +142,32 @@ export const faults: Fault[] = [
     },
   },
 ];
+
+/** It lasts until the fleet has recovered, since a later fault's restart would hide a role that is stuck. */
+async function silence(
+  { jobs, signal, problem, progress }: FaultScene,
+  proxy: TcpProxy,
+  { mayStayIdle }: { mayStayIdle: boolean },
+): Promise<void> {
+  proxy.swallowing = true;
+  proxy.silence();
+  await sleep(SWALLOW_MS, undefined, { signal });
+  proxy.swallowing = false;
+  const giveUpAt = performance.now() + RECONNECT_MS;
+  const met = jobs.filter((job) => job.taskId !== undefined && !job.deploy && !hasEnded(job));
+  progress(`  ${met.length} tasks are open, and ${proxy.stillHeld} connections are silent`);
+
+  await untilDoneOrStalled(
+    () => met.every(hasEnded),
+    () => met.reduce((sum, { events }) => sum + events.length, 0),
+    signal,
+  );
+  const stuck = met.filter((job) => !hasEnded(job));
+  if (stuck.length > 0) problem(`${stuck.length} tasks did not go on after a silence`);
+  if (mayStayIdle) return;
+  while (proxy.stillHeld > 0 && performance.now() < giveUpAt) await sleep(POLL_MS, undefined, { signal });
+  if (proxy.stillHeld > 0) problem(`${proxy.stillHeld} silent connections were never given up`);
+}
 
 async function bounce(replicas: Replica[], signal: "SIGKILL" | "SIGTERM"): Promise<void> {
   for (const replica of replicas) {
