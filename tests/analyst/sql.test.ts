@@ -91,6 +91,18 @@ describe("sql_query_tool", () => {
     const sql = "select set_config('statement_timeout', '0', false), pg_sleep(60)";
     await expect(read(sql)).rejects.toMatchObject({ code: "timeout" });
   });
+
+  test("is stopped when its call is given up", async () => {
+    vi.stubEnv("TASKFLEET_ANALYST_TIMEOUT_MS", "60000");
+    const asleep = "select from pg_stat_activity where datname = current_database() and wait_event = 'PgSleep'";
+    const sleeping = async () => (await db.query(asleep)).rowCount;
+    const call = new AbortController();
+    const result = read("select pg_sleep(60)", { signal: call.signal });
+    await expect.poll(sleeping).toBe(1);
+    call.abort();
+    await expect(result).rejects.toThrow(/terminated/);
+    await expect.poll(sleeping, { timeout: 8_000 }).toBe(0);
+  });
 });
 
 describe("sql_execute_dml", () => {

@@ -12,6 +12,10 @@ export const MAX_SQL_LENGTH = 20_000;
 const MAX_REPLY_BYTES = 512 * 1024;
 const NO_PRIVILEGE = "42501";
 const CANCELED = "57014";
+/** Postgres otherwise runs a statement to its end after the connection is cut. It has the setting from 14, but not on Windows. */
+const STOP_WHEN_CUT = `
+  select set_config(name, '250', true) from pg_settings
+  where name = 'client_connection_check_interval' and version() !~* 'windows|mingw|visual c'`;
 
 export const Table = z.object({ columns: z.array(z.string()), rows: z.array(z.array(z.unknown())) });
 
@@ -53,7 +57,8 @@ export async function withSession<Result>(
         set local search_path = taskfleet_sample, public;
         set local timezone = ${client.escapeLiteral(context.timezone)};
         set local statement_timeout = ${timeoutMs};
-        set local idle_in_transaction_session_timeout = 10000`);
+        set local idle_in_transaction_session_timeout = 10000;
+        ${STOP_WHEN_CUT}`);
       const extended = { rowMode: "array" as const, queryMode: "extended" };
       return await work({ client, runOne: (text) => client.query<unknown[]>({ ...extended, text }) });
     } catch (error) {
