@@ -49,12 +49,17 @@ async function database({ onTestFinished }: TestContext) {
   return { cleanUp, services, through, query, name, postgres, backends };
 }
 
-/** Every role, with a proxy before the tool service too. Its agent calls a write that adds a note and then runs `then`. */
-async function site(context: TestContext, then: (context: ToolContext) => unknown = () => {}) {
+/** Every role, with a proxy before the tool service too. Its agent calls a tool that adds a note and then runs `then`. */
+async function site(
+  context: TestContext,
+  then: (context: ToolContext) => unknown = () => {},
+  kind: "write" | "external" = "write",
+) {
   const base = await database(context);
   const { cleanUp, services, postgres, through, query } = base;
   const write = defineTool({
     ...note,
+    kind,
     output: z.object({}),
     run: async (input, inside) => (await note.run(input, inside), await then(inside), {}),
   });
@@ -200,6 +205,19 @@ describe.concurrent("what is only slow", () => {
     const pool = createPool(postgres.url, log, 1);
     cleanUp.push(() => pool.end());
     context.expect((await pool.query("select pg_sleep(7)")).rowCount).toBe(1);
+  });
+
+  it("as an external call that Postgres has no connection for, asks no person", async (context) => {
+    let runs = 0;
+    const needTwo = async ({ db }: ToolContext) => {
+      runs++;
+      await query(`alter role ${name} connection limit 1`);
+      const both = Promise.all([1, 2].map(() => db.query("select pg_sleep(0.3)")));
+      await both.finally(() => query(`alter role ${name} connection limit -1`));
+    };
+    const { complete, query, name } = await site(context, needTwo, "external");
+    await complete("busy");
+    context.expect(runs).toBe(1);
   });
 
   it("is canceled at the fleet's limit if it waits for a lock, and not if it is writing", async (context) => {
