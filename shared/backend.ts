@@ -32,7 +32,7 @@ export async function openBackend(
   const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
   // Its own connection, so that slow reads cannot keep the store waiting.
   const storePool = createPool(settings.databaseUrl, log, 1);
-  const redis = connectRedis(settings.redisUrl, log, { enableOfflineQueue: false, maxRetriesPerRequest: 0 });
+  const redis = connectRedis(settings.redisUrl, log);
   const dispatcher = createDispatcher(redis, log);
   const store = createTaskStore({
     pool: storePool,

@@ -3,6 +3,7 @@ import { cors } from "hono/cors";
 import { probeDatabase } from "../../shared/db/index.ts";
 import { describeIssues, Refusal } from "../../shared/errors.ts";
 import { loopbackGuard } from "../../shared/http/index.ts";
+import { probeRedis } from "../../shared/queue/index.ts";
 import { addA2aRoutes } from "./a2a/routes.ts";
 import { gate } from "./access/gate.ts";
 import { addAccessRoutes } from "./api/access.ts";
@@ -43,9 +44,9 @@ export function createApp(services: Services): Api {
   // Probes have no key, and come to whatever address the machine has.
   app.get("/health", (c) => c.json({ status: "ok" }));
   app.get("/ready", async (c) => {
-    await probeDatabase(services.db);
+    const [redis] = await Promise.all([probeRedis(services.redis), probeDatabase(services.db)]);
     // Tasks are accepted without Redis, and run when it is back.
-    return c.json({ status: "ready", redis: services.redis.status === "ready" });
+    return c.json({ status: "ready", redis });
   });
 
   const { auth, publicUrl, corsOrigins } = services.settings;

@@ -14,7 +14,9 @@ const OWN_FILES_ONLY = "default-src 'self' 'unsafe-inline' data:";
 /** Bull Board, to look at only: Postgres is the record, so a job that was changed here would just be sent again. */
 export function queueBoard(path: string, { registry, dispatcher, redis }: Services): Hono<Env> {
   const serverAdapter = new HonoAdapter(serveStatic).setBasePath(path);
-  const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig: { boardTitle: "Taskfleet" } } });
+  // It would look for workers by the names of BullMQ's own connections. The console lists them.
+  const uiConfig = { boardTitle: "Taskfleet", showWorkers: false };
+  const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig } });
 
   return new Hono<Env>()
     .use(allow("admin", "queues"))

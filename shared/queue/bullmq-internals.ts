@@ -1,5 +1,14 @@
-import type { Queue } from "bullmq";
+import {
+  createRedisBackend,
+  Worker,
+  type Job,
+  type JobJson,
+  type Processor,
+  type Queue,
+  type WorkerOptions,
+} from "bullmq";
 import type { Redis } from "ioredis";
+import { z } from "zod";
 import type { Dispatch } from "./jobs.ts";
 
 // The only code that knows how BullMQ lays out its keys. tests/operations/bullmq-layout.test.ts pins that layout.
@@ -49,4 +58,36 @@ export function fairAdder(redis: Redis): (queue: Queue, dispatches: Dispatch[]) 
     ]);
     return redis.addInFairOrder(...keys, queue.toKey(""), JSON.stringify(queue.jobsOpts), Date.now(), ...jobs);
   };
+}
+
+const Fetched = z.tuple([z.custom<JobJson | null>(), z.coerce.string(), z.number()], z.unknown());
+
+/**
+ * A BullMQ worker without its own loop, which fetches whenever its one queue has room. Its owner says when to fetch,
+ * and runs each job with `processJob`.
+ */
+export class ManualWorker<Data> extends Worker<Data> {
+  constructor(queue: string, processor: Processor<Data>, options: WorkerOptions) {
+    // With the last two, a worker that starts during an outage neither hangs nor stays broken.
+    const manual = { ...options, autorun: false, skipVersionCheck: true, skipWaitingForReady: true };
+    // BullMQ would open a blocking connection of its own, which nothing pings.
+    super(queue, processor, manual, (name, given) => createRedisBackend(name, given));
+    this.lockManager.start();
+    void this.startStalledCheckTimer();
+  }
+
+  /** Takes the next job. Without one, `limitedMs` says for how long the queue's rate limit is used up. */
+  async fetch(token: string): Promise<{ job?: Job<Data> | undefined; limitedMs?: number }> {
+    const [data, id, limitedMs] = Fetched.parse(await this.backend.moveToActive(token));
+    return data ? { job: await this.nextJobFromJobData(data, id, token) } : { limitedMs };
+  }
+
+  /** Takes the marker that says that the queue may have a job, or gives up after `ms`. It blocks the connection. */
+  async waitForSignal(blocking: Redis, ms: number): Promise<void> {
+    await blocking.bzpopmin(this.toKey("marker"), ms / 1_000);
+  }
+
+  async signalOthers(redis: Redis): Promise<void> {
+    await redis.zadd(this.toKey("marker"), 0, "0");
+  }
 }

@@ -30,7 +30,7 @@ function publish(redis: Redis, channel: string, payload: unknown): void {
 
 /** Calls `abort` with each task that is ended in the middle of a run. Returns the way to stop listening. */
 export function onInterrupted(redisUrl: string, log: Log, abort: (taskId: string) => void): () => void {
-  const redis = connectRedis(redisUrl, log, { autoResubscribe: false });
+  const redis = connectRedis(redisUrl, log);
   redis.on("ready", () => void redis.subscribe(INTERRUPTED_CHANNEL).catch(() => {}));
   redis.on("message", (_channel: string, payload: string) => {
     for (const taskId of z.array(z.string()).parse(JSON.parse(payload))) abort(taskId);

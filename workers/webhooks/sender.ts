@@ -59,11 +59,10 @@ export function startWebhookSender(
     claim: (url, limit) => claimDeliveries(db, url, limit, leaseMs).catch(report),
     send: deliver,
   });
-  const handle = async ({ urls }: WebhookJob): Promise<boolean> => {
+  const handle = async ({ urls }: WebhookJob): Promise<void> => {
     for (const url of urls) receivers.wake(url);
-    return true;
   };
-  const jobs = consume(settings.redisUrl, log, [{ queue: WEBHOOK_QUEUE, concurrency: JOBS_AT_ONCE, handle }]);
+  const jobs = consume(settings.redisUrl, log, JOBS_AT_ONCE, [{ queue: WEBHOOK_QUEUE, handle }]);
   const sweeping = repeat("find due deliveries", Math.min(1_000, leaseMs / 10), log, async () => {
     await handle({ urls: await readDueUrls(db) });
   });

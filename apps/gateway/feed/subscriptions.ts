@@ -20,7 +20,7 @@ const UNSUBSCRIBE_DELAY_MS = 250;
 
 /** Changes that are made close together share one command. */
 export function openSubscriptions(redisUrl: string, log: Log, subscriber: Subscriber): Subscriptions {
-  const redis = connectRedis(redisUrl, log, { autoResubscribe: false, autoResendUnfulfilledCommands: false });
+  const redis = connectRedis(redisUrl, log);
   const wanted = new Set<string>();
   const added = new Set<string>();
   const removed = new Set<string>();

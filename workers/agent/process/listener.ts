@@ -3,6 +3,7 @@ import type { Backend } from "../../../shared/backend.ts";
 import { probeDatabase } from "../../../shared/db/index.ts";
 import { listen } from "../../../shared/http/index.ts";
 import type { Telemetry } from "../../../shared/observability/index.ts";
+import { probeRedis } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 
 export interface WorkerListener {
@@ -24,11 +25,11 @@ export async function startWorkerListener(
     .route("/metrics", telemetry.metricsRoute)
     .get("/ready", async (c) => {
       if (draining) return c.json({ status: "draining" }, 503);
-      const postgres = await probeDatabase(db).then(
+      const postgres = probeDatabase(db).then(
         () => true,
         () => false,
       );
-      const reached = { postgres, redis: redis.status === "ready" };
+      const reached = { redis: await probeRedis(redis), postgres: await postgres };
       return reached.postgres && reached.redis
         ? c.json({ status: "ready", ...reached })
         : c.json({ status: "unavailable", ...reached }, 503);

@@ -1,6 +1,5 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import pLimit from "p-limit";
 import type { Agent } from "../../../sdk/index.ts";
 import { codeOf, isRemote } from "../../../shared/agents/index.ts";
 import type { Backend } from "../../../shared/backend.ts";
@@ -31,7 +30,7 @@ export interface WorkerOptions {
   toolsUrl: string;
 }
 
-/** Consumes the queue of each agent. A job takes a slot, claims its task and runs it. */
+/** Consumes the queue of each agent. A free slot takes a job, claims its task and runs it. */
 export async function startAgentWorker(
   settings: Settings,
   log: Log,
@@ -41,7 +40,7 @@ export async function startAgentWorker(
   const id = randomUUID();
   const tools = createToolClient(toolsUrl, settings.toolsToken);
   const runtime = { store, registry, settings, log, tools, download: createDownloader(settings.allowHosts), build };
-  const slots = createSlots(runtime, db, id, concurrency);
+  const runs = createRuns(runtime, db, id);
   const joined = new Map<Agent, Joined>(
     agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, db, log)]),
   );
@@ -50,24 +49,24 @@ export async function startAgentWorker(
   // Before anything is opened, since building a user's graph can fail.
   const subscriptions = current.map((agent) => ({
     queue: agent.name,
-    concurrency: Math.min(concurrency, agent.concurrency ?? concurrency),
+    concurrency: agent.concurrency,
     rateLimit: agent.rateLimit,
-    handle: slots.serve(served.filter(({ name }) => name === agent.name)),
+    handle: runs.serve(served.filter(({ name }) => name === agent.name)),
   }));
 
   const code = agents.map((agent) => codeOf(agent, build));
   const leases = await keepLeases(settings, log, {
-    held: slots.held,
-    status: () => ({ id, code, concurrency, running: slots.held().length }),
+    held: runs.held,
+    status: () => ({ id, code, concurrency, running: runs.held().length }),
   });
   const duties = await Promise.all(Array.from(joined.values(), (remote) => remote.startDuties()));
   const stopCatching = catchStrays(log);
-  const stopListening = onInterrupted(settings.redisUrl, log, slots.interrupt);
-  const consumer = consume(settings.redisUrl, log, subscriptions);
+  const stopListening = onInterrupted(settings.redisUrl, log, runs.interrupt);
+  const consumer = consume(settings.redisUrl, log, concurrency, subscriptions);
 
   return {
     async stop() {
-      await consumer.stop(slots.drain(settings.drainMs));
+      await consumer.stop(runs.drain(settings.drainMs));
       stopListening();
       await Promise.all([leases.stop(), tools.close(), ...duties.map((duty) => duty.stop())]);
       stopCatching();
@@ -75,34 +74,33 @@ export async function startAgentWorker(
   };
 }
 
-interface Slot extends HeldLease {
+interface HeldRun extends HeldLease {
   end(outcome: RunOutcome | null): void;
 }
 
 /** A worker's runs, across all its agents. */
-interface Slots {
-  /** Gives the way to run an agent's jobs. That resolves with false if the worker is stopping, and took nothing. */
-  serve(versions: Agent[]): (task: TaskRef, jobId: string) => Promise<boolean>;
+interface Runs {
+  /** Gives the way to run an agent's jobs. */
+  serve(versions: Agent[]): (task: TaskRef, jobId: string) => Promise<void>;
   held(this: void): HeldLease[];
   /** Ends the run of a task that was ended elsewhere. */
   interrupt(this: void, taskId: string): void;
-  /** Takes no more, gives the runs `graceMs` to finish, and releases the rest to other workers. */
+  /** Gives the runs `graceMs` to finish, and releases the rest to other workers. */
   drain(graceMs: number): Promise<void>;
 }
 
-function createSlots(runtime: Runtime, db: Queryable, workerId: string, concurrency: number): Slots {
+function createRuns(runtime: Runtime, db: Queryable, workerId: string): Runs {
   const dependencies = liveDependencies(db, runtime);
-  const limit = pLimit(concurrency);
-  const slots = new Set<Slot>();
+  const held = new Set<HeldRun>();
   const working = new Set<Promise<void>>();
-  let state: "serving" | "draining" | "releasing" = "serving";
+  let releasing = false;
   /**
    * The job whose task was running when earlier workers crashed. A worker runs only one such at a time, so that the
    * next crash tells the task that kills workers from those that only died beside it.
    */
   let crashProneJob: object | undefined;
 
-  function serve(agents: Agent[]): ReturnType<Slots["serve"]> {
+  function serve(agents: Agent[]): ReturnType<Runs["serve"]> {
     const prepared = new Map(
       agents.map((agent) => [termsOf(agent, runtime.build), { agent, execute: prepareAgent(agent, dependencies) }]),
     );
@@ -111,7 +109,7 @@ function createSlots(runtime: Runtime, db: Queryable, workerId: string, concurre
     async function claimAndRun(task: TaskRef, jobId: string): Promise<void> {
       const job = {};
       let run: Run | undefined;
-      let slot: Slot | undefined;
+      let own: HeldRun | undefined;
       try {
         const claim = await claimTask(runtime.store, task, {
           ...claimant,
@@ -120,32 +118,29 @@ function createSlots(runtime: Runtime, db: Queryable, workerId: string, concurre
         });
         const code = claim && prepared.get(claim.terms);
         if (!code) return;
-        slot = {
+        own = {
           taskId: task.id,
           number: claim.lease,
           lost: () => run?.end(null),
           end: (outcome) => run?.end(outcome),
         };
-        slots.add(slot);
+        held.add(own);
         const started = (begun: Run): void => {
           run = begun;
-          if (state === "releasing") run.end({ type: "release" });
+          if (releasing) run.end({ type: "release" });
         };
         await runTask(runtime, db, { ...code, claim, started });
       } finally {
-        if (slot) slots.delete(slot);
+        if (own) held.delete(own);
         if (crashProneJob === job) crashProneJob = undefined;
       }
     }
 
-    return (task, jobId) =>
-      limit(async () => {
-        if (state !== "serving") return false;
-        const work = claimAndRun(task, jobId);
-        working.add(work);
-        await work.finally(() => working.delete(work));
-        return true;
-      });
+    return (task, jobId) => {
+      const work = claimAndRun(task, jobId);
+      working.add(work);
+      return work.finally(() => working.delete(work));
+    };
   }
 
   async function finishedWithin(ms: number): Promise<void> {
@@ -156,17 +151,14 @@ function createSlots(runtime: Runtime, db: Queryable, workerId: string, concurre
 
   return {
     serve,
-    held: () => [...slots],
+    held: () => [...held],
     interrupt(taskId) {
-      for (const slot of slots) if (slot.taskId === taskId) slot.lost();
+      for (const own of held) if (own.taskId === taskId) own.lost();
     },
     async drain(graceMs) {
-      state = "draining";
-      // Jobs that were waiting for a slot go back to their queues now.
-      limit.concurrency = Infinity;
       await finishedWithin(graceMs);
-      state = "releasing";
-      for (const slot of slots) slot.end({ type: "release" });
+      releasing = true;
+      for (const own of held) own.end({ type: "release" });
       await finishedWithin(RELEASE_MS);
     },
   };
