@@ -7,7 +7,14 @@ const servers = "tests/support/global-setup.ts";
 function suite(name: string, limitMs: number, test: TestUserConfig): TestProjectInlineConfiguration {
   const expect = { poll: { timeout: limitMs / 2, interval: 25 } };
   return {
-    test: { name, include: [`tests/${name}/*.test.ts`], testTimeout: limitMs, hookTimeout: limitMs, expect, ...test },
+    test: {
+      name,
+      include: [`tests/${name}/**/*.test.ts`],
+      testTimeout: limitMs,
+      hookTimeout: limitMs,
+      expect,
+      ...test,
+    },
   };
 }
 

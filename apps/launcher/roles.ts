@@ -1,12 +1,11 @@
 import type { Agent } from "../../sdk/index.ts";
-import { allVersions, codeOf, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
+import { allVersions, codeOf, joinFleet, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { checkSchema, createPool } from "../../shared/db/index.ts";
 import { httpUrl } from "../../shared/http/index.ts";
 import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
-import { checkRedis } from "../../shared/queue/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 import { pruneAgents } from "./prepare-database.ts";
@@ -91,20 +90,17 @@ export async function startRoles(
 }
 
 export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
-  await checkServices(options);
-  return (await import("../tools/server/stdio-service.ts")).startStdioService(
-    options.settings,
-    options.config,
-    options.log,
-  );
+  const settings = await checkServices(options);
+  return (await import("../tools/server/stdio-service.ts")).startStdioService(settings, options.config, options.log);
 }
 
 /** Resolves with the settings, completed by what the database holds. */
 async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<Settings> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
-    await Promise.all([checkSchema(db, config.migrations), checkRedis(settings.redisUrl, log)]);
-    return { ...settings, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
+    await checkSchema(db, config.migrations);
+    const redisUrl = await joinFleet(db, settings.redisUrl, log);
+    return { ...settings, redisUrl, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
   } finally {
     await db.end();
   }

@@ -9,6 +9,7 @@ export {
   type AgentCode,
   type FleetConfig,
 } from "./fleet-config.ts";
+export { fleetRedisUrl, joinFleet } from "./fleet-id.ts";
 export {
   createRegistry,
   listAgents,
@@ -24,10 +25,15 @@ export {
 } from "./registry.ts";
 export {
   announceWorker,
+  findSilentWorkers,
   forgetDeadWorkers,
+  giveUpOnWorker,
   hasLiveWorker,
+  hasOtherBuilds,
+  HEARTBEAT_MS,
   listLiveWorkers,
   liveCodeOf,
   retireWorker,
+  SILENT_MS,
   type WorkerStatus,
 } from "./workers.ts";

@@ -2,7 +2,7 @@ import { ToolInfo, type AgentInfo } from "../../sdk/client/schemas.ts";
 import { column, queryBuilder, table } from "../db/index.ts";
 import type { AgentCode } from "./fleet-config.ts";
 
-const { uuid, text, boolean, integer, time, typed, json, withDefault } = column;
+const { uuid, text, boolean, integer, time, typed, json, orNull, withDefault } = column;
 
 export const agents = table("agents", {
   name: text,
@@ -23,6 +23,9 @@ export const workers = table("workers", {
   running: integer,
   startedAt: withDefault(time),
   aliveUntil: time,
+  heardAt: orNull(time),
 });
 
-export const query = queryBuilder<typeof agents | typeof tools | typeof workers>();
+export const identity = table("identity", { seed: uuid });
+
+export const query = queryBuilder<typeof agents | typeof tools | typeof workers | typeof identity>();

@@ -1,9 +1,13 @@
 import { hostname } from "node:os";
+import { sql } from "kysely";
 import type { WorkerInfo } from "../../sdk/client/schemas.ts";
 import { fromNow, NOW, toJson, utc, type Queryable } from "../db/index.ts";
 import type { AgentCode } from "./fleet-config.ts";
 import { query } from "./tables.ts";
 
+export const HEARTBEAT_MS = 500;
+/** A worker's heartbeats have stopped when none has come for this long. */
+export const SILENT_MS = 3 * HEARTBEAT_MS;
 const KEEP_DEAD_MS = 60 * 60_000;
 
 export interface WorkerStatus {
@@ -13,19 +17,49 @@ export interface WorkerStatus {
   running: number;
 }
 
-/** Says that a worker is alive, and will be for `forMs` unless it says so again. */
+/** A heartbeat. It says that a worker is alive, and will be for `forMs` unless it says so again. */
 export async function announceWorker(db: Queryable, { code, ...worker }: WorkerStatus, forMs: number): Promise<void> {
   const agents = [...new Set(code.map(({ agent }) => agent))];
-  const aliveUntil = fromNow(forMs);
+  const beat = { running: worker.running, heardAt: NOW, aliveUntil: fromNow(forMs) };
   await query(db)
     .insertInto("workers")
-    .values({ ...worker, host: hostname(), pid: process.pid, agents, code: toJson(code), aliveUntil })
-    .onConflict((conflict) => conflict.column("id").doUpdateSet({ running: worker.running, aliveUntil }))
+    .values({ ...worker, host: hostname(), pid: process.pid, agents, code: toJson(code), ...beat })
+    .onConflict((conflict) => conflict.column("id").doUpdateSet(beat))
     .execute();
 }
 
 export async function retireWorker(db: Queryable, id: string): Promise<void> {
   await query(db).deleteFrom("workers").where("id", "=", id).execute();
+}
+
+/** The workers that still count as alive, and whose heartbeats have stopped. */
+export function findSilentWorkers(db: Queryable): Promise<{ id: string; silentMs: number }[]> {
+  return query(db)
+    .selectFrom("workers")
+    .select(["id", sql<number>`(extract(epoch from now() - heard_at) * 1000)::float`.as("silentMs")])
+    .where("aliveUntil", ">", NOW)
+    .where("heardAt", "<", fromNow(-SILENT_MS))
+    .execute();
+}
+
+/** Counts a silent worker as dead. Resolves with false if it has been heard meanwhile, or another process did this. */
+export async function giveUpOnWorker(db: Queryable, id: string): Promise<boolean> {
+  const { numUpdatedRows } = await query(db)
+    .updateTable("workers")
+    .set({ aliveUntil: sql`heard_at` })
+    .where("id", "=", id)
+    .where("aliveUntil", ">", NOW)
+    .where("heardAt", "<", fromNow(-SILENT_MS))
+    .executeTakeFirstOrThrow();
+  return numUpdatedRows > 0;
+}
+
+/** Whether a live worker has another build of one of these agents. */
+export async function hasOtherBuilds(db: Queryable, own: AgentCode[]): Promise<boolean> {
+  const live = await query(db).selectFrom("workers").select("code").where("aliveUntil", ">", NOW).execute();
+  return live.some(({ code }) =>
+    code.some((theirs) => own.some(({ agent, build }) => agent === theirs.agent && build !== theirs.build)),
+  );
 }
 
 export async function forgetDeadWorkers(db: Queryable): Promise<void> {

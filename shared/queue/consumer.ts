@@ -4,7 +4,7 @@ import { WaitingError, type Job } from "bullmq";
 import type { Redis } from "ioredis";
 import type { Log } from "../log.ts";
 import { ManualWorker } from "./bullmq-internals.ts";
-import { connectRedis, REDIS_PREFIX } from "./redis.ts";
+import { connectRedis, prefixOf } from "./redis.ts";
 import { shareSlots, type Slots } from "./slots.ts";
 
 /** A queue is looked at this often even if nothing says that it has a job, since a signal can be lost. */
@@ -63,7 +63,7 @@ function readQueue<Data>(
 
   const worker = new ManualWorker<Data>(queue, runOrPutBack, {
     connection: redis,
-    prefix: REDIS_PREFIX,
+    prefix: prefixOf(redis),
     limiter: rateLimit && { max: rateLimit.max, duration: rateLimit.perMs },
     // Postgres decides what runs again. The stall check only clears away a dead worker's jobs.
     maxStalledCount: 0,

@@ -3,7 +3,10 @@ import type { Redis } from "ioredis";
 import type { Log } from "../log.ts";
 import { fairAdder } from "./bullmq-internals.ts";
 import { WEBHOOK_QUEUE, type Dispatch, type TaskJob, type WebhookJob } from "./jobs.ts";
-import { REDIS_PREFIX } from "./redis.ts";
+import { prefixOf } from "./redis.ts";
+
+/** A job that is delayed for longer than this gets no timer, and is left to recovery. */
+const MAX_TIMER_MS = 15 * 60_000;
 
 export interface Dispatcher {
   /** Never fails: a job that does not reach Redis is sent again by recovery. */
@@ -20,13 +23,14 @@ export interface Dispatcher {
 export function createDispatcher(redis: Redis, log: Log): Dispatcher {
   const addInFairOrder = fairAdder(redis);
   const queues = new Map<string, Queue<TaskJob>>();
+  const timers = new Set<NodeJS.Timeout>();
   let webhooks: Queue<WebhookJob> | undefined;
   const webhookQueue = (): Queue<WebhookJob> => (webhooks ??= open(WEBHOOK_QUEUE));
 
   function open<Data>(name: string): Queue<Data> {
     const opened = new Queue<Data>(name, {
       connection: redis,
-      prefix: REDIS_PREFIX,
+      prefix: prefixOf(redis),
       // With these, a queue first used during an outage neither hangs nor stays broken.
       skipVersionCheck: true,
       skipWaitingForReady: true,
@@ -43,24 +47,35 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
     return found;
   }
 
-  /** A delayed job has waited already, so when it is due BullMQ puts it ahead of those that take turns. */
-  async function add(to: Queue<TaskJob>, dispatches: Dispatch[]): Promise<void> {
-    const due = dispatches.filter(({ delayMs }) => delayMs === 0);
-    const delayed = dispatches
-      .filter(({ delayMs }) => delayMs > 0)
-      .map(({ task, jobId, delayMs }) => ({ name: "run", data: task, opts: { jobId, delay: delayMs } }));
-    await Promise.all([due.length > 0 && addInFairOrder(to, due), delayed.length > 0 && to.addBulk(delayed)]);
+  function send(agent: string, add: (to: Queue<TaskJob>) => Promise<unknown>): void {
+    if (redis.status !== "ready") return;
+    add(queue(agent)).catch((error: unknown) =>
+      log.warn({ err: error, agent }, "dispatch failed; recovery will repeat it"),
+    );
+  }
+
+  /**
+   * BullMQ would compare the clock of the process that adds a delayed job with that of each worker. So the job waits
+   * here instead, and if this process ends first, recovery sends it when Postgres says that it is due. It has waited
+   * already, so it is added with no place, which puts it ahead of those that take turns.
+   */
+  function sendWhenDue({ task, agent, jobId, delayMs }: Dispatch): void {
+    if (delayMs > MAX_TIMER_MS) return;
+    const timer = setTimeout(() => {
+      timers.delete(timer);
+      send(agent, (to) => to.add("run", task, { jobId }));
+    }, delayMs).unref();
+    timers.add(timer);
   }
 
   return {
     queue,
     addJobs(dispatches) {
-      if (redis.status !== "ready") return;
-      for (const agent of new Set(dispatches.map((dispatch) => dispatch.agent))) {
-        const own = dispatches.filter((dispatch) => dispatch.agent === agent);
-        add(queue(agent), own).catch((error: unknown) =>
-          log.warn({ err: error, agent }, "dispatch failed; recovery will repeat it"),
-        );
+      dispatches.filter(({ delayMs }) => delayMs > 0).forEach(sendWhenDue);
+      const due = dispatches.filter(({ delayMs }) => delayMs === 0);
+      for (const agent of new Set(due.map((dispatch) => dispatch.agent))) {
+        const own = due.filter((dispatch) => dispatch.agent === agent);
+        send(agent, (to) => addInFairOrder(to, own));
       }
     },
     async setPaused(agent, paused) {
@@ -78,6 +93,7 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
         .catch((error: unknown) => log.debug({ err: error }, "the webhook sender could not be woken"));
     },
     async close() {
+      timers.forEach(clearTimeout);
       await Promise.all([...Array.from(queues.values(), (agents) => agents.close()), webhooks?.close()]);
     },
   };

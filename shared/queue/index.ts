@@ -4,4 +4,5 @@ export { onInterrupted, publishEvents, publishInterrupted, treeChannel } from ".
 export { consume } from "./consumer.ts";
 export { createDispatcher, type Dispatcher } from "./dispatcher.ts";
 export { WEBHOOK_QUEUE, type Dispatch, type WebhookJob } from "./jobs.ts";
-export { checkRedis, connectRedis, probeRedis } from "./redis.ts";
+export { listPresentWorkers, showPresence, watchDepartures } from "./presence.ts";
+export { checkRedis, connectRedis, forFleet, probeRedis } from "./redis.ts";

@@ -3,9 +3,6 @@ import { Redis, type RedisOptions } from "ioredis";
 import { messageOf, SetupError } from "../errors.ts";
 import type { Log } from "../log.ts";
 
-/** Every key and channel of the fleet starts with this. */
-export const REDIS_PREFIX = "taskfleet";
-
 export const MAX_RECONNECT_DELAY_MS = 1_000;
 const PING_MS = 1_000;
 /** A connection from which nothing has come for this many pings is replaced. No command may block for as long. */
@@ -16,6 +13,18 @@ const PROBE_MS = 1_000;
 const OF_A_CLUSTER = /^(CROSSSLOT|MOVED|ASK|CLUSTERDOWN)\b/;
 /** The right server says these while it is loading, busy or full. */
 const PASSING = /^(LOADING|BUSY|OOM|MISCONF|NOREPLICAS)\b/;
+
+/** A URL whose connections are those of one fleet. */
+export function forFleet(url: string, fleetId: string): string {
+  const own = new URL(url);
+  own.searchParams.set("fleet", fleetId);
+  return own.href;
+}
+
+/** What every key and channel of a connection's fleet starts with. */
+export function prefixOf(redis: Redis): string {
+  return String(redis.options.connectionName);
+}
 
 /**
  * A connection that reconnects for ever, and logs each outage once. Its commands fail at once while it is away, and
@@ -36,8 +45,11 @@ export function connectRedis(url: string, log: Log): Redis {
 }
 
 function optionsFor(url: string) {
+  const fleetId = new URL(url).searchParams.get("fleet");
+  if (!fleetId) throw new Error("This Redis URL names no fleet: make it with fleetRedisUrl");
   return {
     ...tlsFor(url),
+    connectionName: `taskfleet:${fleetId}`,
     connectTimeout: CONNECT_MS,
     // The check is an INFO, which not every user may run.
     enableReadyCheck: false,
@@ -84,12 +96,12 @@ function keepPinging(redis: Redis, onAnswer: () => void): void {
 
 /** A write that changes nothing. Unlike a PING, it is refused by a replica, and its two hash slots by a cluster. */
 function ping(redis: Redis): Promise<number> {
-  return redis.del(`${REDIS_PREFIX}:ping:{a}`, `${REDIS_PREFIX}:ping:{b}`);
+  return redis.del(`${prefixOf(redis)}:ping:{a}`, `${prefixOf(redis)}:ping:{b}`);
 }
 
 /** Whether Redis stores something now, promptly. */
 export function probeRedis(redis: Redis): Promise<boolean> {
-  return within(PROBE_MS, redis.set(`${REDIS_PREFIX}:probe`, "", "PX", PROBE_MS)).then(
+  return within(PROBE_MS, redis.set(`${prefixOf(redis)}:probe`, "", "PX", PROBE_MS)).then(
     () => true,
     () => false,
   );
@@ -103,8 +115,15 @@ function within<Result>(ms: number, reply: Promise<Result>): Promise<Result> {
   });
 }
 
-/** Stops a role from starting with a wrong URL. Once started, a role rides out any outage. */
-export async function checkRedis(url: string, log: Log): Promise<void> {
+/**
+ * For a role that is starting: stops it if the URL is wrong, and otherwise runs `use` on a connection of its own. That
+ * is skipped if the server cannot answer yet. Once started, a role rides out any outage.
+ */
+export async function checkRedis<Result>(
+  url: string,
+  log: Log,
+  use: (redis: Redis) => Promise<Result>,
+): Promise<Result | undefined> {
   const redis = new Redis(url, {
     ...optionsFor(url),
     lazyConnect: true,
@@ -118,15 +137,15 @@ export async function checkRedis(url: string, log: Log): Promise<void> {
     await ping(redis);
     await warnOfEviction(redis, log);
   } catch (error) {
-    if (PASSING.test(messageOf(error))) return;
+    redis.disconnect();
+    if (PASSING.test(messageOf(error))) return undefined;
     if (OF_A_CLUSTER.test(messageOf(error))) {
       throw new SetupError("Redis Cluster is not supported: set REDIS_URL to a server whose cluster mode is off");
     }
     const reason = messageOf(cause ?? error);
     throw new SetupError(`Cannot use Redis (${reason}): check REDIS_URL, and that the server is running`, { cause });
-  } finally {
-    redis.disconnect();
   }
+  return use(redis).finally(() => redis.disconnect());
 }
 
 async function warnOfEviction(redis: Redis, log: Log): Promise<void> {

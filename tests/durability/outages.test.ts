@@ -10,7 +10,7 @@ import { createClient } from "../../sdk/client/index.ts";
 import { defineAgent, type Agent } from "../../sdk/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { ended, gate, note, notesConfig, notesOf } from "../support/notes.ts";
-import { createServices, testSettings } from "../support/services.ts";
+import { createServices, testSettings, withFleetId } from "../support/services.ts";
 
 const LEASE_MS = 1_500;
 const echo = defineAgent({ name: "a", description: "a", run: ({ text }) => text });
@@ -47,6 +47,7 @@ async function site(onTestFinished: TestContext["onTestFinished"], agent: Agent)
     postgres,
     redis,
     directRedis,
+    prefix: `taskfleet:${new URL((await withFleetId(settings)).redisUrl).searchParams.get("fleet")}`,
     url: front.gatewayUrl!,
     client: createClient({ url: front.gatewayUrl! }),
     startWorker: () => start({ worker: {} }),
@@ -84,9 +85,9 @@ describe.concurrent("Redis", () => {
   });
 
   it("can give a job to a worker that dies before it claims the task", async ({ expect, onTestFinished }) => {
-    const { directRedis, client, startWorker } = await site(onTestFinished, echo);
+    const { directRedis, prefix, client, startWorker } = await site(onTestFinished, echo);
     const task = await client.submit("popped");
-    const thief = new Worker("a", null, { connection: directRedis, prefix: "taskfleet", lockDuration: 3_600_000 });
+    const thief = new Worker("a", null, { connection: directRedis, prefix, lockDuration: 3_600_000 });
     await expect.poll(() => thief.getNextJob("token")).toMatchObject({ data: { id: task.id } });
     await thief.close(true);
     await startWorker();
@@ -95,12 +96,12 @@ describe.concurrent("Redis", () => {
 
   it("can be restored with the jobs of tasks that have ended", async ({ expect, onTestFinished }) => {
     let runs = 0;
-    const { directRedis, client, startWorker } = await site(onTestFinished, {
+    const { directRedis, prefix, client, startWorker } = await site(onTestFinished, {
       ...echo,
       run: () => String(++runs),
     } as Agent);
     const task = await client.submit("once");
-    const queue = new Queue("a", { connection: directRedis, prefix: "taskfleet" });
+    const queue = new Queue("a", { connection: directRedis, prefix });
     await expect.poll(() => queue.getPrioritizedCount()).toBe(1);
     const [job] = await queue.getPrioritized();
     await startWorker();
@@ -197,7 +198,7 @@ describe.concurrent("an agent's limits", () => {
   });
 
   it("start no more than its rate allows, over all workers", async ({ expect, onTestFinished }) => {
-    const { directRedis, client, startWorker } = await site(onTestFinished, {
+    const { directRedis, prefix, client, startWorker } = await site(onTestFinished, {
       ...echo,
       rateLimit: { max: 2, perMs: 3_600_000 },
     });
@@ -205,6 +206,6 @@ describe.concurrent("an agent's limits", () => {
     const workers = await Promise.all([startWorker(), startWorker()]);
     await expect.poll(async () => (await client.list({ state: "completed" })).items).toHaveLength(2);
     await Promise.all(workers.map((worker) => worker.stop()));
-    expect(await new Queue("a", { connection: directRedis, prefix: "taskfleet" }).getPrioritizedCount()).toBe(3);
+    expect(await new Queue("a", { connection: directRedis, prefix }).getPrioritizedCount()).toBe(3);
   });
 });

@@ -84,7 +84,9 @@ describe.for(bindings)("the official client on %s", (binding) => {
     await expect.poll(() => joinedAnswer(dropped.seen)).toBe("123");
     leave.abort();
     await dropped.ended.catch(() => {});
-    await expect.poll(async () => (await rig.backend.redis.pubsub("NUMSUB", treeChannel(run.id)))[1]).toBe(0);
+    await expect
+      .poll(async () => (await rig.backend.redis.pubsub("NUMSUB", treeChannel(rig.backend.redis, run.id)))[1])
+      .toBe(0);
 
     await run.say("4", "5", "6", "7");
     const subscription = b.subscribe(run.id);

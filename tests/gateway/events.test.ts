@@ -15,7 +15,8 @@ afterAll(() => rig.stop());
 
 const started = async () => rig.claim((await rig.a.client.submit("hello")).id);
 const eventsUrl = ({ url }: { url: string }, id: string) => `${url}/api/tasks/${id}/events`;
-const listeners = async (id: string) => (await rig.backend.redis.pubsub("NUMSUB", treeChannel(id)))[1];
+const listeners = async (id: string) =>
+  (await rig.backend.redis.pubsub("NUMSUB", treeChannel(rig.backend.redis, id)))[1];
 const upTo = (last: number, first = 1) => Array.from({ length: last - first + 1 }, (_, index) => first + index);
 const ids = (events: { id?: string | number }[]) => events.map(({ id }) => Number(id));
 

@@ -18,7 +18,7 @@ import {
   type NewWait,
   type RunOutcome,
 } from "../../shared/tasks/index.ts";
-import { createServices, testSettings } from "../support/services.ts";
+import { createServices, testSettings, withFleetId } from "../support/services.ts";
 
 const refund = defineTool({
   name: "refund",
@@ -43,8 +43,8 @@ export type Rig = Awaited<ReturnType<typeof startRig>>;
 export async function startRig(overrides: Partial<Settings> = {}) {
   const log = createLog(process.env.TEST_LOG ?? "error");
   const services = await createServices();
-  const settings = testSettings(services, overrides);
-  await prepareDatabase(settings.databaseUrl, flattenConfig({ agents }));
+  await prepareDatabase(services.databaseUrl, flattenConfig({ agents }));
+  const settings = await withFleetId(testSettings(services, overrides));
   const backend = await openBackend(settings, log, { outageTimeoutMs: 5_000 });
   const gateways: { stop(): Promise<void> }[] = [];
 

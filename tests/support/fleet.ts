@@ -5,7 +5,7 @@ import { createClient } from "../../sdk/client/index.ts";
 import type { Config } from "../../sdk/index.ts";
 import { createLog } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import { createServices, queryOnce, testSettings } from "./services.ts";
+import { createServices, queryOnce, testSettings, withFleetId } from "./services.ts";
 
 export interface TestFleetOptions {
   settings?: Partial<Settings>;
@@ -40,7 +40,7 @@ export async function startTestFleet(config: Config, options: TestFleetOptions =
       client: createClient({ url }),
       toolsUrl: roles.toolsUrl!,
       workerUrl: roles.workerUrl!,
-      settings,
+      settings: await withFleetId(settings),
       services,
       /** Runs one statement on the fleet's database, and gives its rows. */
       query: (text: string, values?: unknown[]) => queryOnce(settings.databaseUrl, text, values),

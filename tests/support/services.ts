@@ -4,6 +4,7 @@ import { join } from "node:path";
 import pg from "pg";
 import { inject } from "vitest";
 import { startRedis } from "../../apps/launcher/services/redis.ts";
+import { fleetRedisUrl } from "../../shared/agents/index.ts";
 import { readSettings, type Settings } from "../../shared/settings/index.ts";
 
 export interface Services {
@@ -39,6 +40,12 @@ export const testEnvironment = {
 export function testSettings(services: Omit<Services, "stop">, overrides: Partial<Settings> = {}): Settings {
   const { databaseUrl, redisUrl } = services;
   return { ...readSettings(testEnvironment), databaseUrl, redisUrl, ...overrides };
+}
+
+/** The settings as the launcher completes them, for a test that opens a backend itself. The database must be migrated. */
+export async function withFleetId(settings: Settings): Promise<Settings> {
+  const db = new pg.Pool({ connectionString: settings.databaseUrl });
+  return { ...settings, redisUrl: await fleetRedisUrl(db, settings.redisUrl).finally(() => db.end()) };
 }
 
 /** An empty folder outside the checkout, deleted when the run ends. */

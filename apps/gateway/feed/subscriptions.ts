@@ -15,12 +15,12 @@ export interface Subscriber {
   onListening(rootIds: string[]): void;
 }
 
-const CHANNEL_PREFIX = treeChannel("");
 const UNSUBSCRIBE_DELAY_MS = 250;
 
 /** Changes that are made close together share one command. */
 export function openSubscriptions(redisUrl: string, log: Log, subscriber: Subscriber): Subscriptions {
   const redis = connectRedis(redisUrl, log);
+  const channelOf = (rootId: string): string => treeChannel(redis, rootId);
   const wanted = new Set<string>();
   const added = new Set<string>();
   const removed = new Set<string>();
@@ -28,7 +28,7 @@ export function openSubscriptions(redisUrl: string, log: Log, subscriber: Subscr
   // A command fails only with its connection, and the next connection subscribes afresh.
   function subscribe(rootIds: string[]): void {
     if (redis.status !== "ready" || rootIds.length === 0) return;
-    redis.call("subscribe", rootIds.map(treeChannel)).then(
+    redis.call("subscribe", rootIds.map(channelOf)).then(
       () => subscriber.onListening(rootIds),
       () => {},
     );
@@ -40,14 +40,14 @@ export function openSubscriptions(redisUrl: string, log: Log, subscriber: Subscr
   }
 
   function unsubscribeRemoved(): void {
-    const channels = [...removed].filter((rootId) => !wanted.has(rootId)).map(treeChannel);
+    const channels = [...removed].filter((rootId) => !wanted.has(rootId)).map(channelOf);
     removed.clear();
     if (redis.status === "ready" && channels.length > 0) redis.call("unsubscribe", channels).catch(() => {});
   }
 
   redis.on("ready", () => subscribe([...wanted]));
   redis.on("message", (channel: string, payload: string) => {
-    subscriber.onMessage(channel.slice(CHANNEL_PREFIX.length), payload);
+    subscriber.onMessage(channel.slice(channelOf("").length), payload);
   });
 
   return {

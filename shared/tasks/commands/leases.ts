@@ -46,6 +46,20 @@ export function findOverdueRuns(db: Queryable, graceMs: number): Promise<TaskRef
     .execute();
 }
 
+/** Makes a dead worker's leases expire now, and resolves with their tasks. If it does renew one, that stands again. */
+export function expireLeasesOf(db: Queryable, workerId: string): Promise<TaskRef[]> {
+  const unlocked = query(db).selectFrom("leases").select("taskId").where("workerId", "=", workerId);
+  return query(db)
+    .updateTable("leases")
+    .set({ expiresAt: NOW })
+    .from("tasks")
+    .whereRef("tasks.id", "=", "leases.taskId")
+    .where("workerId", "=", workerId)
+    .where("taskId", "in", unlocked.forNoKeyUpdate().skipLocked())
+    .returning(REF)
+    .execute();
+}
+
 /** Takes back a lease that has expired, or ends a task that is past its deadline. Does nothing if neither is so. */
 export function reapLease(store: TaskStore, ref: TaskRef): Promise<void> {
   return store.change(ref, (tree) => {

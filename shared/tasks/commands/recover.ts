@@ -47,11 +47,11 @@ export function dispatchAgain(store: TaskStore, lost: DispatchedTask): Promise<v
   });
 }
 
-/** Queues the held tasks that have not yet tried some of this code. */
+/** Queues the held tasks that have not yet tried some of this code, or the first of them. Resolves with their number. */
 export async function offerHeldTasks(
   { db, store }: { db: Queryable; store: TaskStore },
   code: AgentCode[],
-): Promise<void> {
+): Promise<number> {
   const held = await query(db)
     .selectFrom("tasks")
     .select(REF)
@@ -62,6 +62,7 @@ export async function offerHeldTasks(
     .limit(OFFERS_AT_ONCE)
     .execute();
   await Promise.all(held.map((ref) => offerAgain(store, ref)));
+  return held.length;
 }
 
 /** Queues a held task. With `anew`, builds that did not fit may try again, since a tool may have changed meanwhile. */

@@ -1,4 +1,4 @@
-import { announceWorker, retireWorker, type WorkerStatus } from "../../../shared/agents/index.ts";
+import { announceWorker, HEARTBEAT_MS, retireWorker, type WorkerStatus } from "../../../shared/agents/index.ts";
 import { createPool } from "../../../shared/db/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import { repeat } from "../../../shared/repeat.ts";
@@ -19,19 +19,20 @@ export async function keepLeases(
 ): Promise<{ stop(): Promise<void> }> {
   const db = createPool(databaseUrl, log, 1);
 
+  const beat = (): Promise<void> => announceWorker(db, worker.status(), leaseMs);
+
   async function renew(): Promise<void> {
-    const [gone] = await Promise.all([
-      renewLeases(db, worker.held(), leaseMs),
-      announceWorker(db, worker.status(), leaseMs),
-    ]);
-    for (const lease of gone) lease.lost();
+    for (const lease of await renewLeases(db, worker.held(), leaseMs)) lease.lost();
   }
 
-  await renew();
-  const renewing = repeat("lease renewal", leaseMs / 3, log, renew);
+  await beat();
+  const duties = [
+    repeat("heartbeat", Math.min(HEARTBEAT_MS, leaseMs / 3), log, beat),
+    repeat("lease renewal", leaseMs / 3, log, renew),
+  ];
   return {
     async stop() {
-      await renewing.stop();
+      await Promise.all(duties.map((duty) => duty.stop()));
       // If this fails, the record lapses by itself.
       await retireWorker(db, worker.status().id).catch(() => {});
       await db.end();

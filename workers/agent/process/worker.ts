@@ -5,7 +5,7 @@ import { codeOf, isRemote } from "../../../shared/agents/index.ts";
 import type { Backend } from "../../../shared/backend.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
 import type { Log } from "../../../shared/log.ts";
-import { consume, onInterrupted } from "../../../shared/queue/index.ts";
+import { consume, onInterrupted, showPresence } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { catchStrays } from "../../../shared/strays.ts";
 import { claimTask, type RunOutcome, type TaskRef } from "../../../shared/tasks/index.ts";
@@ -61,6 +61,7 @@ export async function startAgentWorker(
   });
   const duties = await Promise.all(Array.from(joined.values(), (remote) => remote.startDuties()));
   const stopCatching = catchStrays(log);
+  const leave = showPresence(settings.redisUrl, log, id);
   const stopListening = onInterrupted(settings.redisUrl, log, runs.interrupt);
   const consumer = consume(settings.redisUrl, log, concurrency, subscriptions);
 
@@ -68,6 +69,7 @@ export async function startAgentWorker(
     async stop() {
       await consumer.stop(runs.drain(settings.drainMs));
       stopListening();
+      leave();
       await Promise.all([leases.stop(), tools.close(), ...duties.map((duty) => duty.stop())]);
       stopCatching();
     },
