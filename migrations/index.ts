@@ -9,6 +9,7 @@ import { telemetry } from "./008-telemetry.ts";
 import { callOutcomes } from "./009-call-outcomes.ts";
 import { history } from "./010-history.ts";
 import { spending } from "./011-spending.ts";
+import { largeValues } from "./013-large-values.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -23,4 +24,5 @@ export const fleetMigrations: Record<string, string> = {
   "009-call-outcomes": callOutcomes,
   "010-history": history,
   "011-spending": spending,
+  "013-large-values": largeValues,
 };

@@ -1,6 +1,6 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
-export { asStored, derivedId, fingerprint, toJson } from "./json.ts";
+export { asStored, derivedId, fingerprint, storableText, toJson } from "./json.ts";
 export {
   allOf,
   anyOf,

@@ -9,6 +9,11 @@ export function toJson(value: unknown): string {
   return JSON.stringify(value).replace(UNSTORABLE_ESCAPE, (escape) => (escape === "\\\\" ? escape : "\uFFFD"));
 }
 
+/** The same for a string that is sent by itself. */
+export function storableText(text: string): string {
+  return text.toWellFormed().replaceAll("\0", "\uFFFD");
+}
+
 /** A value as it will be after storage, so that a first run and a replay see the same thing. */
 export function asStored(value: unknown): unknown {
   return value === undefined ? undefined : JSON.parse(toJson(value));

@@ -1,13 +1,13 @@
 import type { QueryConfig } from "pg";
 import { toJson } from "./json.ts";
-import { columnName, type Columns, type RowOf, type Table } from "./schema.ts";
+import { columnName, type Columns, type Lifetime, type RowOf, type Table } from "./schema.ts";
 
 // The hot path writes many rows of one kind with one prepared statement, whose only parameter is the rows as JSON.
 
 /** One row that waits for its transaction, and the statement that writes all rows of its kind at once. */
 export interface PendingRow {
-  statement: { name: string; text: string; last: boolean };
-  row: object;
+  statement: { name: string; text: string; last: boolean; packed: [field: string, Lifetime][] };
+  row: Record<string, unknown>;
 }
 
 /** `t.root_id as "rootId", …` */
@@ -35,7 +35,10 @@ export function rowWriter<Of extends Columns>(
   { last = false } = {},
 ): (row: RowOf<Of>) => PendingRow {
   const definitions = Object.entries(columns).map(([field, { sqlType }]) => `"${field}" ${sqlType}`);
-  const statement = { name, last, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
+  const packed = Object.entries(columns).flatMap<[string, Lifetime]>(([field, { lifetime }]) =>
+    lifetime ? [[field, lifetime]] : [],
+  );
+  const statement = { name, last, packed, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
   return (row) => ({ statement, row });
 }
 

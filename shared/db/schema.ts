@@ -8,9 +8,13 @@ export interface Column<Value = unknown, Written = unknown> {
   sqlType: string;
   nullable: boolean;
   hasDefault: boolean;
+  /** Set on a packed column, whose long strings are stored apart: what its rows are deleted with. */
+  lifetime?: Lifetime;
   /** Never set. It only carries the two types. */
   types?: { value: Value; written: Written };
 }
+
+export type Lifetime = "tree" | "context";
 
 /** By field name. The field `rootId` is the column `root_id`. */
 export type Columns = Record<string, Column>;
@@ -57,6 +61,11 @@ export const column = {
   orNull: <Value, Written>({ sqlType }: Column<Value, Written>): Column<Value | null, Written | null> => ({
     ...typed(sqlType),
     nullable: true,
+  }),
+  /** The task store writes references in place of its long strings. See shared/large-values. */
+  packed: <Value, Written>(of: Column<Value, Written>, lifetime: Lifetime = "tree"): Column<Value, Written> => ({
+    ...of,
+    lifetime,
   }),
   withDefault: <Value, Written>({ sqlType }: Column<Value, Written>): Column<Value, Written | undefined> => ({
     ...typed(sqlType),

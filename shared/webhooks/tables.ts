@@ -2,7 +2,7 @@ import type { DeliveryAttempt, DeliveryState } from "../../sdk/client/webhooks.t
 import { column, queryBuilder, rowInserter, table, type RowOf } from "../db/index.ts";
 import type { DeliveryType, PushConfig, Target } from "./targets.ts";
 
-const { uuid, text, boolean, integer, bigint, time, typed, json, jsonb, oneOf, orNull, withDefault } = column;
+const { uuid, text, boolean, integer, bigint, time, typed, json, jsonb, oneOf, orNull, withDefault, packed } = column;
 
 /** What a task tree knows of a webhook. A standing one has no task, and hears of every root. */
 export interface Subscriber extends Pick<Target, "url" | "types"> {
@@ -38,7 +38,7 @@ const givenDelivery = {
   url: text,
   type: oneOf<DeliveryType>(),
   /** The fields of the task that may change before the post is sent, as they were at the event. */
-  moment: orNull(json<object>()),
+  moment: packed(orNull(json<object>())),
 };
 export type NewDelivery = RowOf<typeof givenDelivery>;
 

@@ -5,6 +5,7 @@ import { isFinal, type Approval, type Artifact } from "../../sdk/client/schemas.
 import { answerArtifact, namedArtifact, snapshot } from "../../shared/a2a/index.ts";
 import { publicApproval } from "../../shared/approvals/index.ts";
 import type { Queryable } from "../../shared/db/index.ts";
+import { unpack } from "../../shared/large-values/index.ts";
 import { publicTask, readApproval, readOwnEvents, readTask, type StoredTask } from "../../shared/tasks/index.ts";
 import type { ClaimedDelivery, Target } from "../../shared/webhooks/index.ts";
 
@@ -54,7 +55,7 @@ async function taskThen(
 ): Promise<{ task: StoredTask; newest?: Artifact } | undefined> {
   const stored = taskId === null ? undefined : await readTask(db, tenant, taskId);
   if (!stored) return undefined;
-  const task = { ...stored, ...moment, unserved: false };
+  const task = { ...stored, ...(await unpack(db, moment)), unserved: false };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
   const events = await readOwnEvents(db, task, task.lastEvent, ["artifact"]);

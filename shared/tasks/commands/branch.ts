@@ -6,7 +6,7 @@ import { Refusal } from "../../errors.ts";
 import { query } from "../model/tables.ts";
 import { startingScope, type TaskRow } from "../model/task.ts";
 import { Tree } from "../model/tree.ts";
-import { copyTurns } from "../model/writes.ts";
+import { copyTurns, copyTurnValues } from "../model/writes.ts";
 
 // A branch is a new context that begins as a copy of another's past, so nothing that it does can reach the original.
 
@@ -61,6 +61,7 @@ export function beginBranch(tree: Tree, task: TaskRow, point: BranchPoint): void
   }
   const threads = { tenant: task.tenant, source: contextId, target: task.contextId };
   tree.write(copyTurns({ ...threads, count: turns }));
+  tree.write(copyTurnValues(threads));
   tree.write(
     copyCheckpoints({ ...threads, checkpointId, finished, completed, scope: startingScope(task), rootId: task.id }),
   );

@@ -3,6 +3,7 @@ import { deleteThreads, deleteTreeCheckpoints } from "../../checkpoints/index.ts
 import { anyOf, transaction, type Pool, type Queryable } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { deleteConversationTokens } from "../../keys/index.ts";
+import { deleteContextValues, releaseValues } from "../../large-values/index.ts";
 import { deleteTreeEffects } from "../../ledger/index.ts";
 import { deleteTreeWebhooks } from "../../webhooks/index.ts";
 import { query, REF } from "../model/tables.ts";
@@ -79,6 +80,7 @@ export async function deleteTrees(db: Queryable, roots: TaskRef[]): Promise<void
     deleteTreeEffects(db, ids),
     deleteTreeWebhooks(db, ids),
     deleteTreeCheckpoints(db, roots),
+    releaseValues(db, roots),
     tasksAndArtifacts.execute(),
   ]);
 }
@@ -90,8 +92,9 @@ const DELETE_UNUSED_TRANSCRIPTS = `
   transcripts as (delete from taskfleet.turns where (context_id, tenant) in (table empty))
   select id as "contextId", tenant from empty`;
 
-/** Under their locks, deletes the transcript and the checkpoints of each of these contexts that has no task left. */
+/** Under their locks, deletes the transcript, checkpoints and large values of each of these contexts that has no task left. */
 export async function deleteEmptyContexts(db: Queryable, contexts: ContextRef[]): Promise<void> {
   const columns = [contexts.map(({ contextId }) => contextId), contexts.map(({ tenant }) => tenant)];
-  await deleteThreads(db, (await db.query<ContextRef>(DELETE_UNUSED_TRANSCRIPTS, columns)).rows);
+  const { rows: empty } = await db.query<ContextRef>(DELETE_UNUSED_TRANSCRIPTS, columns);
+  await Promise.all([deleteThreads(db, empty), deleteContextValues(db, empty)]);
 }

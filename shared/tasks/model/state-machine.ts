@@ -13,7 +13,7 @@ import {
 } from "./task.ts";
 import type { NewEvent, TaskUpdate, Tree } from "./tree.ts";
 import { noUsage, usageOf } from "./usage.ts";
-import { deleteLease, insertLease, settleWait } from "./writes.ts";
+import { answerWait, deleteLease, insertLease, settleWait } from "./writes.ts";
 
 // The only module that changes a task's phase or its state.
 //
@@ -200,7 +200,8 @@ export function resolveWait(
 ): void {
   const awaited = tree.waits.get(id);
   tree.waits.delete(id);
-  tree.write(settleWait({ id, state, result, releaseKey: !awaited && state === "canceled" }));
+  const releaseKey = !awaited && state === "canceled";
+  tree.write(state === "answered" ? answerWait({ id, answer: result }) : settleWait({ id, state, result, releaseKey }));
   if (kind === "approval") {
     const type = state === "expired" ? "approval.expired" : "approval.decided";
     tree.approvalNotices.push({ id, type, awaited: awaited !== undefined });

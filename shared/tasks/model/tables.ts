@@ -16,7 +16,7 @@ import type {
 } from "./task.ts";
 import type { StoredUsage } from "./usage.ts";
 
-const { uuid, text, boolean, integer, bigint, time, json, jsonb, oneOf, orNull, withDefault } = column;
+const { uuid, text, boolean, integer, bigint, time, json, jsonb, oneOf, orNull, withDefault, packed } = column;
 
 // The tables that only shared/tasks may name. task.ts says what the fields mean.
 
@@ -42,7 +42,7 @@ export const progressColumns = {
   agentVersion: orNull(text),
   misfits: withDefault(jsonb<string[]>()),
   scope: uuid,
-  handedOver: orNull(json<Handoff>()),
+  handedOver: packed(orNull(json<Handoff>())),
   historyEnd: orNull(integer),
   state: oneOf<TaskState>(),
   phase: oneOf<Phase>(),
@@ -52,7 +52,7 @@ export const progressColumns = {
   shownWait: orNull(uuid),
   jobId: orNull(text),
   dueAt: orNull(time),
-  text: orNull(text),
+  text: packed(orNull(text)),
   error: orNull(json<Failure>()),
   failureIsFinal: withDefault(boolean),
   usage: json<StoredUsage>(),
@@ -74,7 +74,7 @@ export const progressColumns = {
 /** Those of a `TaskRow`, which is a task without its input. */
 export const taskColumns = { ...originColumns, ...progressColumns };
 
-export const tasks = table("tasks", { ...taskColumns, input: json<Message>() });
+export const tasks = table("tasks", { ...taskColumns, input: packed(json<Message>()) });
 
 export const leases = table("leases", {
   taskId: uuid,
@@ -95,19 +95,24 @@ export const events = table("events", {
   id: integer,
   tenant: text,
   type: oneOf<TaskEvent["type"]>(),
-  data: json<TaskEvent["data"]>(),
+  data: packed(json<TaskEvent["data"]>()),
   createdAt: time,
 });
 
 /** Each context's transcript, numbered from 1 with no gaps. */
-export const turns = table("turns", { contextId: text, tenant: text, position: integer, turn: json<Turn>() });
+export const turns = table("turns", {
+  contextId: text,
+  tenant: text,
+  position: integer,
+  turn: packed(json<Turn>(), "context"),
+});
 
 export const artifacts = table("artifacts", {
   taskId: uuid,
   name: text,
   tenant: text,
   eventId: integer,
-  artifact: json<Artifact>(),
+  artifact: packed(json<Artifact>()),
 });
 
 export const newWaitColumns = {
@@ -145,7 +150,7 @@ export const steps = table("steps", {
   key: text,
   tenant: text,
   rootId: uuid,
-  value: orNull(json<object>()),
+  value: packed(orNull(json<object>())),
   kind: orNull(text),
   ...timingColumns,
 });
@@ -159,7 +164,7 @@ export const spans = table("spans", {
   name: text,
   startedAt: time,
   endedAt: orNull(time),
-  detail: json<SpanDetail>(),
+  detail: packed(json<SpanDetail>()),
 } satisfies ColumnsFor<SpanRow>);
 
 /** Each store's last committed batch, by which it learns the fate of a commit whose reply was lost. */

@@ -1,4 +1,5 @@
 import { assignments, column, columnName, rowInserter, rowWriter } from "../../db/index.ts";
+import { copyReferredValues } from "../../large-values/index.ts";
 import {
   artifacts,
   events,
@@ -48,6 +49,11 @@ export const copyTurns = rowWriter(
     from ${rows} join taskfleet.turns t on (t.context_id, t.tenant) = (r.source, r.tenant) and t.position <= r.count`,
 );
 
+export const copyTurnValues = copyReferredValues(
+  "copy-turn-values",
+  "select turn::text from taskfleet.turns where (context_id, tenant) = (r.target, r.tenant)",
+);
+
 export const putArtifact = rowInserter(
   artifacts,
   artifacts.columns,
@@ -55,6 +61,15 @@ export const putArtifact = rowInserter(
 );
 
 export const insertWait = rowInserter(waits, newWaitColumns);
+
+/** An answer may hold files. What a person decides about an approval is small, and is not packed. */
+export const answerWait = rowWriter(
+  "answer-waits",
+  { id: uuid, answer: column.packed(column.json<unknown>()) },
+  (rows) => `
+    update taskfleet.waits w set state = 'answered', result = r.answer, settled_at = now()
+    from ${rows} where w.id = r.id and w.state = 'pending'`,
+);
 
 /** With `releaseKey`, the call that asked will ask anew if it is ever made again. */
 export const settleWait = rowWriter(

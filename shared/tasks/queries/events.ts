@@ -2,6 +2,7 @@ import { sql } from "kysely";
 import type { EventType, TaskEvent } from "../../../sdk/client/events.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
 import { anyOf, type Queryable } from "../../db/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
@@ -15,18 +16,24 @@ export async function readEvents(db: Queryable, rootId: string, after: number, l
     values: [rootId, after, limit],
   });
   for (const event of rows) if (event.type === "done") event.data.usage = usageOf(event.data.usage);
-  return rows;
+  return unpack(db, rows);
 }
 
 /** One task's own events of these types, up to the one numbered `upTo`. */
-export function readOwnEvents(db: Queryable, task: TaskRef, upTo: number, types: EventType[]): Promise<TaskEvent[]> {
-  return eventsOf(db, task)
+export async function readOwnEvents(
+  db: Queryable,
+  task: TaskRef,
+  upTo: number,
+  types: EventType[],
+): Promise<TaskEvent[]> {
+  const events = await eventsOf(db, task)
     .select(["id", "type", "data"])
     .where("id", "<=", upTo)
     .where("type", "in", types)
     .orderBy("id")
     .$castTo<TaskEvent>()
     .execute();
+  return unpack(db, events);
 }
 
 function eventsOf(db: Queryable, { id, rootId }: TaskRef) {

@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Page } from "../../../sdk/client/requests.ts";
 import { isFinal, Message, TaskState } from "../../../sdk/client/schemas.ts";
 import { badCursor, COUNT, toPage, type Queryable, type Schema } from "../../db/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { query, tasks } from "../model/tables.ts";
 import type { TaskRow } from "../model/task.ts";
 import { rootIdOf, sentTo, storedTasks, type StoredTask } from "./tasks.ts";
@@ -47,7 +48,7 @@ export async function listTasks(
     .limit(limit + 1)
     .execute();
   return toPage(
-    rows,
+    await unpack(db, rows),
     limit,
     (last) => Buffer.from(`${last[by]} ${last.id}`).toString("base64url"),
     (task) => task,
@@ -62,8 +63,8 @@ export async function countTasks(db: Queryable, filter: TaskFilter): Promise<num
 export type OpenTask = TaskRow & { input: Message };
 
 /** The open tasks of every tenant, in the order of their ids. */
-export function listOpenTasks(db: Queryable, after: string, limit: number): Promise<OpenTask[]> {
-  return openTasks(db).selectAll().where("id", ">", after).orderBy("id").limit(limit).execute();
+export async function listOpenTasks(db: Queryable, after: string, limit: number): Promise<OpenTask[]> {
+  return unpack(db, await openTasks(db).selectAll().where("id", ">", after).orderBy("id").limit(limit).execute());
 }
 
 /** The agents that some open task is with, or was first sent to. */

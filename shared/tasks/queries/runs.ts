@@ -8,6 +8,7 @@ import {
   type StoredEffect,
   type Unfinished,
 } from "../../ledger/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow, WaitRequest, WaitState } from "../model/task.ts";
 import type { ApprovalRow } from "./approvals.ts";
@@ -55,7 +56,7 @@ const READ_SCOPE = `
 /** A `Step` is what `putStep` was given. */
 export async function readScope<Step>(db: Queryable, scope: string): Promise<ScopeRows<Step>> {
   const { rows } = await db.query<ScopeRows<Step>>({ name: "read-scope", text: READ_SCOPE, values: [scope] });
-  return rows[0] ?? { steps: [], effects: [], waits: [] };
+  return unpack(db, rows[0] ?? { steps: [], effects: [], waits: [] });
 }
 
 /** What the approval gate needs of the approval that is bound to a call. */

@@ -3,6 +3,7 @@ import { validate as isUuid } from "uuid";
 import type { Artifact, Message, Task } from "../../../sdk/client/schemas.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { ContextRef, TaskRef, TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
@@ -31,7 +32,7 @@ export function storedTasks(db: Queryable) {
 export async function readTask(db: Queryable, tenant: string, id: string): Promise<StoredTask | undefined> {
   // The tenant is compared here, so that the planner has only the primary key to choose.
   const task = isUuid(id) ? await storedTasks(db).where("id", "=", id).executeTakeFirst() : undefined;
-  return task?.tenant === tenant ? task : undefined;
+  return task?.tenant === tenant ? unpack(db, task) : undefined;
 }
 
 export function publicTask(task: StoredTask): Task {

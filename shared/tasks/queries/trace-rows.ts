@@ -1,6 +1,7 @@
 import { sql } from "kysely";
 import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
 import { anyOf, transaction, type Pool } from "../../db/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { readTreeDeliveries } from "../../webhooks/index.ts";
 import { WAIT_KINDS } from "../model/state-machine.ts";
 import { query } from "../model/tables.ts";
@@ -56,6 +57,6 @@ export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {
         .execute(),
       readTreeDeliveries(db, task.rootId),
     ]);
-    return { now, tasks, spans, leases, waits, deliveries };
+    return unpack(db, { now, tasks, spans, leases, waits, deliveries });
   });
 }

@@ -1,6 +1,7 @@
 import { sql } from "kysely";
 import { Turn } from "../../../sdk/client/schemas.ts";
 import { anyOf, type Queryable } from "../../db/index.ts";
+import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, WaitRequest } from "../model/task.ts";
 
@@ -29,7 +30,10 @@ export async function readTurns(
            where context_id = $1 and tenant = $2 and position > $3 and position <= $4 order by position`,
     values: [contextId, tenant, after, upTo],
   });
-  return rows.map(({ turn }) => turn);
+  return unpack(
+    db,
+    rows.map(({ turn }) => turn),
+  );
 }
 
 /** The questions that these roots put to their callers, and the answers, in order. */
@@ -44,7 +48,10 @@ export async function readExchanges(db: Queryable, tenant: string, roots: TaskRe
     .where(sql`turn->>'kind'`, "in", ["question", "answer"])
     .orderBy("position")
     .execute();
-  return rows.map(({ turn }) => turn);
+  return unpack(
+    db,
+    rows.map(({ turn }) => turn),
+  );
 }
 
 export type Asked = WaitRequest & { id: string };

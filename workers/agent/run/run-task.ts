@@ -2,6 +2,7 @@ import { TaskError, type Agent, type AgentRequest } from "../../../sdk/index.ts"
 import { codeOf } from "../../../shared/agents/index.ts";
 import { DatabaseUnavailable, isDatabaseOutage, type Queryable } from "../../../shared/db/index.ts";
 import { LeaseLost, messageOf } from "../../../shared/errors.ts";
+import { unpack } from "../../../shared/large-values/index.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
 import { owning } from "../../../shared/strays.ts";
 import {
@@ -74,8 +75,8 @@ async function runAndStore(
   if (outcome) await run.journal.finish(outcome);
 }
 
-export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, claim: Claim): Promise<Run> {
-  const stored = await loadStoredState(db, claim);
+export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, packed: Claim): Promise<Run> {
+  const [claim, stored] = await Promise.all([unpack(db, packed), loadStoredState(db, packed)]);
   const profile = agent.profile ? await loadProfile(db, claim.task, stored) : {};
   const request = requestOf(runtime, claim, { history: stored.transcript, profile });
   const run = new Run({ runtime, agent, claim, stored, request });

@@ -1,0 +1,33 @@
+import { LRUCache } from "lru-cache";
+import type { Queryable } from "../db/index.ts";
+import { mapStrings, referencesIn, replaceReferences } from "./references.ts";
+
+/** In characters. The short life keeps an idle process small, and lets go of what has been erased. */
+export const CACHE_LIMITS = { maxSize: 96 * 1024 * 1024, ttl: 60_000, ttlAutopurge: true, updateAgeOnGet: true };
+
+/** By id. A value never changes, and each turn of a conversation needs the files of the turns before it. */
+const loaded = new LRUCache<string, string>({ ...CACHE_LIMITS, sizeCalculation: (text) => text.length + 1 });
+
+// A branch has copies under the same ids, and any one will do.
+const READ_VALUES = `
+  select wanted.id, stored.value from unnest($1::text[]) wanted (id),
+    lateral (select value from taskfleet.large_values where id = wanted.id limit 1) stored`;
+
+/** Gives a value that was read from packed columns with all that it refers to. It takes no query if that is nothing. */
+export async function unpack<Value>(db: Queryable, value: Value): Promise<Value> {
+  const texts = new Map<string, string | undefined>();
+  mapStrings(value, (text) => {
+    for (const { id } of referencesIn(text)) texts.set(id, loaded.get(id));
+    return text;
+  });
+  if (texts.size === 0) return value;
+
+  const missing = [...texts.keys()].filter((id) => texts.get(id) === undefined);
+  if (missing.length > 0) {
+    for (const row of (await db.query<{ id: string; value: string }>(READ_VALUES, [missing])).rows) {
+      texts.set(row.id, row.value);
+      loaded.set(row.id, row.value);
+    }
+  }
+  return mapStrings(value, (text) => replaceReferences(text, (id) => texts.get(id)));
+}
