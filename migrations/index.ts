@@ -10,6 +10,7 @@ import { callOutcomes } from "./009-call-outcomes.ts";
 import { history } from "./010-history.ts";
 import { spending } from "./011-spending.ts";
 import { largeValues } from "./013-large-values.ts";
+import { growth } from "./015-growth.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -25,4 +26,5 @@ export const fleetMigrations: Record<string, string> = {
   "010-history": history,
   "011-spending": spending,
   "013-large-values": largeValues,
+  ...growth,
 };

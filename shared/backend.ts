@@ -6,7 +6,7 @@ import type { Log } from "./log.ts";
 import type { Telemetry } from "./observability/index.ts";
 import { connectRedis, createDispatcher, type Dispatcher } from "./queue/index.ts";
 import type { Settings } from "./settings/index.ts";
-import { createTaskStore, type TaskStore } from "./tasks/index.ts";
+import { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./tasks/index.ts";
 
 const READ_CONNECTIONS = 4;
 const FIRST_CONNECT_MS = 2_000;
@@ -30,8 +30,8 @@ export async function openBackend(
   { outageTimeoutMs, telemetry }: { outageTimeoutMs: number; telemetry?: Telemetry | undefined },
 ): Promise<Backend> {
   const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
-  // Its own connection, so that slow reads cannot keep the store waiting.
-  const storePool = createPool(settings.databaseUrl, log, 1);
+  // Its own connections, so that slow reads cannot keep the store waiting.
+  const storePool = createPool(settings.databaseUrl, log, STORE_CONNECTIONS);
   const redis = connectRedis(settings.redisUrl, log, { enableOfflineQueue: false, maxRetriesPerRequest: 0 });
   const dispatcher = createDispatcher(redis, log);
   const store = createTaskStore({

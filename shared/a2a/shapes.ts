@@ -31,7 +31,7 @@ export function toStatus(task: TaskRef, { state, asked, error, at }: Standing): 
 }
 
 function askingMessage(task: TaskRef, asked: Asked): A2A.Message {
-  const { text, data } = promptOf({ ...asked, taskId: task.id, expiresAt: null });
+  const { text, data } = promptOf(asked);
   const details = asked.kind === "approval" ? { approvalId: asked.id, ...asked.request } : data;
   return message(task, asked.id, Role.ROLE_AGENT, toParts({ text, data: details }));
 }

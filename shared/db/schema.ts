@@ -73,6 +73,10 @@ export const column = {
   }),
 };
 
+export function fieldsOf<Of extends Columns>(columns: Of): (keyof Of & string)[] {
+  return Object.keys(columns);
+}
+
 export function columnName(field: string): string {
   return field.replace(/[A-Z]/g, (letter) => `_${letter.toLowerCase()}`);
 }

@@ -70,6 +70,6 @@ export {
 export { publicTask, readTask, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
 export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
 export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
-export { forgetOldReceipts } from "./store/batch-writer.ts";
+export { forgetOldReceipts } from "./store/receipts.ts";
 export { storeInMemory } from "./store/memory-store.ts";
-export { createTaskStore, type TaskStore } from "./store/store.ts";
+export { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./store/store.ts";

@@ -28,5 +28,5 @@ it("cancels an ended task's approvals, but leaves open the question whether a ca
     { state: "canceled" },
     { state: "pending" },
   ]);
-  expect(await store.change(root, (tree) => tree.waits.size)).toBe(0);
+  expect(await store.change(root, (tree) => tree.waitsOf(tree.root))).toEqual([]);
 });

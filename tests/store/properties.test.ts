@@ -7,12 +7,13 @@ import { LeaseLost, Refusal } from "../../shared/errors.ts";
 import {
   answerQuestion,
   cancelTask,
+  readApproval,
   reapLease,
+  settleApproval,
   type RunOutcome,
   type TaskRef,
   type TaskStore,
 } from "../../shared/tasks/index.ts";
-import { resolveWait } from "../../shared/tasks/model/state-machine.ts";
 import {
   claim,
   completed,
@@ -109,10 +110,8 @@ async function make({ kind, pick, store: which }: Move, tenant: string, world: W
     const root = world.tasks.find(({ id }) => id === wait?.root_id);
     if (!root) return undefined;
     if (kind === "answer") return answerQuestion(store, refOf(root), { text: "!" }, wait.id);
-    return store.change(
-      refOf(root),
-      (tree) => tree.waits.has(wait.id) && resolveWait(tree, tree.waits.get(wait.id)!, "approved", {}),
-    );
+    const approval = await readApproval(database.db, tenant, wait.id);
+    return settleApproval({ db: database.db, store }, approval!, "approved", { decidedBy: "test" });
   }
   if (kind === "staleWrite") {
     const stale = one(runs.filter((run) => !stands(run)));

@@ -7,6 +7,7 @@ import {
   claimTask,
   createTaskStore,
   refOf,
+  STORE_CONNECTIONS,
   submitTask,
   writeRun,
   type NewWait,
@@ -34,7 +35,7 @@ export async function openDatabase() {
     dispatched: (): Dispatch[] => commits.flat().flatMap(({ dispatches }) => dispatches),
     rows: async (text: string, values?: unknown[]) => (await db.query(text, values)).rows,
     openStore({ url = services.databaseUrl, leaseMs = 60_000 } = {}) {
-      const pool = createPool(url, log, 1);
+      const pool = createPool(url, log, STORE_CONNECTIONS);
       pools.push(pool);
       return createTaskStore({
         pool,

@@ -77,8 +77,8 @@ async function accept(services: Services, submission: Submission, ref: TaskRef):
   return result;
 }
 
-function newTask(row: TaskRow, { input }: Submission): StoredTask {
-  return { ...row, input, artifacts: [], unserved: false };
+function newTask(row: TaskRow, { input, metadata }: Submission): StoredTask {
+  return { ...row, input, metadata, artifacts: [], unserved: false };
 }
 
 function checkSubmission({ input, metadata }: Submission): void {

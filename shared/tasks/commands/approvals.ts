@@ -2,9 +2,10 @@ import { NIL, v7 } from "uuid";
 import { ApprovalState } from "../../../sdk/client/schemas.ts";
 import { derivedId, type Queryable } from "../../db/index.ts";
 import { resolveWait } from "../model/state-machine.ts";
+import type { StoredApproval } from "../model/stored.ts";
 import { query } from "../model/tables.ts";
 import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
-import { Tree } from "../model/tree.ts";
+import type { Tree } from "../model/tree.ts";
 import { inheritWait, insertWait } from "../model/writes.ts";
 import { readApproval, type ApprovalRow } from "../queries/approvals.ts";
 import type { TaskStore } from "../store/store.ts";
@@ -28,8 +29,7 @@ export interface NewApproval {
  */
 export function openApproval(store: TaskStore, approval: NewApproval, { inherit = false } = {}): Promise<void> {
   const { tenant, scope, key, fingerprint, request, task, expiresInMs } = approval;
-  return changeApproval(store, approval, (tree) => {
-    const stored = tree.approval;
+  return changeApproval(store, approval, (tree, stored) => {
     if (!stored) {
       const id = v7();
       const owner = { taskId: task?.id ?? null, rootId: task?.rootId ?? null, inherited: inherit };
@@ -67,12 +67,11 @@ export async function settleApproval(
 ): Promise<boolean> {
   const { id, key, task } = approval;
   if (key === null) return false;
-  const settled = await changeApproval(stores.store, { ...approval, key }, (tree) => {
-    const stored = tree.approval;
+  const settled = await changeApproval(stores.store, { ...approval, key }, (tree, stored) => {
     if (stored?.id !== id || stored.state !== "pending") return false;
     if (stored.awaited && stored.taskId !== task?.id) return "inherited";
     if (verdict && stored.expiresAt !== null && tree.until(stored.expiresAt) <= 0) return false;
-    resolveWait(tree, { id, kind: "approval" }, state, verdict);
+    resolveWait(tree, { id, kind: "approval", taskId: stored.awaited ? stored.taskId : null }, state, verdict);
     return true;
   });
   if (settled !== "inherited") return settled;
@@ -89,8 +88,8 @@ export async function releaseApproval(db: Queryable, id: string): Promise<void> 
 function changeApproval<Result>(
   store: TaskStore,
   { tenant, scope, key, task }: Pick<NewApproval, "tenant" | "scope" | "key" | "task">,
-  decide: (tree: Tree) => Result,
+  decide: (tree: Tree, stored: StoredApproval | null) => Result,
 ): Promise<Result> {
   const ref = task ?? { id: NIL, rootId: NIL, tenant, contextId: derivedId(scope, key) };
-  return store.change(ref, decide, { approval: { scope, key } });
+  return store.change(ref, (tree) => decide(tree, tree.stored.approval(scope, key)));
 }

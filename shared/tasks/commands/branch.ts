@@ -55,7 +55,7 @@ export async function findBranchPoint(db: Queryable, tenant: string, id: string)
 /** Gives a task that was just added the past of a checkpoint. */
 export function beginBranch(tree: Tree, task: TaskRow, point: BranchPoint): void {
   const { checkpointId, contextId, finished, turns, completed } = point;
-  if (tree.turns > 0 || tree.otherTree.length > 0) {
+  if (tree.turns > 0 || tree.otherRoot) {
     const message = `A branch begins a new conversation, and ${task.contextId} has begun: leave out contextId`;
     throw new Refusal("invalid_request", message);
   }

@@ -1,5 +1,5 @@
 import type { Budget } from "../../../sdk/agent.ts";
-import type { Message } from "../../../sdk/client/schemas.ts";
+import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
 import type { AgentCode } from "../../agents/index.ts";
 import { openAccounts, type RunBudget } from "../model/budgets.ts";
 import { SUSPECT_CRASHES } from "../model/failed-runs.ts";
@@ -31,6 +31,7 @@ export interface Claimant {
 export interface Claim {
   task: TaskRow;
   input: Message;
+  metadata: Metadata;
   lease: number;
   /** The code that is to run it. */
   terms: Terms;
@@ -49,13 +50,13 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
   return store.change(
     ref,
     (tree) => {
-      const task = tree.openTask();
-      const { input } = tree;
-      if (!task || !input || task.jobId === null || task.agent !== claimant.versions[0]?.agent) return null;
+      const task = tree.openTask(ref.id);
+      if (!task || task.jobId === null || task.agent !== claimant.versions[0]?.agent) return null;
       if (task.phase === "delayed" && task.jobId !== claimant.jobId) return null;
       // The agent was paused after this job was fetched. Recovery finds that the task's job is gone, and adds another.
       if (tree.pausedAgents.includes(task.agent)) return null;
-      const terms = chooseCode(task, claimant.versions, tree.liveCode);
+      const { input, metadata, liveCode } = tree.factsForClaim(task);
+      const terms = chooseCode(task, claimant.versions, liveCode);
       if (terms === "nowhere") {
         hold(tree, task);
         return null;
@@ -89,6 +90,7 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
       return {
         task,
         input,
+        metadata,
         lease: lease.number,
         terms,
         earlierVersion,
@@ -97,7 +99,7 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         resumed: !isFirstRun || tree.root.retryOf !== null,
       };
     },
-    { input: true },
+    { claims: true, withSiblings: true },
   );
 }
 

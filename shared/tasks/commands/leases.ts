@@ -49,7 +49,7 @@ export function findOverdueRuns(db: Queryable, graceMs: number): Promise<TaskRef
 /** Takes back a lease that has expired, or ends a task that is past its deadline. Does nothing if neither is so. */
 export function reapLease(store: TaskStore, ref: TaskRef): Promise<void> {
   return store.change(ref, (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(ref.id);
     const lease = tree.leases.get(ref.id);
     if (!task || !lease) return;
     if (tree.until(lease.expiresAt) <= 0) afterCrash(tree, task, lease);

@@ -42,7 +42,7 @@ export async function countDispatched(db: Queryable, agent: string): Promise<num
 /** Gives a task a new job, unless it has been claimed or given one since it was read. */
 export function dispatchAgain(store: TaskStore, lost: DispatchedTask): Promise<void> {
   return store.change(refOf(lost), (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(lost.id);
     if (task?.jobId === lost.jobId) schedule(tree, task);
   });
 }
@@ -67,7 +67,7 @@ export async function offerHeldTasks(
 /** Queues a held task. With `anew`, builds that did not fit may try again, since a tool may have changed meanwhile. */
 export function offerAgain(store: TaskStore, ref: TaskRef, { anew = false } = {}): Promise<void> {
   return store.change(ref, (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(ref.id);
     if (task?.phase !== "held") return;
     if (anew) tree.update(task, { misfits: [] });
     schedule(tree, task);

@@ -1,10 +1,11 @@
-import { Message } from "../../../sdk/client/schemas.ts";
+import { validate as isUuid } from "uuid";
+import type { Message } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../errors.ts";
 import type { Target } from "../../webhooks/index.ts";
 import { addWebhook } from "../model/notify.ts";
-import { endTask, resolveWait, waitsForPeople } from "../model/state-machine.ts";
-import type { TaskRef, TaskRow } from "../model/task.ts";
-import { Tree } from "../model/tree.ts";
+import { endTask, resolveWait } from "../model/state-machine.ts";
+import type { OpenWait, TaskRef, TaskRow } from "../model/task.ts";
+import type { Tree } from "../model/tree.ts";
 import type { TaskStore } from "../store/store.ts";
 
 // What a caller can do to a task that is open.
@@ -15,12 +16,10 @@ import type { TaskStore } from "../store/store.ts";
  */
 export function answerQuestion(store: TaskStore, ref: TaskRef, answer: Message, questionId?: string): Promise<number> {
   return store.change(ref, (tree) => {
-    const waits = waitsForPeople(tree, openTask(tree));
-    const question = waits.find(({ id, kind }) => kind === "question" && id === (questionId ?? id));
+    const task = openTask(tree, ref);
+    const question = findQuestion(tree, task, questionId);
     if (!question) {
-      const hint = waits.some(({ kind }) => kind === "approval")
-        ? "; it waits for an approval, which a reply cannot give"
-        : "";
+      const hint = task.waiting === "approval" ? "; it waits for an approval, which a reply cannot give" : "";
       const which = questionId === undefined ? "no open question" : `no open question ${questionId}`;
       throw new Refusal("no_open_question", `Task ${ref.id} has ${which}${hint}`);
     }
@@ -30,8 +29,23 @@ export function answerQuestion(store: TaskStore, ref: TaskRef, answer: Message, 
   });
 }
 
+function findQuestion(tree: Tree, task: TaskRow, named: string | undefined): OpenWait | undefined {
+  const isBelow = ({ taskId }: OpenWait): boolean => tree.lineage(taskId).includes(task);
+  if (named === undefined && task.waiting === "approval") {
+    // The approval that the task shows may hide a younger question, anywhere below it.
+    tree.loadSubtree(task);
+    const waits = tree.openTasks().flatMap((each) => tree.waitsOf(each));
+    return waits.filter((wait) => wait.kind === "question" && isBelow(wait)).sort((a, b) => (a.id < b.id ? -1 : 1))[0];
+  }
+  const id = named ?? task.shownWait;
+  const wait = id !== null && isUuid(id) ? tree.findWait(id) : null;
+  if (wait?.kind !== "question") return undefined;
+  tree.loadLineage(wait.taskId);
+  return isBelow(wait) ? wait : undefined;
+}
+
 export function cancelTask(store: TaskStore, ref: TaskRef): Promise<void> {
-  return store.change(ref, (tree) => endTask(tree, openTask(tree), { state: "canceled" }));
+  return store.change(ref, (tree) => endTask(tree, openTask(tree, ref), { state: "canceled" }));
 }
 
 /** Adds a webhook to a task that exists. It is done under the tree's lock, so that it misses no later event. */
@@ -39,8 +53,8 @@ export function attachWebhook(store: TaskStore, task: TaskRef, target: Target): 
   return store.change(task, (tree) => addWebhook(tree, task, target));
 }
 
-function openTask(tree: Tree): TaskRow {
-  const task = tree.openTask();
-  if (!task) throw new Refusal("task_ended", `Task ${tree.ref.id} has already ended`);
+function openTask(tree: Tree, { id }: TaskRef): TaskRow {
+  const task = tree.openTask(id);
+  if (!task) throw new Refusal("task_ended", `Task ${id} has already ended`);
   return task;
 }

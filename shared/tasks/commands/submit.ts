@@ -73,7 +73,8 @@ export async function submitTask(
       const traceId = submission.traceId ?? randomBytes(16).toString("hex");
       const past = branch && { fromCheckpoint, historyEnd: branch.turns };
       const task =
-        existing ?? addTask(tree, { id: ref.id, entryAgent: agent, metadata, traceId, requestHash, ...past }, input);
+        existing ??
+        addTask(tree, { id: ref.id, entryAgent: agent, traceId, requestHash, ...past }, { input, metadata });
       if (branch && !existing) beginBranch(tree, task, branch);
       if (webhook) addWebhook(tree, task, webhook);
       return { task, created: !existing };
@@ -109,12 +110,12 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
   const { id } = ref;
   const stored = store.change(ref, (tree) => {
     if (tree.tasks.has(id)) return;
-    const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt } = failed;
-    const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, metadata, traceId, requestedAt };
+    const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, traceId, requestedAt } = failed;
+    const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, traceId, requestedAt };
     const retry = addTask(
       tree,
       { ...inherited, id, retryOf: failed.id, fromCheckpoint: failed.fromCheckpoint },
-      failed.input,
+      { input: failed.input, metadata: failed.metadata },
     );
     if (webhook) addWebhook(tree, retry, webhook);
     // A graph goes on from its checkpoint, so the nodes that made the failed task's artifacts will not make them again.

@@ -46,8 +46,8 @@ export async function writeRun(
   progress: Progress,
   outcome?: RunOutcome,
 ): Promise<void> {
-  const paid = await store.change(ref, (tree) => {
-    const task = tree.openTask();
+  const write = (tree: Tree): boolean => {
+    const task = tree.openTask(ref.id);
     const lease = tree.leases.get(ref.id);
     // A worker that froze may wake after its task has been given to another, and must write nothing. A tool's write is
     // fenced in the same way by the trigger `check_effect`.
@@ -56,7 +56,8 @@ export async function writeRun(
     if (progress.charges && !payFor(tree, task, progress.charges)) return false;
     if (outcome) endRun(tree, task, lease, outcome);
     return true;
-  });
+  };
+  const paid = await store.change(ref, write, { withSiblings: true });
   if (!paid) throw new LeaseLost(ref.id);
 }
 

@@ -92,16 +92,27 @@ export function countCost(tree: Tree, task: TaskRow, costUsd: number | null): vo
   }
 }
 
-/** A budget has one clock, which runs while any task under it holds a lease that has not expired. */
+/**
+ * A budget has one clock, which runs while any task under it holds a lease that has not expired. Only a change to one
+ * of those tasks can start or stop it, and such a change has loaded the budget's task.
+ */
 export function countTime(tree: Tree): void {
   for (const payer of timed(tree)) {
-    const leases = [...tree.leases.values()].filter(({ taskId }) => tree.lineage(taskId).includes(payer));
-    if (leases.length === 0) continue;
+    const expiresAt = lastExpiryUnder(tree, payer);
+    if (expiresAt === undefined) continue;
     const { account } = payer;
-    const sinceExpiryMs = Math.max(0, Math.min(...leases.map(({ expiresAt }) => -tree.until(expiresAt))));
-    const ranMs = Math.max(0, -tree.until(account.timedUntil) - sinceExpiryMs);
+    const ranMs = Math.max(0, Math.min(0, tree.until(expiresAt)) - tree.until(account.timedUntil));
     tree.update(payer, { account: { ...account, timeMs: account.timeMs + ranMs, timedUntil: tree.now } });
   }
+}
+
+/** When the last lease under a budget expires. Any time that is still to come does as well, and saves a read. */
+function lastExpiryUnder(tree: Tree, payer: Payer): string | undefined {
+  const loaded = [...tree.leases.values()].filter(({ taskId }) => tree.lineage(taskId).includes(payer));
+  const times = loaded.map(({ expiresAt }) => expiresAt);
+  const needsRest = payer.children > 0 && times.every((time) => tree.until(time) <= 0);
+  const rest = needsRest ? tree.stored.lastExpiryBelow(payer.rootId, payer.id) : null;
+  return [...times, ...(rest === null ? [] : [rest])].sort((a, b) => tree.until(b) - tree.until(a))[0];
 }
 
 export function enforceTime(tree: Tree): void {
@@ -113,7 +124,10 @@ export function enforceTime(tree: Tree): void {
 
 /** Parents come before their children. */
 function timed(tree: Tree): Payer[] {
-  return [...tree.tasks.values()].filter(pays).filter(({ account }) => account.limits.timeMs !== undefined);
+  return tree
+    .openTasks()
+    .filter(pays)
+    .filter(({ account }) => account.limits.timeMs !== undefined);
 }
 
 function loseCount(tree: Tree, payer: Payer): false {

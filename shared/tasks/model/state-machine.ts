@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import type { Failure, FinalState, Message, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
+import type { Failure, FinalState, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
 import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import {
   refOf,
@@ -11,7 +11,7 @@ import {
   type WaitRow,
   type WaitState,
 } from "./task.ts";
-import type { NewEvent, TaskUpdate, Tree } from "./tree.ts";
+import type { NewEvent, TaskRequest, TaskUpdate, Tree } from "./tree.ts";
 import { noUsage, usageOf } from "./usage.ts";
 import { answerWait, deleteLease, insertLease, settleWait } from "./writes.ts";
 
@@ -40,12 +40,12 @@ export const WAIT_KINDS = {
   child: { forPerson: false, reason: "children" },
 } as const satisfies Record<WaitRequest["kind"], { forPerson: boolean; reason: WaitReason }>;
 
-export type TaskFields = Pick<TaskOrigin, "id" | "traceId" | "entryAgent" | "metadata"> &
-  Partial<TaskOrigin> &
-  TaskUpdate;
+export const KINDS_FOR_PEOPLE = Object.entries(WAIT_KINDS).flatMap(([kind, { forPerson }]) => (forPerson ? kind : []));
+
+export type TaskFields = Pick<TaskOrigin, "id" | "traceId" | "entryAgent"> & Partial<TaskOrigin> & TaskUpdate;
 
 /** Adds a task that is ready to run. */
-export function addTask(tree: Tree, fields: TaskFields, input: Message): TaskRow {
+export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): TaskRow {
   const { tenant, contextId, rootId } = tree.ref;
   const task: TaskRow = {
     tenant,
@@ -88,10 +88,11 @@ export function addTask(tree: Tree, fields: TaskFields, input: Message): TaskRow
     spentMs: 0,
     resumedAt: null,
     firstTokenAt: null,
+    endedAt: null,
     updatedAt: tree.now,
     ...fields,
   };
-  tree.add(task, input);
+  tree.add(task, request);
   tree.emit(task, { type: "status", data: { state: "submitted" } });
   addMilestone(tree, task, "submitted");
   return task;
@@ -151,6 +152,7 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
     shownWait: null,
     jobId: null,
     dueAt: null,
+    endedAt: tree.now,
   });
   const { attempts, agentVersion } = task;
   const usage = usageOf(task.usage);
@@ -158,8 +160,8 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
   tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
   addMilestone(tree, task, "ended");
 
-  const parentsWait = tree.waits.get(task.id);
-  if (parentsWait) resolveWait(tree, parentsWait, state, null);
+  const { id, parentId } = task;
+  if (parentId !== null && !tree.hasClosed(id)) resolveWait(tree, { id, kind: "child", taskId: parentId }, state, null);
   const inTranscript = task === tree.root && task.lastLease > 0;
   const reply = { state, text: text ?? error?.message ?? "", ...(error && { errorCode: error.code }) };
   if (inTranscript) tree.record({ kind: "reply", agent: task.agent, ...reply });
@@ -170,12 +172,12 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
  * open for a person, because a payment may have arrived whatever becomes of the task that sent it.
  */
 export function dropWaits(tree: Tree, task: TaskRow): void {
-  for (const wait of tree.waits.values()) {
-    if (wait.taskId !== task.id) continue;
-    tree.waits.delete(wait.id);
-    if (wait.kind === "approval" && wait.request.kind === "outcome") continue;
+  tree.loadSubtree(task);
+  for (const wait of tree.waitsOf(task)) {
+    tree.closeWait(wait.id);
+    if (wait.aboutOutcome) continue;
     tree.write(settleWait({ id: wait.id, state: "canceled", result: null, releaseKey: true }));
-    const child = tree.tasks.get(wait.id);
+    const child = tree.openTask(wait.id);
     if (child) endTask(tree, child, { state: "canceled" });
   }
 }
@@ -190,31 +192,24 @@ export function dropLease(tree: Tree, task: TaskRow, end: LeaseEnd): void {
 
 /**
  * Stores a wait's result and wakes its task. A task that is still running finds the result when it pauses. An approval
- * may also be one that no task waits for: a direct call's, or one that an ended task left open.
+ * has a `taskId` of null if no task waits for it: a direct call's, or one that an ended task left open.
  */
 export function resolveWait(
   tree: Tree,
-  { id, kind }: Pick<WaitRow, "id" | "kind">,
+  { id, kind, taskId }: Pick<WaitRow, "id" | "kind"> & { taskId: string | null },
   state: WaitState,
   result: unknown,
 ): void {
-  const awaited = tree.waits.get(id);
-  tree.waits.delete(id);
+  const awaited = taskId !== null;
+  tree.closeWait(id);
   const releaseKey = !awaited && state === "canceled";
   tree.write(state === "answered" ? answerWait({ id, answer: result }) : settleWait({ id, state, result, releaseKey }));
   if (kind === "approval") {
     const type = state === "expired" ? "approval.expired" : "approval.decided";
-    tree.approvalNotices.push({ id, type, awaited: awaited !== undefined });
+    tree.approvalNotices.push({ id, type, awaited });
   }
-  const task = awaited && tree.tasks.get(awaited.taskId);
+  const task = awaited ? tree.tasks.get(taskId) : undefined;
   if (task?.phase === "paused") schedule(tree, task);
-}
-
-/** The open questions and approvals of a task and of its descendants, oldest first. */
-export function waitsForPeople(tree: Tree, task: TaskRow): WaitRow[] {
-  return [...tree.waits.values()].filter(
-    ({ kind, taskId }) => WAIT_KINDS[kind].forPerson && tree.lineage(taskId).includes(task),
-  );
 }
 
 /** Derives all that follows from the phases and the waits: which tree may run, the jobs to add, and the states. */
@@ -223,7 +218,12 @@ export function reconcile(tree: Tree): void {
   const open = tree.openTasks();
   updateTurn(tree, open);
   if (tree.root.turn === "holding") dispatch(tree, open);
-  for (const task of open.toReversed()) showState(tree, task);
+  // Children come first, since a task shows a wait that one of its children shows.
+  const shownByChildren = new Map<string | null, string | undefined>();
+  for (const task of open.toReversed()) {
+    showState(tree, task, shownByChildren.get(task.id));
+    shownByChildren.set(task.parentId, oldestOf([shownByChildren.get(task.parentId), task.shownWait]));
+  }
 }
 
 /**
@@ -231,18 +231,25 @@ export function reconcile(tree: Tree): void {
  * the next in line gets the turn, and this tree joins the line again if it is woken.
  */
 function updateTurn(tree: Tree, open: TaskRow[]): void {
-  const { root } = tree;
-  const otherRoot = tree.otherTree.find((task) => task.parentId === null);
-  if (open.some(({ phase }) => phase !== "paused" && phase !== "held")) {
+  const { root, otherRoot } = tree;
+  if (open.some(({ phase }) => phase !== "paused" && phase !== "held") || hasActiveElsewhere(tree)) {
     if (root.turn === null) tree.update(root, { turn: otherRoot ? "waiting" : "holding" });
     return;
   }
   if (root.turn === "holding" && otherRoot) {
+    const children = otherRoot.children > 0 ? tree.stored.childrenToRun(otherRoot.id) : [];
+    const next = [otherRoot, ...children.map((child) => ({ ...child }))];
     tree.update(otherRoot, { turn: "holding" });
-    dispatch(tree, tree.otherTree);
-    for (const task of tree.otherTree) if (task.waiting === "context") showWaiting(tree, task, "queue");
+    dispatch(tree, next);
+    for (const task of next) if (task.waiting === "context") showWaiting(tree, task, "queue");
   }
   if (root.turn !== null) tree.update(root, { turn: null });
+}
+
+/** Whether a task that is not loaded can run. */
+function hasActiveElsewhere(tree: Tree): boolean {
+  const { id, phase, turn, children } = tree.root;
+  return phase !== "ended" && turn !== null && children > 0 && tree.stored.hasActiveChild(id, tree.touchedIds());
 }
 
 /** Gives a job to each task that is to run and has none. The job goes to Redis only after the commit. */
@@ -257,11 +264,18 @@ function dispatch(tree: Tree, tasks: TaskRow[]): void {
   }
 }
 
-function showState(tree: Tree, task: TaskRow): void {
-  const [wait] = waitsForPeople(tree, task);
+/** A task goes on showing a question or an approval until that is closed, and then shows the oldest that is left. */
+function showState(tree: Tree, task: TaskRow, shownByChild: string | undefined): void {
+  if (task.shownWait !== null && !tree.hasClosed(task.shownWait)) return;
+  const own = tree.waitsOf(task).find(({ kind }) => WAIT_KINDS[kind].forPerson)?.id;
+  // If the task showed nothing, then no task below it did, and so only a loaded one can have something new.
+  const elsewhere = task.shownWait && tree.stored.nextForPerson(task.id, tree.touchedIds());
+  const id = oldestOf([own, shownByChild, elsewhere]);
+  const wait = id === undefined ? null : tree.findWait(id);
+
   const state: TaskState = wait ? "input-required" : task.lastLease > 0 ? "working" : "submitted";
   showWaiting(tree, task, wait ? WAIT_KINDS[wait.kind].reason : waitReason(tree, task));
-  if (state === task.state && (wait?.id ?? null) === task.shownWait) return;
+  if (state === task.state && !wait) return;
   if (task.state === "input-required" && !wait) tree.update(task, { resumedAt: tree.now, firstTokenAt: null });
   if (wait?.inherited && wait.kind === "approval" && wait.taskId === task.id) {
     tree.emit(task, { type: "hitl_request", data: { approvalId: wait.id, ...wait.request } });
@@ -271,16 +285,19 @@ function showState(tree: Tree, task: TaskRow): void {
   tree.emit(task, { type: "status", data: { state, ...prompt } });
 }
 
+/** The ids of waits sort by age. */
+function oldestOf(ids: (string | null | undefined)[]): string | undefined {
+  return ids.filter((id) => typeof id === "string").sort()[0];
+}
+
 function showWaiting(tree: Tree, task: TaskRow, waiting: WaitReason | null): void {
   if (waiting !== task.waiting) tree.update(task, { waiting, waitingSince: waiting && tree.now });
 }
 
-function waitReason(tree: Tree, { id, phase, jobId }: TaskRow): WaitReason | null {
+function waitReason(tree: Tree, task: TaskRow): WaitReason | null {
+  const { phase, jobId } = task;
   if (phase === "running") return null;
-  if (phase === "paused") {
-    const oldest = [...tree.waits.values()].find(({ taskId }) => taskId === id);
-    return WAIT_KINDS[oldest?.kind ?? "child"].reason;
-  }
+  if (phase === "paused") return WAIT_KINDS[tree.waitsOf(task)[0]?.kind ?? "child"].reason;
   if (phase === "held") return "incompatible";
   if (jobId === null) return "context";
   return phase === "delayed" ? "retry" : "queue";
@@ -289,7 +306,7 @@ function waitReason(tree: Tree, { id, phase, jobId }: TaskRow): WaitReason | nul
 type Prompt = Omit<Extract<NewEvent, { type: "status" }>["data"], "state">;
 
 /** How a question or an approval is put to the caller. */
-export function promptOf(wait: WaitRow): Prompt {
+export function promptOf(wait: WaitRequest & { id: string }): Prompt {
   if (wait.kind === "question") return { questionId: wait.id, text: wait.request.text, data: wait.request.data };
   if (wait.kind === "approval") return { approvalId: wait.id, text: `Waiting for approval: ${wait.request.summary}` };
   return {};

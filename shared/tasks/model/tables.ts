@@ -1,7 +1,7 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { Artifact, Failure, Message, Metadata, TaskState, Turn, type WaitReason } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
-import { column, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
+import { column, fieldsOf, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
 import type {
   Account,
   LeaseRow,
@@ -32,7 +32,6 @@ const originColumns = {
   requestHash: orNull(text),
   traceId: text,
   entryAgent: text,
-  metadata: jsonb<Metadata>(),
   createdAt: time,
   requestedAt: time,
 } satisfies ColumnsFor<TaskOrigin>;
@@ -68,13 +67,24 @@ export const progressColumns = {
   spentMs: integer,
   resumedAt: orNull(time),
   firstTokenAt: orNull(time),
+  endedAt: orNull(time),
   updatedAt: time,
 } satisfies ColumnsFor<TaskProgress>;
 
-/** Those of a `TaskRow`, which is a task without its input. */
+/** Those of a `TaskRow`, which leaves out what may be large. */
 export const taskColumns = { ...originColumns, ...progressColumns };
 
-export const tasks = table("tasks", { ...taskColumns, input: packed(json<Message>()) });
+export const TASK_FIELDS = fieldsOf(taskColumns);
+
+export const tasks = table("tasks", {
+  ...taskColumns,
+  input: packed(json<Message>()),
+  /** Only a root's is read. It holds for the whole tree. */
+  metadata: jsonb<Metadata>(),
+});
+
+/** The values of each root's metadata that a filter can name, as tenant, key and value on three lines. */
+export const labels = table("labels", { rootId: uuid, label: text });
 
 export const leases = table("leases", {
   taskId: uuid,
@@ -182,6 +192,7 @@ export const remoteTasks = table("remote_tasks", {
 
 export const query = queryBuilder<
   | typeof tasks
+  | typeof labels
   | typeof leases
   | typeof events
   | typeof turns

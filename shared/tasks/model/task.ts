@@ -14,12 +14,15 @@ import type { Handoff } from "../../../sdk/context.ts";
 import { derivedId } from "../../db/index.ts";
 import type { StoredUsage } from "./usage.ts";
 
-/** Enough to lock and load a task's tree. */
-export interface TaskRef {
-  id: string;
+export interface TreeRef {
   tenant: string;
   contextId: string;
   rootId: string;
+}
+
+/** Enough to lock a task's tree and load the task. */
+export interface TaskRef extends TreeRef {
+  id: string;
 }
 
 /** The part of a task that never changes. Times are ISO 8601, by the database's clock. */
@@ -33,7 +36,6 @@ export interface TaskOrigin extends TaskRef {
   traceId: string;
   /** The agent that the task was sent to, before any handoff. */
   entryAgent: string;
-  metadata: Metadata;
   createdAt: string;
   /** When the caller asked, which "today" is reckoned from. A child or a retry inherits it. */
   requestedAt: string;
@@ -84,6 +86,8 @@ export interface TaskProgress {
   /** When a person last let the task go on, and when its answer began after that. Latency is measured by these. */
   resumedAt: string | null;
   firstTokenAt: string | null;
+  /** The `updatedAt` of an ended task, in a column that can be indexed. Null if a role of 0.1.0 ended it. */
+  endedAt: string | null;
   updatedAt: string;
 }
 
@@ -160,14 +164,20 @@ export interface Verdict {
 
 export type WaitState = ApprovalState | FinalState | "answered";
 
-/** An open wait. A child's has the child's own id. */
-export type WaitRow = WaitRequest & {
+/** A wait without what it asks. A child's has the child's own id. */
+export interface OpenWait {
   id: string;
   taskId: string;
-  expiresAt: string | null;
-  /** An earlier task left this approval open, so this task's log has not yet told of it. */
-  inherited?: boolean;
-};
+  kind: WaitRequest["kind"];
+  /** It is an approval that asks whether a call took effect. */
+  aboutOutcome: boolean;
+}
+
+export type WaitRow = OpenWait &
+  WaitRequest & {
+    /** An earlier task left this approval open, so this task's log has not yet told of it. */
+    inherited: boolean;
+  };
 
 export type ContextRef = Pick<TaskRef, "tenant" | "contextId">;
 

@@ -1,10 +1,10 @@
 import type { EventData, EventType, TaskEvent } from "../../../sdk/client/events.ts";
-import type { Message, Turn } from "../../../sdk/client/schemas.ts";
-import type { AgentCode } from "../../agents/index.ts";
+import type { Message, Metadata, Turn } from "../../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../db/index.ts";
 import type { Dispatch } from "../../queue/index.ts";
 import type { ApprovalEventType, Subscriber } from "../../webhooks/index.ts";
-import type { LeaseRow, SpanRow, TaskProgress, TaskRef, TaskRow, WaitRow, WaitState } from "./task.ts";
+import type { ClaimFacts, Stored, TreePart, TreeSnapshot } from "./stored.ts";
+import type { LeaseRow, OpenWait, SpanRow, TaskProgress, TaskRow, TreeRef, WaitRow } from "./task.ts";
 import { insertEvent, insertTask, insertTurn, updateTask } from "./writes.ts";
 
 export type TaskUpdate = Partial<Omit<TaskProgress, "phase">>;
@@ -14,45 +14,12 @@ export type NewEvent = {
   [Type in EventType]: { type: Type; data: Omit<EventData<Type>, "taskId" | "agent"> };
 }[EventType];
 
-/** An approval as a change finds it. It may belong to another tree, or to none. */
-export interface StoredApproval {
-  id: string;
-  taskId: string | null;
-  state: WaitState;
-  expiresAt: string | null;
-  /** Whether a task that is still open waits for it. */
-  awaited: boolean;
-}
-
 /** News of an approval that no event in the log carries. */
 export interface ApprovalNotice {
   id: string;
   type: ApprovalEventType;
   /** Whether a task of this tree waits for the approval, or has until now. */
   awaited: boolean;
-}
-
-/** What is read under a context's lock. */
-export interface TreeSnapshot {
-  now: string;
-  /** The length of the context's transcript. */
-  turns: number;
-  /** The root, if it exists, and its open descendants. */
-  tasks: TaskRow[];
-  leases: LeaseRow[];
-  /** The open waits, oldest first. */
-  waits: WaitRow[];
-  /** The open tasks of another tree of the context: the one that has its turn to run, or else the first in line. */
-  otherTree: TaskRow[];
-  /** The input of the task that the change names, if the change asked for it. */
-  input: Message | null;
-  /** The approval that the change asked for, if it is stored. */
-  approval: StoredApproval | null;
-  pausedAgents: string[];
-  /** With the input: the code that live workers have for that task's agent, if the task has run before. */
-  liveCode: AgentCode[];
-  /** The webhooks of the tree's tasks, and the standing ones. */
-  subscribers: Subscriber[];
 }
 
 /** A moment in a task's life that is counted. */
@@ -76,39 +43,48 @@ export interface Outbox {
   milestones: Milestone[];
 }
 
-/** A task tree under its context's lock. Changes are made here, in memory, and then written all at once. */
+/** What a new task is asked. Only a root stores metadata, which holds for its whole tree. */
+export interface TaskRequest {
+  input: Message;
+  metadata?: Metadata;
+}
+
+/**
+ * The part of a task tree that a change touches, under its context's lock. Changes are made here, in memory, and then
+ * written all at once. With any task it holds that task's ancestors.
+ */
 export class Tree {
-  readonly ref: TaskRef;
+  readonly ref: TreeRef;
   readonly now: string;
-  readonly tasks: Map<string, TaskRow>;
-  readonly leases: Map<string, LeaseRow>;
-  readonly waits: Map<string, WaitRow>;
-  readonly otherTree: TaskRow[];
-  readonly input: Message | null;
-  readonly approval: StoredApproval | null;
+  readonly stored: Stored;
+  readonly tasks = new Map<string, TaskRow>();
+  readonly leases = new Map<string, LeaseRow>();
+  readonly otherRoot: TaskRow | null;
   readonly pausedAgents: string[];
-  readonly liveCode: AgentCode[];
   readonly subscribers: Map<string, Subscriber>;
   readonly approvalNotices: ApprovalNotice[] = [];
   readonly outbox: Outbox;
   turns: number;
 
-  readonly #added = new Map<TaskRow, Message>();
+  readonly #snapshot: TreeSnapshot;
+  /** By task, and then by id. */
+  readonly #waits = new Map<string, Map<string, OpenWait>>();
+  readonly #newWaits = new Map<string, WaitRow>();
+  readonly #closedWaits = new Set<string>();
+  /** The tasks whose subtrees have been loaded whole. */
+  readonly #whole = new Set<string>();
+  readonly #added = new Map<TaskRow, TaskRequest>();
   readonly #changed = new Set<TaskRow>();
   readonly #rows: PendingRow[] = [];
 
-  constructor(ref: TaskRef, snapshot: TreeSnapshot) {
+  /** The snapshot is left as it is, so that the change can be run again from it. */
+  constructor(ref: TreeRef, snapshot: TreeSnapshot, stored: Stored) {
     this.ref = ref;
     this.now = snapshot.now;
+    this.stored = stored;
     this.turns = snapshot.turns;
-    this.tasks = new Map(snapshot.tasks.map((task) => [task.id, task]));
-    this.leases = new Map(snapshot.leases.map((lease) => [lease.taskId, lease]));
-    this.waits = new Map(snapshot.waits.map((wait) => [wait.id, wait]));
-    this.otherTree = snapshot.otherTree;
-    this.input = snapshot.input;
-    this.approval = snapshot.approval;
+    this.otherRoot = snapshot.otherRoot && { ...snapshot.otherRoot };
     this.pausedAgents = snapshot.pausedAgents;
-    this.liveCode = snapshot.liveCode;
     this.subscribers = new Map(snapshot.subscribers.map((subscriber) => [subscriber.id, subscriber]));
     this.outbox = {
       rootId: ref.rootId,
@@ -119,6 +95,8 @@ export class Tree {
       spans: [],
       milestones: [],
     };
+    this.#snapshot = snapshot;
+    this.#include(snapshot);
   }
 
   get root(): TaskRow {
@@ -127,14 +105,83 @@ export class Tree {
     return root;
   }
 
-  /** The task that the change names, unless it has ended. */
-  openTask(): TaskRow | undefined {
-    const task = this.tasks.get(this.ref.id);
+  /** A task that the change names, unless it has ended. */
+  openTask(id: string): TaskRow | undefined {
+    const task = this.tasks.get(id);
     return task?.phase === "ended" ? undefined : task;
   }
 
+  /** Those that are loaded, with parents before their children. */
   openTasks(): TaskRow[] {
-    return [...this.tasks.values()].filter((task) => task.phase !== "ended");
+    return [...this.tasks.values()].filter((task) => task.phase !== "ended").sort((a, b) => a.depth - b.depth);
+  }
+
+  /** What a run of a task starts from. The change must have said that it claims the task. */
+  factsForClaim({ id }: TaskRow): Required<TaskRequest> & Pick<ClaimFacts, "liveCode"> {
+    const { claims, metadata } = this.#snapshot;
+    const facts = claims.find((claim) => claim.id === id);
+    return {
+      input: facts?.input ?? this.stored.input(id),
+      metadata: metadata ?? this.stored.metadata(this.ref.rootId),
+      liveCode: facts?.liveCode ?? [],
+    };
+  }
+
+  /** Loads a task that the change did not name. */
+  loadLineage(taskId: string): void {
+    if (!this.tasks.has(taskId)) this.#include(this.stored.lineage(taskId));
+  }
+
+  /** Loads a task's open descendants, and every open wait of it and of them. */
+  loadSubtree({ id }: TaskRow): void {
+    if (this.#whole.has(id) || !this.#waits.has(id)) return;
+    const subtree = this.stored.subtree(id);
+    this.#include(subtree);
+    for (const task of [{ id }, ...subtree.tasks]) this.#whole.add(task.id);
+  }
+
+  /** What the change has loaded before stands, since it may have altered that. */
+  #include({ tasks, leases, waits }: TreePart): void {
+    for (const lease of leases) if (!this.tasks.has(lease.taskId)) this.leases.set(lease.taskId, lease);
+    for (const task of tasks) if (!this.tasks.has(task.id)) this.tasks.set(task.id, { ...task });
+    for (const wait of waits) this.#noteWait(wait);
+  }
+
+  /** The stored tasks and waits of which this change knows more than Postgres does. */
+  touchedIds(): string[] {
+    const tasks = [...this.tasks.values()].filter((task) => !this.#added.has(task)).map(({ id }) => id);
+    return [...tasks, ...[...this.#closedWaits].filter((id) => !this.#newWaits.has(id))];
+  }
+
+  /** The loaded ones among a task's open waits, oldest first. */
+  waitsOf({ id }: TaskRow): OpenWait[] {
+    const waits = [...(this.#waits.get(id)?.values() ?? [])];
+    return waits.filter((wait) => !this.#closedWaits.has(wait.id)).sort((a, b) => (a.id < b.id ? -1 : 1));
+  }
+
+  /** An open wait of any task of the tree, with what it asks. */
+  findWait(id: string): WaitRow | null {
+    if (this.#closedWaits.has(id)) return null;
+    return this.#newWaits.get(id) ?? this.stored.openWait(this.ref.rootId, id);
+  }
+
+  addWait(wait: WaitRow): void {
+    this.#newWaits.set(wait.id, wait);
+    this.#noteWait(wait);
+  }
+
+  closeWait(id: string): void {
+    this.#closedWaits.add(id);
+  }
+
+  /** Whether this change has closed it. */
+  hasClosed(waitId: string): boolean {
+    return this.#closedWaits.has(waitId);
+  }
+
+  #noteWait(wait: OpenWait): void {
+    const waits = this.#waits.get(wait.taskId) ?? new Map<string, OpenWait>();
+    this.#waits.set(wait.taskId, waits.set(wait.id, wait));
   }
 
   /** A task, its parent, and so on up to the root. */
@@ -153,9 +200,9 @@ export class Tree {
     return Date.parse(time) - Date.parse(this.now);
   }
 
-  add(task: TaskRow, input: Message): void {
+  add(task: TaskRow, request: TaskRequest): void {
     this.tasks.set(task.id, task);
-    this.#added.set(task, input);
+    this.#added.set(task, request);
   }
 
   /** Sets any field but the phase, which only the state machine moves. */
@@ -192,7 +239,7 @@ export class Tree {
 
   pendingRows(): PendingRow[] {
     return [
-      ...Array.from(this.#added, ([task, input]) => insertTask({ ...task, input })),
+      ...Array.from(this.#added, ([task, { input, metadata = {} }]) => insertTask({ ...task, input, metadata })),
       ...Array.from(this.#changed, updateTask),
       ...this.#rows,
     ];

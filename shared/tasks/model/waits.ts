@@ -34,7 +34,12 @@ export function pauseTask(tree: Tree, task: TaskRow, { open, added }: Pause): vo
   for (const wait of added) addWait(tree, task, wait);
   pause(tree, task);
   // A wait that was resolved while the task was still running woke nothing, so the task must go on at once.
-  if (open.some((id) => !tree.waits.has(id))) schedule(tree, task);
+  if (!areOpen(tree, open)) schedule(tree, task);
+}
+
+function areOpen(tree: Tree, waitIds: string[]): boolean {
+  if (waitIds.some((id) => tree.hasClosed(id))) return false;
+  return waitIds.length === 0 || tree.stored.countOpenWaits(waitIds) === waitIds.length;
 }
 
 export function handOver(tree: Tree, task: TaskRow, to: string, handoff: Omit<Handoff, "from">): void {
@@ -66,17 +71,20 @@ function delegationBreach(tree: Tree, task: TaskRow, children: number): string |
   const { depth, childrenOfTask, openTasks } = treeLimits;
   if (task.depth >= depth) return `Delegation may go ${depth} levels deep`;
   if (task.children + children > childrenOfTask) return `A task may delegate ${childrenOfTask} times`;
-  if (tree.openTasks().length + children > openTasks) return `A tree may have ${openTasks} open tasks`;
+  const { root } = tree;
+  const elsewhere = root.children > 0 ? tree.stored.countOpenChildren(root.id, tree.touchedIds(), openTasks) : 0;
+  if (elsewhere + tree.openTasks().length + children > openTasks) return `A tree may have ${openTasks} open tasks`;
   return undefined;
 }
 
-function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
+export function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
   const { key, fingerprint } = added;
   const { tenant, rootId, scope } = task;
   const expiresAt = added.kind === "approval" && added.expiresInMs !== null ? tree.after(added.expiresInMs) : null;
   const request: WaitRequest = added;
-  const wait: WaitRow = { ...request, id: v7(), taskId: task.id, expiresAt };
-  tree.waits.set(wait.id, wait);
+  const aboutOutcome = added.kind === "approval" && added.request.kind === "outcome";
+  const wait: WaitRow = { ...request, id: v7(), taskId: task.id, aboutOutcome, inherited: false };
+  tree.addWait(wait);
   const { id, kind } = wait;
   const row = { id, tenant, rootId, taskId: task.id, scope, key, fingerprint, kind, request: wait.request, expiresAt };
   tree.write(insertWait({ ...row, state: "pending", inherited: false, createdAt: tree.now }));
@@ -98,12 +106,12 @@ function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {
 }
 
 function addChild(tree: Tree, parent: TaskRow, id: string, wait: Extract<NewWait, { kind: "child" }>): void {
-  const { metadata, traceId, requestedAt } = parent;
+  const { traceId, requestedAt } = parent;
   const entryAgent = wait.request.agent;
   tree.update(parent, { children: parent.children + 1 });
   tree.emit(parent, { type: "delegate", data: { to: entryAgent, childId: id, text: wait.input.text } });
   // The scope follows from the call, so a child that a retry delegates again repeats none of its effects.
   const scope = derivedId(parent.scope, `child/${wait.key}/${wait.fingerprint}`);
   const depth = parent.depth + 1;
-  addTask(tree, { id, parentId: parent.id, depth, scope, entryAgent, metadata, traceId, requestedAt }, wait.input);
+  addTask(tree, { id, parentId: parent.id, depth, scope, entryAgent, traceId, requestedAt }, { input: wait.input });
 }

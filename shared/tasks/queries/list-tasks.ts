@@ -1,12 +1,12 @@
 import { sql, type ExpressionBuilder } from "kysely";
 import { z } from "zod";
 import type { Page } from "../../../sdk/client/requests.ts";
-import { isFinal, Message, TaskState } from "../../../sdk/client/schemas.ts";
+import { isFinal, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
 import { badCursor, COUNT, toPage, type Queryable, type Schema } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { query, tasks } from "../model/tables.ts";
 import type { TaskRow } from "../model/task.ts";
-import { rootIdOf, sentTo, storedTasks, type StoredTask } from "./tasks.ts";
+import { rootIdOf, sentTo, storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
 
 export interface TaskFilter {
   tenant: string;
@@ -60,21 +60,19 @@ export async function countTasks(db: Queryable, filter: TaskFilter): Promise<num
   return (await counted.executeTakeFirstOrThrow()).count;
 }
 
-export type OpenTask = TaskRow & { input: Message };
+export type OpenTask = TaskRow & { input: Message; metadata: Metadata };
 
 /** The open tasks of every tenant, in the order of their ids. */
 export async function listOpenTasks(db: Queryable, after: string, limit: number): Promise<OpenTask[]> {
-  return unpack(db, await openTasks(db).selectAll().where("id", ">", after).orderBy("id").limit(limit).execute());
+  const open = tasksWithRequests(db).where("phase", "<>", "ended");
+  return unpack(db, await open.where("id", ">", after).orderBy("id").limit(limit).execute());
 }
 
 /** The agents that some open task is with, or was first sent to. */
 export async function agentsWithOpenTasks(db: Queryable): Promise<string[]> {
-  const rows = await openTasks(db).select(["agent", "entryAgent"]).distinct().execute();
+  const open = query(db).selectFrom("tasks").where("phase", "<>", "ended");
+  const rows = await open.select(["agent", "entryAgent"]).distinct().execute();
   return rows.flatMap(({ agent, entryAgent }) => [agent, entryAgent]);
-}
-
-function openTasks(db: Queryable) {
-  return query(db).selectFrom("tasks").where("phase", "<>", "ended");
 }
 
 function parseCursor(cursor: string): [time: string, id: string] {

@@ -1,3 +1,4 @@
+import type { Metadata } from "../../../sdk/client/schemas.ts";
 import type { ChildResult } from "../../../sdk/index.ts";
 import type { Queryable } from "../../db/index.ts";
 import {
@@ -12,7 +13,7 @@ import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow, WaitRequest, WaitState } from "../model/task.ts";
 import type { ApprovalRow } from "./approvals.ts";
-import { artifactsOf } from "./tasks.ts";
+import { artifactsOf, metadataOf } from "./tasks.ts";
 
 // What is read on behalf of a run: by its worker when it begins, and by the tool service for each of its calls.
 
@@ -63,7 +64,8 @@ export async function readScope<Step>(db: Queryable, scope: string): Promise<Sco
 export type CallApproval = Pick<ApprovalRow, "id" | "fingerprint" | "request" | "state" | "verdict">;
 
 /** The task that makes a tool call, with all that is stored under the call's key. */
-export interface CallingTask extends TaskRef, Pick<TaskRow, "metadata" | "scope" | "traceId"> {
+export interface CallingTask extends TaskRef, Pick<TaskRow, "scope" | "traceId"> {
+  metadata: Metadata;
   /** Whether the task has met an outage since it last paused. To its worker, a tool service's death is one. */
   hadOutage: boolean;
   unfinished: Unfinished | null;
@@ -72,7 +74,7 @@ export interface CallingTask extends TaskRef, Pick<TaskRow, "metadata" | "scope"
 }
 
 const READ_CALLING_TASK = `
-  select t.id, t.tenant, t.context_id as "contextId", t.root_id as "rootId", t.metadata, t.scope,
+  select t.id, t.tenant, t.context_id as "contextId", t.root_id as "rootId", ${metadataOf("t")} as metadata, t.scope,
     t.trace_id as "traceId", t.outages > 0 as "hadOutage",
     ${unfinishedAt("t.id", "$3")} as unfinished, ${effectAt("t.scope", "$3")} as effect,
     (select json_build_object('id', id, 'fingerprint', fingerprint, 'request', request, 'state', state, 'verdict', result)

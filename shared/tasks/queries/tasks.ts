@@ -1,15 +1,16 @@
 import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
-import type { Artifact, Message, Task } from "../../../sdk/client/schemas.ts";
+import type { Artifact, Message, Metadata, Task } from "../../../sdk/client/schemas.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
-import { query } from "../model/tables.ts";
+import { query, TASK_FIELDS } from "../model/tables.ts";
 import type { ContextRef, TaskRef, TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
 
 export interface StoredTask extends TaskRow {
   input: Message;
+  metadata: Metadata;
   artifacts: Artifact[];
   /** Whether the task is due to run and its agent has no live worker. */
   unserved: boolean;
@@ -19,13 +20,25 @@ export interface StoredTask extends TaskRow {
 export const artifactsOf = (taskId: string): string => `
   (select coalesce(json_agg(artifact order by event_id), '[]') from taskfleet.artifacts where task_id = ${taskId})`;
 
+/** SQL: the metadata that holds for a task, which is its root's. */
+export const metadataOf = (task: string): string => `
+  case when ${task}.parent_id is null then ${task}.metadata
+    else (select metadata from taskfleet.tasks root where root.id = ${task}.root_id) end`;
+
+/** A query for tasks with what they were asked, under the alias `t`. */
+export function tasksWithRequests(db: Queryable) {
+  return query(db)
+    .selectFrom("tasks as t")
+    .select([...TASK_FIELDS, "input", sql.raw<Metadata>(metadataOf("t")).as("metadata")]);
+}
+
 /** A query for `StoredTask`s, under the alias `t`. */
 export function storedTasks(db: Queryable) {
   const unserved = `t.job_id is not null and t.due_at <= now() and not ${hasLiveWorker("t.agent")}`;
-  return query(db)
-    .selectFrom("tasks as t")
-    .selectAll("t")
-    .select([sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"), sql.raw<boolean>(unserved).as("unserved")]);
+  return tasksWithRequests(db).select([
+    sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"),
+    sql.raw<boolean>(unserved).as("unserved"),
+  ]);
 }
 
 /** Another tenant's task is as missing as one that never was. */

@@ -3,7 +3,7 @@ import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
 import { anyOf, transaction, type Pool } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { readTreeDeliveries } from "../../webhooks/index.ts";
-import { WAIT_KINDS } from "../model/state-machine.ts";
+import { KINDS_FOR_PEOPLE } from "../model/state-machine.ts";
 import { query } from "../model/tables.ts";
 import type { LeaseRow, SpanRow, TaskRef, WaitRequest, WaitState } from "../model/task.ts";
 import { readFamily, storedTasks, type StoredTask } from "./tasks.ts";
@@ -27,8 +27,6 @@ export interface TraceRows {
   waits: PersonWait[];
   deliveries: { id: string; taskId: string; type: string; attempts: DeliveryAttempt[] }[];
 }
-
-const KINDS_FOR_PEOPLE = Object.entries(WAIT_KINDS).flatMap(([kind, { forPerson }]) => (forPerson ? kind : []));
 
 /** In one snapshot, so that every part is of the same moment. */
 export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {

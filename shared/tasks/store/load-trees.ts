@@ -2,21 +2,18 @@ import type { QueryConfig } from "pg";
 import { liveCodeOf, PAUSED_AGENTS } from "../../agents/index.ts";
 import { selectList, toJson, type Queryable } from "../../db/index.ts";
 import { subscribersOf } from "../../webhooks/index.ts";
+import { WAIT_KINDS } from "../model/state-machine.ts";
 import { isAwaited, leases, taskColumns } from "../model/tables.ts";
-import { contextKey, refOf, type ContextRef, type TaskRef } from "../model/task.ts";
+import { contextKey, type ContextRef, type TreeRef } from "../model/task.ts";
 
-/** What a change needs to read besides its tree. */
-export interface Wants {
-  /** The input of the task that it names. */
-  input?: boolean;
-  /** The approval under this key. */
-  approval?: { scope: string; key: string };
+/** The tasks of one tree that some changes name, and those of them that they claim. */
+export interface TreeRequest extends TreeRef {
+  ids: string[];
+  claimed: string[];
 }
 
-export interface TreeRequest {
-  ref: TaskRef;
-  wants: Wants;
-}
+/** An input or metadata of up to this many bytes comes with the snapshot. A claim asks for a larger one. */
+const SMALL_BYTES = 32 * 1024;
 
 /**
  * Takes each context's lock if it is free, and answers `{locked}` for each in order. Nobody who holds one waits for
@@ -35,50 +32,60 @@ export async function waitForContext(connection: Queryable, context: ContextRef)
   await connection.query("select pg_advisory_xact_lock(hashtextextended($1, 0))", [contextKey(context)]);
 }
 
-const openTree = (rootId: string): string => `
-  select * from taskfleet.tasks where id = ${rootId}
-  union all
-  select * from taskfleet.tasks where root_id = ${rootId} and parent_id is not null and phase <> 'ended'`;
+/** SQL: the columns of an `OpenWait`, from the wait `w`. */
+export const OPEN_WAIT = `w.id, w.task_id as "taskId", w.kind,
+  (w.kind = 'approval' and w.request->>'kind' = 'outcome') as "aboutOutcome"`;
+
+/** SQL: a condition on the wait `w`. An approval about an outcome stays pending when its task no longer waits for it. */
+export const IS_OPEN = `w.state = 'pending' and (w.kind <> 'approval' or ${isAwaited("w")})`;
+
+/** SQL: the `tasks` and `leases` of a `TreePart`, from the tasks `part`. */
+export const TASKS_AND_LEASES = `
+  (select coalesce(json_agg(task), '[]') from (select ${selectList("part", taskColumns)} from part) task) as tasks,
+  (select coalesce(json_agg(lease), '[]') from part, lateral (
+    select ${selectList("l", leases.columns)} from taskfleet.leases l
+    where part.phase = 'running' and l.task_id = part.id offset 0) lease) as leases`;
+
+const KINDS = Object.keys(WAIT_KINDS).join();
+
+/** SQL: a query for the `TreePart` of the tasks with these ids and of their ancestors. */
+export const lineagesOf = (ids: string): string => `
+  with recursive lineage (id) as (
+      select unnest(${ids})
+      union
+      select t.parent_id from lineage, taskfleet.tasks t where t.id = lineage.id and t.parent_id is not null),
+    part as materialized (select t.* from lineage, lateral (select * from taskfleet.tasks where id = lineage.id offset 0) t)
+  select ${TASKS_AND_LEASES},
+    (select coalesce(json_agg(oldest), '[]') from part, unnest('{${KINDS}}'::text[]) each_kind, lateral (
+      select ${OPEN_WAIT} from taskfleet.waits w
+      where w.task_id = part.id and w.kind = each_kind and ${IS_OPEN} order by w.id limit 1) oldest) as waits`;
+
+/** SQL: a JSON value, or null if its text is longer than `bytes`. */
+export const ifWithin = (json: string, bytes: string | number): string =>
+  `case when octet_length(${json}::text) <= ${bytes} then ${json} end`;
 
 const LOAD_TREES = `
   select
     to_json(clock_timestamp()) as now,
     coalesce((select max(position) from taskfleet.turns where context_id = r."contextId" and tenant = r.tenant), 0) as turns,
-    coalesce(tree.tasks, '[]') as tasks,
-    coalesce(tree.leases, '[]') as leases,
-    (select coalesce(json_agg(w order by w.id), '[]') from (
-      select id, task_id as "taskId", kind, request, expires_at as "expiresAt", inherited
-      from taskfleet.waits w where root_id = r."rootId" and state = 'pending'
-        and (kind <> 'approval' or ${isAwaited("w")})) w) as waits,
-    (select coalesce(json_agg(task), '[]') from (
-      select id from taskfleet.tasks
+    lineages.*,
+    (select to_json(other) from (
+      select ${selectList("t", taskColumns)} from taskfleet.tasks t
       where context_id = r."contextId" and tenant = r.tenant and turn is not null and id <> r."rootId"
-      order by turn, created_at, id limit 1) first,
-      lateral (select ${selectList("t", taskColumns)} from (${openTree("first.id")}) t) task) as "otherTree",
-    (select input from taskfleet.tasks where r."withInput" and id = r.id) as input,
-    (select to_json(a) from (
-      select id, task_id as "taskId", state, expires_at as "expiresAt", ${isAwaited("w")} as awaited
-      from taskfleet.waits w where scope = r.scope and key = r.key and kind = 'approval') a) as approval,
+      order by turn, created_at, id limit 1) other) as "otherRoot",
+    (select coalesce(json_agg(claim), '[]') from (
+      select t.id, ${ifWithin("t.input", SMALL_BYTES)} as input,
+        case when t.last_lease > 0 then ${liveCodeOf("t.agent")} else '[]' end as "liveCode"
+      from taskfleet.tasks t where t.id = any(r.claimed)) claim) as claims,
+    (select ${ifWithin("metadata", SMALL_BYTES)} from taskfleet.tasks where r.claimed <> '{}' and id = r."rootId") as metadata,
     ${PAUSED_AGENTS} as "pausedAgents",
-    coalesce((select ${liveCodeOf("t.agent")} from taskfleet.tasks t
-      where r."withInput" and t.id = r.id and t.last_lease > 0), '[]') as "liveCode",
     ${subscribersOf('r."rootId"')} as subscribers
-  from rows from (json_to_recordset($1) as (
-      id uuid, tenant text, "contextId" text, "rootId" uuid, "withInput" boolean, scope uuid, key text))
+  from rows from (json_to_recordset($1) as (tenant text, "contextId" text, "rootId" uuid, ids uuid[], claimed uuid[]))
     with ordinality r,
-    lateral (
-      select json_agg(task order by task.depth, task.id) as tasks, json_agg(lease) filter (where lease.number > 0) as leases
-      from (select ${selectList("t", taskColumns)} from (${openTree('r."rootId"')}) t) task
-      left join lateral (
-        select ${selectList("l", leases.columns)} from taskfleet.leases l where l.task_id = task.id) lease on true
-    ) tree
+    lateral (${lineagesOf('r.ids || r."rootId"')}) lineages
   order by r.ordinality`;
 
 /** Answers a `TreeSnapshot` for each. It must be a later statement than the lock, so that its snapshot is later too. */
 export function loadTrees(requests: TreeRequest[]): QueryConfig {
-  return {
-    name: "load-trees",
-    text: LOAD_TREES,
-    values: [toJson(requests.map(({ ref, wants }) => ({ ...refOf(ref), withInput: wants.input, ...wants.approval })))],
-  };
+  return { name: "load-trees", text: LOAD_TREES, values: [toJson(requests)] };
 }

@@ -1,21 +1,38 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
-import { Message } from "../../../sdk/client/schemas.ts";
 import { applyChange } from "../model/apply-change.ts";
 import { addTask, type TaskFields } from "../model/state-machine.ts";
-import { refOf, type TaskRef, type TaskRow } from "../model/task.ts";
-import { Tree } from "../model/tree.ts";
+import type { Stored, TreePart, TreeSnapshot } from "../model/stored.ts";
+import type { ContextRef, TaskRow } from "../model/task.ts";
+import { Tree, type TaskRequest } from "../model/tree.ts";
 import type { TaskStore } from "./store.ts";
+
+const NO_TASKS: TreePart = { tasks: [], leases: [], waits: [] };
 
 /** A store that holds one task, in memory only, for replaying a trace. The task is ready to be claimed. */
 export function storeInMemory(
-  fields: TaskFields & Pick<TaskRef, "tenant" | "contextId"> & { createdAt: string },
-  input: Message,
+  fields: TaskFields & ContextRef & { createdAt: string },
+  request: Required<TaskRequest>,
 ): { task: TaskRow; store: TaskStore; events: TaskEvent[] } {
-  const nothing = { tasks: [], leases: [], waits: [], otherTree: [], subscribers: [], pausedAgents: [], liveCode: [] };
-  const snapshot = { ...nothing, now: fields.createdAt, turns: 0, input, approval: null };
-  const tree = new Tree(refOf({ ...fields, rootId: fields.id }), snapshot);
+  const { id, tenant, contextId, createdAt: now } = fields;
+  const alone = { turns: 0, otherRoot: null, claims: [], metadata: null, pausedAgents: [], subscribers: [] };
+  const snapshot: TreeSnapshot = { ...NO_TASKS, ...alone, now };
+  const stored: Stored = {
+    input: () => request.input,
+    metadata: () => request.metadata,
+    approval: () => null,
+    openWait: () => null,
+    countOpenWaits: () => 0,
+    nextForPerson: () => null,
+    lineage: () => NO_TASKS,
+    subtree: () => NO_TASKS,
+    countOpenChildren: () => 0,
+    hasActiveChild: () => false,
+    childrenToRun: () => [],
+    lastExpiryBelow: () => null,
+  };
+  const tree = new Tree({ tenant, contextId, rootId: id }, snapshot, stored);
   return {
-    task: applyChange(tree, () => addTask(tree, fields, input)),
+    task: applyChange(tree, () => addTask(tree, fields, request)),
     store: { change: async (_ref, decide) => applyChange(tree, decide), close() {} },
     events: tree.outbox.events,
   };

@@ -1,29 +1,49 @@
-import { setImmediate, setTimeout } from "node:timers/promises";
-import { Redis } from "ioredis";
-import { DatabaseUnavailable, isDatabaseOutage, type Pool } from "../../db/index.ts";
+import { setTimeout } from "node:timers/promises";
+import type { Redis } from "ioredis";
+import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Pool } from "../../db/index.ts";
 import { messageOf } from "../../errors.ts";
 import type { Log } from "../../log.ts";
 import { publishEvents, publishInterrupted, type Dispatcher } from "../../queue/index.ts";
 import { contextKey, type TaskRef } from "../model/task.ts";
 import type { Outbox, Tree } from "../model/tree.ts";
-import { BatchWriter, type Change, type ChangeResult } from "./batch-writer.ts";
-import type { Wants } from "./load-trees.ts";
+import { BatchWriter, type Change, type ChangeResult, type Group } from "./batch-writer.ts";
+import { Lane } from "./lane.ts";
 
-const MAX_BATCH = 128;
+/** One for each lane. */
+export const STORE_CONNECTIONS = 2;
+
+const CONTEXTS_IN_BATCH = 128;
+const CHANGES_IN_GROUP = 32;
+const FAST_LIMITS = { groupBytes: 256 * 1024, batchBytes: 1024 * 1024 };
+const NO_LIMITS = { groupBytes: Infinity, batchBytes: Infinity };
 const MAX_LOCK_DELAY_MS = 50;
+/** Being busy is not an outage, so a change waits this much longer for a lock than for a database that is away. */
+const LOCK_PATIENCE_MS = 30_000;
 const OUTAGE_DELAY_MS = 200;
+const LOCK_NOT_AVAILABLE = "55P03";
+
+export interface ChangeOptions {
+  /** The change calls `factsForClaim`, so those are read with its snapshot. */
+  claims?: boolean;
+  /**
+   * The change concerns only a run of the task that it names. If that is a child, it may be applied as one with such
+   * changes to other children of its tree. Otherwise a wide tree would need a commit for each write of each child.
+   */
+  withSiblings?: boolean;
+}
 
 export interface TaskStore {
   /**
    * Runs `decide` on a task's tree under its context's lock, and resolves with its result once the change has
    * committed. The change takes effect exactly once, but `decide` may be run again, so it must touch only the tree.
    */
-  change<Result>(ref: TaskRef, decide: (tree: Tree) => Result, wants?: Wants): Promise<Result>;
+  change<Result>(ref: TaskRef, decide: (tree: Tree) => Result, options?: ChangeOptions): Promise<Result>;
   /** Refuses every change that has not been sent. */
   close(): void;
 }
 
 export interface StoreOptions {
+  /** It should have `STORE_CONNECTIONS` to spare. */
   pool: Pool;
   log: Log;
   leaseMs: number;
@@ -36,60 +56,81 @@ export interface StoreOptions {
 }
 
 interface Queued extends Change {
-  context: string;
+  line: Line;
+  withSiblings: boolean;
   giveUpAt: number;
+  /** It has been found to be large, or to need a row that somebody has locked. */
+  slow?: true;
+  sent?: boolean;
+  reject(error: unknown): void;
 }
 
-/** Group commit: changes that arrive while one batch is being written make up the next, and a lone one goes at once. */
+/** One context's changes, in order. The line as a whole is waiting in one lane, being written, or resting. */
+interface Line {
+  context: string;
+  tenant: string;
+  changes: Set<Queued>;
+  /** How many times in a row it has been found locked. */
+  lockedTries: number;
+}
+
+/**
+ * Group commit: changes that arrive while one batch is being written make up the next, and a lone one goes at once.
+ * A change that would hold up its batch is moved to a second lane, which writes one at a time on its own connection.
+ */
 export function createTaskStore(options: StoreOptions): TaskStore {
-  const { log } = options;
-  const writer = new BatchWriter(options.pool, options.leaseMs);
-  let queue: Queued[] = [];
-  /** The contexts that another process had locked. One that is `resting` is left out of batches for a moment. */
-  const busy = new Map<string, { tries: number; resting: boolean }>();
-  let draining = false;
+  const { pool, log, leaseMs } = options;
+  const fastWriter = new BatchWriter(pool, { leaseMs, ...FAST_LIMITS });
+  const slowWriter = new BatchWriter(pool, { leaseMs, ...NO_LIMITS });
+  const fastLane = new Lane<Line>(CONTEXTS_IN_BATCH, (batch) => serve(fastWriter, batch));
+  const slowLane = new Lane<Line>(1, (batch) => serve(slowWriter, batch));
+  const lines = new Map<string, Line>();
   let closed = false;
   let inOutage = false;
 
-  /** The first queued change of each context. Its later ones must see the result, so they wait for another batch. */
-  function takeBatch(): Queued[] {
-    const batch = new Map<string, Queued>();
-    queue = queue.filter((change) => {
-      if (batch.size >= MAX_BATCH || batch.has(change.context) || busy.get(change.context)?.resting) return true;
-      batch.set(change.context, change);
-      return false;
-    });
-    return [...batch.values()];
+  async function serve(writer: BatchWriter, batch: Line[]): Promise<void> {
+    const groups = batch.map(nextGroup).filter((group) => group !== undefined);
+    const changes = groups.flat();
+    for (const change of changes) change.sent = true;
+    const outage = groups.length > 0 ? await write(writer, groups) : undefined;
+    for (const change of changes) change.sent = false;
+    if (outage) await waitOutOutage(outage.cause);
+    for (const line of batch) void moveOn(line);
   }
 
-  async function drain(): Promise<void> {
-    if (draining) return;
-    draining = true;
-    // Lets the requests that arrived in this turn of the event loop join the first batch.
-    await setImmediate();
-    for (let batch = takeBatch(); batch.length > 0; batch = takeBatch()) await write(batch);
-    draining = false;
-  }
-
-  async function write(batch: Queued[], { isRepeat = false } = {}): Promise<void> {
+  /** Settles the changes that it can, and leaves the rest in their lines. Resolves with an outage if it meets one. */
+  async function write(writer: BatchWriter, groups: Group<Queued>[], isRepeat = false): Promise<Outage | undefined> {
+    const changes = groups.flat();
     let results;
     try {
-      results = await writer.write(batch);
+      results = await writer.write(groups);
     } catch (error) {
-      if (isDatabaseOutage(error)) return waitOutOutage(batch, error);
-      for (const change of batch) {
-        // Postgres refused some row of the batch. Each change is written again by itself, so that only the bad one
-        // fails. A lone change gets a second try only if it may have committed, which its receipt will tell.
-        if (batch.length > 1 || (change.inDoubt && !isRepeat)) await write([change], { isRepeat: batch.length === 1 });
-        else settle(change, { status: "refused", error });
-      }
-      return;
+      if (isDatabaseOutage(error)) return { cause: error };
+      const [lone] = changes;
+      if (!lone || changes.length > 1) return writeOneByOne(writer, changes);
+      if (sqlState(error) === LOCK_NOT_AVAILABLE) settle(Object.assign(lone, { slow: true }), { status: "locked" });
+      // A lone change gets a second try only if it may have committed, which its receipt will tell.
+      else if (lone.inDoubt && !isRepeat) return write(writer, groups, true);
+      else settle(lone, { status: "refused", error });
+      return undefined;
     }
     // The batch has committed, so nothing from here on may lead back to the handler above.
     if (inOutage) log.info("Postgres is back");
     inOutage = false;
-    announce([...results.values()].flatMap((result) => (result.status === "done" ? result.outbox : [])));
-    for (const change of batch) settle(change, results.get(change) ?? { status: "locked" });
+    announce([...results.values()].flatMap((result) => (result.status === "done" ? (result.outbox ?? []) : [])));
+    for (const change of changes) settle(change, results.get(change) ?? { status: "postponed" });
+    return undefined;
+  }
+
+  /** Postgres refused some row of a batch, or found it locked. This way only the change that wrote it is affected. */
+  async function writeOneByOne(writer: BatchWriter, changes: Queued[]): Promise<Outage | undefined> {
+    for (const change of changes) {
+      // The rest of a group would wait for the same lock as its first.
+      const [first] = change.line.changes;
+      const outage = change === first ? await write(writer, [[change]]) : undefined;
+      if (outage) return outage;
+    }
+    return undefined;
   }
 
   /** Tells Redis what has committed. This is where a task's job is added, and where its events are published. */
@@ -111,49 +152,52 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   }
 
   function settle(change: Queued, result: ChangeResult): void {
-    if (result.status === "locked") return tryAgainShortly(change);
-    busy.delete(change.context);
-    if (result.status === "done") result.resolve();
-    else change.reject(result.error);
+    const { line } = change;
+    const [first] = line.changes;
+    if (change === first) line.lockedTries = result.status === "locked" ? line.lockedTries + 1 : 0;
+    if (result.status === "heavy") change.slow = true;
+    else if (result.status === "refused") refuse(change, result.error);
+    else if (result.status === "done" && line.changes.delete(change)) result.resolve();
+    else if (result.status === "locked" && performance.now() > change.giveUpAt + LOCK_PATIENCE_MS) {
+      refuse(change, new DatabaseUnavailable(new Error("Another session keeps the task locked")));
+    }
   }
 
-  function tryAgainShortly(change: Queued): void {
-    if (closed) return change.reject(storeClosed());
-    const state = { tries: (busy.get(change.context)?.tries ?? 0) + 1, resting: true };
-    busy.set(change.context, state);
-    queue.unshift(change);
-    void setTimeout(Math.min(MAX_LOCK_DELAY_MS, state.tries * (1 + Math.random()))).then(() => {
-      state.resting = false;
-      return drain();
-    });
+  /** Puts a line in the lane of its first change, after a short rest if it was locked. */
+  async function moveOn(line: Line): Promise<void> {
+    if (line.lockedTries > 0) await setTimeout(Math.min(MAX_LOCK_DELAY_MS, line.lockedTries * (1 + Math.random())));
+    if (closed) for (const change of line.changes) refuse(change, storeClosed());
+    const [first] = line.changes;
+    if (first) (first.slow ? slowLane : fastLane).add(line);
+    else lines.delete(line.context);
   }
 
-  async function waitOutOutage(batch: Queued[], cause: unknown): Promise<void> {
+  async function waitOutOutage(cause: unknown): Promise<void> {
     if (!inOutage) log.warn({ reason: messageOf(cause) }, "Postgres is unavailable; trying again");
-    queue.unshift(...batch);
-    refuse((change) => closed || change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
+    refuseUnsent((change) => change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
     // The first failure is often one dead connection, so the second try goes at once.
-    if (inOutage) await setTimeout(OUTAGE_DELAY_MS);
+    if (inOutage && !closed) await setTimeout(OUTAGE_DELAY_MS);
     inOutage = true;
   }
 
-  function refuse(test: (change: Queued) => boolean, error: Error): void {
-    queue = queue.filter((change) => {
-      if (!test(change)) return true;
-      busy.delete(change.context);
-      change.reject(error);
-      return false;
-    });
+  function refuseUnsent(test: (change: Queued) => boolean, error: Error): void {
+    for (const { changes } of lines.values()) {
+      for (const change of changes) if (!change.sent && test(change)) refuse(change, error);
+    }
   }
 
   return {
-    change: (ref, decide, wants = {}) =>
+    change: (ref, decide, { claims = false, withSiblings = false } = {}) =>
       new Promise((resolve, reject) => {
         if (closed) return reject(storeClosed());
-        queue.push({
+        const context = contextKey(ref);
+        const known = lines.get(context);
+        const line = known ?? { context, tenant: ref.tenant, changes: new Set(), lockedTries: 0 };
+        line.changes.add({
           ref,
-          wants,
-          context: contextKey(ref),
+          line,
+          claims,
+          withSiblings: withSiblings && ref.id !== ref.rootId,
           giveUpAt: performance.now() + options.outageTimeoutMs,
           reject,
           decide(tree) {
@@ -161,13 +205,41 @@ export function createTaskStore(options: StoreOptions): TaskStore {
             return () => resolve(result);
           },
         });
-        void drain();
+        if (known) return;
+        lines.set(context, line);
+        fastLane.add(line);
       }),
     close() {
       closed = true;
-      refuse(() => true, storeClosed());
+      refuseUnsent(() => true, storeClosed());
     },
   };
+}
+
+interface Outage {
+  cause: unknown;
+}
+
+/** A line's first change, and those that may be applied with it. The later ones must see the result, and so wait. */
+function nextGroup({ changes }: Line): Group<Queued> | undefined {
+  let group: Group<Queued> | undefined;
+  for (const change of changes) {
+    if (!group) group = [change];
+    else if (group.length < CHANGES_IN_GROUP && group.every((member) => areSiblings(member, change)))
+      group.push(change);
+    else break;
+  }
+  return group;
+}
+
+function areSiblings(one: Queued, other: Queued): boolean {
+  const mayShare = [one, other].every(({ withSiblings, slow }) => withSiblings && !slow);
+  return mayShare && one.ref.rootId === other.ref.rootId && one.ref.id !== other.ref.id;
+}
+
+function refuse(change: Queued, error: unknown): void {
+  change.line.changes.delete(change);
+  change.reject(error);
 }
 
 function storeClosed(): Error {

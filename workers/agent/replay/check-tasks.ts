@@ -83,7 +83,8 @@ export async function checkTasks(
     if (isRemote(code.agent)) return "fits";
     const terms = { ...termsOf(code.agent, runtime.build), attempts: 1 };
     const limits = { lease: 0, timeLeftMs: RUN_LIMIT_MS, budget: null };
-    const claim: Claim = { ...limits, task, input: task.input, terms, earlierVersion: null, resumed: true };
+    const { input, metadata } = task;
+    const claim: Claim = { ...limits, task, input, metadata, terms, earlierVersion: null, resumed: true };
     let run = await loadRun(runtime, db, code.agent, claim);
     let outcome = await runToOutcome(run, code.execute);
     // The run has deviated from its history, and has noted that the next must be paced.

@@ -13,8 +13,8 @@ export interface LoneTask {
 /** A segment's task, ready to claim, in a tree that is only ever in memory. */
 export function loneTask({ task, agent, handedOver }: Segment, { tenant, requestedAt }: Trace["replay"]): LoneTask {
   const { id, contextId, traceId, metadata, input, createdAt } = task;
-  const fields = { id, tenant, contextId, entryAgent: agent, scope: randomUUID(), traceId, metadata, handedOver };
-  const { task: row, store, events } = storeInMemory({ ...fields, createdAt, requestedAt }, input);
+  const fields = { id, tenant, contextId, entryAgent: agent, scope: randomUUID(), traceId, handedOver };
+  const { task: row, store, events } = storeInMemory({ ...fields, createdAt, requestedAt }, { input, metadata });
   return {
     row,
     store,

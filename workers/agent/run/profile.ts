@@ -2,7 +2,7 @@ import { Preferences } from "../../../sdk/client/memory.ts";
 import { userIdOf } from "../../../sdk/user-id.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
 import { readPreferences } from "../../../shared/profiles/index.ts";
-import type { TaskRow } from "../../../shared/tasks/index.ts";
+import type { Claim } from "../../../shared/tasks/index.ts";
 import { noteAt, type StoredState } from "../history/stored-state.ts";
 import type { Run } from "./run.ts";
 
@@ -11,10 +11,10 @@ const KEY = "profile";
 export const PROFILE_STEP = "(profile)";
 
 /** The preferences that an earlier run of the task saw, or else those stored now. */
-export async function loadProfile(db: Queryable, task: TaskRow, stored: StoredState): Promise<Preferences> {
+export async function loadProfile(db: Queryable, { task, metadata }: Claim, stored: StoredState): Promise<Preferences> {
   const pinned = noteAt(stored, KEY);
   if (pinned) return Preferences.parse(pinned.value);
-  const userId = userIdOf(task.metadata);
+  const userId = userIdOf(metadata);
   return userId === undefined ? {} : readPreferences(db, task.tenant, userId);
 }
 

@@ -77,7 +77,7 @@ async function runAndStore(
 
 export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, packed: Claim): Promise<Run> {
   const [claim, stored] = await Promise.all([unpack(db, packed), loadStoredState(db, packed)]);
-  const profile = agent.profile ? await loadProfile(db, claim.task, stored) : {};
+  const profile = agent.profile ? await loadProfile(db, claim, stored) : {};
   const request = requestOf(runtime, claim, { history: stored.transcript, profile });
   const run = new Run({ runtime, agent, claim, stored, request });
   if (agent.profile) pinProfile(run);
@@ -101,10 +101,10 @@ export async function runToOutcome(run: Run, execute: Execute): Promise<RunOutco
 
 export function requestOf(
   { settings }: Runtime,
-  { task, input }: Claim,
+  { task, input, metadata }: Claim,
   known: Pick<AgentRequest, "history" | "profile">,
 ): AgentRequest {
-  const { id: taskId, contextId, tenant, metadata, handedOver } = task;
+  const { id: taskId, contextId, tenant, handedOver } = task;
   const timezone = timeZoneOf(metadata, settings.timezone);
   const today = dayIn(timezone, task.requestedAt);
   return { ...input, ...known, taskId, contextId, tenant, metadata, handedOver, timezone, today };
