@@ -56,6 +56,9 @@ create index concurrently tasks_open_in_tree on taskfleet.tasks (root_id, phase)
 create index concurrently tasks_asking on taskfleet.tasks (parent_id, shown_wait) where parent_id is not null and shown_wait is not null`,
   "015-tasks-by-agent": "create index concurrently tasks_by_agent on taskfleet.tasks (tenant, agent, created_at, id)",
   "015-tasks-by-ending": `
-create index concurrently tasks_by_ending on taskfleet.tasks (tenant, entry_agent, ended_at, id) include (state) where parent_id is null`,
+create index concurrently tasks_by_ending on taskfleet.tasks (tenant, entry_agent, ended_at, id) where parent_id is null`,
+  // Postgres stores each repeated key once, which makes this small enough to count from.
+  "015-tasks-counted": `
+create index concurrently tasks_counted on taskfleet.tasks (tenant, entry_agent, state) where parent_id is null`,
   "015-drop-tasks-in-tree": "drop index taskfleet.tasks_in_tree",
 };

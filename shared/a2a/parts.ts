@@ -42,9 +42,11 @@ export function artifactParts({ text, data, file }: Artifact): A2A.Part[] {
   return toParts({ text, data, files: file && [file] });
 }
 
-function filePart({ name, mediaType, bytes = "", url }: FileContent): A2A.Part {
+function filePart({ name, mediaType, bytes, url }: FileContent): A2A.Part {
   if (url !== undefined) return part({ $case: "url", value: url }, mediaType, name);
-  return part({ $case: "raw", value: Buffer.from(bytes, "base64") }, mediaType, name);
+  const raw = part({ $case: "raw", value: Buffer.from(bytes ?? "", "base64") }, mediaType, name);
+  // A list leaves out the bytes, which must not be taken for an empty file.
+  return bytes === undefined ? { ...raw, metadata: { bytesLeftOut: true } } : raw;
 }
 
 function part(content: A2A.Part["content"], mediaType = "", filename = ""): A2A.Part {

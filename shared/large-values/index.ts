@@ -2,6 +2,7 @@
 // The task store packs the columns that are declared `packed`, and whoever needs such a column whole calls `unpack`.
 
 export { packRows, type Packed } from "./pack.ts";
+export { readPage } from "./pages.ts";
 export { copyReferredValues, deleteContextValues, releaseValues, storeValues } from "./storage.ts";
 export { unpack } from "./unpack.ts";
-export { holdsReference, referredLengthIn, weigh, weighWhole } from "./references.ts";
+export { LARGE_LENGTH, weigh, weighWhole } from "./references.ts";

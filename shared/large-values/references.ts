@@ -24,10 +24,6 @@ export function replaceReferences(text: string, valueOf: (id: string) => string 
   return text.includes(MARK) ? text.replace(REFERENCE, (reference, id: string) => valueOf(id) ?? reference) : text;
 }
 
-/** SQL: the total length of the values that a text refers to. */
-export const referredLengthIn = (text: string): string =>
-  `(select coalesce(sum(found[2]::bigint), 0) from regexp_matches(${text}, '${REFERENCE_PATTERN}', 'g') found)`;
-
 /** Gives a JSON value with each string replaced. The parts that stay the same are shared with the original. */
 export function mapStrings<Value>(value: Value, replace: (text: string) => string): Value;
 export function mapStrings(value: unknown, replace: (text: string) => string): unknown {
@@ -44,10 +40,6 @@ export function mapStrings(value: unknown, replace: (text: string) => string): u
     return [key, mapped];
   });
   return changed ? Object.fromEntries(entries) : value;
-}
-
-export function holdsReference(value: unknown): boolean {
-  return weighWhole(value) > weigh(value);
 }
 
 /** About the length of a value's JSON, found without writing it. */

@@ -58,6 +58,7 @@ export {
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
 export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
 export { agentsWithOpenTasks, countTasks, listOpenTasks, listTasks, type OpenTask } from "./queries/list-tasks.ts";
+export { listTurns } from "./queries/list-turns.ts";
 export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
 export {
   isTaskOpen,
@@ -67,7 +68,7 @@ export {
   type CallApproval,
   type StoredWait,
 } from "./queries/runs.ts";
-export { publicTask, readTask, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
+export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
 export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
 export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/receipts.ts";

@@ -157,8 +157,13 @@ function checkRules(world: World, before: World) {
       expect(tasks.filter(({ parent_id, state }) => parent_id === task.id && !isFinal(state))).toEqual([]);
       continue;
     }
-    const waitsForPerson = waits.some(({ kind, task_id }) => kind !== "child" && lineage(task_id).includes(task.id));
-    expect(task.state === "input-required").toBe(waitsForPerson);
+    const forPeople = waits.filter(({ kind, task_id }) => kind !== "child" && lineage(task_id).includes(task.id));
+    expect(task.state === "input-required").toBe(forPeople.length > 0);
+    expect(task.shown_wait, "a task shows the oldest wait below it").toBe(forPeople[0]?.id ?? null);
+    if (forPeople[0]) expect(task.waiting).toBe(forPeople[0].kind);
+    const inTree = tasks.filter(({ root_id }) => root_id === root.id);
+    const canRun = inTree.some(({ phase }) => ["ready", "delayed", "running"].includes(phase));
+    expect(root.turn !== null, "a tree is in line just while it can run").toBe(canRun);
     if (task.phase === "paused") expect(ownWaits, "something will wake a paused task").not.toEqual([]);
     else if (task.phase === "running") expect(root.turn).toBe("holding");
     else if (root.turn === "holding") expect(sent, "a task that can run has been dispatched").toContain(task.job_id);

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { createPool } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
@@ -26,6 +27,7 @@ export async function openDatabase() {
   await prepareDatabase(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
   const db = createPool(services.databaseUrl, log, 2);
   const pools = [db];
+  const proxies: { close(): void }[] = [];
   /** What each commit would have told Redis. */
   const commits: Outbox[][] = [];
   return {
@@ -45,8 +47,22 @@ export async function openDatabase() {
         observe: (outboxes) => commits.push(outboxes),
       });
     },
+    /** A store, and the count of the bytes that Postgres has sent it. */
+    async openCountedStore() {
+      const url = new URL(services.databaseUrl);
+      const proxy = await startTcpProxy([Number(url.port)]);
+      proxies.push(proxy);
+      url.port = String(proxy.port);
+      const counted = { store: this.openStore({ url: url.href }), bytesRead: 0 };
+      proxy.cutAt = (chunk) => {
+        counted.bytesRead += chunk.length;
+        return false;
+      };
+      return counted;
+    },
     async close() {
       await Promise.all(pools.map((pool) => pool.end()));
+      for (const proxy of proxies) proxy.close();
       await services.stop();
     },
   };

@@ -58,7 +58,7 @@ async function taskThen(
   const task = { ...stored, ...(await unpack(db, moment)), unserved: false };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
-  const events = await readOwnEvents(db, task, task.lastEvent, ["artifact"]);
+  const events = await readOwnEvents(db, task, ["artifact"], task.lastEvent);
   const made = events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : []));
   const artifacts = [...new Map(made.map((artifact) => [artifact.name, artifact])).values()];
   // An artifact may have been stored together with the task's end or question, which has a post of its own after this.

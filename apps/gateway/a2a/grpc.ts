@@ -11,7 +11,7 @@ import { messageOf, Refusal, SetupError } from "../../../shared/errors.ts";
 import { httpUrl, type Listener } from "../../../shared/http/index.ts";
 import { bearerOf } from "../../../shared/keys/index.ts";
 import { admit } from "../access/gate.ts";
-import { checkDepth, MAX_BODY_BYTES } from "../http/body.ts";
+import { checkDepth, MAX_BODY_BYTES_WITH_FILES } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findAllowedAgent } from "../tasks/find.ts";
 import { Call, protocolVersion } from "./call.ts";
@@ -66,7 +66,10 @@ export async function listenGrpc(
     }
   };
 
-  const server = new Server({ "grpc.max_receive_message_length": MAX_BODY_BYTES, "grpc.keepalive_time_ms": PING_MS });
+  const server = new Server({
+    "grpc.max_receive_message_length": MAX_BODY_BYTES_WITH_FILES,
+    "grpc.keepalive_time_ms": PING_MS,
+  });
   const service = grpcService({
     requestHandler: createA2aHandler(services),
     userBuilder,

@@ -7,7 +7,7 @@ import {
 } from "@a2a-js/sdk/errors";
 import type { Context } from "hono";
 import { z } from "zod";
-import { readJson } from "../http/body.ts";
+import { MAX_BODY_BYTES_WITH_FILES, readJson } from "../http/body.ts";
 import { HttpError } from "../errors.ts";
 import { frame } from "../http/event-streams.ts";
 import { publicUrlOf, untilClosed, type Env } from "../http/request.ts";
@@ -56,7 +56,7 @@ const JSON_TYPE = /^application\/(json|a2a\+json|x-www-form-urlencoded)\s*(;|$)/
 export async function readA2aBody(c: Context<Env, string>): Promise<unknown> {
   const type = c.req.header("content-type");
   if (type && !JSON_TYPE.test(type)) throw new ContentTypeNotSupportedError(`Send application/json, not ${type}`);
-  return readJson(c).catch((error: unknown) => {
+  return readJson(c, MAX_BODY_BYTES_WITH_FILES).catch((error: unknown) => {
     const isSyntax = error instanceof HttpError && error.code === "invalid_json";
     throw isSyntax ? malformed(A2A_ERROR_CODE.PARSE_ERROR, error.message) : error;
   });

@@ -32,7 +32,7 @@ export function firstView(): View {
 
 export async function viewAt(db: Queryable, task: StoredTask, position: number): Promise<View> {
   return {
-    ...(await readOwnEvents(db, task, position, ["status", "token", "artifact"])).reduce(advance, firstView()),
+    ...(await readOwnEvents(db, task, ["status", "token", "artifact"], position)).reduce(advance, firstView()),
     position,
   };
 }

@@ -9,7 +9,7 @@ import { jsonBody } from "../http/body.ts";
 import { publicUrlOf } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAllowedAgent } from "../tasks/find.ts";
-import { checkTimezone } from "../tasks/send.ts";
+import { checkMetadata } from "../tasks/check-request.ts";
 import { body, errors, json, type Api } from "./describe-route.ts";
 
 const tags = ["Access"];
@@ -53,7 +53,7 @@ export function addAccessRoutes(api: Api, services: Services): void {
     async (c) => {
       const { caller } = c.var;
       const { agent: given, contextId = randomUUID(), metadata = {}, ttlSeconds = HOUR_SECONDS } = c.req.valid("json");
-      checkTimezone(metadata);
+      checkMetadata(metadata);
       const { name: agent } = await findAllowedAgent(services, caller, given);
       const { token, expiresAt } = await createToken(db, caller, { agent, contextId, metadata }, ttlSeconds);
       c.header("Cache-Control", "no-store");

@@ -1,10 +1,9 @@
 import { z } from "zod";
 import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { Turn } from "../../../sdk/client/schemas.ts";
-import { badCursor } from "../../../shared/db/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import { mayUseAgent } from "../../../shared/keys/index.ts";
-import { eraseContext, readTurns } from "../../../shared/tasks/index.ts";
+import { eraseContext, listTurns } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { forbidden } from "../errors.ts";
 import type { Services } from "../services.ts";
@@ -25,16 +24,12 @@ export function addContextRoutes(api: Api, services: Services): void {
       responses: { 200: json(pageOf(Turn), "A page of turns; none for a context that has not begun"), ...errors },
     },
     async (c) => {
-      const { limit, cursor = "" } = c.req.valid("query");
-      if (!/^\d{0,9}$/.test(cursor)) throw badCursor();
-      const after = Number(cursor);
       const { tenant, conversation } = c.var.caller;
       const contextId = c.req.valid("param").id;
       if (conversation && conversation.contextId !== contextId)
         throw forbidden("This token is for another conversation");
-      const turns = await readTurns(db, { tenant, contextId }, after, after + limit + 1);
-      const nextCursor = turns.length > limit ? String(after + limit) : null;
-      const items = await visibleItems(services, c.var.caller, turns.slice(0, limit), ({ taskId }) => taskId);
+      const { items: turns, nextCursor } = await listTurns(db, { tenant, contextId }, c.req.valid("query"));
+      const items = await visibleItems(services, c.var.caller, turns, ({ taskId }) => taskId);
       return c.json({ items, nextCursor }, 200);
     },
   );

@@ -6,7 +6,7 @@ import { maySeeEvent } from "../access/browser.ts";
 import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { findTask } from "../tasks/find.ts";
+import { findTaskRow } from "../tasks/find.ts";
 import { checkResumePoint, taskEvents } from "../tasks/task-events.ts";
 import { errors, idParam, type Api } from "./describe-route.ts";
 
@@ -36,7 +36,7 @@ export function addEventRoute(api: Api, services: Services): void {
     },
     async (c) => {
       const after = parseLastEventId(c.req.header("last-event-id")) ?? c.req.valid("query").after ?? 0;
-      const task = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const task = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const extent = await readLogExtent(services.db, task);
       if (extent.end !== null && after >= extent.end) return c.body(null, 204);
       checkResumePoint(after, extent);

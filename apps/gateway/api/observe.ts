@@ -3,7 +3,7 @@ import { Trace } from "../../../sdk/client/traces.ts";
 import { readMetrics, readTrace } from "../../../shared/observability/index.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
-import { findTask, noSuchTask } from "../tasks/find.ts";
+import { findTaskRow, noSuchTask } from "../tasks/find.ts";
 import { errors, idParam, json, type Api } from "./describe-route.ts";
 
 export function addObservingRoutes(api: Api, services: Services): void {
@@ -18,7 +18,7 @@ export function addObservingRoutes(api: Api, services: Services): void {
       responses: { 200: json(Trace, "The trace so far"), ...errors },
     },
     async (c) => {
-      const task = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const task = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const trace = await readTrace(services, task, services.settings.timezone);
       if (!trace) throw noSuchTask(task.id);
       return c.json(trace, 200);

@@ -8,10 +8,10 @@ import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/task
 import { readTaskWebhook, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
-import { jsonBody, parse } from "../http/body.ts";
+import { jsonBodyWithFiles, parse } from "../http/body.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { branchPointOf, findAllowedAgent, findTask } from "../tasks/find.ts";
+import { branchPointOf, findAllowedAgent, findTask, findTaskRow } from "../tasks/find.ts";
 import { answer, cancel, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
@@ -33,7 +33,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "Submit a task",
-      middleware: [allow("tasks", "browser"), jsonBody],
+      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
       request: { headers: IdempotencyHeader, body: body(NewTask) },
       responses: sendReplies,
     },
@@ -65,7 +65,8 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "List tasks, newest first",
-      description: "Also filters by `metadata.<key>=<value>`.",
+      description:
+        "Also filters by `metadata.<key>=<value>`. Files come without their `bytes`, which a task's own route has.",
       middleware: allow("tasks"),
       request: { query: TaskQuery },
       responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
@@ -104,13 +105,13 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/messages",
       tags,
       summary: "Answer a question",
-      middleware: [allow("tasks", "browser"), jsonBody],
+      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
       request: { params: idParam, body: body(Answer) },
       responses: sendReplies,
     },
     async (c) => {
       const { questionId, wait, ...message } = c.req.valid("json");
-      const asking = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const asking = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const signal = wait && untilClosed(c);
       const after = await answer(services, asking, message, questionId);
       if (!signal) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
@@ -130,7 +131,10 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: { 200: json(Task, "The canceled task"), ...errors },
     },
     async (c) =>
-      c.json(publicTask(await cancel(services, await findTask(services, c.var.caller, c.req.valid("param").id))), 200),
+      c.json(
+        publicTask(await cancel(services, await findTaskRow(services, c.var.caller, c.req.valid("param").id))),
+        200,
+      ),
   );
 
   api.openapi(

@@ -6,29 +6,59 @@ import { isTooDeep, limitBody, TOO_DEEP } from "../../../shared/http/index.ts";
 import { HttpError } from "../errors.ts";
 import type { Env } from "./request.ts";
 
-export const MAX_BODY_BYTES = 4 * 1024 * 1024;
-const checkSize = limitBody(MAX_BODY_BYTES, refuseSize);
+const MIB = 1024 * 1024;
+export const MAX_BODY_BYTES = 4 * MIB;
+/** For a route that takes files: room for the largest in base64, beside an ordinary body. */
+export const MAX_BODY_BYTES_WITH_FILES = 40 * MIB;
+/** Parsing costs by the value and not by the byte, so only a body that is mostly long strings may use that room. */
+const MAX_VALUES_IN_LARGE_BODY = 200_000;
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
-export async function readJson(c: Context<Env, string>): Promise<unknown> {
-  await checkSize(c, async () => {});
-  const body = await c.req
-    .text()
-    .then(parseExactJson)
-    .catch((error: unknown) => {
-      if (error instanceof InexactNumberError) throw new Refusal("invalid_request", error.message);
-      throw new HttpError("invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
-    });
+export async function readJson(c: Context<Env, string>, maxBytes: number): Promise<unknown> {
+  await limitBody(maxBytes, () => refuseSize(`A request's body may be ${maxBytes / MIB} MiB at most`))(
+    c,
+    async () => {},
+  );
+  const text = await c.req.text().catch(refuseSyntax);
+  if (text.length > MAX_BODY_BYTES && hasManyValues(text)) {
+    refuseSize(`A request's body may be ${MAX_BODY_BYTES / MIB} MiB at most, apart from its files`);
+  }
+  const body = parseBody(text);
   checkDepth(body);
   return body;
 }
 
-/** Goes before a route's own validator, which then finds the body already read. */
-export const jsonBody: MiddlewareHandler<Env> = async (c, next) => {
-  await readJson(c);
-  c.req.raw.headers.set("content-type", "application/json");
-  await next();
-};
+/** These go before a route's own validator, which then finds the body already read. */
+export const jsonBody = readingJson(MAX_BODY_BYTES);
+export const jsonBodyWithFiles = readingJson(MAX_BODY_BYTES_WITH_FILES);
+
+function readingJson(maxBytes: number): MiddlewareHandler<Env> {
+  return async (c, next) => {
+    await readJson(c, maxBytes);
+    c.req.raw.headers.set("content-type", "application/json");
+    await next();
+  };
+}
+
+function parseBody(text: string): unknown {
+  try {
+    return parseExactJson(text);
+  } catch (error) {
+    if (error instanceof InexactNumberError) throw new Refusal("invalid_request", error.message);
+    return refuseSyntax(error);
+  }
+}
+
+/** A comma or a bracket comes before each value, and base64 has none. */
+function hasManyValues(text: string): boolean {
+  let count = 0;
+  for (const mark of ",[{") {
+    for (let at = text.indexOf(mark); at >= 0; at = text.indexOf(mark, at + 1)) {
+      if (++count > MAX_VALUES_IN_LARGE_BODY) return true;
+    }
+  }
+  return false;
+}
 
 export function checkDepth(value: unknown): void {
   if (isTooDeep(value)) throw new Refusal("invalid_request", TOO_DEEP);
@@ -40,6 +70,10 @@ export function parse<Value>(schema: z.ZodType<Value>, input: unknown): Value {
   return data;
 }
 
-function refuseSize(): never {
-  throw new HttpError("too_large", `A request's body may be ${MAX_BODY_BYTES / 1024 / 1024} MiB at most`);
+export function refuseSize(message: string): never {
+  throw new HttpError("too_large", message);
+}
+
+function refuseSyntax(error: unknown): never {
+  throw new HttpError("invalid_json", `The body is not valid JSON: ${messageOf(error)}`);
 }

@@ -1,5 +1,5 @@
 import type { Queryable } from "../../../shared/db/index.ts";
-import { countTasks, readTask, type TaskRef } from "../../../shared/tasks/index.ts";
+import { countTasks, readTaskRow, type TaskRef } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../errors.ts";
 
 /** How soon a gateway learns of the tasks that other gateways have accepted. */
@@ -50,7 +50,7 @@ export function createQueueLimit(db: Queryable, limit: number): QueueLimit {
       recount(tenant, tally).catch(() => {});
     }
     // A repeat under an idempotency key adds nothing, and its caller must learn that the first was accepted.
-    if (!hasRoom(tally) && !(await readTask(db, tenant, id))) {
+    if (!hasRoom(tally) && !(await readTaskRow(db, tenant, id))) {
       throw tooMany("queue_full", `A tenant may have ${limit} tasks that have not begun`, RETRY_AFTER_SECONDS);
     }
     tally.storing++;

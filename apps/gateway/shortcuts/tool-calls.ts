@@ -1,9 +1,6 @@
 import { z } from "zod";
-import { readEvents, type StoredTask } from "../../../shared/tasks/index.ts";
+import { readOwnEvents, type StoredTask } from "../../../shared/tasks/index.ts";
 import type { Services } from "../services.ts";
-
-/** Far more than a task's steps can write. */
-const MAX_EVENTS = 100_000;
 
 export const ToolCall = z.object({
   name: z.string(),
@@ -15,7 +12,7 @@ export const ToolCall = z.object({
 
 /** A task's finished calls, those from before a pause too. One that a crash made start twice is listed once. */
 export async function readToolCalls({ db }: Services, task: StoredTask): Promise<z.infer<typeof ToolCall>[]> {
-  const events = (await readEvents(db, task.rootId, 0, MAX_EVENTS)).filter(({ data }) => data.taskId === task.id);
+  const events = await readOwnEvents(db, task, ["tool_start", "tool_end"]);
   const starts = new Map(events.flatMap(({ type, data }) => (type === "tool_start" ? [[data.callId, data]] : [])));
   const ends = new Map(events.flatMap(({ type, data }) => (type === "tool_end" ? [[data.callId, data]] : [])));
   return [...starts].flatMap(([callId, start]) => {

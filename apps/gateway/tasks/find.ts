@@ -6,10 +6,12 @@ import {
   findBranchPoint,
   readApproval,
   readTask,
+  readTaskRow,
   rootsSentTo,
   type ApprovalRow,
   type BranchPoint,
   type StoredTask,
+  type TaskRow,
 } from "../../../shared/tasks/index.ts";
 import { forbidden } from "../errors.ts";
 import type { Services } from "../services.ts";
@@ -36,12 +38,25 @@ export async function findAllowedAgent(services: Services, caller: Caller, given
 }
 
 export async function findTask(services: Services, viewer: Viewer, id: string): Promise<StoredTask> {
-  const task = await readTask(services.db, viewer.tenant, id);
+  return requireVisible(services, viewer, id, await readTask(services.db, viewer.tenant, id));
+}
+
+/** For a route that does not show the task, and so need not load its files. */
+export async function findTaskRow(services: Services, viewer: Viewer, id: string): Promise<TaskRow> {
+  return requireVisible(services, viewer, id, await readTaskRow(services.db, viewer.tenant, id));
+}
+
+async function requireVisible<Task extends TaskRow>(
+  services: Services,
+  viewer: Viewer,
+  id: string,
+  task?: Task,
+): Promise<Task> {
   if (!task || !(await maySeeTask(services, viewer, task))) throw noSuchTask(id);
   return task;
 }
 
-async function maySeeTask(services: Services, viewer: Viewer, task: StoredTask): Promise<boolean> {
+async function maySeeTask(services: Services, viewer: Viewer, task: TaskRow): Promise<boolean> {
   const { agents = null, conversation } = viewer;
   if (conversation && (task.contextId !== conversation.contextId || task.parentId !== null)) return false;
   return task.parentId === null ? mayUseAgent({ agents }, task.entryAgent) : maySeeTree(services, viewer, task.rootId);

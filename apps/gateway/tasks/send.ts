@@ -1,4 +1,4 @@
-import { isFinal, type Message, type Metadata } from "../../../sdk/client/schemas.ts";
+import { isFinal, type Message } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import { submitOperation } from "../../../shared/observability/index.ts";
 import {
@@ -13,11 +13,10 @@ import {
 } from "../../../shared/tasks/index.ts";
 import type { Follower } from "../feed/follower.ts";
 import type { Services } from "../services.ts";
+import { checkMessage, checkMetadata } from "./check-request.ts";
 import { findTask } from "./find.ts";
 
 // What every binding does with a caller's message.
-
-const MAX_FILES = 32;
 
 /** A task as it was when a message reached it, and its tree's events from then on. */
 export interface Followed {
@@ -52,7 +51,7 @@ export async function submitAndFollow(
 }
 
 /** Resolves with the number of the tree's last event before the answer. */
-export function answer({ store }: Services, task: StoredTask, message: Message, questionId?: string): Promise<number> {
+export function answer({ store }: Services, task: TaskRow, message: Message, questionId?: string): Promise<number> {
   checkMessage(message);
   if (isFinal(task.state)) throw new Refusal("task_ended", `Task ${task.id} has already ended: it is ${task.state}`);
   return answerQuestion(store, task, message, questionId);
@@ -83,35 +82,11 @@ function newTask(row: TaskRow, { input, metadata }: Submission): StoredTask {
 
 function checkSubmission({ input, metadata }: Submission): void {
   checkMessage(input);
-  checkTimezone(metadata);
-}
-
-function checkMessage({ text, data, files = [] }: Message): void {
-  const invalid = (message: string): Refusal => new Refusal("invalid_request", message);
-  if (text.trim() === "" && data == null && files.length === 0) throw invalid("The text is empty");
-  if (files.length > MAX_FILES) throw invalid(`A message may have ${MAX_FILES} files`);
-  if (files.some(({ bytes, url }) => (bytes === undefined) === (url === undefined))) {
-    throw invalid('A file needs either "bytes" or "url"');
-  }
-}
-
-export function checkTimezone({ timezone }: Metadata): void {
-  if (timezone == null || (typeof timezone === "string" && isTimezone(timezone))) return;
-  const message = `metadata.timezone: ${JSON.stringify(timezone)} is not a time zone, such as "Europe/Paris"`;
-  throw new Refusal("invalid_request", message);
-}
-
-function isTimezone(timeZone: string): boolean {
-  try {
-    new Intl.DateTimeFormat("en", { timeZone });
-    return true;
-  } catch {
-    return false;
-  }
+  checkMetadata(metadata);
 }
 
 /** Canceling twice is no error, so that a caller whose reply was lost can simply ask again. */
-export async function cancel(services: Services, task: StoredTask): Promise<StoredTask> {
+export async function cancel(services: Services, task: TaskRef): Promise<StoredTask> {
   await cancelTask(services.store, task).catch((error: unknown) => {
     if (!(error instanceof Refusal && error.code === "task_ended")) throw error;
   });

@@ -2,7 +2,8 @@ import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
 import type { Page } from "../../../sdk/client/requests.ts";
 import { ApprovalState } from "../../../sdk/client/schemas.ts";
-import { badCursor, NOW, toPage, type Queryable } from "../../db/index.ts";
+import { badCursor, NOW, type Queryable } from "../../db/index.ts";
+import { readPage } from "../../large-values/index.ts";
 import { effectAt, OPEN_CALLS, type Effect } from "../../ledger/index.ts";
 import { isAwaited, query } from "../model/tables.ts";
 import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
@@ -77,16 +78,7 @@ export async function listApprovals(
       .where("rootId", "=", rootIdOf(db, taskId))
       .where((eb) => eb("rootId", "=", taskId).or("taskId", "=", taskId));
   }
-  const rows = await found
-    .orderBy("id", "desc")
-    .limit(limit + 1)
-    .execute();
-  return toPage(
-    rows,
-    limit,
-    ({ id }) => id,
-    (row) => row,
-  );
+  return readPage(db, found.orderBy("id", "desc"), { limit, cursorOf: ({ id }) => id });
 }
 
 export function listOverdueApprovals(db: Queryable, limit: number): Promise<ApprovalRow[]> {

@@ -2,33 +2,31 @@ import { sql } from "kysely";
 import type { EventType, TaskEvent } from "../../../sdk/client/events.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
 import { anyOf, type Queryable } from "../../db/index.ts";
-import { unpack } from "../../large-values/index.ts";
+import { readPage, unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
 import { readFamily } from "./tasks.ts";
 
-/** A tree's events in order, from the one after `after`. */
+/** A page of a tree's events in order, from the one after `after`. */
 export async function readEvents(db: Queryable, rootId: string, after: number, limit: number): Promise<TaskEvent[]> {
-  const { rows } = await db.query<TaskEvent>({
-    name: "read-events",
-    text: "select id, type, data from taskfleet.events where root_id = $1 and id > $2 order by id limit $3",
-    values: [rootId, after, limit],
-  });
-  for (const event of rows) if (event.type === "done") event.data.usage = usageOf(event.data.usage);
-  return unpack(db, rows);
+  const later = query(db).selectFrom("events").where("rootId", "=", rootId).where("id", ">", after);
+  const ordered = later.select(["id", "type", "data"]).orderBy("id").$castTo<TaskEvent>();
+  const { items } = await readPage(db, ordered, { limit, cursorOf: ({ id }) => String(id) });
+  for (const event of items) if (event.type === "done") event.data.usage = usageOf(event.data.usage);
+  return items;
 }
 
 /** One task's own events of these types, up to the one numbered `upTo`. */
 export async function readOwnEvents(
   db: Queryable,
   task: TaskRef,
-  upTo: number,
   types: EventType[],
+  upTo?: number,
 ): Promise<TaskEvent[]> {
   const events = await eventsOf(db, task)
     .select(["id", "type", "data"])
-    .where("id", "<=", upTo)
+    .where((eb) => (upTo === undefined ? eb.lit(true) : eb("id", "<=", upTo)))
     .where("type", "in", types)
     .orderBy("id")
     .$castTo<TaskEvent>()

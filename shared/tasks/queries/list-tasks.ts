@@ -1,12 +1,12 @@
 import { sql, type ExpressionBuilder } from "kysely";
 import { z } from "zod";
 import type { Page } from "../../../sdk/client/requests.ts";
-import { isFinal, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
-import { badCursor, COUNT, toPage, type Queryable, type Schema } from "../../db/index.ts";
-import { unpack } from "../../large-values/index.ts";
-import { query, tasks } from "../model/tables.ts";
+import { isFinal, type FileContent, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
+import { badCursor, COUNT, type Queryable, type Schema } from "../../db/index.ts";
+import { LARGE_LENGTH, readPage, weighWhole } from "../../large-values/index.ts";
+import { query, type tasks } from "../model/tables.ts";
 import type { TaskRow } from "../model/task.ts";
-import { rootIdOf, sentTo, storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
+import { sentTo, storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
 
 export interface TaskFilter {
   tenant: string;
@@ -24,7 +24,7 @@ export interface TaskFilter {
 }
 
 export interface TaskPaging {
-  /** The latest comes first. */
+  /** The latest comes first. Only the roots that were sent to one agent have an index by `updatedAt`. */
   by: "createdAt" | "updatedAt";
   limit: number;
   cursor?: string;
@@ -32,40 +32,69 @@ export interface TaskPaging {
 
 const Cursor = z.tuple([z.iso.datetime({ offset: true }).regex(/^2.*[+-](0\d|1[0-4]):\d\d$/), z.uuid()]);
 
-export async function listTasks(
+/** The tasks' files come without their bytes. */
+export function listTasks(
   db: Queryable,
   filter: TaskFilter,
   { by, limit, cursor }: TaskPaging,
 ): Promise<Page<StoredTask>> {
-  let found = storedTasks(db).where(matching(db, filter));
-  if (cursor) {
-    const [time, id] = parseCursor(cursor);
-    found = found.where((eb) => eb(eb.refTuple(by, "id"), "<", eb.tuple(time, id)));
-  }
-  const rows = await found
-    .orderBy(by, "desc")
-    .orderBy("id", "desc")
-    .limit(limit + 1)
-    .execute();
-  return toPage(
-    await unpack(db, rows),
+  const before = cursor ? parseCursor(cursor) : undefined;
+  const latest = (time: "createdAt" | "updatedAt" | "endedAt") => {
+    const found = query(db)
+      .selectFrom("tasks as t")
+      .select("id")
+      .where(matching(db, filter, time));
+    const later = before ? found.where(sql<boolean>`(${sql.ref(time)}, id) < (${before[0]}, ${before[1]})`) : found;
+    return later
+      .orderBy(time, "desc")
+      .orderBy("id", "desc")
+      .limit(limit + 1);
+  };
+  // Ended tasks are many, and are read in order from an index. The others are sorted.
+  const ids =
+    by === "createdAt"
+      ? latest(by)
+      : sql`${latest("endedAt").where("endedAt", "is not", null)} union all ${latest(by).where("endedAt", "is", null)}`;
+  const found = storedTasks(db).where("id", "=", sql<string>`any(array(${ids}))`);
+  return readPage(db, found.orderBy(by, "desc").orderBy("id", "desc"), {
     limit,
-    (last) => Buffer.from(`${last[by]} ${last.id}`).toString("base64url"),
-    (task) => task,
-  );
+    cursorOf: (last) => Buffer.from(`${last[by]} ${last.id}`).toString("base64url"),
+    abridge: (task) => ({
+      ...task,
+      input: withoutFileBytes(task.input),
+      artifacts: task.artifacts.map((each) => (each.file ? { ...each, file: withoutBytes(each.file) } : each)),
+    }),
+  });
+}
+
+export function withoutFileBytes<Said extends Message>(message: Said): Said {
+  return message.files ? { ...message, files: message.files.map(withoutBytes) } : message;
+}
+
+/** A URL that is this long is a `data:` URL, and so is the file itself. */
+function withoutBytes({ bytes: _bytes, url, ...file }: FileContent): FileContent {
+  return url !== undefined && weighWhole(url) < LARGE_LENGTH ? { ...file, url } : file;
 }
 
 export async function countTasks(db: Queryable, filter: TaskFilter): Promise<number> {
-  const counted = query(db).selectFrom("tasks as t").select(COUNT).where(matching(db, filter));
-  return (await counted.executeTakeFirstOrThrow()).count;
+  const counted = (time: "updatedAt" | "endedAt") =>
+    query(db)
+      .selectFrom("tasks as t")
+      .select(COUNT)
+      .where(matching(db, filter, time));
+  const parts = filter.updatedSince
+    ? [counted("endedAt"), counted("updatedAt").where("endedAt", "is", null)]
+    : [counted("updatedAt")];
+  const counts = await Promise.all(parts.map((part) => part.executeTakeFirstOrThrow()));
+  return counts.reduce((sum, { count }) => sum + count, 0);
 }
 
 export type OpenTask = TaskRow & { input: Message; metadata: Metadata };
 
 /** The open tasks of every tenant, in the order of their ids. */
 export async function listOpenTasks(db: Queryable, after: string, limit: number): Promise<OpenTask[]> {
-  const open = tasksWithRequests(db).where("phase", "<>", "ended");
-  return unpack(db, await open.where("id", ">", after).orderBy("id").limit(limit).execute());
+  const open = tasksWithRequests(db).where("phase", "<>", "ended").where("id", ">", after).orderBy("id");
+  return (await readPage(db, open, { limit, cursorOf: ({ id }) => id })).items;
 }
 
 /** The agents that some open task is with, or was first sent to. */
@@ -81,17 +110,18 @@ function parseCursor(cursor: string): [time: string, id: string] {
   return data;
 }
 
-function matching(db: Queryable, filter: TaskFilter) {
+/** `time` is the column by which the query is ordered. An ended task's `endedAt` stands in for its `updatedAt`. */
+function matching(db: Queryable, filter: TaskFilter, time: "createdAt" | "updatedAt" | "endedAt") {
   const { tenant, agents, agent, entryAgent, state, contextId, parentId, updatedSince, metadata = {} } = filter;
+  const labeled = (key: string, value: string) =>
+    query(db).selectFrom("labels").select("rootId").where("label", "=", [tenant, key, value].join("\n"));
   return (eb: ExpressionBuilder<{ t: Schema<typeof tasks>["tasks"] }, "t">) =>
     eb.and([
       eb.and({ tenant, agent, entryAgent, contextId, parentId, state: state === "open" ? undefined : state }),
       // The few open tasks have an index, so that finding them does not read the ended ones.
       ...(state === "open" || (state && !isFinal(state)) ? [eb("phase", "<>", "ended")] : []),
-      // Children are indexed by their root.
-      ...(parentId ? [eb("rootId", "=", rootIdOf(db, parentId))] : []),
       ...(agents ? [sentTo(agents)(eb.ref("t.rootId"))] : []),
-      ...(updatedSince ? [eb("updatedAt", ">=", updatedSince.toISOString())] : []),
-      ...Object.entries(metadata).map(([key, value]) => eb(sql`metadata->>${key}`, "=", value)),
+      ...(updatedSince ? [eb(time === "endedAt" ? time : "updatedAt", ">=", updatedSince.toISOString())] : []),
+      ...Object.entries(metadata).map(([key, value]) => eb("rootId", "in", labeled(key, value))),
     ]);
 }

@@ -48,6 +48,13 @@ export async function readTask(db: Queryable, tenant: string, id: string): Promi
   return task?.tenant === tenant ? unpack(db, task) : undefined;
 }
 
+/** The same, without all that may be large. */
+export async function readTaskRow(db: Queryable, tenant: string, id: string): Promise<TaskRow | undefined> {
+  const row = query(db).selectFrom("tasks").select(TASK_FIELDS).where("id", "=", id);
+  const task = isUuid(id) ? await row.executeTakeFirst() : undefined;
+  return task?.tenant === tenant ? task : undefined;
+}
+
 export function publicTask(task: StoredTask): Task {
   const { id, contextId, parentId, agent, agentVersion, state, input, metadata, text, artifacts, error } = task;
   const { attempts, traceId, usage, waiting, waitingSince } = task;
@@ -86,18 +93,12 @@ export function rootIdOf(db: Queryable, taskId: string) {
 }
 
 /** The ids of a task and of its descendants. */
-export async function readFamily(db: Queryable, { id, rootId }: TaskRef): Promise<string[]> {
+export async function readFamily(db: Queryable, { id }: TaskRef): Promise<string[]> {
   const family = await query(db)
     .withRecursive("family(id)", (statement) =>
       statement
         .selectNoFrom(sql<string>`${id}::uuid`.as("id"))
-        .unionAll(
-          statement
-            .selectFrom("tasks")
-            .innerJoin("family", "family.id", "parentId")
-            .select("tasks.id")
-            .where("rootId", "=", rootId),
-        ),
+        .unionAll(statement.selectFrom("tasks").innerJoin("family", "family.id", "parentId").select("tasks.id")),
     )
     .selectFrom("family")
     .select("id")
