@@ -23,6 +23,11 @@ export function publishInterrupted(redis: Redis, taskIds: string[]): void {
   if (taskIds.length > 0) publish(redis, INTERRUPTED_CHANNEL, taskIds);
 }
 
+/** Says on a tree's channel, as a bare number, how far its log reaches. */
+export function publishLogEnd(redis: Redis, rootId: string, lastEvent: number): void {
+  publish(redis, treeChannel(rootId), lastEvent);
+}
+
 function publish(redis: Redis, channel: string, payload: unknown): void {
   // A failure is the connection's, which reports it.
   if (redis.status === "ready") redis.publish(channel, toJson(payload)).catch(() => {});

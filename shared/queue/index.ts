@@ -1,6 +1,6 @@
 // All that goes through Redis: BullMQ's jobs, and pub/sub.
 
-export { onInterrupted, publishEvents, publishInterrupted, treeChannel } from "./bus.ts";
+export { onInterrupted, publishEvents, publishInterrupted, publishLogEnd, treeChannel } from "./bus.ts";
 export { consume } from "./consumer.ts";
 export { createDispatcher, type Dispatcher } from "./dispatcher.ts";
 export { WEBHOOK_QUEUE, type Dispatch, type WebhookJob } from "./jobs.ts";

@@ -43,7 +43,8 @@ export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
       if (!watch) return;
       watch.heardAt = performance.now();
       const events: unknown = JSON.parse(payload);
-      if (isEventList(events)) for (const follower of watch.followers) follower.receive(events, payload.length);
+      if (typeof events === "number") report(rootId, events);
+      else if (isEventList(events)) for (const follower of watch.followers) follower.receive(events, payload.length);
     },
     onListening: check,
   });

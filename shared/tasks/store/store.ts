@@ -2,8 +2,9 @@ import { setTimeout } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Pool } from "../../db/index.ts";
 import { messageOf } from "../../errors.ts";
+import { LARGE_LENGTH, weighWhole } from "../../large-values/index.ts";
 import type { Log } from "../../log.ts";
-import { publishEvents, publishInterrupted, type Dispatcher } from "../../queue/index.ts";
+import { publishEvents, publishInterrupted, publishLogEnd, type Dispatcher } from "../../queue/index.ts";
 import { contextKey, type TaskRef } from "../model/task.ts";
 import type { Outbox, Tree } from "../model/tree.ts";
 import { BatchWriter, type Change, type ChangeResult, type Group } from "./batch-writer.ts";
@@ -141,7 +142,10 @@ export function createTaskStore(options: StoreOptions): TaskStore {
         dispatcher.addJobs(outboxes.flatMap(({ dispatches }) => dispatches));
         dispatcher.wakeSender(outboxes.flatMap(({ webhookUrls }) => webhookUrls));
         for (const { rootId, events, interrupted } of outboxes) {
-          publishEvents(redis, rootId, events);
+          // Redis serves one command at a time, so large events are left for their readers to fetch from Postgres.
+          const last = weighWhole(events) < LARGE_LENGTH ? undefined : events.at(-1);
+          if (last) publishLogEnd(redis, rootId, last.id);
+          else publishEvents(redis, rootId, events);
           publishInterrupted(redis, interrupted);
         }
       }
