@@ -14,7 +14,7 @@ export async function fillHistory(
   const run = async (agent: string) =>
     Submitted.parse(await send(`${url}/api/tasks`, { agent, text: "An earlier request", wait: true }));
   await copyTask(site, await run("echo"), counts.finished);
-  await copyTask(site, await run("asker"), counts.paused);
+  if (counts.paused > 0) await copyTask(site, await run("asker"), counts.paused);
   await site.db.query("vacuum analyze");
   await site.db.query("checkpoint");
 }

@@ -17,6 +17,7 @@ export type Environment = Record<string, string>;
 export interface Site {
   db: pg.Pool;
   databaseUrl: string;
+  redisUrl: string;
   /** Its own processes, whose memory is reported. */
   pids: number[];
   /** Postgres and Redis, whose CPU time counts too. */
@@ -62,6 +63,7 @@ export async function startRig(): Promise<Rig> {
       return await use({
         db,
         databaseUrl,
+        redisUrl: redis.url,
         pids,
         serverPids: [Number(postgres.pid), Number(redis.pid)],
         migrate(env) {
