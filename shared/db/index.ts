@@ -1,6 +1,6 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
-export { asStored, derivedId, fingerprint, toJson } from "./json.ts";
+export { asStored, derivedId, fingerprint, storableText, toJson } from "./json.ts";
 export {
   allOf,
   anyOf,
@@ -37,5 +37,5 @@ export {
   type Queryable,
 } from "./postgres.ts";
 export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
-export { column, columnName, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
+export { column, columnName, fieldsOf, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
 export { transaction } from "./transaction.ts";

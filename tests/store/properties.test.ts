@@ -7,12 +7,13 @@ import { LeaseLost, Refusal } from "../../shared/errors.ts";
 import {
   answerQuestion,
   cancelTask,
+  readApproval,
   reapLease,
+  settleApproval,
   type RunOutcome,
   type TaskRef,
   type TaskStore,
 } from "../../shared/tasks/index.ts";
-import { resolveWait } from "../../shared/tasks/model/state-machine.ts";
 import {
   claim,
   completed,
@@ -109,10 +110,8 @@ async function make({ kind, pick, store: which }: Move, tenant: string, world: W
     const root = world.tasks.find(({ id }) => id === wait?.root_id);
     if (!root) return undefined;
     if (kind === "answer") return answerQuestion(store, refOf(root), { text: "!" }, wait.id);
-    return store.change(
-      refOf(root),
-      (tree) => tree.waits.has(wait.id) && resolveWait(tree, tree.waits.get(wait.id)!, "approved", {}),
-    );
+    const approval = await readApproval(database.db, tenant, wait.id);
+    return settleApproval({ db: database.db, store }, approval!, "approved", { decidedBy: "test" });
   }
   if (kind === "staleWrite") {
     const stale = one(runs.filter((run) => !stands(run)));
@@ -158,8 +157,13 @@ function checkRules(world: World, before: World) {
       expect(tasks.filter(({ parent_id, state }) => parent_id === task.id && !isFinal(state))).toEqual([]);
       continue;
     }
-    const waitsForPerson = waits.some(({ kind, task_id }) => kind !== "child" && lineage(task_id).includes(task.id));
-    expect(task.state === "input-required").toBe(waitsForPerson);
+    const forPeople = waits.filter(({ kind, task_id }) => kind !== "child" && lineage(task_id).includes(task.id));
+    expect(task.state === "input-required").toBe(forPeople.length > 0);
+    expect(task.shown_wait, "a task shows the oldest wait below it").toBe(forPeople[0]?.id ?? null);
+    if (forPeople[0]) expect(task.waiting).toBe(forPeople[0].kind);
+    const inTree = tasks.filter(({ root_id }) => root_id === root.id);
+    const canRun = inTree.some(({ phase }) => ["ready", "delayed", "running"].includes(phase));
+    expect(root.turn !== null, "a tree is in line just while it can run").toBe(canRun);
     if (task.phase === "paused") expect(ownWaits, "something will wake a paused task").not.toEqual([]);
     else if (task.phase === "running") expect(root.turn).toBe("holding");
     else if (root.turn === "holding") expect(sent, "a task that can run has been dispatched").toContain(task.job_id);

@@ -1,7 +1,7 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { Artifact, Failure, Message, Metadata, TaskState, Turn, type WaitReason } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
-import { column, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
+import { column, fieldsOf, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
 import type {
   Account,
   LeaseRow,
@@ -16,7 +16,7 @@ import type {
 } from "./task.ts";
 import type { StoredUsage } from "./usage.ts";
 
-const { uuid, text, boolean, integer, bigint, time, json, jsonb, oneOf, orNull, withDefault } = column;
+const { uuid, text, boolean, integer, bigint, time, json, jsonb, oneOf, orNull, withDefault, packed } = column;
 
 // The tables that only shared/tasks may name. task.ts says what the fields mean.
 
@@ -32,7 +32,6 @@ const originColumns = {
   requestHash: orNull(text),
   traceId: text,
   entryAgent: text,
-  metadata: jsonb<Metadata>(),
   createdAt: time,
   requestedAt: time,
 } satisfies ColumnsFor<TaskOrigin>;
@@ -42,7 +41,7 @@ export const progressColumns = {
   agentVersion: orNull(text),
   misfits: withDefault(jsonb<string[]>()),
   scope: uuid,
-  handedOver: orNull(json<Handoff>()),
+  handedOver: packed(orNull(json<Handoff>())),
   historyEnd: orNull(integer),
   state: oneOf<TaskState>(),
   phase: oneOf<Phase>(),
@@ -52,7 +51,7 @@ export const progressColumns = {
   shownWait: orNull(uuid),
   jobId: orNull(text),
   dueAt: orNull(time),
-  text: orNull(text),
+  text: packed(orNull(text)),
   error: orNull(json<Failure>()),
   failureIsFinal: withDefault(boolean),
   usage: json<StoredUsage>(),
@@ -68,13 +67,24 @@ export const progressColumns = {
   spentMs: integer,
   resumedAt: orNull(time),
   firstTokenAt: orNull(time),
+  endedAt: orNull(time),
   updatedAt: time,
 } satisfies ColumnsFor<TaskProgress>;
 
-/** Those of a `TaskRow`, which is a task without its input. */
+/** Those of a `TaskRow`, which leaves out what may be large. */
 export const taskColumns = { ...originColumns, ...progressColumns };
 
-export const tasks = table("tasks", { ...taskColumns, input: json<Message>() });
+export const TASK_FIELDS = fieldsOf(taskColumns);
+
+export const tasks = table("tasks", {
+  ...taskColumns,
+  input: packed(json<Message>()),
+  /** Only a root's is read. It holds for the whole tree. */
+  metadata: jsonb<Metadata>(),
+});
+
+/** The values of each root's metadata that a filter can name, as tenant, key and value on three lines. */
+export const labels = table("labels", { rootId: uuid, label: text });
 
 export const leases = table("leases", {
   taskId: uuid,
@@ -95,19 +105,24 @@ export const events = table("events", {
   id: integer,
   tenant: text,
   type: oneOf<TaskEvent["type"]>(),
-  data: json<TaskEvent["data"]>(),
+  data: packed(json<TaskEvent["data"]>()),
   createdAt: time,
 });
 
 /** Each context's transcript, numbered from 1 with no gaps. */
-export const turns = table("turns", { contextId: text, tenant: text, position: integer, turn: json<Turn>() });
+export const turns = table("turns", {
+  contextId: text,
+  tenant: text,
+  position: integer,
+  turn: packed(json<Turn>(), "context"),
+});
 
 export const artifacts = table("artifacts", {
   taskId: uuid,
   name: text,
   tenant: text,
   eventId: integer,
-  artifact: json<Artifact>(),
+  artifact: packed(json<Artifact>()),
 });
 
 export const newWaitColumns = {
@@ -145,7 +160,7 @@ export const steps = table("steps", {
   key: text,
   tenant: text,
   rootId: uuid,
-  value: orNull(json<object>()),
+  value: packed(orNull(json<object>())),
   kind: orNull(text),
   ...timingColumns,
 });
@@ -159,7 +174,7 @@ export const spans = table("spans", {
   name: text,
   startedAt: time,
   endedAt: orNull(time),
-  detail: json<SpanDetail>(),
+  detail: packed(json<SpanDetail>()),
 } satisfies ColumnsFor<SpanRow>);
 
 /** Each store's last committed batch, by which it learns the fate of a commit whose reply was lost. */
@@ -177,6 +192,7 @@ export const remoteTasks = table("remote_tasks", {
 
 export const query = queryBuilder<
   | typeof tasks
+  | typeof labels
   | typeof leases
   | typeof events
   | typeof turns
