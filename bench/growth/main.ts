@@ -3,7 +3,9 @@ import { join } from "node:path";
 import { setTimeout as sleep } from "node:timers/promises";
 import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { createClient, type Client } from "../../sdk/client/index.ts";
+import { fleetRedisUrl } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
+import { createPool } from "../../shared/db/index.ts";
 import { createKey } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { describeMachine } from "../keyed-fleet.ts";
@@ -58,7 +60,10 @@ async function measureGrowth(site: Site, workload: Workload): Promise<[Cost, Cos
     return false;
   };
   const url = await startRoles(site, { DATABASE_URL: proxied.href, TASKFLEET_AUTH: "none" });
-  const backend = await openBackend({ ...site, leaseMs: 60_000 }, createLog("warn"), { outageTimeoutMs: 5_000 });
+  const log = createLog("warn");
+  const db = createPool(site.databaseUrl, log, 1);
+  const redisUrl = await fleetRedisUrl(db, site.redisUrl).finally(() => db.end());
+  const backend = await openBackend({ ...site, redisUrl, leaseMs: 60_000 }, log, { outageTimeoutMs: 5_000 });
   const fleet: Fleet = { site, url, client: createClient({ url }), backend };
 
   async function costOf(work: () => Promise<unknown>, repeats: number): Promise<Cost> {

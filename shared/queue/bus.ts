@@ -25,7 +25,7 @@ export function publishInterrupted(redis: Redis, taskIds: string[]): void {
 
 /** Says on a tree's channel, as a bare number, how far its log reaches. */
 export function publishLogEnd(redis: Redis, rootId: string, lastEvent: number): void {
-  publish(redis, treeChannel(rootId), lastEvent);
+  publish(redis, treeChannel(redis, rootId), lastEvent);
 }
 
 function publish(redis: Redis, channel: string, payload: unknown): void {

@@ -73,7 +73,11 @@ describe.concurrent("a role", () => {
     const options = `--bind 127.0.0.1 --port ${port} --cluster-enabled yes --cluster-port ${busPort}`.split(" ");
     const server = spawn(redisProgram!, options, { cwd: await scratchFolder(), stdio: "ignore" });
     const redis = new Redis(port, "127.0.0.1", { maxRetriesPerRequest: null }).on("error", () => {});
-    onTestFinished(async () => void (redis.disconnect(), server.kill("SIGKILL"), await once(server, "exit")));
+    onTestFinished(async () => {
+      redis.disconnect();
+      server.kill("SIGKILL");
+      await once(server, "exit");
+    });
     const site = await openSite({ onTestFinished });
     const refused = () =>
       expect(site.start({ gateway: true }, { redisUrl: `redis://127.0.0.1:${port}` })).rejects.toThrow(

@@ -1,5 +1,5 @@
 import { expect, test } from "vitest";
-import { afterFailure } from "../../workers/webhooks/retry-policy.ts";
+import { afterFailure, retryAfterMs } from "../../workers/webhooks/retry-policy.ts";
 
 const HOUR = 3_600_000;
 const fresh = { tries: 1, triedForMs: 0 };
@@ -19,11 +19,11 @@ test("delays grow from a second to an hour, with jitter, and the last attempt co
 });
 
 test("Retry-After is seconds or a date, and is ignored if it is neither", () => {
-  expect(afterFailure(fresh, "7200").retryInMs).toBe(2 * HOUR);
-  expect(afterFailure(fresh, new Date(Date.now() + 3 * HOUR).toUTCString()).retryInMs! / HOUR).toBeCloseTo(3, 1);
-  for (const header of ["soon", "-5", "0"]) expect(afterFailure(fresh, header).retryInMs).toBeLessThanOrEqual(1_000);
+  expect(afterFailure(fresh, retryAfterMs("7200", 0)).retryInMs).toBe(2 * HOUR);
+  expect(retryAfterMs(new Date(4 * HOUR).toUTCString(), HOUR)).toBe(3 * HOUR);
+  for (const header of ["soon", "-5", "0"]) expect(retryAfterMs(header, Date.now())).toBe(0);
 });
 
 test("a receiver that asks for more time than is left is not tried again", () => {
-  expect(afterFailure({ tries: 30, triedForMs: 23 * HOUR }, "7200")).toEqual({ state: "failed" });
+  expect(afterFailure({ tries: 30, triedForMs: 23 * HOUR }, 2 * HOUR)).toEqual({ state: "failed" });
 });

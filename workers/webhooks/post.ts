@@ -6,7 +6,7 @@ import { AddressRefused, type GuardedClient } from "../../shared/outbound/index.
 import { VERSION } from "../../shared/version.ts";
 import type { ClaimedDelivery, PostOutcome } from "../../shared/webhooks/index.ts";
 import { bodyOf } from "./bodies.ts";
-import { afterFailure } from "./retry-policy.ts";
+import { afterFailure, retryAfterMs } from "./retry-policy.ts";
 
 const TIMEOUT_MS = 15_000;
 const LOGGED_REPLY_BYTES = 1_024;
@@ -28,7 +28,7 @@ export async function post(
   delivery: ClaimedDelivery,
   cutOff: AbortController,
 ): Promise<Posted> {
-  const { id, url, target } = delivery;
+  const { url, target } = delivery;
   const { signal } = cutOff;
   const started = performance.now();
   const durationMs = (): number => Math.round(performance.now() - started);
@@ -42,7 +42,7 @@ export async function post(
     const headers = {
       ...(traceId !== undefined && { traceparent: traceparent(traceId, attemptId(delivery)) }),
       ...target.headers,
-      ...signatureHeaders(id, body, target.secret ?? fleetSecret),
+      ...signatureHeaders(delivery, body, target.secret ?? fleetSecret),
       "content-type": contentType,
       "user-agent": `taskfleet/${VERSION}`,
     };
@@ -51,7 +51,8 @@ export async function post(
     const attempt = { durationMs: durationMs(), status, reply: reply.body.toString(), error: null };
     if (status >= 200 && status < 300) return { traceId, attempt, state: "delivered" };
     if (status === GONE) return { traceId, attempt, state: "failed", gone: true };
-    return { traceId, attempt, ...afterFailure(delivery, reply.headers["retry-after"]) };
+    const now = Date.parse(delivery.claimedAt) + attempt.durationMs;
+    return { traceId, attempt, ...afterFailure(delivery, retryAfterMs(reply.headers["retry-after"], now)) };
   } catch (cause) {
     const error = messageOf(signal.aborted ? signal.reason : cause);
     const attempt = { durationMs: durationMs(), status: null, reply: null, error };
@@ -66,9 +67,9 @@ export function attemptId({ id, claimedAt }: ClaimedDelivery): string {
   return `${id}/${claimedAt}`;
 }
 
-/** As in https://www.standardwebhooks.com. */
-function signatureHeaders(id: string, body: string, secret: string): Record<string, string> {
-  const timestamp = String(Math.floor(Date.now() / 1_000));
+/** As in https://www.standardwebhooks.com. The time is Postgres's, since a receiver refuses one that is minutes out. */
+function signatureHeaders({ id, claimedAt }: ClaimedDelivery, body: string, secret: string): Record<string, string> {
+  const timestamp = String(Math.floor(Date.parse(claimedAt) / 1_000));
   const key = Buffer.from(secret.trim().replace(/^whsec_/, ""), "base64");
   const signature = createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64");
   return { "webhook-id": id, "webhook-timestamp": timestamp, "webhook-signature": `v1,${signature}` };

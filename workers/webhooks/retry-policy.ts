@@ -7,17 +7,17 @@ const GIVE_UP_MS = 24 * 60 * 60_000;
 /** What becomes of a delivery whose attempt failed. Its last attempt comes as its day ends. */
 export function afterFailure(
   { tries, triedForMs }: Pick<ClaimedDelivery, "tries" | "triedForMs">,
-  retryAfter?: string,
+  askedMs = 0,
 ): PostOutcome {
   const leftMs = GIVE_UP_MS - triedForMs;
-  const askedMs = retryAfterMs(retryAfter);
   if (askedMs >= leftMs) return { state: "failed" };
   const backoffMs = Math.min(MAX_DELAY_MS, FIRST_DELAY_MS * 2 ** (tries - 1)) * (0.5 + Math.random() / 2);
   return { state: "pending", retryInMs: Math.ceil(Math.min(leftMs, Math.max(askedMs, backoffMs))) };
 }
 
 /** The header holds seconds or a date. */
-function retryAfterMs(header = ""): number {
-  const ms = /^\d+(\.\d+)?$/.test(header) ? Number(header) * 1_000 : Date.parse(header) - Date.now();
+export function retryAfterMs(header: string | undefined, now: number): number {
+  if (header === undefined) return 0;
+  const ms = /^\d+(\.\d+)?$/.test(header) ? Number(header) * 1_000 : Date.parse(header) - now;
   return ms > 0 ? ms : 0;
 }

@@ -17,7 +17,10 @@ it("keeps a fleet's id through a crash of Postgres, and gives another to a copy 
     startRedis({ folder: join(folder, "redis") }),
   ]);
   const redis = new Redis(redisServer.url);
-  onTestFinished(async () => void (redis.disconnect(), await Promise.all([original.stop(), redisServer.stop()])));
+  onTestFinished(async () => {
+    redis.disconnect();
+    await Promise.all([original.stop(), redisServer.stop()]);
+  });
   const on = ({ url }: { url: string }) => ({ config, services: { databaseUrl: url, redisUrl: redisServer.url } });
   /** How many workers each fleet has, fewest first. */
   async function fleetSizes() {

@@ -8,6 +8,7 @@ import { startRedis } from "../../../apps/launcher/services/redis.ts";
 import { createClient } from "../../../sdk/client/index.ts";
 import { ended } from "../../support/notes.ts";
 import { runCommand, startProcess } from "../../support/processes.ts";
+import { startReceiver, verify } from "../../support/receiver.ts";
 import { createServices, queryOnce, scratchFolder } from "../../support/services.ts";
 
 const config = fileURLToPath(new URL("takeover.config.ts", import.meta.url));
@@ -15,9 +16,10 @@ const TEN_MINUTES = 600_000;
 
 /** No lease expires within a test, so whatever is taken over was taken early. */
 async function openSite() {
-  const { databaseUrl, stop } = await createServices();
+  const servers = await createServices();
+  const { databaseUrl } = servers;
   const redis = await startRedis({ folder: await scratchFolder() });
-  onTestFinished(async () => void (await Promise.all([stop(), redis.stop()])));
+  onTestFinished(() => servers.stop().finally(() => redis.stop()));
   async function through(direct: string) {
     const proxy = await startTcpProxy([Number(new URL(direct).port)]);
     onTestFinished(() => proxy.close());
@@ -29,7 +31,7 @@ async function openSite() {
     startProcess([role], {
       config,
       services: { ...services, ...urls },
-      env: { TASKFLEET_LEASE_MS: String(TEN_MINUTES), ...env },
+      env: { TASKFLEET_ALLOW_HOSTS: "127.0.0.1", TASKFLEET_LEASE_MS: String(TEN_MINUTES), ...env },
     });
   await runCommand(["migrate"], { config, services });
   const client = createClient({ url: (await start("gateway")).gatewayUrl! });
@@ -159,4 +161,14 @@ describe("a retry", () => {
     await expect.poll(() => site.query("select from taskfleet.tasks where attempts < 3")).toHaveLength(0);
     expect(await site.query("select from early")).toHaveLength(0);
   });
+});
+
+it("signs a webhook with the right time, whatever its sender's clock says", async () => {
+  const [site, receiver] = await Promise.all([openSite(), startReceiver()]);
+  onTestFinished(() => receiver.stop());
+  const hook = receiver.endpoint();
+  await site.start("worker", { CLOCK_SKEW_MS: String(TEN_MINUTES) });
+  const { id } = await site.client.submit({ text: "go", webhook: { url: hook.url } });
+  await expect.poll(() => hook.posts.length).toBeGreaterThan(0);
+  expect(verify(hook.posts[0]!, await site.client.webhookSecret())).toMatchObject({ task: { id } });
 });
