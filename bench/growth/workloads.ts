@@ -3,6 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, NewTask } from "../../sdk/client/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { claimTask, submitTask, writeRun } from "../../shared/tasks/index.ts";
+// oxlint-disable-next-line taskfleet/fronts -- no command adds more children than `ctx.delegate` allows
 import { addWait } from "../../shared/tasks/model/waits.ts";
 import { fillHistory } from "../speed/history.ts";
 import type { Site } from "../speed/rig.ts";
@@ -129,10 +130,7 @@ async function prepareFilters({ site, url, client }: Fleet, stored: number): Pro
   const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "ListTasks", params: {} });
   const headers = { "content-type": "application/json", "a2a-version": "1.0" };
   return async () => {
-    const pages = [
-      await client.list({ agent: "leaf", limit: 1 }),
-      await client.list({ metadata: { order: stored } }),
-    ];
+    const pages = [await client.list({ agent: "leaf", limit: 1 }), await client.list({ metadata: { order: stored } })];
     const listed = await (await fetch(`${url}/a2a/echo`, { method: "POST", headers, body })).text();
     if (pages.some(({ items }) => items.length !== 1) || !listed.includes("totalSize"))
       throw new Error("A list is wrong");

@@ -37,5 +37,15 @@ export {
   type Queryable,
 } from "./postgres.ts";
 export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
-export { column, columnName, fieldsOf, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
+export {
+  column,
+  columnName,
+  fieldsOf,
+  table,
+  utc,
+  type ColumnsFor,
+  type Lifetime,
+  type RowOf,
+  type Schema,
+} from "./schema.ts";
 export { transaction } from "./transaction.ts";

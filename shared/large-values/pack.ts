@@ -1,7 +1,8 @@
 import { createHash } from "node:crypto";
+import { setImmediate } from "node:timers/promises";
 import { LRUCache } from "lru-cache";
 import { NIL } from "uuid";
-import type { PendingRow } from "../db/index.ts";
+import type { Lifetime, PendingRow } from "../db/index.ts";
 import { LARGE_LENGTH, mapStrings, referencesIn, referenceTo } from "./references.ts";
 import { CACHE_LIMITS } from "./unpack.ts";
 
@@ -34,36 +35,58 @@ const digests = new LRUCache<string, string>({
   sizeCalculation: (_digest, text) => text.length,
 });
 const WORTH_CACHING_LENGTH = 256 * 1024;
+const PIECE_LENGTH = 1024 * 1024;
 
 /** Takes the long strings out of the rows' packed columns. The rows that it is given stay as they are. */
-export function packRows(rows: PendingRow[], origin: Origin): Packed {
+export async function packRows(rows: PendingRow[], origin: Origin): Promise<Packed> {
   const { tenant, contextId, rootId } = origin;
   const uses: Use[] = [];
-
-  function pack(text: string, keeper: string): string {
+  const long: { text: string; keeper: string }[] = [];
+  mapPacked(rows, (text, lifetime) => {
+    const keeper = lifetime === "tree" ? rootId : NIL;
     for (const { id } of referencesIn(text)) uses.push({ tenant, contextId, id, keeper });
-    if (text.length < LARGE_LENGTH) return text;
-    const id = idOf(text, origin);
-    uses.push({ tenant, contextId, id, keeper, text });
-    return referenceTo(id, text.length);
-  }
+    if (text.length >= LARGE_LENGTH) long.push({ text, keeper });
+    return text;
+  });
+  if (long.length === 0) return { rows, uses };
 
-  const packed = rows.map(({ statement, row }) => {
+  const references: string[] = [];
+  for (const { text, keeper } of long) {
+    const id = await sha256(JSON.stringify([tenant, contextId, await digestOf(text)]));
+    uses.push({ tenant, contextId, id, keeper, text });
+    references.push(referenceTo(id, text.length));
+  }
+  // This pass meets the long strings in the same order.
+  let place = 0;
+  return {
+    rows: mapPacked(rows, (text) => (text.length >= LARGE_LENGTH ? (references[place++] ?? text) : text)),
+    uses,
+  };
+}
+
+function mapPacked(rows: PendingRow[], replace: (text: string, lifetime: Lifetime) => string): PendingRow[] {
+  return rows.map(({ statement, row }) => {
     for (const [field, lifetime] of statement.packed) {
-      const value = mapStrings(row[field], (text) => pack(text, lifetime === "tree" ? rootId : NIL));
+      const value = mapStrings(row[field], (text) => replace(text, lifetime));
       if (value !== row[field]) row = { ...row, [field]: value };
     }
     return { statement, row };
   });
-  return { rows: packed, uses };
 }
 
-function idOf(text: string, { tenant, contextId }: Origin): string {
-  const digest = digests.get(text) ?? sha256(text);
+async function digestOf(text: string): Promise<string> {
+  const digest = digests.get(text) ?? (await sha256(text));
   if (text.length >= WORTH_CACHING_LENGTH) digests.set(text, digest);
-  return sha256(JSON.stringify([tenant, contextId, digest]));
+  return digest;
 }
 
-function sha256(text: string): string {
-  return createHash("sha256").update(text).digest("base64url");
+/** A piece at a time, so that a large file does not stop the process. */
+async function sha256(text: string): Promise<string> {
+  const hash = createHash("sha256");
+  for (let at = 0; at < text.length; at += PIECE_LENGTH) {
+    if (at > 0) await setImmediate();
+    // As UTF-16, since a cut through a surrogate pair would make different texts alike in UTF-8.
+    hash.update(text.slice(at, at + PIECE_LENGTH), "utf16le");
+  }
+  return hash.digest("base64url");
 }

@@ -28,18 +28,21 @@ export function replaceReferences(text: string, valueOf: (id: string) => string 
 export function mapStrings<Value>(value: Value, replace: (text: string) => string): Value;
 export function mapStrings(value: unknown, replace: (text: string) => string): unknown {
   if (typeof value === "string") return replace(value);
-  if (typeof value !== "object" || value === null) return value;
   if (Array.isArray(value)) {
     const items = value.map((item: unknown) => mapStrings(item, replace));
-    return items.some((item, index) => !Object.is(item, value[index])) ? items : value;
+    return items.some((item, place) => !Object.is(item, value[place])) ? items : value;
   }
-  let changed = false;
-  const entries = Object.entries(value).map(([key, member]: [string, unknown]) => {
-    const mapped = mapStrings(member, replace);
-    changed ||= !Object.is(mapped, member);
-    return [key, mapped];
-  });
-  return changed ? Object.fromEntries(entries) : value;
+  if (!isRecord(value)) return value;
+  let copy: Record<string, unknown> | undefined;
+  for (const key in value) {
+    const mapped = mapStrings(value[key], replace);
+    if (!Object.is(mapped, value[key])) (copy ??= { ...value })[key] = mapped;
+  }
+  return copy ?? value;
+}
+
+function isRecord(value: unknown): value is Record<string, unknown> {
+  return typeof value === "object" && value !== null;
 }
 
 /** About the length of a value's JSON, found without writing it. */
@@ -57,9 +60,9 @@ const OVERHEAD = 4;
 
 function weighBy(value: unknown, lengthOf: (text: string) => number): number {
   if (typeof value === "string") return OVERHEAD + lengthOf(value);
-  if (typeof value !== "object" || value === null) return OVERHEAD;
+  if (!isRecord(value)) return OVERHEAD;
   let weight = OVERHEAD;
   if (Array.isArray(value)) for (const item of value) weight += weighBy(item, lengthOf);
-  else for (const [key, member] of Object.entries(value)) weight += key.length + weighBy(member, lengthOf);
+  else for (const key in value) weight += key.length + weighBy(value[key], lengthOf);
   return weight;
 }

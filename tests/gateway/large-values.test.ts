@@ -164,7 +164,11 @@ describe("at the door", () => {
 
   it.for([
     ["3.9 MB of metadata", { metadata: { notes: "x".repeat(3_900_000) } }, "Metadata may have 256 KiB"],
-    ["metadata of many keys", { metadata: { ...Array(1_001).fill(0) } }, "Metadata may have 1000 keys"],
+    [
+      "metadata of many keys",
+      { metadata: Object.fromEntries(Array(1_001).fill(0).entries()) },
+      "Metadata may have 1000 keys",
+    ],
     [
       "a text that uses the room for files",
       { text: "x".repeat(5 * MIB) },

@@ -9,7 +9,8 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { MAX_BODY_BYTES_WITH_FILES, readJson } from "../http/body.ts";
 import { HttpError } from "../errors.ts";
-import { frame } from "../http/event-streams.ts";
+import { framed } from "../http/event-streams.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import { publicUrlOf, untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAllowedAgent } from "../tasks/find.ts";
@@ -76,19 +77,19 @@ export async function respond(
   const reply = await transport.handle(request, call);
   if (!(Symbol.asyncIterator in reply)) {
     if (reply.error) throw call.failure ?? codecError(reply.error);
-    return c.body(JSON.stringify(wording.reply(reply)), 200, { "Content-Type": wording.contentType });
+    return replyJson(c, wording.reply(reply), 200, wording.contentType);
   }
 
   const first = await reply.next();
-  async function* frames(rest: AsyncIterable<RpcReply>): AsyncGenerator<string, void> {
+  async function* pieces(rest: AsyncIterable<RpcReply>): AsyncGenerator<string, void> {
     try {
-      if (first.value) yield frame(wording.reply(first.value), { id: call.eventId });
-      for await (const item of rest) yield frame(wording.reply(item), { id: call.eventId });
+      if (first.value) yield* framed({ data: wording.reply(first.value), id: call.eventId });
+      for await (const item of rest) yield* framed({ data: wording.reply(item), id: call.eventId });
     } catch (error) {
-      yield frame(wording.error(toA2aError(error, services.log)), { event: "error" });
+      yield* framed({ data: wording.error(toA2aError(error, services.log)), event: "error" });
     }
   }
-  return services.streams.open(c, frames(reply));
+  return services.streams.open(c, pieces(reply));
 }
 
 const RpcError = z.object({ code: z.int(), message: z.string() });

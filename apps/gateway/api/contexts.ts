@@ -6,6 +6,7 @@ import { mayUseAgent } from "../../../shared/keys/index.ts";
 import { eraseContext, listTurns } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { forbidden } from "../errors.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import type { Services } from "../services.ts";
 import { visibleItems } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
@@ -30,7 +31,7 @@ export function addContextRoutes(api: Api, services: Services): void {
         throw forbidden("This token is for another conversation");
       const { items: turns, nextCursor } = await listTurns(db, { tenant, contextId }, c.req.valid("query"));
       const items = await visibleItems(services, c.var.caller, turns, ({ taskId }) => taskId);
-      return c.json({ items, nextCursor }, 200);
+      return replyJson(c, { items, nextCursor }, 200);
     },
   );
 

@@ -3,7 +3,7 @@ import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
 import { readLogExtent } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { maySeeEvent } from "../access/browser.ts";
-import { EventNumber, frame, parseLastEventId } from "../http/event-streams.ts";
+import { EventNumber, framed, parseLastEventId } from "../http/event-streams.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findTaskRow } from "../tasks/find.ts";
@@ -43,17 +43,16 @@ export function addEventRoute(api: Api, services: Services): void {
       const follower = services.feed.follow(task.rootId, after, untilClosed(c));
       follower.learnOf(extent.last);
       const isShown = (event: TaskEvent): boolean => maySeeEvent(c.var.caller, task.id, event);
-      return services.streams.open(c, frames(taskEvents(follower, task.id, extent), isShown));
+      return services.streams.open(c, shownFrames(taskEvents(follower, task.id, extent), isShown));
     },
   );
 }
 
-async function* frames(
+async function* shownFrames(
   batches: AsyncIterable<TaskEvent[]>,
   isShown: (event: TaskEvent) => boolean,
 ): AsyncGenerator<string, void> {
   for await (const events of batches) {
-    const shown = events.filter(isShown);
-    if (shown.length > 0) yield shown.map(({ id, type, data }) => frame(data, { id, event: type })).join("");
+    yield* framed(...events.filter(isShown).map(({ id, type, data }) => ({ id, event: type, data })));
   }
 }

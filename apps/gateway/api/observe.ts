@@ -2,6 +2,7 @@ import { Metrics, MetricsQuery } from "../../../sdk/client/metrics.ts";
 import { Trace } from "../../../sdk/client/traces.ts";
 import { readMetrics, readTrace } from "../../../shared/observability/index.ts";
 import { allow } from "../access/allow.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import type { Services } from "../services.ts";
 import { findTaskRow, noSuchTask } from "../tasks/find.ts";
 import { errors, idParam, json, type Api } from "./describe-route.ts";
@@ -21,7 +22,7 @@ export function addObservingRoutes(api: Api, services: Services): void {
       const task = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const trace = await readTrace(services, task, services.settings.timezone);
       if (!trace) throw noSuchTask(task.id);
-      return c.json(trace, 200);
+      return replyJson(c, trace, 200);
     },
   );
 

@@ -9,6 +9,7 @@ import { readTaskWebhook, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
 import { jsonBodyWithFiles, parse } from "../http/body.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { branchPointOf, findAllowedAgent, findTask, findTaskRow } from "../tasks/find.ts";
@@ -53,9 +54,9 @@ export function addTaskRoutes(api: Api, services: Services): void {
         idempotencyKey: confineIdempotencyKey(caller, c.req.valid("header")["idempotency-key"]),
         ...readTraceparent(c.req.header("traceparent")),
       };
-      if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
+      if (!wait) return replyJson(c, publicTask(await submit(services, submission)), 202);
       const task = await settle(services, await submitAndFollow(services, submission, untilClosed(c)));
-      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+      return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
 
@@ -82,7 +83,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
         metadata: metadataFilter(c),
       };
       const { items, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
-      return c.json({ items: items.map(publicTask), nextCursor }, 200);
+      return replyJson(c, { items: items.map(publicTask), nextCursor }, 200);
     },
   );
 
@@ -96,7 +97,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       request: { params: idParam },
       responses: { 200: json(Task, "The task"), ...errors },
     },
-    async (c) => c.json(publicTask(await findTask(services, c.var.caller, c.req.valid("param").id)), 200),
+    async (c) => replyJson(c, publicTask(await findTask(services, c.var.caller, c.req.valid("param").id)), 200),
   );
 
   api.openapi(
@@ -114,9 +115,9 @@ export function addTaskRoutes(api: Api, services: Services): void {
       const asking = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const signal = wait && untilClosed(c);
       const after = await answer(services, asking, message, questionId);
-      if (!signal) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
+      if (!signal) return replyJson(c, publicTask(await findTask(services, c.var.caller, asking.id)), 202);
       const task = await settle(services, await followFrom(services, asking, after, signal));
-      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+      return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
 
@@ -151,7 +152,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
       const webhook = await readTaskWebhook(services.db, failed);
       const { id } = await services.queueLimit(retryRef(failed), () => retryTask(services.store, failed, webhook));
-      return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
+      return replyJson(c, publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );
 }

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from "node:timers/promises";
 import type { Context, MiddlewareHandler } from "hono";
 import type { z } from "zod";
 import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
@@ -12,6 +13,7 @@ export const MAX_BODY_BYTES = 4 * MIB;
 export const MAX_BODY_BYTES_WITH_FILES = 40 * MIB;
 /** Parsing costs by the value and not by the byte, so only a body that is mostly long strings may use that room. */
 const MAX_VALUES_IN_LARGE_BODY = 200_000;
+const REST_MS = 20;
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
 export async function readJson(c: Context<Env, string>, maxBytes: number): Promise<unknown> {
@@ -23,8 +25,10 @@ export async function readJson(c: Context<Env, string>, maxBytes: number): Promi
   if (text.length > MAX_BODY_BYTES && hasManyValues(text)) {
     refuseSize(`A request's body may be ${MAX_BODY_BYTES / MIB} MiB at most, apart from its files`);
   }
+  await restAfter(text);
   const body = parseBody(text);
   checkDepth(body);
+  await restAfter(text);
   return body;
 }
 
@@ -34,10 +38,17 @@ export const jsonBodyWithFiles = readingJson(MAX_BODY_BYTES_WITH_FILES);
 
 function readingJson(maxBytes: number): MiddlewareHandler<Env> {
   return async (c, next) => {
-    await readJson(c, maxBytes);
+    const body = await readJson(c, maxBytes);
+    // Hono would parse the text a second time.
+    Object.assign(c.req, { json: () => Promise.resolve(body) });
     c.req.raw.headers.set("content-type", "application/json");
     await next();
   };
+}
+
+/** Each pass over a large body takes tens of milliseconds. Other requests get a moment between two of them. */
+async function restAfter(text: string): Promise<void> {
+  if (text.length > MIB) await sleep(REST_MS);
 }
 
 function parseBody(text: string): unknown {

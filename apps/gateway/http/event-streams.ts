@@ -2,12 +2,13 @@ import type { Context } from "hono";
 import { z } from "zod";
 import type { Log } from "../../../shared/log.ts";
 import { parse } from "./body.ts";
+import { joined, jsonParts } from "./json-pieces.ts";
 import type { Env } from "./request.ts";
 
 /** The gateway's open server-sent event streams. */
 export interface EventStreams {
-  /** Replies with `frames`, taking each only when the client has room for it. */
-  open(c: Context<Env>, frames: AsyncIterator<string, void>): Response;
+  /** Replies with text from `framed`, taking each piece only when the client has room for it. */
+  open(c: Context<Env>, pieces: AsyncIterator<string, void>): Response;
   /** Ends every stream, so that its client resumes on another gateway. */
   close(): void;
 }
@@ -17,12 +18,27 @@ const HEADERS = {
   "Cache-Control": "no-cache, no-transform",
   "X-Accel-Buffering": "no",
 };
+const END_OF_FRAME = "\n\n";
 const HEARTBEAT = ": keep-alive\n\n";
 /** A client that takes nothing for this many heartbeats is dropped. */
 const STALLED_BEATS = 2;
 
-export function frame(data: unknown, { id, event }: { id?: number; event?: string } = {}): string {
-  return `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: ${JSON.stringify(data)}\n\n`;
+export interface Frame {
+  data: unknown;
+  id?: number | undefined;
+  event?: string;
+}
+
+/** The text of some server-sent events: one piece, unless they are large. */
+export function framed(...events: Frame[]): Iterable<string> {
+  function* parts(): Generator<string, void> {
+    for (const { data, id, event } of events) {
+      yield `${id === undefined ? "" : `id: ${id}\n`}${event ? `event: ${event}\n` : ""}data: `;
+      yield* jsonParts(data);
+      yield END_OF_FRAME;
+    }
+  }
+  return joined(parts());
 }
 
 export const EventNumber = z
@@ -41,13 +57,15 @@ export function createEventStreams(heartbeatMs: number, log: Log): EventStreams 
   const timer = setInterval(() => streams.forEach((stream) => stream.beat()), heartbeatMs);
   let closed = false;
 
-  function open({ env: { outgoing } }: Context<Env>, frames: AsyncIterator<string, void>): Response {
+  function open({ env: { outgoing } }: Context<Env>, pieces: AsyncIterator<string, void>): Response {
     let controller: ReadableStreamDefaultController<Uint8Array>;
     let stalledBeats = 0;
+    let inFrame = false;
     const stream = {
       beat() {
-        if (!outgoing.writableNeedDrain) controller.enqueue(Buffer.from(HEARTBEAT));
-        else if (++stalledBeats >= STALLED_BEATS) outgoing.destroy();
+        if (outgoing.writableNeedDrain) {
+          if (++stalledBeats >= STALLED_BEATS) outgoing.destroy();
+        } else if (!inFrame) controller.enqueue(Buffer.from(HEARTBEAT));
       },
       end() {
         if (streams.delete(stream)) controller.close();
@@ -66,7 +84,8 @@ export function createEventStreams(heartbeatMs: number, log: Log): EventStreams 
       },
       async pull() {
         try {
-          const { done, value } = await frames.next();
+          const { done, value } = await pieces.next();
+          inFrame = !done && !value.endsWith(END_OF_FRAME);
           if (!done && streams.has(stream)) controller.enqueue(Buffer.from(value));
           if (done || closed) stream.end();
         } catch (error) {

@@ -6,7 +6,7 @@ import { usageOf, type StoredTask } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
-import { frame } from "../http/event-streams.ts";
+import { framed } from "../http/event-streams.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import type { Followed } from "../tasks/send.ts";
@@ -83,6 +83,6 @@ async function* frames(services: Services, followed: Followed): AsyncGenerator<s
   const ids = { task_id: followed.task.id, thread_id: followed.task.contextId };
   for await (const events of eventsUntilSettled(services, followed)) {
     const own = events.filter(({ data }) => data.taskId === ids.task_id);
-    yield own.map(({ id, type, data }) => frame({ ...data, ...ids }, { id, event: type })).join("");
+    yield* framed(...own.map(({ id, type, data }) => ({ id, event: type, data: { ...data, ...ids } })));
   }
 }

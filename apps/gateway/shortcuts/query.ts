@@ -5,7 +5,7 @@ import type { StoredTask } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
-import { frame } from "../http/event-streams.ts";
+import { framed } from "../http/event-streams.ts";
 import type { Services } from "../services.ts";
 import type { Followed } from "../tasks/send.ts";
 import { eventsUntilSettled } from "../tasks/settle.ts";
@@ -60,18 +60,18 @@ export function addQueryShortcuts(api: Api, services: Services): void {
 }
 
 async function* frames(services: Services, followed: Followed): AsyncGenerator<string, void> {
-  yield frame({ status: "processing", task_id: followed.task.id, state: followed.task.state });
+  yield* framed({ data: { status: "processing", task_id: followed.task.id, state: followed.task.state } });
   const events = eventsUntilSettled(services, followed);
   let step = await events.next();
   for (; !step.done; step = await events.next()) {
-    for (const log of step.value.flatMap(logLines)) yield frame({ type: "coordination", log });
+    for (const log of step.value.flatMap(logLines)) yield* framed({ data: { type: "coordination", log } });
   }
   const task = step.value;
   if (!isSettled(task.state)) return;
   const { response, scenario, success } = resultOf(task, []);
   const standing = { task_id: task.id, state: task.state };
-  yield frame({ type: "response", data: response, scenario, ...standing });
-  yield frame({ status: "complete", success, ...standing });
+  yield* framed({ data: { type: "response", data: response, scenario, ...standing } });
+  yield* framed({ data: { status: "complete", success, ...standing } });
 }
 
 function resultOf({ state, text, error, artifacts }: StoredTask, log: string[]): z.infer<typeof Result> {

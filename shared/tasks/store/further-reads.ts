@@ -9,18 +9,16 @@ import { ifWithin, IS_OPEN, lineagesOf, OPEN_WAIT, TASKS_AND_LEASES } from "./lo
 
 // The answers to what a change asks beyond its snapshot. Each is served by an index, and costs what it returns.
 
-/** Thrown through a change that has asked something new. Once `read` has resolved, the change can be run again. */
+/** Thrown through a change that has asked something new. It can be run again once that has been read. */
 export class Unread extends Error {
-  readonly read: () => Promise<void>;
+  /** It is `heavy` if the answer is too large to be read in a batch that other tenants share. */
+  readonly read: () => Promise<"read" | "heavy">;
 
-  constructor(read: () => Promise<void>) {
+  constructor(read: Unread["read"]) {
     super("The change needs a read");
     this.read = read;
   }
 }
-
-/** A change would read or write too much to share a batch with other tenants' changes. */
-export class TooHeavy extends Error {}
 
 /** About what a task's row and its wait weigh together. */
 const TASK_BYTES = 1_500;
@@ -94,46 +92,44 @@ export interface FurtherReads {
   weight(): number;
 }
 
-/** For one transaction. A read of more than `maxBytes` is not made, and rejects with `TooHeavy`. */
+/** For one transaction. A read of more than `maxBytes` is not made. */
 export function furtherReads(connection: Queryable, maxBytes: number): FurtherReads {
   let weight = 0;
 
-  /** `ifNone` gives the answer, or throws, when the query has none. */
-  function question<Answer>(name: keyof Stored, ifNone: () => Answer): (...values: unknown[]) => Answer {
-    const answers = new Map<string, { answer: Answer }>();
+  /** `ifNone` is the answer when the query has none. Without it, none means that the answer is over the limit. */
+  function question<Answer>(name: keyof Stored, ifNone?: Answer): (...values: unknown[]) => Answer {
+    const answers = new Map<string, Answer>();
     return (...values) => {
       const key = JSON.stringify(values);
       const known = answers.get(key);
-      if (known) return known.answer;
+      if (known !== undefined) return known;
       throw new Unread(async () => {
         const statement = { name: `stored-${name}`, text: QUERIES[name], values };
-        const answer = (await connection.query<{ answer: Answer | null }>(statement)).rows[0]?.answer ?? ifNone();
+        const answer = (await connection.query<{ answer: Answer | null }>(statement)).rows[0]?.answer ?? ifNone;
+        if (answer === undefined) return "heavy";
         weight += weigh(answer);
-        answers.set(key, { answer });
+        answers.set(key, answer);
+        return "read";
       });
     };
   }
 
-  const input = question<Message>("input", tooHeavy);
-  const metadata = question<Metadata>("metadata", tooHeavy);
-  const subtree = question<TreePart>("subtree", tooHeavy);
+  const input = question<Message>("input");
+  const metadata = question<Metadata>("metadata");
+  const subtree = question<TreePart>("subtree");
   const stored: Stored = {
     input: (taskId) => input(taskId, maxBytes),
     metadata: (rootId) => metadata(rootId, maxBytes),
     subtree: (taskId) => subtree(taskId, Math.floor(maxBytes / TASK_BYTES)),
-    approval: question<StoredApproval | null>("approval", () => null),
-    openWait: question<WaitRow | null>("openWait", () => null),
-    countOpenWaits: question("countOpenWaits", () => 0),
-    nextForPerson: question<string | null>("nextForPerson", () => null),
-    lineage: question<TreePart>("lineage", () => ({ tasks: [], leases: [], waits: [] })),
-    countOpenChildren: question("countOpenChildren", () => 0),
-    hasActiveChild: question("hasActiveChild", () => false),
-    childrenToRun: question<TaskRow[]>("childrenToRun", () => []),
-    lastExpiryBelow: question<string | null>("lastExpiryBelow", () => null),
+    approval: question<StoredApproval | null>("approval", null),
+    openWait: question<WaitRow | null>("openWait", null),
+    countOpenWaits: question("countOpenWaits", 0),
+    nextForPerson: question<string | null>("nextForPerson", null),
+    lineage: question<TreePart>("lineage", { tasks: [], leases: [], waits: [] }),
+    countOpenChildren: question("countOpenChildren", 0),
+    hasActiveChild: question("hasActiveChild", false),
+    childrenToRun: question<TaskRow[]>("childrenToRun", []),
+    lastExpiryBelow: question<string | null>("lastExpiryBelow", null),
   };
   return { stored, weight: () => weight };
-}
-
-function tooHeavy(): never {
-  throw new TooHeavy();
 }
