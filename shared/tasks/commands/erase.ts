@@ -65,14 +65,9 @@ function unlessEnded(error: unknown): void {
 /** Deletes whole trees, which have ended, under their contexts' locks. Their turns stay in the transcript. */
 export async function deleteTrees(db: Queryable, roots: TaskRef[]): Promise<void> {
   const ids = roots.map(({ id }) => id);
-  // Spans go with their tasks. A row of `remote_tasks` holds only ids, and stays until the other server has been told.
+  // Spans and labels go with their tasks. A row of `remote_tasks` holds only ids, and stays until the other server has been told.
   const tasksAndArtifacts = query(db)
-    .with("gone", (statement) =>
-      statement
-        .deleteFrom("tasks")
-        .where((eb) => eb("id", "=", anyOf(ids)).or(eb("rootId", "=", anyOf(ids)).and("parentId", "is not", null)))
-        .returning("id"),
-    )
+    .with("gone", (statement) => statement.deleteFrom("tasks").where("rootId", "=", anyOf(ids)).returning("id"))
     .deleteFrom("artifacts")
     .where("taskId", "=", sql<string>`any(array(select id from gone))`);
   await Promise.all([
