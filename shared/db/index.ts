@@ -1,7 +1,7 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
 export { DatabaseUnavailable, isDatabaseOutage, sqlState } from "./errors.ts";
-export { asStored, derivedId, fingerprint, toJson } from "./json.ts";
+export { asStored, derivedId, fingerprint, storableText, toJson } from "./json.ts";
 export {
   allOf,
   anyOf,
@@ -29,5 +29,15 @@ export {
 } from "./postgres.ts";
 export { probeDatabase } from "./probe.ts";
 export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
-export { column, columnName, table, utc, type ColumnsFor, type RowOf, type Schema } from "./schema.ts";
+export {
+  column,
+  columnName,
+  fieldsOf,
+  table,
+  utc,
+  type ColumnsFor,
+  type Lifetime,
+  type RowOf,
+  type Schema,
+} from "./schema.ts";
 export { transaction } from "./transaction.ts";

@@ -7,9 +7,10 @@ import {
 } from "@a2a-js/sdk/errors";
 import type { Context } from "hono";
 import { z } from "zod";
-import { readJson } from "../http/body.ts";
+import { MAX_BODY_BYTES_WITH_FILES, readJson } from "../http/body.ts";
 import { HttpError } from "../errors.ts";
-import { frame } from "../http/event-streams.ts";
+import { framed } from "../http/event-streams.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import { publicUrlOf, untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { findAllowedAgent } from "../tasks/find.ts";
@@ -56,7 +57,7 @@ const JSON_TYPE = /^application\/(json|a2a\+json|x-www-form-urlencoded)\s*(;|$)/
 export async function readA2aBody(c: Context<Env, string>): Promise<unknown> {
   const type = c.req.header("content-type");
   if (type && !JSON_TYPE.test(type)) throw new ContentTypeNotSupportedError(`Send application/json, not ${type}`);
-  return readJson(c).catch((error: unknown) => {
+  return readJson(c, MAX_BODY_BYTES_WITH_FILES).catch((error: unknown) => {
     const isSyntax = error instanceof HttpError && error.code === "invalid_json";
     throw isSyntax ? malformed(A2A_ERROR_CODE.PARSE_ERROR, error.message) : error;
   });
@@ -76,19 +77,19 @@ export async function respond(
   const reply = await transport.handle(request, call);
   if (!(Symbol.asyncIterator in reply)) {
     if (reply.error) throw call.failure ?? codecError(reply.error);
-    return c.body(JSON.stringify(wording.reply(reply)), 200, { "Content-Type": wording.contentType });
+    return replyJson(c, wording.reply(reply), 200, wording.contentType);
   }
 
   const first = await reply.next();
-  async function* frames(rest: AsyncIterable<RpcReply>): AsyncGenerator<string, void> {
+  async function* pieces(rest: AsyncIterable<RpcReply>): AsyncGenerator<string, void> {
     try {
-      if (first.value) yield frame(wording.reply(first.value), { id: call.eventId });
-      for await (const item of rest) yield frame(wording.reply(item), { id: call.eventId });
+      if (first.value) yield* framed({ data: wording.reply(first.value), id: call.eventId });
+      for await (const item of rest) yield* framed({ data: wording.reply(item), id: call.eventId });
     } catch (error) {
-      yield frame(wording.error(toA2aError(error, services.log)), { event: "error" });
+      yield* framed({ data: wording.error(toA2aError(error, services.log)), event: "error" });
     }
   }
-  return services.streams.open(c, frames(reply));
+  return services.streams.open(c, pieces(reply));
 }
 
 const RpcError = z.object({ code: z.int(), message: z.string() });

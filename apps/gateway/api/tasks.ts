@@ -8,10 +8,11 @@ import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/task
 import { readTaskWebhook, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
-import { jsonBody, parse } from "../http/body.ts";
+import { jsonBodyWithFiles, parse } from "../http/body.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { branchPointOf, findAllowedAgent, findTask } from "../tasks/find.ts";
+import { branchPointOf, findAllowedAgent, findTask, findTaskRow } from "../tasks/find.ts";
 import { answer, cancel, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
@@ -33,7 +34,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "Submit a task",
-      middleware: [allow("tasks", "browser"), jsonBody],
+      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
       request: { headers: IdempotencyHeader, body: body(NewTask) },
       responses: sendReplies,
     },
@@ -53,9 +54,9 @@ export function addTaskRoutes(api: Api, services: Services): void {
         idempotencyKey: confineIdempotencyKey(caller, c.req.valid("header")["idempotency-key"]),
         ...readTraceparent(c.req.header("traceparent")),
       };
-      if (!wait) return c.json(publicTask(await submit(services, submission)), 202);
+      if (!wait) return replyJson(c, publicTask(await submit(services, submission)), 202);
       const task = await settle(services, await submitAndFollow(services, submission, untilClosed(c)));
-      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+      return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
 
@@ -65,7 +66,8 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "List tasks, newest first",
-      description: "Also filters by `metadata.<key>=<value>`.",
+      description:
+        "Also filters by `metadata.<key>=<value>`. Files come without their `bytes`, which a task's own route has.",
       middleware: allow("tasks"),
       request: { query: TaskQuery },
       responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
@@ -81,7 +83,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
         metadata: metadataFilter(c),
       };
       const { items, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
-      return c.json({ items: items.map(publicTask), nextCursor }, 200);
+      return replyJson(c, { items: items.map(publicTask), nextCursor }, 200);
     },
   );
 
@@ -95,7 +97,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       request: { params: idParam },
       responses: { 200: json(Task, "The task"), ...errors },
     },
-    async (c) => c.json(publicTask(await findTask(services, c.var.caller, c.req.valid("param").id)), 200),
+    async (c) => replyJson(c, publicTask(await findTask(services, c.var.caller, c.req.valid("param").id)), 200),
   );
 
   api.openapi(
@@ -104,18 +106,18 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/messages",
       tags,
       summary: "Answer a question",
-      middleware: [allow("tasks", "browser"), jsonBody],
+      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
       request: { params: idParam, body: body(Answer) },
       responses: sendReplies,
     },
     async (c) => {
       const { questionId, wait, ...message } = c.req.valid("json");
-      const asking = await findTask(services, c.var.caller, c.req.valid("param").id);
+      const asking = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const signal = wait && untilClosed(c);
       const after = await answer(services, asking, message, questionId);
-      if (!signal) return c.json(publicTask(await findTask(services, c.var.caller, asking.id)), 202);
+      if (!signal) return replyJson(c, publicTask(await findTask(services, c.var.caller, asking.id)), 202);
       const task = await settle(services, await followFrom(services, asking, after, signal));
-      return c.json(publicTask(task), isSettled(task.state) ? 200 : 202);
+      return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
 
@@ -130,7 +132,10 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: { 200: json(Task, "The canceled task"), ...errors },
     },
     async (c) =>
-      c.json(publicTask(await cancel(services, await findTask(services, c.var.caller, c.req.valid("param").id))), 200),
+      c.json(
+        publicTask(await cancel(services, await findTaskRow(services, c.var.caller, c.req.valid("param").id))),
+        200,
+      ),
   );
 
   api.openapi(
@@ -147,7 +152,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
       const webhook = await readTaskWebhook(services.db, failed);
       const { id } = await services.queueLimit(retryRef(failed), () => retryTask(services.store, failed, webhook));
-      return c.json(publicTask(await findTask(services, c.var.caller, id)), 202);
+      return replyJson(c, publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );
 }

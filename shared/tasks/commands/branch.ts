@@ -6,7 +6,7 @@ import { Refusal } from "../../errors.ts";
 import { query } from "../model/tables.ts";
 import { startingScope, type TaskRow } from "../model/task.ts";
 import { Tree } from "../model/tree.ts";
-import { copyTurns } from "../model/writes.ts";
+import { copyTurns, copyTurnValues } from "../model/writes.ts";
 
 // A branch is a new context that begins as a copy of another's past, so nothing that it does can reach the original.
 
@@ -55,12 +55,13 @@ export async function findBranchPoint(db: Queryable, tenant: string, id: string)
 /** Gives a task that was just added the past of a checkpoint. */
 export function beginBranch(tree: Tree, task: TaskRow, point: BranchPoint): void {
   const { checkpointId, contextId, finished, turns, completed } = point;
-  if (tree.turns > 0 || tree.otherTree.length > 0) {
+  if (tree.turns > 0 || tree.otherRoot) {
     const message = `A branch begins a new conversation, and ${task.contextId} has begun: leave out contextId`;
     throw new Refusal("invalid_request", message);
   }
   const threads = { tenant: task.tenant, source: contextId, target: task.contextId };
   tree.write(copyTurns({ ...threads, count: turns }));
+  tree.write(copyTurnValues(threads));
   tree.write(
     copyCheckpoints({ ...threads, checkpointId, finished, completed, scope: startingScope(task), rootId: task.id }),
   );

@@ -42,16 +42,16 @@ export async function countDispatched(db: Queryable, agent: string): Promise<num
 /** Gives a task a new job, unless it has been claimed or given one since it was read. */
 export function dispatchAgain(store: TaskStore, lost: DispatchedTask): Promise<void> {
   return store.change(refOf(lost), (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(lost.id);
     if (task?.jobId === lost.jobId) schedule(tree, task);
   });
 }
 
-/** Queues the held tasks that have not yet tried some of this code. */
+/** Queues the held tasks that have not yet tried some of this code, or the first of them. Resolves with their number. */
 export async function offerHeldTasks(
   { db, store }: { db: Queryable; store: TaskStore },
   code: AgentCode[],
-): Promise<void> {
+): Promise<number> {
   const held = await query(db)
     .selectFrom("tasks")
     .select(REF)
@@ -62,12 +62,13 @@ export async function offerHeldTasks(
     .limit(OFFERS_AT_ONCE)
     .execute();
   await Promise.all(held.map((ref) => offerAgain(store, ref)));
+  return held.length;
 }
 
 /** Queues a held task. With `anew`, builds that did not fit may try again, since a tool may have changed meanwhile. */
 export function offerAgain(store: TaskStore, ref: TaskRef, { anew = false } = {}): Promise<void> {
   return store.change(ref, (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(ref.id);
     if (task?.phase !== "held") return;
     if (anew) tree.update(task, { misfits: [] });
     schedule(tree, task);
