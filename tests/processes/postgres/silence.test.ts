@@ -4,18 +4,18 @@ import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/
 import pg from "pg";
 import { describe, it, type TestContext } from "vitest";
 import { z } from "zod";
-import { COMMITTED, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
-import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
-import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
-import { startRoles, type RoleOptions } from "../../apps/launcher/roles.ts";
-import { createClient } from "../../sdk/client/index.ts";
-import { defineAgent, defineMcpServer, defineTool, type ToolContext } from "../../sdk/index.ts";
-import { createPool, createUntimedPool, isDatabaseOutage, transaction } from "../../shared/db/index.ts";
-import { listen } from "../../shared/http/index.ts";
-import { createLog } from "../../shared/log.ts";
-import { shopServer } from "../peers/shop-server.js";
-import { gate, note, notesConfig } from "../support/notes.ts";
-import { createServices, queryOnce, testSettings } from "../support/services.ts";
+import { COMMITTED, startTcpProxy } from "../../../apps/drill/tcp-proxy.ts";
+import { flattenConfig } from "../../../apps/launcher/config/flatten-config.ts";
+import { prepareDatabase } from "../../../apps/launcher/prepare-database.ts";
+import { startRoles, type RoleOptions } from "../../../apps/launcher/roles.ts";
+import { createClient } from "../../../sdk/client/index.ts";
+import { defineAgent, defineMcpServer, defineTool, type ToolContext } from "../../../sdk/index.ts";
+import { createPool, createUntimedPool, isDatabaseOutage, transaction } from "../../../shared/db/index.ts";
+import { listen } from "../../../shared/http/index.ts";
+import { createLog } from "../../../shared/log.ts";
+import { shopServer } from "../../peers/shop-server.js";
+import { gate, note, notesConfig } from "../../support/notes.ts";
+import { createServices, queryOnce, testSettings } from "../../support/services.ts";
 
 // These run in one process, and are here because each must sit out seconds of silence.
 
