@@ -100,6 +100,7 @@ export class WatchedClient extends pg.Client {
     if (this.#closingMs !== undefined) {
       // A cancel is lost if it comes between two statements, and a function can catch it.
       if ((this.#closingMs += TICK_MS) < CLOSE_MS) void this.#cancel();
+      else if (this.#isBusy) this.#goneSilent();
       else this.#cut("The connection did not close");
       return;
     }
@@ -135,7 +136,7 @@ export class WatchedClient extends pg.Client {
 
   #goneSilent(): void {
     const { server, log } = this.#watch;
-    log.warn("a Postgres connection has gone silent, and is replaced");
+    log.warn("a Postgres connection does not answer, and is replaced");
     const error = this.#cut("The connection has gone silent");
     // They went the same way, and each would take as long to find out. A pool drops one that reports an error.
     for (const other of server.idle) if (other !== this) other.emit("error", error);

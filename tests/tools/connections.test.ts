@@ -135,18 +135,18 @@ it("a call that waits for a connection for longer than its timeout and its lease
   onTestFinished(hold.open);
   let holding = 0;
   const keep: Code = async ({ db }) => (await db.query("set app.crowd = 'yes'"), holding++, hold.pass());
-  const holders = [];
+  const holders: Promise<unknown>[] = [];
   for (const tool of ["write", "write", "write", "read"]) {
     holders.push(call(tool, keep));
     await expect.poll(() => holding).toBe(holders.length);
   }
 
   let queried = 0;
-  const later: Code = async (context) => (
-    await new Promise((go) => setTimeout(go, 5)),
-    await selectOne(context),
-    void queried++
-  );
+  const later: Code = async (context) => {
+    await new Promise((go) => setTimeout(go, 5));
+    await selectOne(context);
+    queried++;
+  };
   const tasks = await Promise.all(
     ["hasty_read", "hasty_write", "hasty_external"].map((tool) => call(tool, later, false)),
   );

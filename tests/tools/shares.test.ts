@@ -9,7 +9,7 @@ function crowd(connections: number) {
   return {
     served,
     /** Gives how many of these calls are served at once. */
-    async ask(calls: number, who: (index: number) => [tenant: string, tool: string]) {
+    async ask(this: void, calls: number, who: (index: number) => [tenant: string, tool: string]) {
       const before = served.length;
       for (let index = 0; index < calls; index++) {
         const borrower = borrowerFor(...who(index));

@@ -52,9 +52,10 @@ async function transact(
   connection: Connection,
   database: ToolDatabase,
 ): Promise<{ reply: CallReply; committed?: true }> {
+  const statementMs = Math.ceil(timeoutOf(host, call)) + host.leaseMs;
   const limits = `
     set local idle_in_transaction_session_timeout = ${Math.ceil(host.leaseMs / 2)};
-    set local statement_timeout = ${Math.ceil(timeoutOf(host, call)) + host.leaseMs}`;
+    set local statement_timeout = ${statementMs}`;
   const [, opened] = await Promise.all([
     connection.query(`begin isolation level read committed; ${limits}`),
     openEffect(connection, call),
@@ -72,7 +73,7 @@ async function transact(
   if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
 
   // Deferred triggers run inside the COMMIT, where no statement timeout applies, and where the lease is locked.
-  const commitLimit = `set local lock_timeout = ${Math.ceil(timeoutOf(host, call))}`;
+  const commitLimit = `set local lock_timeout = ${statementMs}`;
   try {
     const [, closed] = await Promise.all([
       connection.query(`${limits}; ${commitLimit}; ${RESTORE}`),

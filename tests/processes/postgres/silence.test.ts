@@ -13,6 +13,9 @@ import { defineAgent, defineMcpServer, defineTool, type ToolContext } from "../.
 import { createPool, createUntimedPool, isDatabaseOutage, transaction } from "../../../shared/db/index.ts";
 import { listen } from "../../../shared/http/index.ts";
 import { createLog } from "../../../shared/log.ts";
+import { REPLY_META } from "../../../shared/tools/index.ts";
+import { createToolClient } from "../../../workers/agent/tools/tool-client.ts";
+import { sendJson, startLocalServer } from "../../analyst/local-server.ts";
 import { shopServer } from "../../peers/shop-server.js";
 import { gate, note, notesConfig } from "../../support/notes.ts";
 import { createServices, queryOnce, testSettings } from "../../support/services.ts";
@@ -84,7 +87,7 @@ async function site(
     tools,
     client,
     /** Sends a task as a careful caller does, and gives it once it has ended. */
-    async complete(text: string) {
+    async complete(this: void, text: string) {
       const idempotencyKey = randomUUID();
       const send = () => client.submit(text, { idempotencyKey }).then(({ id }) => client.get(id));
       await context.expect.poll(send, SOON).toMatchObject({ state: "completed" });
@@ -218,6 +221,23 @@ describe.concurrent("what is only slow", () => {
     const { complete, query, name } = await site(context, needTwo, "external");
     await complete("busy");
     context.expect(runs).toBe(1);
+  });
+
+  it("as a call whose pings are held back, is given longer when it is repeated", async (context) => {
+    const service = await startLocalServer();
+    const client = createToolClient(service.url, undefined);
+    context.onTestFinished(() => client.close().finally(() => service.stop()));
+    service.handle(({ body }, response) => {
+      const { id, method, params } = JSON.parse(body);
+      const reply = (result) => sendJson(response, { jsonrpc: "2.0", id, result });
+      if (method === "initialize") reply({ ...params, serverInfo: params.clientInfo });
+      else if (method !== "tools/call") response.writeHead(202).end();
+      else setTimeout(reply, 9_000, { content: [], _meta: { [REPLY_META]: { status: "ok" } } });
+    });
+    const meta = { taskId: randomUUID(), lease: 1, key: "call" };
+    const request = { name: "note", arguments: {}, meta, timeoutMs: 40_000, signal: context.signal };
+    await context.expect(client.call(request)).rejects.toMatchObject({ code: "tool_service_unavailable" });
+    context.expect(await client.call(request)).toMatchObject({ status: "ok" });
   });
 
   it("is canceled at the fleet's limit if it waits for a lock, and not if it is writing", async (context) => {
