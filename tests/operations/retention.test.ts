@@ -20,7 +20,9 @@ const CLEARED =
 /** Tables that a duty of their own keeps small, and those that hold what somebody chose to store. */
 const SELF_CLEARING = "leases measurements receipts remote_tasks tokens unfinished_calls workers".split(" ");
 const KEPT =
-  "agents keys knowledge_documents knowledge_passages knowledge_postings migrations profiles secrets tools".split(" ");
+  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles secrets tools".split(
+    " ",
+  );
 
 const chat = defineAgent({
   name: "chat",
