@@ -25,7 +25,7 @@ export {
 } from "./registry.ts";
 export {
   announceWorker,
-  findSilentWorkers,
+  findLateWorkers,
   forgetDeadWorkers,
   giveUpOnWorker,
   hasLiveWorker,
@@ -34,6 +34,5 @@ export {
   listLiveWorkers,
   liveCodeOf,
   retireWorker,
-  SILENT_MS,
   type WorkerStatus,
 } from "./workers.ts";

@@ -6,8 +6,6 @@ import type { AgentCode } from "./fleet-config.ts";
 import { query } from "./tables.ts";
 
 export const HEARTBEAT_MS = 500;
-/** A worker's heartbeats have stopped when none has come for this long. */
-export const SILENT_MS = 3 * HEARTBEAT_MS;
 const KEEP_DEAD_MS = 60 * 60_000;
 
 export interface WorkerStatus {
@@ -32,24 +30,31 @@ export async function retireWorker(db: Queryable, id: string): Promise<void> {
   await query(db).deleteFrom("workers").where("id", "=", id).execute();
 }
 
-/** The workers that still count as alive, and whose heartbeats have stopped. */
-export function findSilentWorkers(db: Queryable): Promise<{ id: string; silentMs: number }[]> {
+export interface LateWorker {
+  id: string;
+  heardAt: string;
+  silentMs: number;
+}
+
+/** The workers that still count as alive, and whose next heartbeat is due. */
+export function findLateWorkers(db: Queryable): Promise<LateWorker[]> {
   return query(db)
     .selectFrom("workers")
-    .select(["id", sql<number>`(extract(epoch from now() - heard_at) * 1000)::float`.as("silentMs")])
+    .select(["id", "heardAt", sql<number>`(extract(epoch from now() - heard_at) * 1000)::float`.as("silentMs")])
     .where("aliveUntil", ">", NOW)
-    .where("heardAt", "<", fromNow(-SILENT_MS))
+    .where("heardAt", "<", fromNow(-HEARTBEAT_MS))
+    .$narrowType<{ heardAt: string }>()
     .execute();
 }
 
-/** Counts a silent worker as dead. Resolves with false if it has been heard meanwhile, or another process did this. */
-export async function giveUpOnWorker(db: Queryable, id: string): Promise<boolean> {
+/** Counts a worker as dead. Resolves with false if it has been heard meanwhile, or another process did this. */
+export async function giveUpOnWorker(db: Queryable, { id, heardAt }: LateWorker): Promise<boolean> {
   const { numUpdatedRows } = await query(db)
     .updateTable("workers")
-    .set({ aliveUntil: sql`heard_at` })
+    .set({ aliveUntil: heardAt })
     .where("id", "=", id)
-    .where("aliveUntil", ">", NOW)
-    .where("heardAt", "<", fromNow(-SILENT_MS))
+    .where("heardAt", "=", heardAt)
+    .where("aliveUntil", ">", heardAt)
     .executeTakeFirstOrThrow();
   return numUpdatedRows > 0;
 }

@@ -13,7 +13,8 @@ import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { deleteExpired, forgetOldReceipts } from "../../shared/tasks/index.ts";
 import { heldTaskOfferer } from "./offer-held-tasks.ts";
-import { deadWorkerReaper, leaseReaper } from "./reap-leases.ts";
+import { deadWorkerReaper } from "./reap-dead-workers.ts";
+import { leaseReaper } from "./reap-leases.ts";
 import { dropStaleJobs, jobRecoverer } from "./recover-jobs.ts";
 
 const RETENTION_EVERY_MS = 60_000;
