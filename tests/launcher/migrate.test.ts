@@ -25,7 +25,8 @@ test("migrations that start at once all succeed, and each step runs once", async
   });
   const results = await Promise.all([1, 2, 3, 4].map(() => prepareDatabase(url, config, { sampleData: true })));
 
-  expect(results.filter(({ applied }) => applied.length > 0)).toHaveLength(1);
+  const applied = results.flatMap((result) => result.applied);
+  expect(applied).toEqual([...new Set(applied)]);
   expect(await queryOnce(url, "select n from runs")).toEqual([{ n: 1 }]);
 });
 

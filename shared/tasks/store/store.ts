@@ -177,10 +177,13 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   }
 
   async function waitOutOutage(cause: unknown): Promise<void> {
-    if (!inOutage) log.warn({ reason: messageOf(cause) }, "Postgres is unavailable; trying again");
-    refuseUnsent((change) => change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
-    // The first failure is often one dead connection, so the second try goes at once.
-    if (inOutage && !closed) await setTimeout(OUTAGE_DELAY_MS);
+    if (inOutage) {
+      refuseUnsent((change) => change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
+      if (!closed) await setTimeout(OUTAGE_DELAY_MS);
+      return;
+    }
+    // The first failure is often one dead connection, so a second try goes at once, however long that took to find.
+    log.warn({ reason: messageOf(cause) }, "Postgres is unavailable; trying again");
     inOutage = true;
   }
 
