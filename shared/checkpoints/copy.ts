@@ -1,6 +1,8 @@
 import { NIL } from "uuid";
 import { column, rowWriter } from "../db/index.ts";
+import { copyReferredValues } from "../large-values/index.ts";
 import { CONTROL_CHANNELS, PER_CALL_NAMESPACE } from "./langgraph-internals.ts";
+import { IN_PIECES, values, writes } from "./tables.ts";
 
 const VERSIONS = "json_each_text(convert_from(c.checkpoint, 'utf8')::json->'channel_versions')";
 
@@ -65,4 +67,15 @@ export const copyCheckpoints = rowWriter(
       where is_ancestor and w.channel = any(valueless))
     insert into taskfleet.checkpoints (thread, tenant, namespace, id, parent_id, scope, root_id, checkpoint, metadata)
     select target, tenant, namespace, id, parent_id, new_scope, new_root, checkpoint, metadata from lineage`,
+);
+
+/** Gives a branch the pieces of the values that `copyCheckpoints` has given it. */
+export const copyCheckpointPieces = copyReferredValues(
+  "copy-checkpoint-pieces",
+  [values, writes]
+    .map(
+      ({ name }) => `select convert_from(value, 'utf8') from taskfleet.${name}
+        where (thread, tenant, type) = (r.target, r.tenant, '${IN_PIECES}')`,
+    )
+    .join(" union all "),
 );

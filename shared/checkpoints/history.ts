@@ -3,6 +3,7 @@ import { z } from "zod";
 import type { Checkpoint } from "../../sdk/client/memory.ts";
 import type { Page } from "../../sdk/client/requests.ts";
 import { positionIn, toPage, utc, type Queryable, type TreeFilter } from "../db/index.ts";
+import { joinValues, weighWhole } from "../large-values/index.ts";
 import {
   CONTROL_CHANNELS,
   INTERNAL_CHANNELS,
@@ -10,7 +11,7 @@ import {
   START_CHANNEL,
   TRIGGER_PREFIX,
 } from "./langgraph-internals.ts";
-import { query } from "./tables.ts";
+import { IN_PIECES, query } from "./tables.ts";
 
 const Sends = z.array(z.object({ node: z.string() })).catch([]);
 
@@ -22,9 +23,12 @@ export interface HistoryFilter {
 
 interface Row extends Omit<Checkpoint, "next" | "values"> {
   position: string;
-  /** Each channel's value, as JSON text. */
-  channels: Record<string, string> | null;
+  /** Each channel's value as it is stored, unless only its name is of use. */
+  channels: Record<string, { type: string; text: string | null }> | null;
 }
+
+/** A page ends early once its states weigh this much, since each of them may hold all the conversation's files. */
+const PAGE_WEIGHT = 32 * 1024 * 1024;
 
 const BODY = sql`convert_from(c.checkpoint, 'utf8')::json`;
 
@@ -41,11 +45,12 @@ export async function readHistory(
     .where((eb) => inTree(eb.ref("c.rootId")));
   if (before) states = states.where("position", "<", before);
   const channels = sql<Row["channels"]>`(
-    select json_object_agg(v.channel, convert_from(v.value, 'utf8'))
+    select json_object_agg(v.channel, json_build_object('type', v.type, 'text',
+      case when v.channel = ${SENDS_CHANNEL} or v.channel !~ ${INTERNAL_CHANNELS} then convert_from(v.value, 'utf8') end))
     from json_each_text(${BODY}->'channel_versions') wanted
     join taskfleet.checkpoint_values v on (v.thread, v.tenant, v.namespace, v.channel, v.version)
       = (c.thread, c.tenant, c.namespace, wanted.key, wanted.value)
-    where v.type = 'json' and (${values} or v.channel ~ ${CONTROL_CHANNELS}))`;
+    where v.type in ('json', ${IN_PIECES}) and (${values} or v.channel ~ ${CONTROL_CHANNELS}))`;
   const rows = await query(db)
     .selectFrom(
       states
@@ -58,12 +63,18 @@ export async function readHistory(
     .orderBy("position", "desc")
     .$narrowType<{ agent: NotNull }>()
     .execute();
-  return toPage(
+  let weight = 0;
+  const heavyAt = values ? rows.findIndex(({ channels }) => (weight += weighWhole(channels)) > PAGE_WEIGHT) : -1;
+  const { items, nextCursor } = toPage(
     rows,
-    limit,
+    heavyAt < 0 ? limit : Math.min(limit, Math.max(1, heavyAt)),
     ({ position }) => position,
-    (row) => publicCheckpoint(row, values),
+    (row) => row,
   );
+  const checkpoints: Checkpoint[] = [];
+  // One by one, so that each finds in the cache the pieces that it shares with the last.
+  for (const row of items) checkpoints.push(await publicCheckpoint(db, row, values));
+  return { items: checkpoints, nextCursor };
 }
 
 /** A checkpoint of the history, and whether it is the last that its scope stored. */
@@ -92,8 +103,16 @@ function lastingStates(db: Queryable, tenant: string) {
     .where("c.agent", "is not", null);
 }
 
-function publicCheckpoint({ position: _position, channels, ...row }: Row, withValues: boolean): Checkpoint {
-  const stored = Object.entries(channels ?? {}).map(([name, text]): [string, unknown] => [name, JSON.parse(text)]);
+async function publicCheckpoint(
+  db: Queryable,
+  { position: _position, channels, ...row }: Row,
+  withValues: boolean,
+): Promise<Checkpoint> {
+  const stored: [string, unknown][] = [];
+  for (const [name, { type, text }] of Object.entries(channels ?? {})) {
+    if (text === null) stored.push([name, undefined]);
+    else stored.push([name, type === IN_PIECES ? (await joinValues(db, [text]))[0] : JSON.parse(text)]);
+  }
   const next = stored.flatMap(([name, value]) => {
     if (name === SENDS_CHANNEL) return Sends.parse(Array.isArray(value) ? value.flat() : []).map(({ node }) => node);
     if (name === START_CHANNEL) return START_CHANNEL;

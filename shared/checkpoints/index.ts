@@ -1,6 +1,6 @@
 // LangGraph's checkpoints in Postgres. Nothing here loads LangGraph itself.
 
-export { copyCheckpoints } from "./copy.ts";
+export { copyCheckpoints, copyCheckpointPieces } from "./copy.ts";
 export { deleteThreads, deleteTreeCheckpoints } from "./erase.ts";
 export { findInHistory, readHistory } from "./history.ts";
 export {
@@ -44,9 +44,11 @@ export {
 export {
   deleteThread,
   fromHex,
+  IN_PIECES,
   insertCheckpoint,
   insertValue,
   putWrite,
+  textOf,
   toHex,
   type Hex,
   type Located,

@@ -13,6 +13,13 @@ export function fromHex(hex: Hex): Uint8Array {
   return new Uint8Array(Buffer.from(hex.slice(2), "hex"));
 }
 
+export function textOf(hex: Hex): string {
+  return Buffer.from(hex.slice(2), "hex").toString();
+}
+
+/** The `type` of a value that refers to pieces, which are large values. The other types are LangGraph's own. */
+export const IN_PIECES = "pieces";
+
 /** It is written in a batch and read inside JSON or as text, so it is hex both ways. */
 const bytes = typed<Hex>("bytea");
 

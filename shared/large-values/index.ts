@@ -4,4 +4,9 @@
 export { packRows, type Packed } from "./pack.ts";
 export { copyReferredValues, deleteContextValues, releaseValues, storeValues } from "./storage.ts";
 export { unpack } from "./unpack.ts";
-export { holdsReference, referredLengthIn, weigh, weighWhole } from "./references.ts";
+export { holdsReference, mapStrings, referredLengthIn, weigh, weighWhole } from "./references.ts";
+export { digestOf } from "./digest.ts";
+export { hideReferences, isFile, isPlainJson, showReferences } from "./pieces/format.ts";
+export { joinValues, MissingPiece } from "./pieces/join.ts";
+export { PieceWriter, type Lifetime } from "./pieces/writer.ts";
+export { CACHE_LIMITS } from "./unpack.ts";

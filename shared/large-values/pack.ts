@@ -1,9 +1,7 @@
-import { createHash } from "node:crypto";
-import { LRUCache } from "lru-cache";
 import { NIL } from "uuid";
 import type { PendingRow } from "../db/index.ts";
+import { idOf } from "./digest.ts";
 import { LARGE_LENGTH, mapStrings, referencesIn, referenceTo } from "./references.ts";
-import { CACHE_LIMITS } from "./unpack.ts";
 
 /** The tree that rows are written for. */
 export interface Origin {
@@ -26,15 +24,6 @@ export interface Packed {
   uses: Use[];
 }
 
-/** A run writes its request's file again with each prompt that it traces, and should digest it only once. */
-const digests = new LRUCache<string, string>({
-  ...CACHE_LIMITS,
-  // A Map tells long keys apart by their length and then one by one, so there must be few.
-  max: 32,
-  sizeCalculation: (_digest, text) => text.length,
-});
-const WORTH_CACHING_LENGTH = 256 * 1024;
-
 /** Takes the long strings out of the rows' packed columns. The rows that it is given stay as they are. */
 export function packRows(rows: PendingRow[], origin: Origin): Packed {
   const { tenant, contextId, rootId } = origin;
@@ -56,14 +45,4 @@ export function packRows(rows: PendingRow[], origin: Origin): Packed {
     return { statement, row };
   });
   return { rows: packed, uses };
-}
-
-function idOf(text: string, { tenant, contextId }: Origin): string {
-  const digest = digests.get(text) ?? sha256(text);
-  if (text.length >= WORTH_CACHING_LENGTH) digests.set(text, digest);
-  return sha256(JSON.stringify([tenant, contextId, digest]));
-}
-
-function sha256(text: string): string {
-  return createHash("sha256").update(text).digest("base64url");
 }

@@ -2,7 +2,7 @@
 // a string, so a packed value has the shape of the whole one, and packing it again changes nothing. An id is a digest
 // of the value and its conversation, so a caller cannot write a reference to anything that they do not already have.
 
-const MARK = "\uFDD0";
+export const MARK = "\uFDD0";
 /** JavaScript and Postgres read this pattern alike. */
 export const REFERENCE_PATTERN = `${MARK}([A-Za-z0-9_-]{43}):([0-9]{1,9});`;
 const REFERENCE = new RegExp(REFERENCE_PATTERN, "g");

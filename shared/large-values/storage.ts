@@ -48,7 +48,7 @@ export async function storeValues(db: Queryable, uses: Use[]): Promise<void> {
 
 /**
  * Declares the statement that gives a branch the values which its copied rows refer to. `texts` is a query for the text
- * of those rows, which are in the context `r.target` of `r.tenant`.
+ * of those rows, which are in the context `r.target` of `r.tenant`. A piece of a list or a record may refer to more.
  */
 export function copyReferredValues(
   name: string,
@@ -61,8 +61,14 @@ export function copyReferredValues(
       insert into taskfleet.large_values (id, context_id, tenant, keepers, value)
       select v.id, r.target, r.tenant, array['${NIL}'::uuid], v.value
       from ${rows},
-        lateral (select distinct found[1] as id
-                 from (${texts}) copied (text), regexp_matches(copied.text, '${REFERENCE_PATTERN}', 'g') found) referred
+        lateral (
+          with recursive referred (id) as (
+            select found[1] from (${texts}) copied (text), regexp_matches(copied.text, '${REFERENCE_PATTERN}', 'g') found
+            union
+            select found[1] from referred join taskfleet.large_values piece using (id),
+              regexp_matches(case when substr(piece.value, 1, 1) in ('[', '{') then piece.value end, '${REFERENCE_PATTERN}', 'g') found
+            where (piece.context_id, piece.tenant) = (r.source, r.tenant))
+          select id from referred) referred
         join taskfleet.large_values v on v.id = referred.id
       where (v.context_id, v.tenant) = (r.source, r.tenant)
       on conflict (id, context_id, tenant) do update set keepers = excluded.keepers`,

@@ -15,19 +15,34 @@ const READ_VALUES = `
 
 /** Gives a value that was read from packed columns with all that it refers to. It takes no query if that is nothing. */
 export async function unpack<Value>(db: Queryable, value: Value): Promise<Value> {
-  const texts = new Map<string, string | undefined>();
+  const ids = new Set<string>();
   mapStrings(value, (text) => {
-    for (const { id } of referencesIn(text)) texts.set(id, loaded.get(id));
+    for (const { id } of referencesIn(text)) ids.add(id);
     return text;
   });
-  if (texts.size === 0) return value;
+  if (ids.size === 0) return value;
+  const texts = await loadValues(db, [...ids]);
+  return mapStrings(value, (text) => replaceReferences(text, (id) => texts.get(id)));
+}
 
-  const missing = [...texts.keys()].filter((id) => texts.get(id) === undefined);
+/** By id, those of these values that exist. */
+export async function loadValues(db: Queryable, ids: string[]): Promise<Map<string, string>> {
+  const texts = new Map<string, string>();
+  for (const id of ids) {
+    const text = loaded.get(id);
+    if (text !== undefined) texts.set(id, text);
+  }
+  const missing = ids.filter((id) => !texts.has(id));
   if (missing.length > 0) {
     for (const row of (await db.query<{ id: string; value: string }>(READ_VALUES, [missing])).rows) {
       texts.set(row.id, row.value);
       loaded.set(row.id, row.value);
     }
   }
-  return mapStrings(value, (text) => replaceReferences(text, (id) => texts.get(id)));
+  return texts;
+}
+
+/** Spares this process the reading of what it is about to write. */
+export function rememberValue(id: string, text: string): void {
+  loaded.set(id, text);
 }

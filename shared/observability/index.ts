@@ -6,3 +6,4 @@ export { forgetOldMeasurements } from "./metrics/measurements.ts";
 export { readMetrics } from "./metrics/read-metrics.ts";
 export { openTelemetry, type Telemetry } from "./telemetry.ts";
 export { readTrace } from "./traces/read-trace.ts";
+export { storedPrompt } from "./traces/stored-prompt.ts";

@@ -69,7 +69,8 @@ export {
 } from "./queries/runs.ts";
 export { publicTask, readTask, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
 export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
-export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
+export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";
+export { readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/batch-writer.ts";
 export { storeInMemory } from "./store/memory-store.ts";
 export { createTaskStore, type TaskStore } from "./store/store.ts";

@@ -94,9 +94,6 @@ describe("a trace", () => {
     const calls = [first, tool, second];
     const times = [run?.startedAt, ...calls.flatMap((span) => [span?.startedAt, span?.endedAt]), run?.endedAt];
     expect(times.map(String)).toEqual(times.map(String).toSorted());
-
-    const stored = await fleet.query("select from taskfleet.spans where detail::text like '%Take notes.%'");
-    expect(stored, "a prompt's repeated start is stored once").toHaveLength(1);
   });
 
   test("shows the waits for a person, and an edit", async () => {

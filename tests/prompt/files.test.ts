@@ -26,7 +26,7 @@ site.handle(({ url }, response) => {
   else if (url === "/moved") response.writeHead(302, { location: "/photo" }).end();
   else if (url === "/inward") response.writeHead(302, { location: inside.url }).end();
   else if (url === "/counter") response.end(`Visit ${visits.length}`);
-  else if (url === "/huge") response.end(Buffer.alloc(10 * 2 ** 20 + 1, "a"));
+  else if (url === "/huge") response.end(Buffer.alloc(25 * 2 ** 20 + 1, "a"));
   else response.writeHead(404).end();
 });
 camera.handle(({ body }, response) => {
@@ -221,7 +221,7 @@ it.each([
   ["old Office file", file("a.doc", Buffer.from("d0cf11e0a1b11ae1", "hex"))],
   ["zip archive", file("a.zip", Buffer.from("504b03041400", "hex"))],
   ["answered 404", at("/gone")],
-  ["larger than 10 MiB", at("/huge")],
+  ["larger than 25 MiB", at("/huge")],
   ["only http, https and data", { url: "s3://bucket/a.txt" }],
 ])("tells the model and the caller of a file that cannot be read: %s", async (reason, given) => {
   const task = await conversationWith("instructed")("Read", given);

@@ -5,6 +5,7 @@ import pg from "pg";
 import * as vitest from "vitest";
 import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { writeQueries, type PendingRow } from "../../shared/db/index.ts";
+import { PieceWriter } from "../../shared/large-values/index.ts";
 import { FleetCheckpointer } from "../../workers/agent/langgraph/checkpoints/checkpointer.ts";
 import { createServices, type Services } from "../support/services.ts";
 
@@ -17,14 +18,17 @@ class ThroughPostgres extends BaseCheckpointSaver {
 
   async #use<Result>(call: (checkpointer: FleetCheckpointer) => Promise<Result>): Promise<Result> {
     const rows: PendingRow[] = [];
+    const pieces = new PieceWriter({ ...this.#owner, contextId: "" }, db);
     const flush = async () => {
-      for (const query of writeQueries(rows.splice(0))) await db.query(query);
+      for (const query of writeQueries([...(await pieces.takeRows()), ...rows.splice(0)])) await db.query(query);
     };
     const latest = `select id from taskfleet.checkpoints where scope = $1 and thread = $2 and namespace = $3 order by position desc limit 1`;
     const result = await call(
       new FleetCheckpointer({
         owner: this.#owner,
         read: (query) => query(db),
+        pieces,
+        refuse: (error) => Promise.reject(error),
         latest: async (thread, namespace) =>
           (await db.query(latest, [this.#owner.scope, thread, namespace])).rows[0]?.id,
         loaded: async () => {},

@@ -1,7 +1,8 @@
 import type { Span, Trace } from "../../../sdk/client/traces.ts";
 import type { Registry } from "../../agents/index.ts";
 import { utc, type Pool } from "../../db/index.ts";
-import { historyStart, publicTask, readTraceRows, readTurns, timeZoneOf, type TaskRef } from "../../tasks/index.ts";
+import { publicTask, readHistoryTurns, readTraceRows, timeZoneOf, type TaskRef } from "../../tasks/index.ts";
+import { withWholePrompts } from "./stored-prompt.ts";
 import { spansOfTask } from "./task-spans.ts";
 
 /** Undefined if the task has been erased. `timezone` is the fleet's own. */
@@ -10,10 +11,10 @@ export async function readTrace(
   ref: TaskRef,
   timezone: string,
 ): Promise<Trace | undefined> {
-  const rows = await readTraceRows(db, ref);
+  const stored = await readTraceRows(db, ref);
+  const rows = { ...stored, spans: await withWholePrompts(db, stored.spans) };
   const task = rows.tasks[0];
   if (!task) return undefined;
-  const end = task.historyEnd ?? 0;
   return {
     version: 1,
     taskId: task.id,
@@ -25,7 +26,7 @@ export async function readTrace(
       requestedAt: utc(task.requestedAt),
       timezone: timeZoneOf(task.metadata, timezone),
       tenant: task.tenant,
-      history: end > 0 ? await readTurns(db, task, historyStart(end), end) : [],
+      history: await readHistoryTurns(db, task),
       agents: await registry.agents(),
       retryOf: task.retryOf,
     },

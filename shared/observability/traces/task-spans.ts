@@ -98,6 +98,7 @@ function runSpans(run: SpanRow, stored: SpanRow[]): Draft[] {
     const { shares, ...shown } = call.detail;
     if (call.kind === "model") {
       const { messages, tools } = ModelInput.parse(shown.input);
+      // 0.1.0 left out the messages with which the last prompt had begun too.
       const earlier = (shares && prompts.get(shares.number)?.messages.slice(0, shares.messages)) ?? [];
       const input = { messages: [...earlier, ...messages], tools };
       prompts.set(call.number, input);

@@ -1,6 +1,6 @@
 import { sql } from "kysely";
 import { Metadata } from "../../../sdk/client/schemas.ts";
-import { copyCheckpoints, findInHistory } from "../../checkpoints/index.ts";
+import { copyCheckpointPieces, copyCheckpoints, findInHistory } from "../../checkpoints/index.ts";
 import type { Queryable } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { query } from "../model/tables.ts";
@@ -65,5 +65,6 @@ export function beginBranch(tree: Tree, task: TaskRow, point: BranchPoint): void
   tree.write(
     copyCheckpoints({ ...threads, checkpointId, finished, completed, scope: startingScope(task), rootId: task.id }),
   );
+  tree.write(copyCheckpointPieces(threads));
   tree.turns = turns;
 }

@@ -7,16 +7,6 @@ import type { TaskRef, WaitRequest } from "../model/task.ts";
 
 // What has passed between tasks and their callers.
 
-/** An agent is given at least this many of the last turns of its transcript. */
-const HISTORY_TURNS = 100;
-
-const HISTORY_STEP = 50;
-
-/** The position after which a task's history begins. It moves in steps, since each move ends a provider's cached prefix. */
-export function historyStart(end: number): number {
-  return Math.floor(Math.max(0, end - HISTORY_TURNS) / HISTORY_STEP) * HISTORY_STEP;
-}
-
 /** The turns of a transcript whose positions are in `(after, upTo]`. Positions count from 1 and have no gaps. */
 export async function readTurns(
   db: Queryable,

@@ -6,6 +6,7 @@ import type { CallOptions } from "../../../sdk/context.ts";
 import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
+import { checkSize, clipMessage, LIMITS } from "../limits.ts";
 import type { Run } from "../run/run.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { ask } from "./ask.ts";
@@ -95,13 +96,17 @@ async function runStep({ run, within }: Frame, name: string, compute: () => unkn
   const span = run.recorder.begin("step", name, {});
   const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
   try {
-    const value = asStored(await compute());
+    const computed = await compute();
+    const bytes = checkSize(LIMITS.step, computed);
+    while (run.journal.isBehind) await run.save();
+    run.journal.countStep(bytes);
+    const value = asStored(computed);
     // A copy, because the agent may change its value before the span is written.
     span.end({ output: structuredClone(value), usesContext: usesContext() });
     run.journal.saveSoon();
     return value;
   } catch (error) {
-    const failure = { code: "step_error", message: messageOf(error) };
+    const failure = { code: "step_error", message: clipMessage(messageOf(error)) };
     span.end(isGraphBubbleUp(error) ? { cutOff: true } : { error: failure, usesContext: usesContext() });
     throw error;
   }

@@ -2,6 +2,7 @@ import { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import type { OpenWait } from "../history/entry.ts";
+import { checkSize, LIMITS } from "../limits.ts";
 import type { Run } from "../run/run.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
@@ -11,6 +12,8 @@ export async function ask(
   text: string,
   options: { data?: unknown; key?: string } = {},
 ): Promise<Message> {
+  // `waitFor` decides. Until then the question may be one that was asked before there was a limit.
+  if (frame.run.stored.waits.size === 0) checkSize(LIMITS.question, [text, options.data]);
   const question = Message.parse(asStored({ text, data: options.data }));
   // The key covers the question's data too. Otherwise two questions with the same words, asked in parallel, could get
   // each other's answers.
@@ -34,7 +37,10 @@ export function answerOrWait(run: Run, key: string, request: Message): Message |
 }
 
 function waitFor({ stored }: Run, key: string, request: Message): OpenWait {
-  return stored.waits.get(key)?.id ?? { kind: "question", key, fingerprint: fingerprint(request.text), request };
+  const asked = stored.waits.get(key);
+  if (asked) return asked.id;
+  checkSize(LIMITS.question, [request.text, request.data]);
+  return { kind: "question", key, fingerprint: fingerprint(request.text), request };
 }
 
 /** Every question of the task that has been answered, under this agent or an earlier one. */

@@ -5,6 +5,7 @@ import { z } from "zod";
 import { asStored } from "../../../shared/db/index.ts";
 import type { Entry } from "../history/entry.ts";
 import type { Timeline } from "../history/timeline.ts";
+import { withMediaDigested } from "../models/files/file-blocks.ts";
 import type { Reply } from "../models/fleet-model.ts";
 import type { Prompt } from "../models/provider.ts";
 import { contentKey, pathOf, type Frame } from "./frame.ts";
@@ -103,7 +104,7 @@ async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
 function identityOf({ messages, tools, toolChoice, stop }: Prompt): unknown {
   const said = messages.map((message) => {
     const calls = AIMessage.isInstance(message) ? message.tool_calls?.map(({ name, args }) => [name, args]) : undefined;
-    return [message.type, message.content, calls ?? []];
+    return [message.type, withMediaDigested(message.content), calls ?? []];
   });
   return [said, tools.map(({ function: tool }) => [tool.name, tool.parameters]), toolChoice, stop];
 }

@@ -5,7 +5,9 @@ import { LeaseLost } from "../../../shared/errors.ts";
 import type { SpanDetail } from "../../../shared/tasks/index.ts";
 import { CallOutcome, type NeedsApproval } from "../../../shared/tools/index.ts";
 import type { Entry } from "../history/entry.ts";
+import { LIMITS } from "../limits.ts";
 import { never, type Run } from "../run/run.ts";
+import { sizeOf } from "../size-of.ts";
 import { withComment } from "../tools/tool-failure.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
@@ -21,6 +23,9 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   const { run } = frame;
   if (!run.agent.tools?.some((listed) => listed.name === tool.name)) {
     throw new ToolError(`The agent ${run.agent.name} does not list the tool ${tool.name}`, { code: "not_allowed" });
+  }
+  if (sizeOf(input, LIMITS.toolArguments.bytes).total > LIMITS.toolArguments.bytes) {
+    return { status: "error", code: "invalid_arguments", message: `The arguments for ${tool.name} are too large` };
   }
   const given = Arguments.safeParse(asStored(input)).data;
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });

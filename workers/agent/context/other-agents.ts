@@ -2,6 +2,7 @@ import { Message } from "../../../sdk/client/schemas.ts";
 import { ToolError, type AgentInfo } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import type { Entry } from "../history/entry.ts";
+import { checkSize, LIMITS } from "../limits.ts";
 import { never, type Run } from "../run/run.ts";
 import { answersSoFar } from "./ask.ts";
 import { contentKey, leaveCalls, pauseCaught, suspend, uniqueKey, type Frame } from "./frame.ts";
@@ -34,6 +35,7 @@ export async function delegate(
   name?: string,
 ): Promise<unknown> {
   const { run } = frame;
+  checkSize(LIMITS.childInput, request);
   const input = Message.parse(asStored(typeof request === "string" ? { text: request } : request));
   const print = fingerprint([agent, input]);
   const key = uniqueKey(frame, `delegate/${name ?? agent}`, "give each delegation its own { key }");
@@ -54,6 +56,8 @@ export async function handOff(frame: Frame, to: string, note: string): Promise<n
   const { run } = frame;
   frame.flow.stopIfPauseCaught?.();
   if (frame.flow.isLeaving?.()) return run.stop(pauseCaught());
+  const words = answersSoFar(run).map(({ question, answer: { text, data } }) => [question, text, data]);
+  checkSize(LIMITS.handoff, [note, words]);
   await checkListed(run, "handoffs", to).finally(run.activity.hold());
   leaveCalls(frame);
   await run.conclude(`hand off to ${to}`, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));

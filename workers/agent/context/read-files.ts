@@ -2,13 +2,14 @@ import type { BaseMessage, ContentBlock } from "@langchain/core/messages";
 import { z } from "zod";
 import type { FileContent } from "../../../sdk/client/schemas.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
-import { charsetIn, documentFormats, formatOf, UnreadableFile } from "../../../shared/documents/index.ts";
+import { charsetIn, documentFormats, UnreadableFile } from "../../../shared/documents/index.ts";
 import { noteAt } from "../history/stored-state.ts";
 import { documentText } from "../models/files/document-text.ts";
 import { decodeDataUrl, Download } from "../models/files/fetch-file.ts";
 import {
   fieldsOf,
   fileText,
+  formatOfBase64,
   Medium,
   mediumBlocks,
   placeholder,
@@ -22,6 +23,7 @@ import { lastRequestAt } from "../models/prompt/turns.ts";
 import type { Run } from "../run/run.ts";
 
 const MAX_FILES = 20;
+const NO_LONGER_HELD = "its content is not in the conversation's history, so it must be sent again";
 
 /** The blocks in which an agent's own code, or a state that 0.1.0 stored, may hold a file that nobody has checked. */
 const Unchecked = z.union([
@@ -96,9 +98,9 @@ function isChecked(block: ContentBlock): boolean {
 async function blocksOf(file: FileContent, run: Run, isNew: boolean): Promise<ContentBlock[]> {
   const got = file.bytes === undefined ? await download(file.url, run, isNew) : { ...file, bytes: file.bytes };
   if ("reason" in got) throw new UnreadableFile(got.reason);
-  const bytes = Buffer.from(got.bytes, "base64");
+  const { bytes } = got;
   const mediaType = [file.mediaType, got.mediaType].filter(Boolean).join("; ");
-  const format = formatOf(bytes, { name: file.name, mediaType });
+  const format = formatOfBase64(bytes, { name: file.name, mediaType });
   const document = documentFormats.find((each) => each === format) ?? "text";
   return (
     mediumBlocks(file, bytes, format) ?? [fileText(file, await documentText(bytes, document, charsetIn(mediaType)))]
@@ -107,7 +109,7 @@ async function blocksOf(file: FileContent, run: Run, isNew: boolean): Promise<Co
 
 /** A task stores what its own addresses gave, so that it has the same prompt after a pause or a crash. */
 async function download(url: string | undefined, run: Run, isNew: boolean): Promise<Download> {
-  if (url === undefined) return { reason: "it has neither bytes nor a url" };
+  if (url === undefined) return { reason: isNew ? "it has neither bytes nor a url" : NO_LONGER_HELD };
   if (/^data:/i.test(url)) return decodeDataUrl(url);
   const { runtime, request, stored } = run;
   const key = `file/${fingerprint([request.tenant, request.contextId, url])}`;

@@ -1,8 +1,12 @@
 import { isDeepStrictEqual } from "node:util";
 import { AIMessage, type BaseMessage } from "@langchain/core/messages";
-import type { ModelInput, ModelMessage } from "../../../sdk/client/traces.ts";
+import { LRUCache } from "lru-cache";
+import { ModelMessage, type ModelInput } from "../../../sdk/client/traces.ts";
 import { TaskError } from "../../../sdk/index.ts";
+import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
+import { CACHE_LIMITS, weigh } from "../../../shared/large-values/index.ts";
+import { storedPrompt } from "../../../shared/observability/index.ts";
 import type { SpanDetail } from "../../../shared/tasks/index.ts";
 import type { AgentModel } from "../models/agent-model.ts";
 import type { Reply } from "../models/fleet-model.ts";
@@ -35,23 +39,41 @@ function clipped(message: ModelMessage): ModelMessage {
   return { ...message, text: `${text.slice(0, MAX_RECORDED_TEXT).toWellFormed()}… (${text.length} characters)` };
 }
 
+/** By their text or first call. The very object that was recorded before need not be cut into pieces again. */
+const recorded = new LRUCache<string, ModelMessage>({
+  ...CACHE_LIMITS,
+  ttlAutopurge: false,
+  maxSize: 16 * 1024 * 1024,
+});
+
+/** The `input` of a model's span. */
+export function recordPrompt({ journal, claim }: Run, prompt: Pick<Prompt, "messages" | "tools">): unknown {
+  const { messages, tools } = plainPrompt(prompt);
+  const fixed = messages.map((message) => {
+    const key = message.calls?.[0]?.id ?? message.text;
+    const known = recorded.get(key);
+    if (
+      known &&
+      known.text === message.text &&
+      known.role === message.role &&
+      isDeepStrictEqual(known.calls, message.calls)
+    )
+      return known;
+    const copy = ModelMessage.parse(asStored(message));
+    recorded.set(key, copy, { size: weigh(copy) });
+    return copy;
+  });
+  return storedPrompt(journal.pieces, { messages: fixed, tools }, claim.task.parentId === null ? "context" : "tree");
+}
+
 /** Asks a model for the run that is calling, and gives each reply a span. */
 export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply {
   // A span has this name until the reply says which model gave it.
   const { name } = model;
-  /** Each prompt of a loop repeats the last one, which would make a run's record grow with its square. */
-  const lastPrompts = new WeakMap<Run, { number: number; messages: ModelMessage[] }>();
 
   return async function* (prompt, signal) {
     const { run } = currentFrame();
-    const { messages, tools } = plainPrompt(prompt);
-    const last = lastPrompts.get(run);
-    const differsAt = messages.findIndex((message, place) => !isDeepStrictEqual(message, last?.messages[place]));
-    const shared = differsAt < 0 ? messages.length : differsAt;
-    const span = run.recorder.begin("model", name, {
-      input: { messages: messages.slice(shared), tools },
-      shares: last && { number: last.number, messages: shared },
-    });
+    const span = run.recorder.begin("model", name, { input: recordPrompt(run, prompt) });
 
     const output: ModelMessage = { role: "assistant", text: "" };
     const detail: SpanDetail = { output };
@@ -79,7 +101,6 @@ export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply
       throw error;
     } finally {
       span.end(detail, answeredBy);
-      lastPrompts.set(run, { number: span.number, messages });
     }
   };
 }

@@ -29,7 +29,7 @@ export async function readCheckpointedLoop(run: Run, db: Queryable): Promise<Loo
   const [last] = id ? await run.read(readCheckpoints(db, { tenant, thread, namespace: "", id })) : [];
   if (!last) return { messages: [] };
 
-  const { checkpoint, pendingWrites = [] } = await toTuple(serde, last);
+  const { checkpoint, pendingWrites = [] } = await toTuple(serde, (query) => run.read(query(db)), last);
   const written = pendingWrites.flatMap(([, channel, value]) => (channel === "messages" ? Messages.parse(value) : []));
   const timeline = run.history.timeline("");
   let openRound;

@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
+import { clipMessage } from "../limits.ts";
 
 // A `catch` must take the same way on every replay, so an error is stored with all that code tells errors apart by.
 
@@ -29,7 +30,7 @@ export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
   return {
     classes: prototypesOf(error).map(({ constructor }) => constructor.name),
     name: error.name,
-    message: error.message,
+    message: clipMessage(error.message),
     fields: Object.fromEntries(fields),
     cause: error.cause !== undefined && causes > 0 ? storeError(error.cause, causes - 1) : undefined,
   };

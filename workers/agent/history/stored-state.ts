@@ -1,7 +1,7 @@
 import type { Turn } from "../../../sdk/index.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
 import type { StoredEffect } from "../../../shared/ledger/index.ts";
-import { historyStart, readScope, readTurns, type Claim, type StoredWait } from "../../../shared/tasks/index.ts";
+import { readHistoryTurns, readScope, type Claim, type StoredWait } from "../../../shared/tasks/index.ts";
 import type { StoredEntry } from "./entry.ts";
 
 /** What a run starts from: the transcript, and what earlier runs stored under the task's scope. */
@@ -15,9 +15,8 @@ export interface StoredState {
 
 /** The first run of a context's first task reads nothing. */
 export async function loadStoredState(db: Queryable, { task, resumed }: Claim): Promise<StoredState> {
-  const end = task.historyEnd ?? 0;
   const [transcript, scope] = await Promise.all([
-    end > 0 ? readTurns(db, task, historyStart(end), end) : [],
+    readHistoryTurns(db, task),
     resumed ? readScope<StoredEntry>(db, task.scope) : undefined,
   ]);
   const { steps = [], effects = [], waits = [] } = scope ?? {};

@@ -1,9 +1,10 @@
 import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import type { Serialized } from "@langchain/core/load/serializable";
-import { AIMessage, type BaseMessage } from "@langchain/core/messages";
+import { AIMessage, AIMessageChunk, type BaseMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import { messageOf } from "../../../shared/errors.ts";
-import { plainMessage, plainPrompt } from "../context/record-calls.ts";
+import { plainMessage, recordPrompt } from "../context/record-calls.ts";
+import { Allowance, checkCount, checkSize, LIMITS } from "../limits.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
 import { saleOf, tokensOf } from "../models/prices.ts";
 import type { Journal } from "../run/journal.ts";
@@ -18,6 +19,7 @@ interface ForeignCall {
   name: string;
   meter: Meter;
   span: OpenSpan;
+  streamed: Allowance;
 }
 
 /** Watches a user's graph: streams its models' words, counts their cost, and notices tools that it runs itself. */
@@ -61,11 +63,23 @@ export class GraphCallbacks extends BaseCallbackHandler {
     const meter = new Meter(this.#run);
     // LangChain only logs what a handler throws, and would go on to make the call.
     await meter.pay(served).catch((error: unknown) => this.#run.stop(error));
-    const input = plainPrompt({ messages, tools: [] });
-    this.#foreign.set(id, { name, meter, span: this.#recorder.begin("model", name, { input, foreign: true }) });
+    const input = recordPrompt(this.#run, { messages, tools: [] });
+    const span = this.#recorder.begin("model", name, { input, foreign: true });
+    this.#foreign.set(id, { name, meter, span, streamed: new Allowance(LIMITS.reply) });
   }
 
-  override handleLLMNewToken(token: string, _index: unknown, id: string): void {
+  override async handleLLMNewToken(
+    ...[token, , id, , , fields]: Parameters<NonNullable<BaseCallbackHandler["handleLLMNewToken"]>>
+  ): Promise<void> {
+    try {
+      this.#foreign.get(id)?.streamed.spend(bytesIn(token, fields?.chunk));
+      this.#speak(token, id);
+    } catch (error) {
+      await this.#run.stop(error);
+    }
+  }
+
+  #speak(token: string, id: string): void {
     if (token === "") return;
     if (this.#unheard.delete(id) && this.#speaker === undefined) {
       this.#speaker = id;
@@ -74,14 +88,21 @@ export class GraphCallbacks extends BaseCallbackHandler {
     if (this.#speaker === id) this.#journal.append(token);
   }
 
-  override handleLLMEnd({ generations }: LLMResult, id: string): void {
+  override async handleLLMEnd({ generations }: LLMResult, id: string): Promise<void> {
     const call = this.#leave(id);
     if (!call) return;
     const generation = generations[0]?.[0];
     const message = generation && "message" in generation ? generation.message : undefined;
     const reply = AIMessage.isInstance(message) ? message : undefined;
     call.meter.count(call.name, tokensOf(reply?.usage_metadata), call.span);
-    call.span.end({ output: reply && plainMessage(reply) });
+    const output = reply && plainMessage(reply);
+    try {
+      checkCount(LIMITS.replyCalls, output?.calls?.length ?? 0);
+      checkSize(LIMITS.reply, output);
+    } catch (error) {
+      await this.#run.stop(error);
+    }
+    call.span.end({ output });
   }
 
   override handleLLMError(error: unknown, id: string): void {
@@ -107,4 +128,14 @@ export class GraphCallbacks extends BaseCallbackHandler {
   ): void {
     if (name !== undefined) this.#onTool(name);
   }
+}
+
+/** A model's reasoning and calls are in its chunks, and not in their text. An image that it makes is no part of this. */
+function bytesIn(token: string, chunk: unknown): number {
+  const message = typeof chunk === "object" && chunk !== null && "message" in chunk ? chunk.message : undefined;
+  if (!AIMessageChunk.isInstance(message)) return Buffer.byteLength(token);
+  const { content, additional_kwargs, tool_call_chunks = [] } = message;
+  const blocks = typeof content === "string" ? [] : content.flatMap(({ thinking, reasoning }) => [thinking, reasoning]);
+  const said = [token, additional_kwargs.reasoning_content, ...blocks, ...tool_call_chunks.map(({ args }) => args)];
+  return said.reduce<number>((sum, each) => sum + (typeof each === "string" ? Buffer.byteLength(each) : 0), 0);
 }

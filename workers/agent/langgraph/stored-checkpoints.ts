@@ -72,6 +72,8 @@ export class StoredCheckpoints implements GraphCheckpoints {
       owner: task,
       stateOf: this.#use === "state" ? task.agent : undefined,
       read: (query) => run.read(query(db)),
+      pieces: run.journal.pieces,
+      refuse: (error) => run.stop(error),
       latest: (_thread, namespace) => this.#latest(namespace),
       loaded: async (tuple) => {
         this.#known.add(tuple.checkpoint.id);

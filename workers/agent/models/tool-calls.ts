@@ -1,6 +1,7 @@
 import { randomBytes } from "node:crypto";
 import { AIMessage, type BaseMessage, type ToolCallChunk } from "@langchain/core/messages";
 import { quoteInexactNumbers } from "../../../sdk/client/exact-json.ts";
+import { checkCount, LIMITS } from "../limits.ts";
 
 export interface CallFragment {
   index?: number | null;
@@ -63,7 +64,7 @@ function join(fragments: CallFragment[]): Call[] {
     let call = candidates.findLast(({ id }) => id === fragment.id) ?? candidates.at(-1);
     if (!call || beginsAnother(fragment, call)) {
       call = { index, id: "", name: "", args: "", continued: false };
-      calls.push(call);
+      checkCount(LIMITS.replyCalls, calls.push(call));
     }
     call.continued ||= call.name !== "" && !fragment.name;
     call.id ||= fragment.id ?? "";

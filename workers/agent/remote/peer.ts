@@ -13,6 +13,7 @@ import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
 import { messageOf, rootCause } from "../../../shared/errors.ts";
 import { exactReply } from "../../../shared/outbound/index.ts";
 import { withoutUnset } from "../../../shared/tools/index.ts";
+import { limitedBody, LIMITS } from "../limits.ts";
 import { Outage } from "../outage.ts";
 
 const REQUEST_MS = 30_000;
@@ -86,7 +87,9 @@ function fetchFor(agent: RemoteAgent): typeof fetch {
     });
     const { status } = response;
     const refused = status === 401 || status === 403;
-    if (!refused && status !== 408 && status !== 429 && status < 500) return exactReply(response);
+    if (!refused && status !== 408 && status !== 429 && status < 500) {
+      return exactReply(new Response(limitedBody(response.body, LIMITS.remoteResponse), response));
+    }
     await response.body?.cancel();
     if (!refused) throw unavailable(agent, `HTTP ${status}`, parseRetryAfterMs(response.headers.get("retry-after")));
     const message = `The remote agent ${agent.name} answered HTTP ${status}. Check its headers in the config`;

@@ -1,5 +1,6 @@
 import type { Usage } from "../../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../../shared/db/index.ts";
+import type { PieceWriter } from "../../../shared/large-values/index.ts";
 import {
   addUsage,
   noUsage,
@@ -8,11 +9,13 @@ import {
   type CallSpan,
   type Claim,
   type NewEvent,
-  type Progress,
   type RunOutcome,
   type TaskStore,
 } from "../../../shared/tasks/index.ts";
 import type { History } from "../history/history.ts";
+import { Allowance, LIMITS } from "../limits.ts";
+import { sizeOf } from "../size-of.ts";
+import { MODEST_COUNT, MODEST_WEIGHT, modestWrites, type Gathered } from "./modest-writes.ts";
 
 const FLUSH_MS = 100;
 const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
@@ -21,13 +24,16 @@ const HALF_A_CHARACTER = /[\uD800-\uDBFF]$/;
  * When a row is worth storing.
  * - `state`: a graph's own, which later tasks of the context start from. Always.
  * - `replay`: only of use to another run of this task, so not when it completes.
+ * - `note`: the same, for the note that an event was emitted. It need not share a commit with the others.
  * - `pause`: only together with a pause.
  * - `payment`: that a call is paid for. With the next write, as its charge is.
  */
-export type RowUse = "state" | "replay" | "pause" | "payment";
+export type RowUse = "state" | "replay" | "note" | "pause" | "payment";
 
 /** Holds what a run has done and not yet stored. One write is in flight at a time, and takes all that has gathered. */
 export class Journal {
+  /** Of the values in its checkpoints and prompts. */
+  readonly pieces: PieceWriter;
   readonly #store: TaskStore;
   readonly #claim: Claim;
   readonly #history: History;
@@ -37,6 +43,12 @@ export class Journal {
   #charges: Calls | undefined;
   #rows: { row: PendingRow; use: RowUse }[] = [];
   readonly #spans = new Map<number, CallSpan>();
+  readonly #allowed = {
+    answer: new Allowance(LIMITS.answer),
+    events: new Allowance(LIMITS.events),
+    steps: new Allowance(LIMITS.steps),
+  };
+  #unsavedSteps = { count: 0, bytes: 0 };
   #rowsDue = false;
   #answer = "";
   /** How much of the answer is in events. */
@@ -45,8 +57,15 @@ export class Journal {
   #writing: Promise<void> = Promise.resolve();
   #closed = false;
 
-  /** `onFailure` is told when a write fails that nobody is waiting for. */
-  constructor(store: TaskStore, claim: Claim, history: History, onFailure: (error: unknown) => void) {
+  /** `onFailure` is told when a write fails that nobody is waiting for, and when the run is over one of its limits. */
+  constructor(
+    store: TaskStore,
+    claim: Claim,
+    history: History,
+    pieces: PieceWriter,
+    onFailure: (error: unknown) => void,
+  ) {
+    this.pieces = pieces;
     this.#store = store;
     this.#claim = claim;
     this.#history = history;
@@ -59,6 +78,7 @@ export class Journal {
 
   append(text: string): void {
     if (text === "") return;
+    this.#spend(this.#allowed.answer, Buffer.byteLength(text));
     // The first token is written almost at once, so that a reader sees it. The write waits two turns of the event loop,
     // because a task that answers without any I/O has ended by then, and stores everything in a single write.
     if (this.#answer === "") setImmediate(() => setImmediate(() => this.#flush()));
@@ -74,14 +94,47 @@ export class Journal {
 
   /** Makes the streamed answer equal `text`, sending no more than it must. */
   completeAnswer(text: string): void {
-    if (!text.startsWith(this.#answer)) this.restartAnswer();
+    const goesOn = text.startsWith(this.#answer);
+    this.#spend(this.#allowed.answer, Buffer.byteLength(goesOn ? text.slice(this.#answer.length) : text));
+    if (!goesOn) this.restartAnswer();
     this.#answer = text;
   }
 
   emit(event: NewEvent): void {
+    // Artifacts have a limit of their own, for the whole task.
+    if (event.type !== "artifact") this.#spend(this.#allowed.events, sizeOf(event.data).total);
     this.#takeTokens();
     this.#events.push(event);
     this.#flushSoon();
+  }
+
+  /** Whether steps have ended faster than they are stored, so that the next must wait for a `save`. */
+  get isBehind(): boolean {
+    return this.#unsavedSteps.count >= MODEST_COUNT || this.#unsavedSteps.bytes >= MODEST_WEIGHT;
+  }
+
+  countStep(bytes: number): void {
+    this.#spend(this.#allowed.steps, bytes);
+    this.#unsavedSteps.count++;
+    this.#unsavedSteps.bytes += bytes;
+  }
+
+  /**
+   * A total differs from run to run, so code that caught this error would not replay the same way: the run ends here. The
+   * error is thrown as well, since a loop that awaits nothing would otherwise never stop.
+   */
+  #spend(allowance: Allowance, bytes: number): void {
+    try {
+      allowance.spend(bytes);
+    } catch (error) {
+      // The failure does not wait for a flood to be stored. A retry emits its events anew, and needs no notes.
+      if (!this.#closed && this.#events.length > MODEST_COUNT) {
+        this.#events = this.#events.filter(({ type }, place) => place < MODEST_COUNT || type !== "thought");
+        this.#rows = this.#rows.filter(({ use }) => use !== "note");
+      }
+      this.#onFailure(error);
+      throw error;
+    }
   }
 
   count(usage: Partial<Usage>): void {
@@ -134,8 +187,8 @@ export class Journal {
       () => false,
     );
     if (outcome.type === "end") this.#answer = this.#answer.toWellFormed();
-    const progress = this.#take(usesKeptBy(outcome));
-    await this.#write(intact ? progress : { ...progress, rows: [] }, outcome);
+    const gathered = await this.#take(usesKeptBy(outcome));
+    await this.#write(intact ? gathered : { ...gathered, notes: [], rows: [] }, outcome);
   }
 
   close(): void {
@@ -156,35 +209,42 @@ export class Journal {
       if (this.#closed) return;
       clearTimeout(this.#timer);
       this.#timer = undefined;
-      const progress = this.#take(this.#rowsDue ? ["state", "replay", "payment"] : ["payment"]);
-      const { events, rows, spans, usage, charges } = progress;
-      if (events.length + rows.length + spans.length > 0 || usage || charges) await this.#write(progress);
+      const gathered = await this.#take(this.#rowsDue ? ["state", "replay", "payment"] : ["payment"]);
+      const { events, rows, spans, pieces, notes, usage, charges } = gathered;
+      const hasAny = [events, rows, spans, pieces, notes].some(({ length }) => length > 0);
+      if (hasAny || usage || charges) await this.#write(gathered);
     });
     return this.#writing;
   }
 
-  #write(progress: Progress, outcome?: RunOutcome): Promise<void> {
+  async #write(gathered: Gathered, outcome?: RunOutcome): Promise<void> {
     const { task, lease } = this.#claim;
-    return writeRun(this.#store, task, lease, progress, outcome);
+    const writes = modestWrites(gathered);
+    for (const write of writes)
+      await writeRun(this.#store, task, lease, write, write === writes.at(-1) ? outcome : undefined);
   }
 
-  #take(uses: RowUse[]): Progress & { spans: CallSpan[] } {
+  /** All is taken at one moment, before anything is awaited. */
+  async #take(uses: RowUse[]): Promise<Gathered> {
     this.#takeTokens();
-    const rows = this.#rows.filter(({ use }) => uses.includes(use)).map(({ row }) => row);
-    const progress = {
+    const forReplay = uses.includes("replay");
+    const rowsFor = (wanted: RowUse[]) => this.#rows.filter(({ use }) => wanted.includes(use)).map(({ row }) => row);
+    const gathered = {
       events: this.#events,
       usage: this.#usage,
       charges: this.#charges,
-      rows: uses.includes("replay") ? [...rows, ...this.#history.takeRows(this.#claim.task)] : rows,
+      rows: forReplay ? [...rowsFor(uses), ...this.#history.takeRows(this.#claim.task)] : rowsFor(uses),
+      notes: forReplay ? rowsFor(["note"]) : [],
       spans: [...this.#spans.values()],
     };
     this.#spans.clear();
-    this.#rows = this.#rows.filter(({ use }) => !uses.includes(use));
+    this.#rows = this.#rows.filter(({ use }) => !uses.includes(use === "note" ? "replay" : use));
     this.#events = [];
     this.#usage = null;
     this.#charges = undefined;
     this.#rowsDue = false;
-    return progress;
+    if (forReplay) this.#unsavedSteps = { count: 0, bytes: 0 };
+    return { ...gathered, pieces: await this.pieces.takeRows() };
   }
 
   #takeTokens(): void {

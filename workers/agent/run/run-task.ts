@@ -79,7 +79,7 @@ export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, pac
   const [claim, stored] = await Promise.all([unpack(db, packed), loadStoredState(db, packed)]);
   const profile = agent.profile ? await loadProfile(db, claim.task, stored) : {};
   const request = requestOf(runtime, claim, { history: stored.transcript, profile });
-  const run = new Run({ runtime, agent, claim, stored, request });
+  const run = new Run({ runtime, agent, claim, stored, request, db });
   if (agent.profile) pinProfile(run);
   return run;
 }

@@ -1,7 +1,8 @@
 import type { Agent, AgentRequest, Failure } from "../../../sdk/index.ts";
 import type { Backend } from "../../../shared/backend.ts";
-import { isDatabaseOutage, type PendingRow } from "../../../shared/db/index.ts";
+import { isDatabaseOutage, type PendingRow, type Queryable } from "../../../shared/db/index.ts";
 import { LeaseLost } from "../../../shared/errors.ts";
+import { PieceWriter } from "../../../shared/large-values/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { putStep, type Calls, type Claim, type NewWait, type RunOutcome } from "../../../shared/tasks/index.ts";
@@ -43,6 +44,8 @@ export interface RunStart {
   claim: Claim;
   request: AgentRequest;
   stored: StoredState;
+  /** Left out for a run whose store is in memory. */
+  db?: Queryable;
 }
 
 /** One try at a task, under one lease. The first outcome that is reached is the one that counts. */
@@ -71,7 +74,7 @@ export class Run {
   #closing = false;
   #pausing = false;
 
-  constructor({ runtime, agent, claim, request, stored }: RunStart) {
+  constructor({ runtime, agent, claim, request, stored, db }: RunStart) {
     this.runtime = runtime;
     this.agent = agent;
     this.claim = claim;
@@ -94,7 +97,8 @@ export class Run {
     // This opens the outermost timeline now. If only a call opened it, new code that makes no call could end the task,
     // and nothing would notice the effects that it had skipped.
     this.history.timeline("");
-    this.journal = new Journal(runtime.store, claim, this.history, (error) => void this.stop(error));
+    const pieces = new PieceWriter(claim.task, db);
+    this.journal = new Journal(runtime.store, claim, this.history, pieces, (error) => void this.stop(error));
     this.uncaught = new UncaughtErrors(this, claim.task, runtime.log);
     this.recorder = new Recorder(this.journal, claim.task.updatedAt);
   }

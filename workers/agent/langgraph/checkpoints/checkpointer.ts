@@ -11,30 +11,41 @@ import {
   type CheckpointMetadata,
   type CheckpointPendingWrite,
   type CheckpointTuple,
+  type DeltaChannelHistory,
   type PendingWrite,
   type SerializerProtocol,
 } from "@langchain/langgraph-checkpoint";
 import {
   deleteThread,
   fromHex,
+  IN_PIECES,
   insertCheckpoint,
   insertValue,
+  INTERRUPT_CHANNEL,
   putWrite,
   readCheckpoints,
+  textOf,
   toHex,
   type Hex,
   type Located,
   type Serialized,
   type StoredCheckpoint,
 } from "../../../../shared/checkpoints/index.ts";
-import type { PendingRow, Queryable } from "../../../../shared/db/index.ts";
+import type { PendingRow } from "../../../../shared/db/index.ts";
+import { hideReferences, type Lifetime, type PieceWriter } from "../../../../shared/large-values/index.ts";
+import { readDeltaHistory } from "./delta-history.ts";
+import { deserialize, serialize, type Read } from "./stored-values.ts";
 
 /** Whoever the checkpointer works for. It decides when rows are stored. */
 export interface CheckpointHost {
   owner: { tenant: string; scope: string; rootId: string };
   /** The agent whose lasting state the checkpoints are. Only those are listed, and can be branched from. */
   stateOf?: string;
-  read<Result>(query: (db: Queryable) => Promise<Result>): Promise<Result>;
+  read: Read;
+  /** Its rows are to be stored with those of the checkpoints, or sooner. */
+  pieces: PieceWriter;
+  /** Is told why a value cannot be stored. LangGraph would run further steps before it looked at that error. */
+  refuse(error: unknown): Promise<never>;
   /** The id of the checkpoint that a namespace goes on from. */
   latest(thread: string, namespace: string): Promise<string | undefined>;
   /** Called with the checkpoint that `latest` named. */
@@ -48,10 +59,13 @@ export interface CheckpointHost {
 /** Turns checkpoints into rows for its host to buffer, so that they share a commit, and a lease check, with the rest. */
 export class FleetCheckpointer extends BaseCheckpointSaver {
   readonly #host: CheckpointHost;
+  /** Lasting state is what later tasks go on from, and outlives its own. */
+  readonly #lifetime: Lifetime;
 
   constructor(host: CheckpointHost) {
     super();
     this.#host = host;
+    this.#lifetime = host.stateOf === undefined ? "tree" : "context";
   }
 
   /** Two tasks can go on from one checkpoint, and must not give different values the same version. */
@@ -61,15 +75,28 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
 
   async getTuple(config: RunnableConfig): Promise<CheckpointTuple | undefined> {
     const host = this.#host;
-    const { thread, namespace = "", id: named } = addressOf(config);
-    if (thread === undefined) return undefined;
-    await host.flush(namespace);
-    const id = named || (await host.latest(thread, namespace));
-    if (id === undefined) return undefined;
-    const [stored] = await host.read((db) => readCheckpoints(db, { tenant: host.owner.tenant, thread, namespace, id }));
-    const tuple = stored && (await toTuple(this.serde, stored));
-    if (tuple && !named) await host.loaded(tuple);
+    const stored = await this.#find(config);
+    if (!stored) return undefined;
+    for (const { type, value } of stored.values)
+      if (type === IN_PIECES) host.pieces.found(textOf(value), this.#lifetime);
+    const tuple = await toTuple(this.serde, host.read, stored);
+    if (!addressOf(config).id) await host.loaded(tuple);
     return tuple;
+  }
+
+  override async getDeltaChannelHistory(options: {
+    config: RunnableConfig;
+    channels: string[];
+  }): Promise<Record<string, DeltaChannelHistory>> {
+    const { read, owner } = this.#host;
+    const stored = await this.#find(options.config);
+    const histories: Record<string, DeltaChannelHistory> = {};
+    for (const channel of options.channels) {
+      histories[channel] = stored
+        ? await readDeltaHistory(this.serde, read, { ...stored, tenant: owner.tenant }, channel)
+        : { writes: [] };
+    }
+    return histories;
   }
 
   async *list(config: RunnableConfig, options: CheckpointListOptions = {}): AsyncGenerator<CheckpointTuple> {
@@ -86,7 +113,7 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     await host.flush(address.namespace);
     let left = options.limit ?? Infinity;
     for (const stored of await host.read((db) => readCheckpoints(db, filter))) {
-      const tuple = await toTuple(this.serde, stored);
+      const tuple = await toTuple(this.serde, host.read, stored);
       const metadata: Record<string, unknown> = { ...tuple.metadata };
       if (wanted.every(([key, value]) => isDeepStrictEqual(metadata[key], value)) && left-- > 0) yield tuple;
     }
@@ -116,7 +143,7 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
         scope: this.#host.owner.scope,
         agent: this.#host.stateOf ?? null,
         checkpoint: toHex(Buffer.from(JSON.stringify(checkpoint))),
-        metadata: (await this.#serialize("", metadata)).value,
+        metadata: toHex((await this.serde.dumpsTyped(metadata))[1]),
       }),
     );
     await this.#host.addCheckpoint(rows, { id, namespace, isInput: metadata.source === "input" });
@@ -153,9 +180,22 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     return { thread, tenant, namespace, rootId };
   }
 
-  async #serialize(channel: string, value: unknown): Promise<Serialized> {
-    const [type, bytes] = await this.serde.dumpsTyped(value);
-    return { channel, type, value: toHex(bytes) };
+  async #find(config: RunnableConfig): Promise<StoredCheckpoint | undefined> {
+    const host = this.#host;
+    const { thread, namespace = "", id: named } = addressOf(config);
+    if (thread === undefined) return undefined;
+    await host.flush(namespace);
+    const id = named || (await host.latest(thread, namespace));
+    if (id === undefined) return undefined;
+    return (await host.read((db) => readCheckpoints(db, { tenant: host.owner.tenant, thread, namespace, id })))[0];
+  }
+
+  #serialize(channel: string, value: unknown): Promise<Serialized> {
+    const host = this.#host;
+    // `findInterrupted` looks for an interrupt's id in its row.
+    const cut = (json: unknown): string =>
+      channel === INTERRUPT_CHANNEL ? hideReferences(JSON.stringify(json)) : host.pieces.cut(json, this.#lifetime);
+    return serialize(this.serde, channel, value, cut).catch((error: unknown) => host.refuse(error));
   }
 }
 
@@ -168,24 +208,31 @@ function addressOf({ configurable = {} }: RunnableConfig): { thread?: string; na
   };
 }
 
-export async function toTuple(serde: SerializerProtocol, stored: StoredCheckpoint): Promise<CheckpointTuple> {
-  const load = <Value = unknown>(type: string, hex: Hex): Promise<Value> => serde.loadsTyped(type, fromHex(hex));
+export async function toTuple(
+  serde: SerializerProtocol,
+  read: Read,
+  stored: StoredCheckpoint,
+): Promise<CheckpointTuple> {
+  const load = <Value>(hex: Hex): Promise<Value> => serde.loadsTyped("json", fromHex(hex));
   const at = (id: string): CheckpointTuple["config"] => ({
     configurable: { thread_id: stored.thread, checkpoint_ns: stored.namespace, checkpoint_id: id },
   });
 
-  const checkpoint: Checkpoint = { ...(await load<Checkpoint>("json", stored.checkpoint)), channel_values: {} };
-  for (const { channel, type, value } of stored.values) checkpoint.channel_values[channel] = await load(type, value);
+  const checkpoint: Checkpoint = { ...(await load<Checkpoint>(stored.checkpoint)), channel_values: {} };
+  const values = await deserialize(serde, read, stored.values);
+  for (const [place, { channel }] of stored.values.entries()) checkpoint.channel_values[channel] = values[place];
   if (checkpoint.v < 4 && stored.parentId !== null) {
     const versions = Object.values(checkpoint.channel_versions);
-    checkpoint.channel_values[TASKS] = await Promise.all(stored.sends.map(({ type, value }) => load(type, value)));
+    checkpoint.channel_values[TASKS] = await deserialize(serde, read, stored.sends);
     checkpoint.channel_versions[TASKS] = versions.length > 0 ? maxChannelVersion(...versions) : 1;
   }
-  const pendingWrites: CheckpointPendingWrite[] = [];
-  for (const { graphTask, channel, type, value } of stored.writes) {
-    pendingWrites.push([graphTask, channel, await load(type, value)]);
-  }
-  const metadata = await load<CheckpointMetadata>("json", stored.metadata);
+  const written = await deserialize(serde, read, stored.writes);
+  const pendingWrites = stored.writes.map(({ graphTask, channel }, place): CheckpointPendingWrite => [
+    graphTask,
+    channel,
+    written[place],
+  ]);
+  const metadata = await load<CheckpointMetadata>(stored.metadata);
   const parent = stored.parentId === null ? {} : { parentConfig: at(stored.parentId) };
   return { config: at(stored.id), checkpoint, metadata, pendingWrites, ...parent };
 }

@@ -1,7 +1,7 @@
 import { maxChannelVersion, uuid6, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
 import { z } from "zod";
 import type { Turn } from "../../../../sdk/index.ts";
-import { findStretches, fromHex } from "../../../../shared/checkpoints/index.ts";
+import { findStretches, textOf } from "../../../../shared/checkpoints/index.ts";
 import type { PendingRow, Queryable } from "../../../../shared/db/index.ts";
 import { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "../../../../shared/tasks/index.ts";
 import type { Run } from "../../run/run.ts";
@@ -104,6 +104,8 @@ export class KeptState {
       owner: task,
       stateOf: task.agent,
       read: (query) => run.read(query(this.#db)),
+      pieces: run.journal.pieces,
+      refuse: (error) => run.stop(error),
       latest: async () => undefined,
       loaded: async () => {},
       addCheckpoint: async (rows) => void this.#rows.push(...rows),
@@ -115,8 +117,7 @@ export class KeptState {
 
 function seenBy({ metadata, historyEnd, taskIds, repliedAt }: Completed): Seen {
   // The positions in a branch's copied checkpoint are of another transcript.
-  const merged =
-    repliedAt > 0 && Marked.safeParse(JSON.parse(Buffer.from(fromHex(metadata)).toString())).data?.taskfleet;
+  const merged = repliedAt > 0 && Marked.safeParse(JSON.parse(textOf(metadata))).data?.taskfleet;
   return merged ? { historyEnd: merged.historyEnd, taskIds: [...taskIds, ...merged.taskIds] } : { historyEnd, taskIds };
 }
 

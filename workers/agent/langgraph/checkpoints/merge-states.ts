@@ -6,12 +6,10 @@ import {
   CHANNEL_KIND,
   countUpdates,
   DELTA_KIND,
-  fromHex,
   INTERNAL_CHANNELS,
   PREVIOUS_CHANNEL,
   readUpdates,
   REDUCING_KINDS,
-  type Serialized,
 } from "../../../../shared/checkpoints/index.ts";
 import type { Queryable } from "../../../../shared/db/index.ts";
 import { retoldTask } from "../../context/conversation.ts";
@@ -19,6 +17,7 @@ import type { Run } from "../../run/run.ts";
 import { channelsOf, type Channels } from "../graph-shape.ts";
 import type { FleetCheckpointer } from "./checkpointer.ts";
 import { mergeValues, type Sides } from "./merge-values.ts";
+import { deserialize, type Read } from "./stored-values.ts";
 
 const INTERNAL = new RegExp(INTERNAL_CHANNELS);
 
@@ -49,7 +48,7 @@ export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<stri
   const [base, theirs, ours] = await Promise.all(
     [fork.base, fork.theirs, fork.ours].map((tuple) => readState(checkpointer, specs, tuple)),
   );
-  const load = ({ type, value }: Serialized): Promise<unknown> => checkpointer.serde.loadsTyped(type, fromHex(value));
+  const read: Read = (query) => run.read(query(db));
   const included = new Set([...overtakers, task.id, task.retryOf]);
   const merged: Record<string, unknown> = {};
 
@@ -64,7 +63,7 @@ export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<stri
     const [stored, theirWrites] = await run.read(
       Promise.all([readUpdates(db, task, of), countUpdates(db, task, of, overtakers)]),
     );
-    const updates = await Promise.all(stored.map((step) => Promise.all(step.map(load))));
+    const updates = await Promise.all(stored.map((step) => deserialize(checkpointer.serde, read, step)));
     const value = mergeValues(
       { ...sides, reduced: await askReducer(checkpointer, spec, sides, updates) },
       {

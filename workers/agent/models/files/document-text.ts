@@ -1,27 +1,28 @@
-import { createHash } from "node:crypto";
+import { LRUCache } from "lru-cache";
 import { decodeText, readApart, UnreadableFile, type DocumentFormat } from "../../../../shared/documents/index.ts";
-import { Recent } from "./recent.ts";
+import { digestOf } from "../../../../shared/large-values/index.ts";
 
 const CACHED_CHARACTERS = 32_000_000;
 /** More than any model's window holds. */
 const MAX_CHARACTERS = 4_000_000;
 
 /** Every call of a conversation has its documents again. They are known by their content, so runs can share them. */
-const texts = new Recent<Promise<string>>(CACHED_CHARACTERS);
+const texts = new LRUCache<string, Promise<string>>({ maxSize: CACHED_CHARACTERS });
 
 /** A document as a model reads it. It rejects with `UnreadableFile`. */
-export async function documentText(bytes: Buffer, format: DocumentFormat, encoding?: string): Promise<string> {
-  if (format === "text") return decodeText(bytes, encoding);
-  const key = `${format}/${encoding}/${createHash("sha256").update(bytes).digest("base64")}`;
+export async function documentText(base64: string, format: DocumentFormat, encoding?: string): Promise<string> {
+  if (format === "text") return decodeText(Buffer.from(base64, "base64"), encoding);
+  const key = `${format}/${encoding}/${digestOf(base64)}`;
   const known = texts.get(key);
   if (known) return known;
-  const reading = readApart(bytes, format, encoding).then((text) => {
+  const reading = readApart(Buffer.from(base64, "base64"), format, encoding).then((text) => {
     if (text.length > MAX_CHARACTERS) throw new UnreadableFile(`it has more than ${MAX_CHARACTERS} characters`);
     return format === "pdf" ? withPageNumbers(text) : text;
   });
-  texts.set(key, reading, 1_000);
+  texts.set(key, reading, { size: 1_000 });
   reading.then(
-    (text) => texts.set(key, reading, text.length + 1_000),
+    // The cache keeps the old size of a value that is set again, so this is a new promise.
+    (text) => texts.set(key, Promise.resolve(text), { size: text.length + 1_000 }),
     (error: unknown) => error instanceof UnreadableFile || texts.delete(key),
   );
   return reading;

@@ -1,14 +1,14 @@
+import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { UnreadableFile } from "../../../../shared/documents/index.ts";
 import { messageOf } from "../../../../shared/errors.ts";
 import { createGuardedClient } from "../../../../shared/outbound/index.ts";
 import type { AllowedHost } from "../../../../shared/settings/index.ts";
-import { Recent } from "./recent.ts";
 
-const MAX_MIB = 10;
+const MAX_MIB = 25;
 const TIMEOUT_MS = 20_000;
 const MAX_REDIRECTS = 5;
-const CACHED_BYTES = 64 * 2 ** 20;
+const CACHED_BYTES = 96 * 2 ** 20;
 
 /** A file in base64, or why it could not be had. */
 export const Download = z.union([
@@ -27,12 +27,15 @@ interface Fetched {
 
 /** It keeps what each conversation's addresses gave, so that its later tasks need not fetch them again. */
 export function createDownloader(allowed: AllowedHost[]): Downloader {
-  const downloads = new Recent<Download>(CACHED_BYTES);
+  const downloads = new LRUCache<string, Download>({
+    maxSize: CACHED_BYTES,
+    sizeCalculation: (got) => 1_000 + ("bytes" in got ? got.bytes.length : 0),
+  });
   return async (url, { key, fresh }) => {
     const known = fresh ? undefined : downloads.get(key);
     if (known) return known;
     const got = await asDownload(fetchFile(url, allowed));
-    downloads.set(key, got, "bytes" in got ? got.bytes.length + 1_000 : 1_000);
+    downloads.set(key, got);
     return got;
   };
 }

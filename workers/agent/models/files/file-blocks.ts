@@ -1,7 +1,9 @@
 import type { BaseMessage, ContentBlock } from "@langchain/core/messages";
+import { LRUCache } from "lru-cache";
 import { z } from "zod";
 import { FileContent } from "../../../../sdk/client/schemas.ts";
 import { charsetIn, decodeText, formatOf, UnreadableFile } from "../../../../shared/documents/index.ts";
+import { digestOf, mapStrings } from "../../../../shared/large-values/index.ts";
 
 // How files stand in a message. Text, images and PDFs go in at once. Any other file takes time to fetch or to read, and
 // `ctx.messages` cannot wait. So it gets a placeholder, and stays in the message's metadata until `readFiles` comes to it.
@@ -17,6 +19,8 @@ export type Medium = z.infer<typeof Medium>;
 
 /** Without this, LangChain's own models take a message's blocks for their provider's, and send them as they are. */
 const STANDARD = { output_version: "v1" };
+const WORTH_A_DIGEST = 64 * 1024;
+const formats = new LRUCache<string, ReturnType<typeof formatOf>>({ max: 1_000 });
 const Unread = z.object({ unreadFiles: z.array(FileContent) });
 
 export interface MessageFields {
@@ -50,11 +54,10 @@ export function unreadFilesOf({ response_metadata }: BaseMessage): FileContent[]
 
 function blocksAtOnce(file: FileContent): ContentBlock[] | undefined {
   if (file.bytes === undefined) return undefined;
-  const bytes = Buffer.from(file.bytes, "base64");
   try {
-    const format = formatOf(bytes, file);
-    if (format === "text") return [fileText(file, decodeText(bytes, charsetIn(file.mediaType ?? "")))];
-    return mediumBlocks(file, bytes, format);
+    const format = formatOfBase64(file.bytes, file);
+    if (format !== "text") return mediumBlocks(file, file.bytes, format);
+    return [fileText(file, decodeText(Buffer.from(file.bytes, "base64"), charsetIn(file.mediaType ?? "")))];
   } catch (error) {
     // `readFiles` meets the same error, and can tell the task.
     if (error instanceof UnreadableFile) return undefined;
@@ -62,18 +65,38 @@ function blocksAtOnce(file: FileContent): ContentBlock[] | undefined {
   }
 }
 
+/** Each turn has the conversation's images and PDFs again, so each is decoded only once. */
+export function formatOfBase64(base64: string, label: Parameters<typeof formatOf>[1]): ReturnType<typeof formatOf> {
+  const key = JSON.stringify([digestOf(base64), label.name, label.mediaType]);
+  const format = formats.get(key) ?? formatOf(Buffer.from(base64, "base64"), label);
+  formats.set(key, format);
+  return format;
+}
+
+/** The content of a message, for a key or a mark that need only tell one content from another. */
+export function withMediaDigested(content: BaseMessage["content"]): unknown {
+  if (typeof content === "string") return content;
+  return mapStrings(content, (text) => (text.length >= WORTH_A_DIGEST ? digestOf(text) : text));
+}
+
 /** Undefined if the format is neither an image nor a PDF. */
-export function mediumBlocks(file: FileContent, bytes: Buffer, format: string): ContentBlock[] | undefined {
+export function mediumBlocks(file: FileContent, base64: string, format: string): ContentBlock[] | undefined {
   const isPdf = format === "pdf";
   if (!isPdf && !format.startsWith("image/")) return undefined;
   const medium: Medium = {
     type: isPdf ? "file" : "image",
     mimeType: isPdf ? "application/pdf" : format,
-    data: bytes.toString("base64"),
+    data: inStandardForm(base64),
     // OpenAI refuses a PDF that has no name.
     metadata: { filename: file.name ?? (isPdf ? "unnamed.pdf" : "unnamed") },
   };
   return [textBlock(`\n\n[File ${titleOf(file)}]`), medium];
+}
+
+/** A block of an agent's own may have its base64 in lines, in the URL alphabet or without padding. */
+function inStandardForm(base64: string): string {
+  const isStandard = base64.length % 4 === 0 && !["\n", " ", "-", "_"].some((sign) => base64.includes(sign));
+  return isStandard ? base64 : Buffer.from(base64, "base64").toString("base64");
 }
 
 export function titleOf({ name = "unnamed", mediaType, url }: FileContent): string {

@@ -1,13 +1,14 @@
+import { LRUCache } from "lru-cache";
 import { TaskError, type Agent, type AgentRequest } from "../../../../sdk/index.ts";
+import { digestOf } from "../../../../shared/large-values/index.ts";
 import type { Medium } from "../files/file-blocks.ts";
-import { Recent } from "../files/recent.ts";
 import { SHORTEN_PROMPT } from "../model-failure.ts";
 import { knownContextTokens } from "../prices.ts";
 import type { Prompt, Provider } from "../provider.ts";
 import { compress } from "./compress.ts";
 import { fitWindow } from "./fit-window.ts";
 import type { Omissions } from "./omissions.ts";
-import { idOf, pdfsCutShort, trialsFor, withoutRefusedMedia } from "./refused-media.ts";
+import { pdfsCutShort, trialsFor, withoutRefusedMedia } from "./refused-media.ts";
 import { briefing } from "./sendable-messages.ts";
 import { bindsThinking, withValidThinking, type Mark } from "./signed-thinking.ts";
 import { mediaIn, sum, tokensIn, tokensInText } from "./token-estimate.ts";
@@ -20,7 +21,8 @@ const SHRINK_TO = 0.7;
 const MAX_REFUSALS = 12;
 /** A window that was learned is forgotten after this, since a local server can be restarted with a larger one. */
 const LESSON_MS = 60 * 60_000;
-const MAX_LESSONS = 10_000;
+/** With `max`, a cache would take all its room at once, and every agent's model has two. */
+const LESSONS = { maxSize: 10_000, sizeCalculation: () => 1 };
 const NO_ROOM = "it does not fit the model's window";
 
 const ABOUT_MEDIA = /image|vision|multi-?modal|\b(?:pdf|file|document)s?\b|content.?(?:type|part|block)/i;
@@ -33,9 +35,9 @@ const STATED_WINDOW =
 /** What a worker has found out about one model from its replies and refusals. */
 export class Lessons {
   /** By conversation and medium, since a refusal may have had another cause, and its words are not for others to read. */
-  readonly media = new Recent<"taken" | { cause: string; taskId: string }>(MAX_LESSONS);
+  readonly media = new LRUCache<string, "taken" | { cause: string; taskId: string }>(LESSONS);
   /** By tenant, since text that the estimate counts badly makes the window seem smaller than it is. */
-  readonly windows = new Recent<{ room: number; until: number }>(MAX_LESSONS);
+  readonly windows = new LRUCache<string, { room: number; until: number }>(LESSONS);
   listedWindow: Promise<number | undefined> | undefined;
 }
 
@@ -205,7 +207,7 @@ export class Draft {
   }
 
   #keyOf(medium: Medium): string {
-    return JSON.stringify([this.#request.tenant, this.#request.contextId, idOf(medium)]);
+    return JSON.stringify([this.#request.tenant, this.#request.contextId, digestOf(medium.data)]);
   }
 
   async #allowedTokens(): Promise<number> {

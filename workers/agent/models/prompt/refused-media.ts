@@ -1,4 +1,3 @@
-import { createHash } from "node:crypto";
 import { ToolMessage, type BaseMessage, type ContentBlock } from "@langchain/core/messages";
 import { UnreadableFile } from "../../../../shared/documents/index.ts";
 import { documentText } from "../files/document-text.ts";
@@ -10,10 +9,6 @@ import { lastRequestAt } from "./turns.ts";
 /** Each trial is a request, so with more images than this they are left out several at a time. */
 const MAX_PARTS = 6;
 const MAX_TRIALS = 9;
-
-export function idOf({ data }: Medium): string {
-  return createHash("sha256").update(data).digest("base64");
-}
 
 /** The PDFs whose text stood in for them in a result that was then cut short, and that are not yet reported. */
 export function pdfsCutShort(messages: BaseMessage[], cutShort: BaseMessage[], { unread }: Omissions): UnreadFile[] {
@@ -39,7 +34,7 @@ export async function withoutRefusedMedia(
     let reason = `the model did not take this image (${cause})`;
     if (medium.type === "file") {
       try {
-        const text = await documentText(Buffer.from(medium.data, "base64"), "pdf");
+        const text = await documentText(medium.data, "pdf");
         omissions.notes.push(`The model did not take the PDF ${name}, and was sent its text (${cause}).`);
         return textBlock(`\n${text}`);
       } catch (error) {

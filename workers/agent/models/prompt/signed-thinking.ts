@@ -2,6 +2,7 @@ import { createHash, type Hash } from "node:crypto";
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import { fingerprint } from "../../../../shared/db/index.ts";
+import { withMediaDigested } from "../files/file-blocks.ts";
 import type { Provider } from "../provider.ts";
 
 // Claude binds each thinking block to the system prompt, the tools and the messages that came before it, and refuses a
@@ -53,7 +54,8 @@ function digestOf(hash: Hash): string {
 
 /** Earlier thinking is part of the prefix too, since Claude refuses a block if one before it has gone missing. */
 function wordingOf(message: BaseMessage): unknown {
-  const { type, content } = message;
+  const { type } = message;
+  const content = withMediaDigested(message.content);
   if (ToolMessage.isInstance(message)) return [type, content, message.tool_call_id, message.status === "error"];
   if (!AIMessage.isInstance(message)) return [type, content];
   const calls = [...(message.tool_calls ?? []), ...(message.invalid_tool_calls ?? [])];

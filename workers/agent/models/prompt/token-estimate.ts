@@ -1,4 +1,6 @@
 import { AIMessage, type BaseMessage } from "@langchain/core/messages";
+import { LRUCache } from "lru-cache";
+import { digestOf } from "../../../../shared/large-values/index.ts";
 import { Medium } from "../files/file-blocks.ts";
 
 // No tokenizer is right for every model, so this cuts text roughly as they all do: a short word with the space or the
@@ -10,6 +12,7 @@ const PER_IMAGE = 1_500;
 const PER_PDF_PAGE = 1_500;
 
 const sizes = new WeakMap<BaseMessage, number>();
+const pageCounts = new LRUCache<string, number>({ max: 1_000 });
 
 export function tokensInText(text: string): number {
   let count = 0;
@@ -34,11 +37,18 @@ export function mediaIn({ content }: BaseMessage): Medium[] {
 
 function tokensInMedium({ type, data }: Medium): number {
   if (type === "image") return PER_IMAGE;
-  const pages = Buffer.from(data, "base64")
+  const digest = digestOf(data);
+  const pages = pageCounts.get(digest) ?? pagesOf(data);
+  pageCounts.set(digest, pages);
+  return PER_PDF_PAGE * pages;
+}
+
+function pagesOf(pdf: string): number {
+  const pages = Buffer.from(pdf, "base64")
     .toString("latin1")
     .match(/\/Type\s*\/Page\b/g);
   // Some PDFs compress the objects that would say how many pages they have.
-  return PER_PDF_PAGE * (pages?.length ?? Math.ceil(data.length / 50_000));
+  return pages?.length ?? Math.ceil(pdf.length / 50_000);
 }
 
 export function sum(numbers: number[]): number {

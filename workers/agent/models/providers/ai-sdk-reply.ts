@@ -7,6 +7,7 @@ import {
   type LanguageModelV3StreamPart,
 } from "@ai-sdk/provider";
 import { z } from "zod";
+import { Allowance, LIMITS } from "../../limits.ts";
 import { parserErrorIn, unreadableEvent } from "../faulty-reply.ts";
 import { BrokenReply, errorFrom } from "../model-failure.ts";
 import type { Delta } from "../provider.ts";
@@ -20,6 +21,8 @@ export async function* aiSdkDeltas(model: LanguageModelV3, options: LanguageMode
   const parts = new Map<string, KeptPart>();
   let finished = false;
   let refusing = false;
+  // The SDK gathers a call's arguments itself, so its reader does not see them until they have ended.
+  const gathered = new Allowance(LIMITS.reply);
 
   for await (const event of streamOf(model, options)) {
     switch (event.type) {
@@ -45,6 +48,9 @@ export async function* aiSdkDeltas(model: LanguageModelV3, options: LanguageMode
         yield { reasoning: event.type === "reasoning-start" ? "\n\n" : reasoning };
         break;
       }
+      case "tool-input-delta":
+        gathered.spend(Buffer.byteLength(event.delta));
+        break;
       case "tool-call":
         // A tool that `extraBody` has the provider run is not the fleet's to run.
         if (event.providerExecuted) break;

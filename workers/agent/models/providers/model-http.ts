@@ -2,6 +2,7 @@ import { EventSourceParserStream } from "eventsource-parser/stream";
 import { fetch as undiciFetch, getGlobalDispatcher } from "undici";
 import { z } from "zod";
 import { TaskError } from "../../../../sdk/index.ts";
+import { limitedBody, LIMITS } from "../../limits.ts";
 import { FaultyReply } from "../faulty-reply.ts";
 import { errorFrom } from "../model-failure.ts";
 import type { Connection, Endpoint } from "../provider.ts";
@@ -49,8 +50,11 @@ export function modelFetch(
     const response = await undiciFetch(url, { method: "POST", headers: [...headers], body, signal, dispatcher });
     alive();
     const about = { status: response.status, headers: new Headers([...response.headers]) };
-    if (!response.ok) throw errorFrom(parsed(masked(await response.text(), endpoint)), about);
-    const reader = response.body?.getReader();
+    if (!response.ok) {
+      const words = await new Response(limitedBody(response.body, LIMITS.modelEvent)).text();
+      throw errorFrom(parsed(masked(words, endpoint)), about);
+    }
+    const reader = limitedBody(response.body, LIMITS.modelResponse, LIMITS.modelEvent)?.getReader();
     const isWhole = readsJson && about.headers.get("content-type")?.includes("application/json");
     let opening = "";
     const watched = new ReadableStream<Uint8Array>({

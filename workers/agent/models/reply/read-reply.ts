@@ -1,4 +1,5 @@
 import { TaskError } from "../../../../sdk/index.ts";
+import { Allowance, LIMITS } from "../../limits.ts";
 import { FaultyReply } from "../faulty-reply.ts";
 import { BrokenReply, SHORTEN_PROMPT } from "../model-failure.ts";
 import {
@@ -48,8 +49,8 @@ export async function* readInto(
     thought = "";
   };
 
-  for await (const delta of withThinkTagsRead(deltas)) {
-    reply.calls.push(...(delta.calls ?? []));
+  for await (const delta of withThinkTagsRead(limited(deltas))) {
+    for (const fragment of delta.calls ?? []) reply.calls.push(fragment);
     Object.assign(reply.tokens, delta.tokens);
     reply.finishReason = delta.finishReason ?? reply.finishReason;
     reply.finishMessage = delta.finishMessage ?? reply.finishMessage;
@@ -65,6 +66,16 @@ export async function* readInto(
   }
   think();
   if (held) yield held.toWellFormed();
+}
+
+async function* limited(deltas: AsyncIterable<Delta>): AsyncGenerator<Delta> {
+  const allowance = new Allowance(LIMITS.reply);
+  for await (const delta of deltas) {
+    const { text, reasoning, refusal, calls = [] } = delta;
+    const said = [text, reasoning, refusal, ...calls.flatMap(({ id, name, args }) => [id, name, args])];
+    allowance.spend(said.reduce((sum, each) => sum + Buffer.byteLength(each ?? ""), 0));
+    yield delta;
+  }
 }
 
 /** Throws if a reply must be discarded, with all its calls. */
@@ -89,7 +100,7 @@ export function isTruncated({ finishReason = "" }: WholeReply): boolean {
   return TRUNCATED.test(finishReason);
 }
 
-/** Sends one request. The timeout is on silence, so a long answer that keeps coming is bounded only by the task's deadline. */
+/** Sends one request. The timeout is on silence, so a long answer that keeps coming is bounded only by its size and the task's deadline. */
 export async function* timedDeltas(
   wire: Wire,
   request: ModelRequest,

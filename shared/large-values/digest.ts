@@ -1,0 +1,32 @@
+import { createHash } from "node:crypto";
+import { LRUCache } from "lru-cache";
+import { CACHE_LIMITS } from "./unpack.ts";
+
+const WORTH_CACHING_LENGTH = 64 * 1024;
+const SAMPLES = 64;
+
+/** A Map tells long keys apart only by comparing them whole, so these are found by a sample. */
+const digests = new LRUCache<string, { text: string; digest: string }>({
+  ...CACHE_LIMITS,
+  sizeCalculation: ({ text }) => text.length,
+});
+
+/** A file is in each row, checkpoint and prompt of its conversation, and is digested only once for all of them. */
+export function digestOf(text: string): string {
+  if (text.length < WORTH_CACHING_LENGTH) return sha256(text);
+  const sample = Array.from({ length: SAMPLES }, (_, place) => text.charAt((text.length * place) / SAMPLES));
+  const key = `${text.length}/${sample.join("")}`;
+  const known = digests.get(key);
+  if (known?.text === text) return known.digest;
+  const digest = sha256(text);
+  digests.set(key, { text, digest });
+  return digest;
+}
+
+export function idOf(text: string, { tenant, contextId }: { tenant: string; contextId: string }): string {
+  return sha256(JSON.stringify([tenant, contextId, digestOf(text)]));
+}
+
+function sha256(text: string): string {
+  return createHash("sha256").update(text).digest("base64url");
+}

@@ -1,0 +1,178 @@
+import { randomUUID } from "node:crypto";
+import { afterAll, describe, expect, it } from "vitest";
+import { ModelInput } from "../../sdk/client/traces.ts";
+import type { NewTask } from "../../sdk/client/index.ts";
+import { defineAgent } from "../../sdk/index.ts";
+import { createPool } from "../../shared/db/index.ts";
+import { createLog } from "../../shared/log.ts";
+import { deleteExpired } from "../../shared/tasks/index.ts";
+import { startTestFleet } from "../support/fleet.ts";
+import { growingAgents } from "./agents.ts";
+import { costOf, forgetCachedValues, png, words } from "./meter.ts";
+
+const historian = defineAgent({
+  name: "historian",
+  description: "Tells what it was given of the conversation",
+  async run({ history }) {
+    const told = history
+      .filter(({ role }) => role === "user")
+      .map(({ text, files }) => (files ? `${files[0]?.name}:${files[0]?.bytes?.length ?? "none"}` : text.slice(0, 5)));
+    for (const turn of history) turn.text = "spoilt";
+    return told.join();
+  },
+});
+
+const fleet = await startTestFleet({ agents: [...growingAgents, historian] });
+const db = createPool(fleet.settings.databaseUrl, createLog("silent"), 2);
+afterAll(() => db.end().then(fleet.stop));
+
+async function say(request: Omit<NewTask, "wait">) {
+  const task = await fleet.client.submit({ ...request, wait: true });
+  expect(task).toMatchObject({ state: "completed" });
+  return task;
+}
+
+async function talk(agent: string, turns: number, contextId: string = randomUUID(), length = 4_000) {
+  const said = Array.from({ length: turns }, () => words(length));
+  const tasks = [];
+  for (const text of said) tasks.push(await say({ agent, contextId, text }));
+  return { contextId, said, tasks, last: tasks.at(-1)! };
+}
+
+const promptsOf = async (taskId: string) =>
+  (await fleet.client.trace(taskId)).spans.flatMap(({ kind, input }) =>
+    kind === "model" ? [ModelInput.parse(input).messages] : [],
+  );
+
+describe("a late turn costs what an early one did", () => {
+  it.for(["graph", "subgraph", "delta", "notebook", "create-agent", "own-model", "instructed", "function"])(
+    "%s",
+    async (agent) => {
+      const { contextId } = await talk(agent, 2);
+      const early = await costOf(fleet, () => talk(agent, 4, contextId));
+      await talk(agent, 10, contextId);
+      const late = await costOf(fleet, () => talk(agent, 4, contextId));
+      for (const bytes of ["stored", "read", "sent"] as const)
+        expect.soft(late[bytes] / early[bytes], bytes).toBeLessThan(1.5);
+      forgetCachedValues();
+      expect((await say({ agent, contextId, text: "hi" })).text).toMatch(
+        agent === "notebook" ? "21 notes" : /^4[123] /,
+      );
+    },
+  );
+});
+
+it.for(["create-agent", "own-model", "instructed"])(
+  "the tool loop of %s grows in step, and its trace is whole",
+  async (agent) => {
+    const short = await costOf(fleet, () => say({ agent, text: "read 5" }));
+    let taskId = "";
+    const long = await costOf(fleet, async () => (taskId = (await say({ agent, text: "read 30" })).id));
+    for (const bytes of ["stored", "read", "sent"] as const)
+      expect.soft(long[bytes] / short[bytes], bytes).toBeLessThan(6 * 1.3);
+
+    forgetCachedValues();
+    const pages = (await fleet.client.trace(taskId)).spans
+      .filter(({ kind }) => kind === "tool")
+      .map(({ output }) => JSON.stringify(output));
+    const results = (await promptsOf(taskId)).map((messages) =>
+      messages.filter(({ role }) => role === "tool").map(({ text }) => text),
+    );
+    expect(results).toEqual(Array.from({ length: 31 }, (_, step) => pages.slice(0, step)));
+  },
+);
+
+it.for(["graph", "subgraph", "create-agent", "instructed"])("%s stores an image once", async (agent) => {
+  const [contextId, bytes] = [randomUUID(), png(600_000)];
+  const first = await costOf(fleet, () => say({ agent, contextId, text: "Look", files: [{ name: "a.png", bytes }] }));
+  const next = await costOf(fleet, () => say({ agent, contextId, text: "hi" }));
+  expect(first.stored).toBeLessThan(bytes.length * 1.1);
+  expect(Math.max(next.stored, next.read, next.sent)).toBeLessThan(bytes.length / 10);
+});
+
+it("gives a state whole to the history and to a branch, which outlives its original", async () => {
+  const [contextId, bytes] = [randomUUID(), png(50_000)];
+  await say({ agent: "graph", contextId, text: "Look", files: [{ name: "a.png", bytes }] });
+  const { said } = await talk("graph", 6, contextId);
+  const [checkpoint] = (await fleet.client.history(contextId, { limit: 1 })).items;
+  const later = await talk("graph", 1, contextId);
+  const branch = await say({ fromCheckpoint: checkpoint!.id, text: "Instead" });
+  await fleet.client.erase(contextId);
+  forgetCachedValues();
+
+  for (const { id, values } of (await fleet.client.history(branch.contextId, { values: true })).items) {
+    for (const text of [bytes, ...said]) expect(JSON.stringify(values).includes(text), id).toBe(true);
+  }
+  expect((await say({ agent: "graph", contextId: branch.contextId, text: "hi" })).text).toMatch(/^17 /);
+  const left = "select from taskfleet.large_values where context_id = $1 or strpos(value, $2) > 0";
+  expect(await fleet.query(left, [contextId, later.said[0]!.slice(0, 100)])).toEqual([]);
+});
+
+it.for(["graph", "delta", "instructed", "historian"])(
+  "%s starts afresh in a context that was erased",
+  async (agent) => {
+    const { contextId, said, tasks } = await talk(agent, 3);
+    await fleet.client.erase(contextId);
+    const again = [];
+    for (const text of said) again.push(await say({ agent, contextId, text }));
+    forgetCachedValues();
+    expect(again.map(({ text }) => text?.slice(0, 2))).toEqual(tasks.map(({ text }) => text?.slice(0, 2)));
+    await say({ agent, contextId, text: "hi" });
+    for (const messages of await promptsOf(again[2]!.id))
+      expect(messages.map(({ text }) => text)).toEqual(expect.arrayContaining(said));
+  },
+);
+
+it("lets Postgres overrule the turns that a worker remembers", async () => {
+  const contextId = randomUUID();
+  for (const text of ["one", "two"]) await say({ agent: "historian", contextId, text });
+  expect((await say({ agent: "historian", contextId, text: "three" })).text).toBe("one,two");
+  // As when another worker has served the context since it was erased.
+  await fleet.query("update taskfleet.turns set turn = replace(turn::text, 'one', 'uno')::json where context_id = $1", [
+    contextId,
+  ]);
+  expect((await say({ agent: "historian", contextId, text: "four" })).text).toBe("uno,two,three");
+});
+
+it("bounds a history's files and words in bytes", async () => {
+  const contextId = randomUUID();
+  for (const text of ["one", "two", "three", "four", "five"]) await say({ agent: "historian", contextId, text });
+  // A reference states its value's length, and the bounds go by that.
+  const reference = (length: number) => `\uFDD0${"x".repeat(43)}:${length};`;
+  const change = (position: number, fields: object) =>
+    fleet.query("update taskfleet.turns set turn = (turn::jsonb || $3)::json where context_id = $1 and position = $2", [
+      contextId,
+      position,
+      fields,
+    ]);
+  await change(1, { data: reference(9e6) });
+  await change(3, { data: reference(9e6) });
+  for (const position of [5, 7, 9]) await change(position, { files: [{ name: position, bytes: reference(33e6) }] });
+  forgetCachedValues();
+  const { length } = reference(33e6);
+  expect((await say({ agent: "historian", contextId, text: "six" })).text).toBe(`two,5:none,7:${length},9:${length}`);
+});
+
+it("keeps a state and a trace whole when retention deletes the tasks before them, and their tools' results", async () => {
+  const graph = await talk("graph", 4);
+  const reader = await say({ agent: "instructed", text: "read 2" });
+  const page = (await fleet.client.trace(reader.id)).spans.find(({ kind }) => kind === "tool")!.output as {
+    text: string;
+  };
+  const instructed = await talk("instructed", 4, reader.contextId);
+  const old = [reader, ...graph.tasks.slice(0, -1), ...instructed.tasks.slice(0, -1)].map(({ id }) => id);
+  const holding = () =>
+    fleet.query("select from taskfleet.large_values where strpos(value, $1) > 0", [page.text.slice(0, 100)]);
+  expect(await holding()).not.toEqual([]);
+  const age = "created_at = now() - interval '2 days', updated_at = now() - interval '2 days'";
+  await fleet.query(`update taskfleet.tasks set ${age} where id = any($1)`, [old]);
+  await deleteExpired(db, 24 * 60 * 60_000);
+  forgetCachedValues();
+
+  expect(await fleet.query("select from taskfleet.tasks where id = any($1)", [old])).toEqual([]);
+  expect(await holding()).toEqual([]);
+  expect((await promptsOf(instructed.last.id))[0]?.map(({ text }) => text)).toEqual(
+    expect.arrayContaining(instructed.said),
+  );
+  expect((await say({ agent: "graph", contextId: graph.contextId, text: "hi" })).text).toMatch(/^9 /);
+});
