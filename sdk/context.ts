@@ -36,7 +36,7 @@ export interface AgentRequest extends Message {
    */
   metadata: Metadata;
   /**
-   * The context's earlier turns, oldest first. Empty for a delegated task.
+   * The context's earlier turns, oldest first. Empty for a delegated task. Only the last 64 MiB of files have their `bytes`.
    *
    * @example
    * const lastRequest = ctx.history.findLast(({ role }) => role === "user")?.text;
@@ -125,7 +125,7 @@ export interface AgentContext extends AgentRequest {
   signal: AbortSignal;
 
   /**
-   * Streams the next piece of the answer.
+   * Streams the next piece of the answer, which may have 4 MiB in all.
    *
    * @example
    * for (const word of ["One ", "moment, ", "please."]) ctx.write(word);
@@ -139,7 +139,7 @@ export interface AgentContext extends AgentRequest {
    */
   think: (text: string) => void;
   /**
-   * Attaches a result to the task. A later one of the same name replaces it.
+   * Attaches a result to the task. A later one of the same name replaces it. It may have 36 MiB.
    *
    * @example
    * ctx.artifact({ name: "receipt", data: { orderId: 7, cents: 4000 } });

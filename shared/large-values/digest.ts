@@ -1,13 +1,12 @@
 import { createHash } from "node:crypto";
-import { LRUCache } from "lru-cache";
-import { CACHE_LIMITS } from "./unpack.ts";
+import { CACHE_SIZE, contentCache } from "./cache.ts";
 
 const WORTH_CACHING_LENGTH = 64 * 1024;
 const SAMPLES = 64;
 
 /** A Map tells long keys apart only by comparing them whole, so these are found by a sample. */
-const digests = new LRUCache<string, { text: string; digest: string }>({
-  ...CACHE_LIMITS,
+const digests = contentCache<{ text: string; digest: string }>({
+  maxSize: CACHE_SIZE,
   sizeCalculation: ({ text }) => text.length,
 });
 

@@ -9,4 +9,4 @@ export { digestOf } from "./digest.ts";
 export { hideReferences, isFile, isPlainJson, showReferences } from "./pieces/format.ts";
 export { joinValues, MissingPiece } from "./pieces/join.ts";
 export { PieceWriter, type Lifetime } from "./pieces/writer.ts";
-export { CACHE_LIMITS } from "./unpack.ts";
+export { BETWEEN_TURNS_MS, CACHE_SIZE, contentCache } from "./cache.ts";

@@ -1,12 +1,9 @@
-import { LRUCache } from "lru-cache";
 import type { Queryable } from "../db/index.ts";
+import { CACHE_SIZE, contentCache } from "./cache.ts";
 import { mapStrings, referencesIn, replaceReferences } from "./references.ts";
 
-/** In characters. The short life keeps an idle process small, and lets go of what has been erased. */
-export const CACHE_LIMITS = { maxSize: 96 * 1024 * 1024, ttl: 60_000, ttlAutopurge: true, updateAgeOnGet: true };
-
 /** By id. A value never changes, and each turn of a conversation needs the files of the turns before it. */
-const loaded = new LRUCache<string, string>({ ...CACHE_LIMITS, sizeCalculation: (text) => text.length + 1 });
+const loaded = contentCache<string>({ maxSize: CACHE_SIZE, sizeCalculation: (text) => text.length + 1 });
 
 // A branch has copies under the same ids, and any one will do.
 const READ_VALUES = `

@@ -7,15 +7,15 @@ import { quoteInexactNumbers } from "../../sdk/client/exact-json.ts";
 export function exactReply(response: Response): Response {
   if (!response.body) return response;
   let unfinished = "";
-  const quoting = new TransformStream<string, string>({
+  const quoting = new TransformStream<string, Uint8Array>({
     transform(text, out) {
       const lines = text.split("\n");
       lines[0] = unfinished + lines[0];
       unfinished = lines.pop() ?? "";
-      for (const line of lines) out.enqueue(`${quoteInexactNumbers(line)}\n`);
+      for (const line of lines) out.enqueue(Buffer.from(`${quoteInexactNumbers(line)}\n`));
     },
-    flush: (out) => out.enqueue(quoteInexactNumbers(unfinished)),
+    flush: (out) => out.enqueue(Buffer.from(quoteInexactNumbers(unfinished))),
   });
-  const text = response.body.pipeThrough(new TextDecoderStream()).pipeThrough(quoting);
-  return new Response(text.pipeThrough(new TextEncoderStream()), response);
+  // Node's TextEncoderStream goes character by character, and would hold the event loop for seconds over a file.
+  return new Response(response.body.pipeThrough(new TextDecoderStream()).pipeThrough(quoting), response);
 }

@@ -102,7 +102,7 @@ const programs: Record<string, (ctx: AgentContext) => unknown> = {
 const file = { name: "scan.png", bytes: png(25 * 2 ** 20 - 16) };
 const others: typeof programs = {
   async thoughts(ctx) {
-    for (;;) ctx.think("Still thinking");
+    for (;;) ctx.think(chunk);
   },
   async "steps in a loop"(ctx) {
     for (let step = 0; step < 1_100; step++) await ctx.step(`step ${step}`, () => step);
@@ -114,6 +114,15 @@ const others: typeof programs = {
       .catch((error) => error instanceof TaskError && error.code);
     await ctx.delegate("echo", "hi");
     return code;
+  },
+  async "many artifacts"(ctx) {
+    let count = 0;
+    const attach = () => ctx.artifact({ name: "progress", data: count });
+    await ctx.step("first", () => {
+      for (; count < 9_999; count++) attach();
+    });
+    await ctx.delegate("echo", "hi");
+    for (count = 9_999; ; count++) attach();
   },
   "large file": (ctx) => (ctx.artifact({ name: "scan", file }), "Done"),
 };
@@ -179,7 +188,7 @@ async function expectRefused(agent: string, text = "Go", mostStored = 5 * MB) {
 }
 
 describe("a task fails at once, and stores little", () => {
-  it.for(Object.keys(programs))("for too large a %s", (name) => expectRefused("program", name));
+  it.for(Object.keys(programs))("for too large a value: %s", (name) => expectRefused("program", name));
   it.for(Object.keys(graphs))("for too large a graph's %s", (agent) => expectRefused(agent));
   it("for thoughts without end", () => expectRefused("program", "thoughts", MB));
   it.for(["instructed-text", "instructed-calls", "own-text", "own-arguments"])("for the model of %s", (agent) =>
@@ -203,6 +212,11 @@ it.for(Object.keys(streams))("hangs up on a model's %s, and does not ask again",
 it("gives a replay the refusal of a step that the code caught", async () => {
   expect((await fleet.client.submit({ agent: "program", text: "caught step", wait: true })).text).toBe("too_large");
   expect(computed).toBe(1);
+});
+
+it("counts the artifacts of a task's earlier runs, and those that were replaced", async () => {
+  const task = await fleet.client.submit({ agent: "program", text: "many artifacts", wait: true });
+  expect(task).toMatchObject({ error: { code: "too_large" }, artifacts: [{ data: 9_999 }] });
 });
 
 it("takes a file of 25 MiB as an artifact", async () => {

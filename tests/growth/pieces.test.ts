@@ -20,7 +20,7 @@ function shelf() {
     rows: ids!.map((id) => ({ id, value: stored.get(id) })),
   });
   return {
-    async put(value: unknown) {
+    put: async (value: unknown) => {
       const text = writer.cut(value, "context");
       const { rows, uses } = packRows(await writer.takeRows(), origin);
       const added = [
@@ -77,13 +77,14 @@ describe("pieces", () => {
   });
 
   const items = Array.from({ length: 2_000 }, () => words(200));
+  const record = Object.fromEntries(items.entries());
   it.for([
     ["a list that gains an item", items, [...items, "more"]],
     ["a window that slides", items, [...items.slice(1), "more"]],
     ["a list with one item changed", items, items.with(1_000, "other")],
     ["a text that gains a first line", items.join("\n"), ["more", ...items].join("\n")],
     ["a text with no spaces that grows", png(300_000).slice(0, -200), undefined],
-    ["a record that gains a field", { ...items }, { ...items, more: 1 }],
+    ["a record that gains a field", record, { ...record, more: 1 }],
   ] as const)("share most of %s", async ([, before, after]) => {
     const { put, get } = shelf();
     const next = after ?? `${before}more`;

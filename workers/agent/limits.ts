@@ -28,7 +28,8 @@ export const LIMITS = {
   events: { what: "The thoughts and tool calls of a run", bytes: 128 * MIB, count: [100_000, "events"] },
   toolArguments: { what: "A tool's arguments", bytes: 4 * MIB },
   step: { what: "A step's value", bytes: 36 * MIB },
-  steps: { what: "The steps of a run", bytes: 256 * MIB, count: [100_000, "steps"] },
+  round: { what: "The results of the calls in one reply", bytes: 128 * MIB, withFiles: 512 * MIB },
+  results: { what: "The steps and calls of a run", bytes: 1024 * MIB, count: [100_000, "results"] },
   channel: { what: "A channel of a graph's state, or an update to one,", bytes: 32 * MIB, withFiles: 512 * MIB },
   // The store loads these two with every change to their task's tree.
   question: { what: "A question with its data", bytes: 256 * KIB, advice: AS_ARTIFACT },

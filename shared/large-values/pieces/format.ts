@@ -10,7 +10,7 @@ import { LARGE_LENGTH, MARK } from "../references.ts";
 export const REST = "rest";
 
 const ESCAPED_MARK = `${MARK}!`;
-const FILE_FIELDS = new Set(["bytes", "data", "url", "blob", "base64"]);
+const FILE_FIELDS = new Set(["bytes", "data", "url", "image_url", "blob", "base64"]);
 const FILE_START = /^(?:data:[^,]*,)?[A-Za-z0-9+/]+$/;
 /** Under another name than a file's, a shorter string is more likely to be a text that grows. */
 const SURELY_FILE_LENGTH = 1024 * 1024;

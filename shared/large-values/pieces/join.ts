@@ -1,7 +1,7 @@
-import { LRUCache } from "lru-cache";
 import type { Queryable } from "../../db/index.ts";
+import { BETWEEN_TURNS_MS, CACHE_SIZE, contentCache } from "../cache.ts";
 import { MARK, referencesIn } from "../references.ts";
-import { CACHE_LIMITS, loadValues } from "../unpack.ts";
+import { loadValues } from "../unpack.ts";
 import { REST, unescapeMarks } from "./format.ts";
 
 /** Retention or an erasure has deleted a piece since the row that refers to it was read. */
@@ -17,7 +17,7 @@ export class MissingPiece extends Error {
  * By id, with all that it refers to in place. So a version costs only the reading of its new pieces. Which pieces a value
  * has is always read from Postgres, and an id stands for one content for ever, so nothing here can be out of date.
  */
-const joined = new LRUCache<string, { value: unknown }>({ ...CACHE_LIMITS, maxSize: 2 * CACHE_LIMITS.maxSize });
+const joined = contentCache<{ value: unknown }>({ ttl: BETWEEN_TURNS_MS, maxSize: 2 * CACHE_SIZE });
 
 /** The JSON values that `cutValue` made these texts of. Their parts are shared with other readers, and must not be changed. */
 export async function joinValues(db: Queryable, texts: string[]): Promise<unknown[]> {

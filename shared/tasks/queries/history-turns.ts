@@ -1,7 +1,6 @@
-import { LRUCache } from "lru-cache";
 import type { Turn } from "../../../sdk/client/schemas.ts";
 import type { Queryable } from "../../db/index.ts";
-import { CACHE_LIMITS, unpack, weigh, weighWhole } from "../../large-values/index.ts";
+import { BETWEEN_TURNS_MS, contentCache, unpack, weigh, weighWhole } from "../../large-values/index.ts";
 import type { TaskRow } from "../model/task.ts";
 
 // The earlier turns that a task is given. They depend only on the transcript up to its start, so every run gets the same.
@@ -26,7 +25,7 @@ interface StoredTurn {
 }
 
 /** Each conversation's last turns, so that a task reads only those that are new. */
-const lastRead = new LRUCache<string, StoredTurn[]>({ ...CACHE_LIMITS, maxSize: 32 * MIB });
+const lastRead = contentCache<StoredTurn[]>({ ttl: BETWEEN_TURNS_MS, maxSize: 32 * MIB });
 
 // $5 is the last turn that the process has. If that row is still the same, so are all before it. The sum matters for
 // turns that hold much themselves, as those of 0.1.0 do their files.

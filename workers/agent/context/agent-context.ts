@@ -41,7 +41,7 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
     get messages() {
       return (messages ??= conversation(run.request));
     },
-    write: (text) => run.journal.append(text),
+    write: (text) => run.journal.append(`${text}`),
     think: (text) => think(frame(), text),
     artifact: (artifact) => attach(frame(), artifact),
     call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
@@ -97,9 +97,7 @@ async function runStep({ run, within }: Frame, name: string, compute: () => unkn
   const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
   try {
     const computed = await compute();
-    const bytes = checkSize(LIMITS.step, computed);
-    while (run.journal.isBehind) await run.save();
-    run.journal.countStep(bytes);
+    checkSize(LIMITS.step, computed);
     const value = asStored(computed);
     // A copy, because the agent may change its value before the span is written.
     span.end({ output: structuredClone(value), usesContext: usesContext() });

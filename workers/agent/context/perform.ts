@@ -5,6 +5,7 @@ import type { Entry, Result } from "../history/entry.ts";
 import { reviveError, storeError } from "../history/stored-error.ts";
 import type { Timeline } from "../history/timeline.ts";
 import { never } from "../run/run.ts";
+import { sizeOf } from "../size-of.ts";
 import { frames, leaveCalls, pathOf, type Action, type Frame } from "./frame.ts";
 
 /** The one way from an agent's code to a result: the stored one if there is one, and in its turn either way. */
@@ -82,6 +83,9 @@ async function callLive(inside: Frame, timeline: Timeline, entry: Entry, action:
   timeline.running.add(entry);
   try {
     const value = await frames.run(inside, () => inside.makeCall(action, inside, entry));
+    // Results are stored only when something rests on them, so a long loop would otherwise end in one huge write.
+    while (run.journal.isBehind) await run.save();
+    run.journal.countResult(sizeOf(value).total);
     entry.result = structuredClone({ value });
     return { value };
   } catch (error) {

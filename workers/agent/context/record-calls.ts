@@ -1,11 +1,10 @@
 import { isDeepStrictEqual } from "node:util";
 import { AIMessage, type BaseMessage } from "@langchain/core/messages";
-import { LRUCache } from "lru-cache";
 import { ModelMessage, type ModelInput } from "../../../sdk/client/traces.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
-import { CACHE_LIMITS, weigh } from "../../../shared/large-values/index.ts";
+import { contentCache, weigh } from "../../../shared/large-values/index.ts";
 import { storedPrompt } from "../../../shared/observability/index.ts";
 import type { SpanDetail } from "../../../shared/tasks/index.ts";
 import type { AgentModel } from "../models/agent-model.ts";
@@ -40,9 +39,7 @@ function clipped(message: ModelMessage): ModelMessage {
 }
 
 /** By their text or first call. The very object that was recorded before need not be cut into pieces again. */
-const recorded = new LRUCache<string, ModelMessage>({
-  ...CACHE_LIMITS,
-  ttlAutopurge: false,
+const recorded = contentCache<ModelMessage>({
   maxSize: 16 * 1024 * 1024,
 });
 

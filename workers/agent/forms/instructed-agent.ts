@@ -17,6 +17,7 @@ import { functionFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Action, type Frame } from "../context/frame.ts";
 import { listedAgents } from "../context/other-agents.ts";
 import { perform } from "../context/perform.ts";
+import { checkSize, LIMITS } from "../limits.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
@@ -107,7 +108,11 @@ async function storedMessages(
   action: Omit<Action, "live">,
   make: (inside: Frame) => Promise<BaseMessage[]>,
 ): Promise<BaseMessage[]> {
-  const live = async (inside: Frame): Promise<unknown> => asStored((await make(inside)).map((each) => each.toDict()));
+  const live = async (inside: Frame): Promise<unknown> => {
+    const stored = (await make(inside)).map((each) => each.toDict());
+    checkSize(LIMITS.round, stored);
+    return asStored(stored);
+  };
   return StoredMessages.parse(await perform(frame, { ...action, live })).map(mapStoredMessageToChatMessage);
 }
 

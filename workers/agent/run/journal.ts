@@ -46,9 +46,9 @@ export class Journal {
   readonly #allowed = {
     answer: new Allowance(LIMITS.answer),
     events: new Allowance(LIMITS.events),
-    steps: new Allowance(LIMITS.steps),
+    results: new Allowance(LIMITS.results),
   };
-  #unsavedSteps = { count: 0, bytes: 0 };
+  #unsavedResults = { count: 0, bytes: 0 };
   #rowsDue = false;
   #answer = "";
   /** How much of the answer is in events. */
@@ -108,15 +108,15 @@ export class Journal {
     this.#flushSoon();
   }
 
-  /** Whether steps have ended faster than they are stored, so that the next must wait for a `save`. */
+  /** Whether calls have ended faster than they are stored, so that the next must wait for a `save`. */
   get isBehind(): boolean {
-    return this.#unsavedSteps.count >= MODEST_COUNT || this.#unsavedSteps.bytes >= MODEST_WEIGHT;
+    return this.#unsavedResults.count >= MODEST_COUNT || this.#unsavedResults.bytes >= MODEST_WEIGHT;
   }
 
-  countStep(bytes: number): void {
-    this.#spend(this.#allowed.steps, bytes);
-    this.#unsavedSteps.count++;
-    this.#unsavedSteps.bytes += bytes;
+  countResult(bytes: number): void {
+    this.#spend(this.#allowed.results, bytes);
+    this.#unsavedResults.count++;
+    this.#unsavedResults.bytes += bytes;
   }
 
   /**
@@ -128,8 +128,8 @@ export class Journal {
       allowance.spend(bytes);
     } catch (error) {
       // The failure does not wait for a flood to be stored. A retry emits its events anew, and needs no notes.
-      if (!this.#closed && this.#events.length > MODEST_COUNT) {
-        this.#events = this.#events.filter(({ type }, place) => place < MODEST_COUNT || type !== "thought");
+      if (!this.#closed && allowance === this.#allowed.events) {
+        this.#events = this.#events.filter(({ type }) => type !== "thought");
         this.#rows = this.#rows.filter(({ use }) => use !== "note");
       }
       this.#onFailure(error);
@@ -181,14 +181,14 @@ export class Journal {
   async finish(outcome: RunOutcome): Promise<void> {
     this.close();
     // If an earlier write failed, its rows are lost. The rows that are left may depend on those, as a checkpoint does
-    // on its parent, so they are dropped too.
+    // on its parent and a piece on those in it, so they are dropped too.
     const intact = await this.#writing.then(
       () => true,
       () => false,
     );
     if (outcome.type === "end") this.#answer = this.#answer.toWellFormed();
     const gathered = await this.#take(usesKeptBy(outcome));
-    await this.#write(intact ? gathered : { ...gathered, notes: [], rows: [] }, outcome);
+    await this.#write(intact ? gathered : { ...gathered, pieces: [], notes: [], rows: [] }, outcome);
   }
 
   close(): void {
@@ -243,7 +243,7 @@ export class Journal {
     this.#usage = null;
     this.#charges = undefined;
     this.#rowsDue = false;
-    if (forReplay) this.#unsavedSteps = { count: 0, bytes: 0 };
+    if (forReplay) this.#unsavedResults = { count: 0, bytes: 0 };
     return { ...gathered, pieces: await this.pieces.takeRows() };
   }
 

@@ -1,7 +1,6 @@
 import type { CheckpointPendingWrite, DeltaChannelHistory, SerializerProtocol } from "@langchain/langgraph-checkpoint";
-import { LRUCache } from "lru-cache";
 import { readCheckpoints, type StoredCheckpoint } from "../../../../shared/checkpoints/index.ts";
-import { CACHE_LIMITS } from "../../../../shared/large-values/index.ts";
+import { BETWEEN_TURNS_MS, CACHE_SIZE, contentCache } from "../../../../shared/large-values/index.ts";
 import { sizeOf } from "../../size-of.ts";
 import { readContents, revive, type Content, type Read } from "./stored-values.ts";
 
@@ -16,7 +15,11 @@ interface Past {
  * Up to and with a checkpoint. LangGraph would read every ancestor again on each turn, one by one. An id is never used
  * twice, and Postgres says which checkpoints a turn descends from, so an erased conversation's entry is never found.
  */
-const pasts = new LRUCache<string, Past>({ ...CACHE_LIMITS, sizeCalculation: ({ size }) => size + 1 });
+const pasts = contentCache<Past>({
+  ttl: BETWEEN_TURNS_MS,
+  maxSize: CACHE_SIZE,
+  sizeCalculation: ({ size }) => size + 1,
+});
 
 /** What LangGraph rebuilds a delta channel from, at this checkpoint. */
 export async function readDeltaHistory(

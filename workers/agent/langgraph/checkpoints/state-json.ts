@@ -41,7 +41,7 @@ function jsonOf(value: unknown, depth: number): unknown {
   if (!BaseMessage.isInstance(value)) return inner(value.toJSON());
 
   const known = written.get(value);
-  if (known && isSame(value, known.copy)) return known.json;
+  if (known && isUnchanged(value, known.copy)) return known.json;
   const json = mapFields(value.toJSON(), inner);
   const copy = ifPlain(() => copyOfMessage(value));
   if (copy) written.set(value, { json, copy });
@@ -98,8 +98,26 @@ function handOut(message: BaseMessage, json: object): BaseMessage {
 function copyOfMessage(message: BaseMessage): BaseMessage {
   const blank: object = Object.create(Reflect.getPrototypeOf(message)); // oxlint-disable-line typescript/no-unsafe-assignment
   const copy = Object.assign(blank, message);
-  for (const name of Object.keys(copy)) Reflect.set(copy, name, copyOf(Reflect.get(copy, name), 0));
+  for (const name of Object.keys(copy)) {
+    if (name !== "lc_kwargs") Reflect.set(copy, name, copyOf(Reflect.get(copy, name), 0));
+  }
+  // These are the constructor's arguments, most of which are the message's fields once more.
+  const given: Record<string, unknown> = { ...message.lc_kwargs };
+  for (const name of Object.keys(given)) {
+    given[name] = Object.hasOwn(copy, name) ? Reflect.get(copy, name) : copyOf(given[name], 0);
+  }
+  copy.lc_kwargs = given;
   return copy;
+}
+
+/** LangChain serializes the fields that `lc_kwargs` names, and takes a value from there only if the message has none. */
+function isUnchanged(message: BaseMessage, copy: BaseMessage): boolean {
+  const names = Object.keys(message.lc_kwargs);
+  const fieldOf = (of: BaseMessage, name: string): unknown => Reflect.get(name in of ? of : of.lc_kwargs, name);
+  return (
+    names.length === Object.keys(copy.lc_kwargs).length &&
+    names.every((name) => name in copy.lc_kwargs && isSame(fieldOf(message, name), fieldOf(copy, name)))
+  );
 }
 
 function copyOf(value: unknown, depth: number): unknown {
