@@ -1,4 +1,4 @@
-import { createHash } from "node:crypto";
+import crypto from "node:crypto";
 import { CACHE_SIZE, contentCache } from "./cache.ts";
 
 const WORTH_CACHING_LENGTH = 64 * 1024;
@@ -27,5 +27,5 @@ export function idOf(text: string, { tenant, contextId }: { tenant: string; cont
 }
 
 function sha256(text: string): string {
-  return createHash("sha256").update(text).digest("base64url");
+  return crypto.hash("sha256", text, "base64url");
 }

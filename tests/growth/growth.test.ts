@@ -1,4 +1,4 @@
-import { createHash, randomUUID } from "node:crypto";
+import crypto, { randomUUID } from "node:crypto";
 import { HumanMessage } from "@langchain/core/messages";
 import { Annotation, interrupt, START, StateGraph } from "@langchain/langgraph";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
@@ -196,6 +196,8 @@ it("keeps a state and a trace whole when retention deletes the tasks before them
   expect(await holding()).not.toEqual([]);
   const age = "created_at = now() - interval '2 days', updated_at = now() - interval '2 days'";
   await fleet.query(`update taskfleet.tasks set ${age} where id = any($1)`, [old]);
+  // Retention spares the last task of an agent that has left steps, and a slow run leaves some.
+  await fleet.query("delete from taskfleet.steps where root_id = any($1)", [old]);
   await deleteExpired(db, 24 * 60 * 60_000);
   forgetCachedValues();
 
@@ -221,10 +223,12 @@ it("merges long states of tasks that overlapped", async () => {
 
 it("digests a file once, however many model calls and turns have it", async () => {
   const [contextId, bytes] = [randomUUID(), png(300_000)];
-  const update = vi.spyOn(Object.getPrototypeOf(createHash("sha256")), "update");
-  onTestFinished(() => update.mockRestore());
+  const spies = [vi.spyOn(Object.getPrototypeOf(crypto.createHash("sha256")), "update"), vi.spyOn(crypto, "hash")];
+  onTestFinished(() => spies.forEach((spy) => spy.mockRestore()));
   const files = [{ name: "a.png", bytes }];
   for (const text of ["read 2", "hi"]) await say({ agent: "create-agent", contextId, text, files });
-  const digested = update.mock.calls.filter(([data]) => typeof data === "string" && data.includes(bytes));
+  const digested = spies
+    .flatMap(({ mock }) => mock.calls.flat())
+    .filter((data) => typeof data === "string" && data.includes(bytes));
   expect(digested).toHaveLength(1);
 });

@@ -44,11 +44,10 @@ export async function costOf(fleet: TestFleet, work: () => Promise<unknown>): Pr
   const sockets = new Map<Socket, { read: number; sent: number }>();
   // oxlint-disable-next-line typescript/unbound-method -- it is applied to each client below
   const { query } = pg.Client.prototype;
-  // oxlint-disable-next-line typescript/no-misused-promises -- the last of its overloads takes a callback
   const spy = vi.spyOn(pg.Client.prototype, "query").mockImplementation(function (this: pg.Client, ...args) {
     const socket = this.connection.stream as Socket;
     if (!sockets.has(socket)) sockets.set(socket, { read: socket.bytesRead, sent: socket.bytesWritten });
-    return Reflect.apply(query, this, args);
+    return Reflect.apply(query, this, args) as unknown;
   });
   await work().finally(() => spy.mockRestore());
   const cost = { read: 0, sent: 0 };

@@ -1,4 +1,5 @@
 import { crc32 } from "node:zlib";
+import { contentCache } from "../cache.ts";
 import { idOf } from "../digest.ts";
 import type { Origin } from "../pack.ts";
 import { LARGE_LENGTH, MARK, referenceTo, weigh } from "../references.ts";
@@ -21,7 +22,7 @@ export interface Cut {
   /** Decides whether a piece ends with it. */
   checksum?: number;
   /** The piece that it last began, which saves digesting that again. */
-  began?: { members: Cut[]; reference: Cut };
+  began?: { members: Cut[]; enclose: Enclose; origin: Origin; reference: Cut };
 }
 
 /** A piece has about this length. The end of a value, which each version repeats, is shorter. */
@@ -41,33 +42,47 @@ const LONG_STRETCHES = /[^]{1,8192}/g;
 type Enclose = (members: string[]) => string;
 const asList: Enclose = (items) => `[${items.join(",")}]`;
 const asRecord: Enclose = (fields) => `{${fields.join(",")}}`;
-const asText: Enclose = (stretches) => `"${stretches.join("")}"`;
+const asText: Enclose = (stretches) => `"${stretches.map((quoted) => quoted.slice(1, -1)).join("")}"`;
 const asIndex: Enclose = (references) => `{"${MARK}":${asList(references)}}`;
 
 /** Most of a version is made of the very objects that the last one had. */
-const earlier = new WeakMap<object, { tenant: string; contextId: string; cut: Cut }>();
+const earlier = new WeakMap<object, { origin: Origin; cut: Cut }>();
+/** And of the same short strings, which are known here by their content. */
+const shortTexts = contentCache<Cut>({ maxSize: 8 * 1024 * 1024, sizeCalculation: ({ text }) => text.length });
+/** A list of shorter strings has too few pieces for it to matter. */
+const WORTH_KNOWING = 64;
 
 /** Cuts a JSON value, no part of which may ever change. A small one becomes its plain JSON, with no pieces. */
 export function cutValue(value: unknown, origin: Origin, field = ""): Cut {
   if (typeof value === "string") return cutText(value, origin, field);
   if (typeof value !== "object" || value === null) return plain(jsonOf(value ?? null));
-  const { tenant, contextId } = origin;
   const known = earlier.get(value);
-  if (known?.contextId === contextId && known.tenant === tenant) return known.cut;
+  if (known && isSameContext(known.origin, origin)) return known.cut;
   const cut = Array.isArray(value) ? cutList(value, origin) : cutRecord(value, origin);
-  earlier.set(value, { tenant, contextId, cut });
+  earlier.set(value, { origin, cut });
   return cut;
 }
 
 function cutText(text: string, origin: Origin, field: string): Cut {
-  if (text.length < 2 * PIECE_LENGTH) return plain(jsonOf(text));
+  if (text.length < 2 * PIECE_LENGTH) return cutShortText(text);
   // A file is kept whole, so it is the same large value as in the request that brought it.
   if (isFile(text, field) && isStorableAsItIs(text)) {
     return refer({ id: idOf(text, origin), text, isFile: true, pieces: [] }, text.length);
   }
   const stretches = text.match(text.length > HEAVY ? LONG_STRETCHES : LINES) ?? [];
-  const members = stretches.map((stretch) => plain(jsonOf(stretch).slice(1, -1)));
-  return divide(members, asText, origin);
+  return divide(stretches.map(cutShortText), asText, origin);
+}
+
+function cutShortText(text: string): Cut {
+  if (text.length < WORTH_KNOWING || text.length >= 2 * PIECE_LENGTH) return plain(jsonOf(text));
+  let cut = shortTexts.get(text);
+  // The key is a copy, since a stretch would keep the whole of its text in memory.
+  if (!cut) shortTexts.set(structuredClone(text), (cut = plain(jsonOf(text))));
+  return cut;
+}
+
+function isSameContext(one: Origin, other: Origin): boolean {
+  return one.contextId === other.contextId && one.tenant === other.tenant;
 }
 
 function isStorableAsItIs(text: string): boolean {
@@ -132,12 +147,12 @@ function gather(members: Cut[], enclose: Enclose, length: number, origin: Origin
 
 function pieceOf(members: Cut[], enclose: Enclose, origin: Origin): Cut {
   const began = members[0]?.began;
-  if (began?.members.length === members.length && began.members.every((each, place) => each === members[place])) {
-    return began.reference;
-  }
+  const isAlike =
+    began?.enclose === enclose && began.members.length === members.length && isSameContext(began.origin, origin);
+  if (isAlike && began.members.every((each, place) => each === members[place])) return began.reference;
   const { text, pieces, weight } = enclosed(members, enclose);
   const reference = refer({ id: idOf(text, origin), text, isFile: false, pieces }, weight);
-  if (members[0]) members[0].began = { members, reference };
+  if (members[0]) members[0].began = { members, enclose, origin, reference };
   return reference;
 }
 

@@ -43,8 +43,8 @@ export class PieceWriter {
   #wanted: Record<Lifetime, Piece[]> = { context: [], tree: [] };
 
   /** Without a `db` to ask, it takes for new every piece that it has not met. */
-  constructor(origin: Origin, db?: Queryable) {
-    this.#origin = origin;
+  constructor({ tenant, contextId, rootId }: Origin, db?: Queryable) {
+    this.#origin = { tenant, contextId, rootId };
     this.#db = db;
   }
 

@@ -1,5 +1,5 @@
 import { BaseMessage } from "@langchain/core/messages";
-import type { SerializerProtocol } from "@langchain/langgraph-checkpoint";
+import { DeltaSnapshot, type SerializerProtocol } from "@langchain/langgraph-checkpoint";
 import { checkSize, LIMITS } from "../../limits.ts";
 import { hasToJson, sizeOf, type Size } from "../../size-of.ts";
 
@@ -10,6 +10,7 @@ import { hasToJson, sizeOf, type Size } from "../../size-of.ts";
 /** Deeper than this, a value probably holds itself. */
 const MAX_DEPTH = 40;
 const UNDEFINED = { lc: 2, type: "undefined" };
+const SNAPSHOT = { lc: 2, type: "delta_snapshot" };
 
 class NotPlain extends Error {}
 
@@ -37,6 +38,7 @@ function jsonOf(value: unknown, depth: number): unknown {
   if (Array.isArray(value)) return Array.from(value, inner);
   // LangChain's `createAgent` sends the whole state with each tool call.
   if (isSend(value)) return { node: value.node, args: inner(value.args) };
+  if (value instanceof DeltaSnapshot) return { ...SNAPSHOT, value: inner(value.value) };
   if (!hasToJson(value) || Buffer.isBuffer(value)) return mapFields(requirePlain(value), inner);
   if (!BaseMessage.isInstance(value)) return inner(value.toJSON());
 
@@ -62,6 +64,8 @@ export async function fromStateJson(serde: SerializerProtocol, whole: unknown): 
     const set = (value: unknown) => Reflect.set(holder, key, value);
     const message = revived.get(json);
     if (message) set(handOut(message, json));
+    else if (isSnapshot(json))
+      loads.push(fromStateJson(serde, json.value).then((value) => set(new DeltaSnapshot(value))));
     else if ("lc" in json) loads.push(load(serde, json).then(set));
     else if (Array.isArray(json)) {
       const list = Array.from<unknown>(json);
@@ -78,6 +82,10 @@ export async function fromStateJson(serde: SerializerProtocol, whole: unknown): 
   put(box, 0, whole);
   await Promise.all(loads);
   return box[0];
+}
+
+function isSnapshot(json: object): json is { value: unknown } {
+  return "lc" in json && json.lc === SNAPSHOT.lc && Reflect.get(json, "type") === SNAPSHOT.type && "value" in json;
 }
 
 async function load(serde: SerializerProtocol, json: object): Promise<unknown> {
