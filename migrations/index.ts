@@ -11,7 +11,7 @@ import { history } from "./010-history.ts";
 import { spending } from "./011-spending.ts";
 import { fleetId } from "./012-fleet-id.ts";
 import { largeValues } from "./013-large-values.ts";
-import { growth } from "./015-growth.ts";
+import { growth } from "./014-growth.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {

@@ -1,12 +1,9 @@
-import { LRUCache } from "lru-cache";
 import type { Queryable } from "../db/index.ts";
+import { CACHE_SIZE, contentCache } from "./cache.ts";
 import { mapStrings, referencesIn, replaceReferences } from "./references.ts";
 
-/** In characters. The short life keeps an idle process small, and lets go of what has been erased. */
-export const CACHE_LIMITS = { maxSize: 96 * 1024 * 1024, ttl: 60_000, ttlAutopurge: true, updateAgeOnGet: true };
-
 /** By id. A value never changes, and each turn of a conversation needs the files of the turns before it. */
-const loaded = new LRUCache<string, string>({ ...CACHE_LIMITS, sizeCalculation: (text) => text.length + 1 });
+const loaded = contentCache<string>({ maxSize: CACHE_SIZE, sizeCalculation: (text) => text.length + 1 });
 
 // A branch has copies under the same ids, and any one will do.
 const READ_VALUES = `
@@ -15,19 +12,34 @@ const READ_VALUES = `
 
 /** Gives a value that was read from packed columns with all that it refers to. It takes no query if that is nothing. */
 export async function unpack<Value>(db: Queryable, value: Value): Promise<Value> {
-  const texts = new Map<string, string | undefined>();
+  const ids = new Set<string>();
   mapStrings(value, (text) => {
-    for (const { id } of referencesIn(text)) texts.set(id, loaded.get(id));
+    for (const { id } of referencesIn(text)) ids.add(id);
     return text;
   });
-  if (texts.size === 0) return value;
+  if (ids.size === 0) return value;
+  const texts = await loadValues(db, [...ids]);
+  return mapStrings(value, (text) => replaceReferences(text, (id) => texts.get(id)));
+}
 
-  const missing = [...texts.keys()].filter((id) => texts.get(id) === undefined);
+/** By id, those of these values that exist. */
+export async function loadValues(db: Queryable, ids: string[]): Promise<Map<string, string>> {
+  const texts = new Map<string, string>();
+  for (const id of ids) {
+    const text = loaded.get(id);
+    if (text !== undefined) texts.set(id, text);
+  }
+  const missing = ids.filter((id) => !texts.has(id));
   if (missing.length > 0) {
     for (const row of (await db.query<{ id: string; value: string }>(READ_VALUES, [missing])).rows) {
       texts.set(row.id, row.value);
       loaded.set(row.id, row.value);
     }
   }
-  return mapStrings(value, (text) => replaceReferences(text, (id) => texts.get(id)));
+  return texts;
+}
+
+/** Spares this process the reading of what it is about to write. */
+export function rememberValue(id: string, text: string): void {
+  loaded.set(id, text);
 }

@@ -57,8 +57,14 @@ export {
 } from "./queries/approvals.ts";
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
 export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
-export { agentsWithOpenTasks, countTasks, listOpenTasks, listTasks, type OpenTask } from "./queries/list-tasks.ts";
-export { listTurns } from "./queries/list-turns.ts";
+export {
+  agentsWithOpenTasks,
+  countTasks,
+  listOpenTasks,
+  listTasks,
+  withoutFileBytes,
+  type OpenTask,
+} from "./queries/list-tasks.ts";
 export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
 export {
   isTaskOpen,
@@ -70,7 +76,8 @@ export {
 } from "./queries/runs.ts";
 export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
 export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
-export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
+export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";
+export { listTurns, readAsked, readExchanges, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/receipts.ts";
 export { storeInMemory } from "./store/memory-store.ts";
 export { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./store/store.ts";

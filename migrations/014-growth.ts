@@ -1,6 +1,6 @@
 /** Each index is built concurrently, which takes a migration of its own. */
 export const growth: Record<string, string> = {
-  "015-growth": `
+  "014-growth": `
 -- An index on updated_at would make the update for each event dearer. This is set once, and only lists sort by it.
 alter table taskfleet.tasks add ended_at timestamptz;
 
@@ -39,26 +39,26 @@ begin
 end $$;`,
 
   // The first index build ends the transaction above, so that its locks are gone before the long statements below.
-  "015-waits-open":
+  "014-waits-open":
     "create index concurrently waits_open on taskfleet.waits (task_id, kind, id) where state = 'pending'",
-  "015-fill-growth": `
+  "014-fill-growth": `
 update taskfleet.tasks set ended_at = updated_at where phase = 'ended' and parent_id is null and ended_at is null;
 insert into taskfleet.labels select id, taskfleet.labels_of(tenant, metadata) from taskfleet.tasks
 where parent_id is null on conflict do nothing;
 analyze taskfleet.labels;`,
 
-  "015-tasks-by-root": "create index concurrently tasks_by_root on taskfleet.tasks (root_id)",
-  "015-tasks-by-parent": `
+  "014-tasks-by-root": "create index concurrently tasks_by_root on taskfleet.tasks (root_id)",
+  "014-tasks-by-parent": `
 create index concurrently tasks_by_parent on taskfleet.tasks (parent_id, created_at, id) where parent_id is not null`,
-  "015-tasks-open-in-tree": `
+  "014-tasks-open-in-tree": `
 create index concurrently tasks_open_in_tree on taskfleet.tasks (root_id, phase) where parent_id is not null and phase <> 'ended'`,
-  "015-tasks-asking": `
+  "014-tasks-asking": `
 create index concurrently tasks_asking on taskfleet.tasks (parent_id, shown_wait) where parent_id is not null and shown_wait is not null`,
-  "015-tasks-by-agent": "create index concurrently tasks_by_agent on taskfleet.tasks (tenant, agent, created_at, id)",
-  "015-tasks-by-ending": `
+  "014-tasks-by-agent": "create index concurrently tasks_by_agent on taskfleet.tasks (tenant, agent, created_at, id)",
+  "014-tasks-by-ending": `
 create index concurrently tasks_by_ending on taskfleet.tasks (tenant, entry_agent, ended_at, id) where parent_id is null`,
   // Postgres stores each repeated key once, which makes this small enough to count from.
-  "015-tasks-counted": `
+  "014-tasks-counted": `
 create index concurrently tasks_counted on taskfleet.tasks (tenant, entry_agent, state) where parent_id is null`,
-  "015-drop-tasks-in-tree": "drop index taskfleet.tasks_in_tree",
+  "014-drop-tasks-in-tree": "drop index taskfleet.tasks_in_tree",
 };
