@@ -5,6 +5,7 @@ import { readHistory } from "../../../shared/checkpoints/index.ts";
 import { deletePreference, deleteProfile, readPreferences } from "../../../shared/profiles/index.ts";
 import { sentTo } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
+import { replyJson } from "../http/json-pieces.ts";
 import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
@@ -55,7 +56,7 @@ export function addMemoryRoutes(api: Api, { db }: Services): void {
     async (c) => {
       const { tenant, agents } = c.var.caller;
       const filter = { tenant, inTree: sentTo(agents), contextId: c.req.valid("param").thread_id };
-      return c.json(await readHistory(db, filter, c.req.valid("query")), 200);
+      return replyJson(c, await readHistory(db, filter, c.req.valid("query")), 200);
     },
   );
 }
