@@ -9,6 +9,7 @@ import { connectRedis, MAX_RECONNECT_DELAY_MS, prefixOf } from "./redis.ts";
 
 /** How long after one process has reconnected another may still be on its way back. */
 const RECONNECTING_MS = 2 * MAX_RECONNECT_DELAY_MS;
+const RETRY_MS = 500;
 
 const presenceChannel = (redis: Redis, workerId: string): string => `${prefixOf(redis)}:worker:${workerId}`;
 
@@ -21,12 +22,21 @@ const visitMark = (redis: Redis, workerId: string): string => `-- ${presenceChan
 /** Shows that a worker is there, until the function that this returns is called. */
 export function showPresence(redisUrl: string, log: Log, workerId: string): () => void {
   const redis = connectRedis(redisUrl, log);
-  redis.on("ready", () => {
-    redis
-      .subscribe(presenceChannel(redis, workerId))
-      .then(() => redis.script("LOAD", visitMark(redis, workerId)))
-      .catch((error: unknown) => log.debug({ err: error }, "the worker could not show its presence"));
-  });
+  let retry: NodeJS.Timeout | undefined;
+
+  async function show(): Promise<void> {
+    clearTimeout(retry);
+    try {
+      await redis.subscribe(presenceChannel(redis, workerId));
+      await redis.script("LOAD", visitMark(redis, workerId));
+    } catch (error) {
+      log.debug({ err: error }, "the worker could not show its presence");
+      // A server that has just restarted takes connections while it loads its data, and refuses scripts.
+      if (redis.status === "ready") retry = setTimeout(() => void show(), RETRY_MS).unref();
+    }
+  }
+
+  redis.on("ready", () => void show());
   return () => redis.disconnect();
 }
 
