@@ -44,10 +44,11 @@ export async function costOf(fleet: TestFleet, work: () => Promise<unknown>): Pr
   const sockets = new Map<Socket, { read: number; sent: number }>();
   // oxlint-disable-next-line typescript/unbound-method -- it is applied to each client below
   const { query } = pg.Client.prototype;
-  const spy = vi.spyOn(pg.Client.prototype, "query").mockImplementation(function (this: pg.Client, ...args) {
+  const client: { query(this: pg.Client, ...args: never[]): unknown } = pg.Client.prototype;
+  const spy = vi.spyOn(client, "query").mockImplementation(function (this: pg.Client, ...args) {
     const socket = this.connection.stream as Socket;
     if (!sockets.has(socket)) sockets.set(socket, { read: socket.bytesRead, sent: socket.bytesWritten });
-    return Reflect.apply(query, this, args) as unknown;
+    return Reflect.apply(query, this, args);
   });
   await work().finally(() => spy.mockRestore());
   const cost = { read: 0, sent: 0 };

@@ -7,7 +7,6 @@ import {
   joinValues,
   MissingPiece,
   showReferences,
-  type Lifetime,
   type PieceWriter,
 } from "../../large-values/index.ts";
 import type { SpanRow } from "../../tasks/index.ts";

@@ -32,7 +32,7 @@ import {
   type StoredCheckpoint,
 } from "../../../../shared/checkpoints/index.ts";
 import type { PendingRow, Lifetime } from "../../../../shared/db/index.ts";
-import { hideReferences, type Lifetime, type PieceWriter } from "../../../../shared/large-values/index.ts";
+import { hideReferences, type PieceWriter } from "../../../../shared/large-values/index.ts";
 import { readDeltaHistory } from "./delta-history.ts";
 import { deserialize, serialize, type Read } from "./stored-values.ts";
 
