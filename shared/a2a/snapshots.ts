@@ -12,9 +12,13 @@ export async function presenter(
   db: Queryable,
   tasks: StoredTask[],
   historyLength?: number,
+  abridge?: (turn: Turn) => Turn,
 ): Promise<(task: StoredTask) => A2A.Task> {
   const shownWaits = tasks.flatMap(({ shownWait }) => shownWait ?? []);
-  const [exchanges, asked] = await Promise.all([exchangesOf(db, tasks, historyLength), readAsked(db, shownWaits)]);
+  const [exchanges, asked] = await Promise.all([
+    exchangesOf(db, tasks, historyLength, abridge),
+    readAsked(db, shownWaits),
+  ]);
   return (task) => present(task, exchanges, asked, historyLength);
 }
 
@@ -27,9 +31,14 @@ export function plainSnapshot(task: StoredTask, historyLength?: number): A2A.Tas
   return present(task, [], [], historyLength);
 }
 
-export async function exchangesOf(db: Queryable, tasks: StoredTask[], historyLength?: number): Promise<Turn[]> {
+export async function exchangesOf(
+  db: Queryable,
+  tasks: StoredTask[],
+  historyLength?: number,
+  abridge?: (turn: Turn) => Turn,
+): Promise<Turn[]> {
   const roots = tasks.filter(({ parentId, state }) => parentId === null && state !== "submitted");
-  return roots[0] && historyLength !== 0 ? readExchanges(db, roots[0].tenant, roots) : [];
+  return roots[0] && historyLength !== 0 ? readExchanges(db, roots[0].tenant, roots, abridge) : [];
 }
 
 function present(task: StoredTask, exchanges: Turn[], asked: Asked[], historyLength?: number): A2A.Task {

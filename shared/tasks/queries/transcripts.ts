@@ -1,43 +1,37 @@
 import { sql } from "kysely";
-import { Turn } from "../../../sdk/client/schemas.ts";
-import { anyOf, type Queryable } from "../../db/index.ts";
-import { unpack } from "../../large-values/index.ts";
+import type { Page } from "../../../sdk/client/requests.ts";
+import type { Turn } from "../../../sdk/client/schemas.ts";
+import { anyOf, badCursor, type Queryable } from "../../db/index.ts";
+import { readPage, unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
-import type { TaskRef, WaitRequest } from "../model/task.ts";
+import type { ContextRef, TaskRef, WaitRequest } from "../model/task.ts";
 
 // What has passed between tasks and their callers.
 
-/** An agent is given at least this many of the last turns of its transcript. */
-const HISTORY_TURNS = 100;
-
-const HISTORY_STEP = 50;
-
-/** The position after which a task's history begins. It moves in steps, since each move ends a provider's cached prefix. */
-export function historyStart(end: number): number {
-  return Math.floor(Math.max(0, end - HISTORY_TURNS) / HISTORY_STEP) * HISTORY_STEP;
-}
-
-/** The turns of a transcript whose positions are in `(after, upTo]`. Positions count from 1 and have no gaps. */
-export async function readTurns(
+/** A page of a transcript, oldest first. */
+export async function listTurns(
   db: Queryable,
-  { tenant, contextId }: { tenant: string; contextId: string },
-  after: number,
-  upTo: number,
-): Promise<Turn[]> {
-  const { rows } = await db.query<{ turn: Turn }>({
-    name: "read-turns",
-    text: `select turn from taskfleet.turns
-           where context_id = $1 and tenant = $2 and position > $3 and position <= $4 order by position`,
-    values: [contextId, tenant, after, upTo],
-  });
-  return unpack(
-    db,
-    rows.map(({ turn }) => turn),
-  );
+  { tenant, contextId }: ContextRef,
+  { limit, cursor = "" }: { limit: number; cursor?: string | undefined },
+): Promise<Page<Turn>> {
+  if (!/^\d{0,9}$/.test(cursor)) throw badCursor();
+  const later = query(db)
+    .selectFrom("turns")
+    .select(["position", "turn"])
+    .where((eb) => eb.and({ contextId, tenant }))
+    .where("position", ">", Number(cursor))
+    .orderBy("position");
+  const { items, nextCursor } = await readPage(db, later, { limit, cursorOf: ({ position }) => String(position) });
+  return { items: items.map(({ turn }) => turn), nextCursor };
 }
 
 /** The questions that these roots put to their callers, and the answers, in order. */
-export async function readExchanges(db: Queryable, tenant: string, roots: TaskRef[]): Promise<Turn[]> {
+export async function readExchanges(
+  db: Queryable,
+  tenant: string,
+  roots: TaskRef[],
+  abridge = (turn: Turn) => turn,
+): Promise<Turn[]> {
   if (roots.length === 0) return [];
   const rows = await query(db)
     .selectFrom("turns")
@@ -50,7 +44,7 @@ export async function readExchanges(db: Queryable, tenant: string, roots: TaskRe
     .execute();
   return unpack(
     db,
-    rows.map(({ turn }) => turn),
+    rows.map(({ turn }) => abridge(turn)),
   );
 }
 
