@@ -6,7 +6,7 @@ import type { Log } from "./log.ts";
 import type { Telemetry } from "./observability/index.ts";
 import { connectRedis, createDispatcher, type Dispatcher } from "./queue/index.ts";
 import type { Settings } from "./settings/index.ts";
-import { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./tasks/index.ts";
+import { createTaskStore, STORE_CONNECTIONS, type KnownTrees, type TaskStore } from "./tasks/index.ts";
 
 const READ_CONNECTIONS = 4;
 const FIRST_CONNECT_MS = 2_000;
@@ -27,7 +27,11 @@ export interface Backend {
 export async function openBackend(
   settings: Pick<Settings, "databaseUrl" | "redisUrl" | "leaseMs">,
   log: Log,
-  { outageTimeoutMs, telemetry }: { outageTimeoutMs: number; telemetry?: Telemetry | undefined },
+  {
+    outageTimeoutMs,
+    telemetry,
+    known,
+  }: { outageTimeoutMs: number; telemetry?: Telemetry | undefined; known?: KnownTrees | undefined },
 ): Promise<Backend> {
   const db = createPool(settings.databaseUrl, log, READ_CONNECTIONS);
   // Its own connections, so that slow reads cannot keep the store waiting.
@@ -39,6 +43,7 @@ export async function openBackend(
     log,
     leaseMs: settings.leaseMs,
     outageTimeoutMs,
+    known,
     queues: { redis, dispatcher },
     // In a later turn of the event loop, so that counting and exporting delay no reply.
     observe: telemetry && ((outboxes) => void setImmediate(() => telemetry.committed(outboxes))),

@@ -6,7 +6,7 @@ import { deployAndRollBack, hasEnded } from "./deploy.ts";
 import type { Random } from "./random.ts";
 import type { Replica } from "./replica.ts";
 import { untilDoneOrStalled } from "./stall.ts";
-import { COMMITTED, type TcpProxy } from "./tcp-proxy.ts";
+import { tellsOfCommit, type TcpProxy } from "./tcp-proxy.ts";
 
 const REDIS_AWAY_MS = 20_000;
 const COMMITS_TO_CUT = 25;
@@ -112,7 +112,7 @@ export const faults: Fault[] = [
     name: "connections cut between a commit and its reply",
     async inject({ cluster: { postgresProxy }, random, progress }) {
       let cuts = 0;
-      postgresProxy.cutAt = (chunk) => chunk.includes(COMMITTED) && random.below(3) === 0 && ++cuts > 0;
+      postgresProxy.cutAt = (chunk) => tellsOfCommit(chunk) && random.below(3) === 0 && ++cuts > 0;
       const giveUpAt = performance.now() + LEASE_MS;
       const enough = (): boolean => cuts >= COMMITS_TO_CUT || performance.now() > giveUpAt;
       while (!enough()) await sleep(POLL_MS);

@@ -88,4 +88,15 @@ export async function startTcpProxy(targets: number[]): Promise<TcpProxy> {
 }
 
 /** Postgres's CommandComplete message for a transaction that has committed. */
-export const COMMITTED = Buffer.from("C\0\0\0\x0bCOMMIT\0", "latin1");
+const COMMITTED = Buffer.from("C\0\0\0\x0bCOMMIT\0", "latin1");
+/** Its ReadyForQuery message when no transaction is open. */
+const IDLE = Buffer.from("Z\0\0\0\x05I", "latin1");
+
+/** Whether a chunk from Postgres says that a batch of the task store has committed, in a transaction or by itself. */
+export function endsBatch(chunk: Buffer): boolean {
+  return chunk.includes('"stale" : null') && chunk.includes(IDLE);
+}
+
+export function tellsOfCommit(chunk: Buffer): boolean {
+  return chunk.includes(COMMITTED) || endsBatch(chunk);
+}

@@ -4,6 +4,7 @@ import { createKeyring } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
+import type { KnownTrees } from "../../shared/tasks/index.ts";
 import { createHeldReplies } from "./limits/held-replies.ts";
 import { createQueueLimit } from "./limits/queue-limit.ts";
 import { createRequestLimit } from "./limits/request-limit.ts";
@@ -26,9 +27,9 @@ export interface Gateway {
 export async function startGateway(
   settings: Settings,
   log: Log,
-  { heartbeatMs = 15_000, telemetry }: { heartbeatMs?: number; telemetry?: Telemetry } = {},
+  { heartbeatMs = 15_000, telemetry, known }: { heartbeatMs?: number; telemetry?: Telemetry; known?: KnownTrees } = {},
 ): Promise<Gateway> {
-  const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry });
+  const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry, known });
   const feed = openFeed(backend.db, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings.auth);

@@ -11,7 +11,7 @@ import {
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
 import { openKnowledge } from "../../shared/knowledge/index.ts";
 import { createLog } from "../../shared/log.ts";
-import { agentsWithOpenTasks } from "../../shared/tasks/index.ts";
+import { agentsWithOpenTasks, storeRoutines } from "../../shared/tasks/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 
 export interface MigrateOptions {
@@ -32,7 +32,7 @@ export async function prepareDatabase(
   const pool = createUntimedPool(databaseUrl, createLog("silent"), CONNECTIONS);
   try {
     await pool.query("select").catch((error: unknown) => Promise.reject(unreachableDatabase(error)));
-    const applied = await migrate(pool, config.migrations);
+    const applied = await migrate(pool, [storeRoutines, ...config.migrations]);
     // Under the lock, so that processes which start together load the sample data one after the other.
     return await withMigrationLock(pool, {}, async (connection) => {
       await registerConfig(connection, config, { makeDefault: true });

@@ -7,6 +7,7 @@ import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
+import { KnownTrees, storeRoutines } from "../../shared/tasks/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 import { pruneAgents } from "./prepare-database.ts";
 
@@ -60,6 +61,7 @@ export async function startRoles(
     hasGateway: roles.gateway === true,
     agents: roles.worker ? chosen(config.agents, roles.worker.agents).map(({ name }) => name) : [],
   });
+  const known = new KnownTrees();
   const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
 
@@ -71,12 +73,13 @@ export async function startRoles(
   }
 
   try {
-    if (roles.gateway) started.gateway = await (await importGateway()).startGateway(settings, log, { telemetry });
+    if (roles.gateway)
+      started.gateway = await (await importGateway()).startGateway(settings, log, { telemetry, known });
     if (roles.tools) {
       started.tools = await (await importTools()).startToolService(settings, config, log, telemetry);
     }
     const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
-    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, telemetry);
+    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, { telemetry, known });
   } catch (error) {
     await stopAll();
     throw error;
@@ -98,7 +101,7 @@ export async function startStdioTools(options: Omit<RoleOptions, "roles">) {
 async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles">): Promise<Settings> {
   const db = createPool(settings.databaseUrl, log, 1);
   try {
-    await checkSchema(db, config.migrations);
+    await checkSchema(db, [storeRoutines, ...config.migrations]);
     const redisUrl = await joinFleet(db, settings.redisUrl, log);
     return { ...settings, redisUrl, toolsToken: settings.toolsToken ?? (await readToolsToken(db)) };
   } finally {
@@ -110,7 +113,7 @@ async function startWorker(
   { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
   toolsUrl: string,
-  telemetry: Telemetry,
+  { telemetry, known }: { telemetry: Telemetry; known: KnownTrees },
 ): Promise<Role> {
   const agents = chosen(config.agents, choice.agents);
   const versions = chosen(allVersions(config), choice.agents);
@@ -118,7 +121,7 @@ async function startWorker(
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
     await importWorker();
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
-  const backend = await openBackend(settings, log, { outageTimeoutMs: Infinity, telemetry });
+  const backend = await openBackend(settings, log, { outageTimeoutMs: Infinity, telemetry, known });
   const listener = await startWorkerListener(settings, backend, telemetry).catch(async (error: unknown) => {
     await backend.close();
     throw error;

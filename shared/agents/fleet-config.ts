@@ -2,7 +2,7 @@ import { z } from "zod";
 import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../sdk/index.ts";
 import type { RemoteAgent } from "../../sdk/remote-agent.ts";
-import type { ConfigMigration } from "../db/index.ts";
+import type { NamedMigration } from "../db/index.ts";
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
@@ -15,7 +15,7 @@ export interface FleetConfig {
   /** Every tool to serve, each once. */
   tools: Tool[];
   /** In the order that they run. */
-  migrations: ConfigMigration[];
+  migrations: NamedMigration[];
   sampleData: Required<Config>["sampleData"][];
   webhooks: StandingWebhook[];
 }

@@ -52,3 +52,4 @@ export {
   type Located,
   type Serialized,
 } from "./tables.ts";
+export { CHECKPOINT_WRITERS } from "./writers.ts";

@@ -1,6 +1,7 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
 export { DatabaseUnavailable, isDatabaseOutage, sqlState } from "./errors.ts";
+export { DatabaseClock } from "./clock.ts";
 export { asStored, derivedId, fingerprint, storableText, toJson } from "./json.ts";
 export {
   allOf,
@@ -17,7 +18,7 @@ export {
   type Query,
   type TreeFilter,
 } from "./kysely.ts";
-export { checkSchema, migrate, unreachableDatabase, withMigrationLock, type ConfigMigration } from "./migrate.ts";
+export { checkSchema, migrate, unreachableDatabase, withMigrationLock, type NamedMigration } from "./migrate.ts";
 export { badCursor, positionIn, toPage } from "./pages.ts";
 export {
   createPool,
@@ -28,7 +29,15 @@ export {
   type Queryable,
 } from "./postgres.ts";
 export { probeDatabase } from "./probe.ts";
-export { assignments, rowInserter, rowWriter, selectList, writeQueries, type PendingRow } from "./row-writer.ts";
+export {
+  assignments,
+  rowInserter,
+  rowWriter,
+  selectList,
+  writeQueries,
+  type PendingRow,
+  type RowWriter,
+} from "./row-writer.ts";
 export {
   column,
   columnName,
@@ -40,4 +49,4 @@ export {
   type RowOf,
   type Schema,
 } from "./schema.ts";
-export { transaction } from "./transaction.ts";
+export { BY_INDEX, transaction, withConnection } from "./transaction.ts";

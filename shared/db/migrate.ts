@@ -12,12 +12,14 @@ import { transaction, type TransactionOptions } from "./transaction.ts";
 // Kysely's own Migrator is not used, because it refuses a database that holds a migration it does not know, as any
 // does after a rollback to an earlier release.
 
-export interface ConfigMigration {
+export interface NamedMigration {
   name: string;
   migration: Migration;
+  /** Default: the config. One of the fleet's is given here if its text is made by code. */
+  owner?: "fleet" | "config";
 }
 
-interface OwnedMigration extends ConfigMigration {
+interface OwnedMigration extends NamedMigration {
   owner: "fleet" | "config";
 }
 
@@ -51,7 +53,7 @@ const INDEX_AND_TABLE = /^("[^"]+"|\S+)\s+on\s+(?:only\s+)?((?:"[^"]+"|[^\s("])+
  * Applies the fleet's migrations and then the config's, as far as the database lacks them, and resolves with their
  * names. They share one transaction, except that one which is a `create index concurrently` runs alone, between two.
  */
-export async function migrate(pool: Pool, ofConfig: ConfigMigration[], limits = DEFAULT_LIMITS): Promise<string[]> {
+export async function migrate(pool: Pool, ofConfig: NamedMigration[], limits = DEFAULT_LIMITS): Promise<string[]> {
   const applied: string[] = [];
   for (;;) {
     const { names, index, done } = await retryingLocks(limits, () => applyUpToIndex(pool, ofConfig, limits, applied));
@@ -62,7 +64,7 @@ export async function migrate(pool: Pool, ofConfig: ConfigMigration[], limits = 
 }
 
 /** Stops a role from starting on a database that it cannot reach, or that lacks one of its migrations. */
-export async function checkSchema(db: Queryable, ofConfig: ConfigMigration[]): Promise<void> {
+export async function checkSchema(db: Queryable, ofConfig: NamedMigration[]): Promise<void> {
   const [missing] = await missingMigrations(db, ofConfig).catch((error: unknown) => {
     if (sqlState(error) === UNDEFINED_TABLE) return allMigrations(ofConfig);
     throw unreachableDatabase(error);
@@ -94,7 +96,7 @@ export function unreachableDatabase(cause: unknown): SetupError {
 
 function applyUpToIndex(
   pool: Pool,
-  ofConfig: ConfigMigration[],
+  ofConfig: NamedMigration[],
   { lockTimeoutMs }: LockLimits,
   earlier: string[],
 ): Promise<{ names: string[]; index?: ConcurrentIndex; done?: true }> {
@@ -188,14 +190,14 @@ function buildIndex(pool: Pool, wanted: ConcurrentIndex): Promise<boolean> {
   });
 }
 
-function allMigrations(ofConfig: ConfigMigration[]): OwnedMigration[] {
+function allMigrations(ofConfig: NamedMigration[]): OwnedMigration[] {
   return [
     ...Object.entries(fleetMigrations).map(([name, migration]) => ({ owner: "fleet" as const, name, migration })),
     ...ofConfig.map((migration) => ({ owner: "config" as const, ...migration })),
   ];
 }
 
-async function missingMigrations(db: Queryable, ofConfig: ConfigMigration[]): Promise<OwnedMigration[]> {
+async function missingMigrations(db: Queryable, ofConfig: NamedMigration[]): Promise<OwnedMigration[]> {
   const applied = await query(db).selectFrom("migrations").select(["owner", "name"]).execute();
   return allMigrations(ofConfig).filter(
     ({ owner, name }) => !applied.some((row) => row.owner === owner && row.name === name),

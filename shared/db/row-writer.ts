@@ -10,6 +10,12 @@ export interface PendingRow {
   row: Record<string, unknown>;
 }
 
+/** Makes a row for its statement. */
+export interface RowWriter<Row> {
+  (row: Row): PendingRow;
+  statement: PendingRow["statement"];
+}
+
 /** `t.root_id as "rootId", …` */
 export function selectList(alias: string, columns: Columns): string {
   return Object.keys(columns)
@@ -33,21 +39,17 @@ export function rowWriter<Of extends Columns>(
   columns: Of,
   sql: (rows: string) => string,
   { last = false } = {},
-): (row: RowOf<Of>) => PendingRow {
+): RowWriter<RowOf<Of>> {
   const definitions = Object.entries(columns).map(([field, { sqlType }]) => `"${field}" ${sqlType}`);
   const packed = Object.entries(columns).flatMap<[string, Lifetime]>(([field, { lifetime }]) =>
     lifetime ? [[field, lifetime]] : [],
   );
   const statement = { name, last, packed, text: sql(`json_to_recordset($1) as r(${definitions.join(", ")})`) };
-  return (row) => ({ statement, row });
+  return Object.assign((row: RowOf<Of>) => ({ statement, row }), { statement });
 }
 
 /** Declares an insert of these columns of a table. */
-export function rowInserter<Of extends Columns>(
-  table: Table,
-  columns: Of,
-  onConflict = "",
-): (row: RowOf<Of>) => PendingRow {
+export function rowInserter<Of extends Columns>(table: Table, columns: Of, onConflict = ""): RowWriter<RowOf<Of>> {
   const names = Object.keys(columns).map(columnName).join(", ");
   return rowWriter(
     `insert-${table.name}`,

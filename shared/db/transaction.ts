@@ -12,7 +12,7 @@ export interface TransactionOptions {
 }
 
 const DEFAULT_IDLE_TIMEOUT_MS = 5_000;
-const BY_INDEX = [
+export const BY_INDEX = [
   "plan_cache_mode = force_generic_plan",
   "jit = off",
   "enable_seqscan = off",
@@ -24,17 +24,28 @@ const BY_INDEX = [
  * Runs `work` in a transaction, and commits unless it throws. The BEGIN shares a round trip with the first statements
  * of `work`, which may call `commit` itself so that the COMMIT shares one with its last.
  */
-export async function transaction<Result>(
+export function transaction<Result>(
   pool: Pool,
   options: TransactionOptions,
   work: (connection: Queryable, commit: () => Promise<void>) => Promise<Result>,
 ): Promise<Result> {
-  const connection = await pool.connect();
-  let committing: Promise<void> | undefined;
-  const commitOnce = (): Promise<void> => (committing ??= commit(connection));
-  try {
+  return withConnection(pool, async (connection) => {
+    let committing: Promise<void> | undefined;
+    const commitOnce = (): Promise<void> => (committing ??= commit(connection));
     const [, result] = await Promise.all([connection.query(begin(options)), work(connection, commitOnce)]);
     await commitOnce();
+    return result;
+  });
+}
+
+/** Runs `work` on one connection. It rejects only if `work` does, and then the connection is not used again. */
+export async function withConnection<Result>(
+  pool: Pool,
+  work: (connection: Queryable) => Promise<Result>,
+): Promise<Result> {
+  const connection = await pool.connect();
+  try {
+    const result = await work(connection);
     release(connection, { discard: false });
     return result;
   } catch (error) {
@@ -51,7 +62,8 @@ function begin({ idleTimeoutMs = DEFAULT_IDLE_TIMEOUT_MS, lockTimeoutMs, ...opti
     ...(options.byIndex ? BY_INDEX : []),
   ];
   const isolation = options.oneSnapshot ? "repeatable read" : "read committed";
-  return [`begin isolation level ${isolation}`, ...settings.map((setting) => `set local ${setting}`)].join("; ");
+  const calls = settings.map((setting) => `set_config('${setting.replace(" = ", "', '")}', true)`);
+  return `begin isolation level ${isolation}; select ${calls.join(", ")}`;
 }
 
 /** Postgres answers COMMIT with ROLLBACK, and no error, if an earlier statement failed. */

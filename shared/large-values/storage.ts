@@ -1,5 +1,5 @@
 import { NIL } from "uuid";
-import { column, rowWriter, storableText, table, toJson, type PendingRow, type Queryable } from "../db/index.ts";
+import { column, rowWriter, storableText, table, toJson, type RowWriter, type Queryable } from "../db/index.ts";
 import type { Origin, Use } from "./pack.ts";
 import { REFERENCE_PATTERN } from "./references.ts";
 
@@ -53,7 +53,7 @@ export async function storeValues(db: Queryable, uses: Use[]): Promise<void> {
 export function copyReferredValues(
   name: string,
   texts: string,
-): (contexts: { tenant: string; source: string; target: string }) => PendingRow {
+): RowWriter<{ tenant: string; source: string; target: string }> {
   return rowWriter(
     name,
     { tenant: text, source: text, target: text },

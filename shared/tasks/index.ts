@@ -73,4 +73,6 @@ export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-
 export { historyStart, readAsked, readExchanges, readTurns, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/receipts.ts";
 export { storeInMemory } from "./store/memory-store.ts";
+export { KnownTrees } from "./store/known-trees.ts";
+export { storeRoutines } from "./store/routines.ts";
 export { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./store/store.ts";

@@ -18,7 +18,15 @@ export {
   redeliver,
   type DeliveryView,
 } from "./delivery-log.ts";
-export { insertDelivery, putWebhook, subscribersOf, type Subscriber } from "./tables.ts";
+export {
+  insertDelivery,
+  putWebhook,
+  hasWebhooks,
+  STANDING_SUBSCRIBERS,
+  subscribersOf,
+  WEBHOOK_WRITERS,
+  type Subscriber,
+} from "./tables.ts";
 export {
   pushName,
   pushTarget,

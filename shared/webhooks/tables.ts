@@ -71,10 +71,19 @@ export const putWebhook = rowInserter(
      secret = excluded.secret, headers = excluded.headers, push_config = excluded.push_config, gone = false`,
 );
 
-/** SQL: a tree's `Subscriber`s as JSON. The second half names no tree, so Postgres reads it once for a whole batch. */
-export const subscribersOf = (rootId: string): string => {
-  const where = (test: string): string => `
-    (select coalesce(jsonb_agg(jsonb_build_object('id', id, 'taskId', task_id, 'url', url, 'types', types)), '[]')
-     from taskfleet.webhooks where root_id ${test})`;
-  return `${where(`= ${rootId}`)} || ${where("is null")}`;
-};
+export const WEBHOOK_WRITERS = [insertDelivery, putWebhook];
+
+const subscribersWhere = (test: string): string => `
+  (select coalesce(jsonb_agg(jsonb_build_object('id', id, 'taskId', task_id, 'url', url, 'types', types)), '[]')
+   from taskfleet.webhooks where root_id ${test})`;
+
+/** SQL: the standing `Subscriber`s as JSON. It names no tree, so Postgres reads it once for a whole batch. */
+export const STANDING_SUBSCRIBERS = subscribersWhere("is null");
+
+/** SQL: a tree's `Subscriber`s as JSON, with the standing ones. */
+export const subscribersOf = (rootId: string): string =>
+  `${subscribersWhere(`= ${rootId}`)} || ${STANDING_SUBSCRIBERS}`;
+
+/** SQL: whether a tree has a webhook of its own. */
+export const hasWebhooks = (rootId: string): string =>
+  `exists (select from taskfleet.webhooks where root_id = ${rootId} offset 0)`;

@@ -4,7 +4,7 @@ import { WebStandardStreamableHTTPServerTransport } from "@modelcontextprotocol/
 import pg from "pg";
 import { describe, it, type TestContext } from "vitest";
 import { z } from "zod";
-import { COMMITTED, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
+import { endsBatch, tellsOfCommit, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
 import { startRoles, type RoleOptions } from "../../apps/launcher/roles.ts";
@@ -126,7 +126,7 @@ describe.concurrent("when open connections go silent", () => {
     let silenced = 0;
     const { postgres, complete, notes } = await site(context, () => runs++);
     // Only a tool's commit is followed by a reset.
-    postgres.silenceAt = (chunk) => chunk.includes(COMMITTED) && chunk.includes("RESET") && ++silenced === 1;
+    postgres.silenceAt = (chunk) => tellsOfCommit(chunk) && chunk.includes("RESET") && ++silenced === 1;
     await complete("once");
     context.expect({ runs, silenced, notes: await notes() }).toEqual({ runs: 1, silenced: 1, notes: ["once"] });
   });
@@ -135,7 +135,7 @@ describe.concurrent("when open connections go silent", () => {
     const { postgres, complete, query } = await site(context);
     let commits = 0;
     // The gateway's submission, and then the worker's claim.
-    postgres.silenceAt = (chunk) => chunk.includes(COMMITTED) && chunk.includes("INSERT") && ++commits <= 2;
+    postgres.silenceAt = (chunk) => endsBatch(chunk) && ++commits <= 2;
     const task = await complete("once");
     context.expect(task.attempts).toBe(1);
     context.expect(commits).toBeGreaterThan(2);

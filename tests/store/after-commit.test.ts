@@ -35,9 +35,9 @@ function afterRelease(connection: pg.PoolClient, strike: () => void) {
 
 function afterCommit(connection: pg.PoolClient, strike: () => void) {
   const query = connection.query.bind(connection);
-  const faulty = async (text: string, values?: unknown[]) => {
-    const result = await query(text, values);
-    if (text === "commit") strike();
+  const faulty = async (statement: pg.QueryConfig, values?: unknown[]) => {
+    const result = await query(statement, values);
+    if (statement.name === "write-batch") strike();
     return result;
   };
   Object.assign(connection, { query: faulty });

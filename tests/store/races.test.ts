@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import pg from "pg";
 import { afterAll, beforeAll, expect, it, onTestFinished } from "vitest";
-import { COMMITTED, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
+import { tellsOfCommit, startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
 import { answerQuestion, reapLease, type TaskRef, type TaskStore } from "../../shared/tasks/index.ts";
 import { deleteLease } from "../../shared/tasks/model/writes.ts";
 import { lockContexts } from "../../shared/tasks/store/load-trees.ts";
@@ -67,7 +67,7 @@ it("makes each change once though every other commit loses its reply", async () 
   onTestFinished(() => proxy.close());
   url.port = String(proxy.port);
   let commits = 0;
-  proxy.cutAt = (chunk) => chunk.includes(COMMITTED) && commits++ % 2 === 0;
+  proxy.cutAt = (chunk) => tellsOfCommit(chunk) && commits++ % 2 === 0;
   const store = database.openStore({ url: url.href });
 
   const run = await running(store);

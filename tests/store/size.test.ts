@@ -108,7 +108,7 @@ describe("a change costs what it touches", () => {
         tree.emit(tree.root, { type: "thought", data: { text: "never" } });
         throw new Error("refused");
       },
-      { withSiblings: true },
+      "progress",
     );
     const results = await Promise.allSettled([halfDone, write(store, first!), write(store, third!)]);
     expect(results.map(({ status }) => status)).toEqual(["rejected", "fulfilled", "fulfilled"]);

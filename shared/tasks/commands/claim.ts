@@ -99,7 +99,7 @@ export function claimTask(store: TaskStore, ref: TaskRef, claimant: Claimant): P
         resumed: !isFirstRun || tree.root.retryOf !== null,
       };
     },
-    { claims: true, withSiblings: true },
+    "claim",
   );
 }
 

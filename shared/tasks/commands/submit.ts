@@ -63,22 +63,27 @@ export async function submitTask(
   const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
+  const kind = contextId === undefined && idempotencyKey === undefined ? "opening" : "submission";
   try {
-    return await store.change(ref, (tree) => {
-      const existing = tree.tasks.get(ref.id);
-      if (existing && existing.requestHash !== requestHash) throw conflict();
-      if (!existing && tree.turns >= MAX_TURNS) {
-        throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
-      }
-      const traceId = submission.traceId ?? randomBytes(16).toString("hex");
-      const past = branch && { fromCheckpoint, historyEnd: branch.turns };
-      const task =
-        existing ??
-        addTask(tree, { id: ref.id, entryAgent: agent, traceId, requestHash, ...past }, { input, metadata });
-      if (branch && !existing) beginBranch(tree, task, branch);
-      if (webhook) addWebhook(tree, task, webhook);
-      return { task, created: !existing };
-    });
+    return await store.change(
+      ref,
+      (tree) => {
+        const existing = tree.tasks.get(ref.id);
+        if (existing && existing.requestHash !== requestHash) throw conflict();
+        if (!existing && tree.turns >= MAX_TURNS) {
+          throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
+        }
+        const traceId = submission.traceId ?? randomBytes(16).toString("hex");
+        const past = branch && { fromCheckpoint, historyEnd: branch.turns };
+        const task =
+          existing ??
+          addTask(tree, { id: ref.id, entryAgent: agent, traceId, requestHash, ...past }, { input, metadata });
+        if (branch && !existing) beginBranch(tree, task, branch);
+        if (webhook) addWebhook(tree, task, webhook);
+        return { task, created: !existing };
+      },
+      kind,
+    );
   } catch (error) {
     // One key sent to two contexts at once is not serialized by either context's lock.
     throw sqlState(error) === UNIQUE_VIOLATION ? conflict() : error;

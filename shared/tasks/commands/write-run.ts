@@ -57,7 +57,7 @@ export async function writeRun(
     if (outcome) endRun(tree, task, lease, outcome);
     return true;
   };
-  const paid = await store.change(ref, write, { withSiblings: true });
+  const paid = await store.change(ref, write, "progress");
   if (!paid) throw new LeaseLost(ref.id);
 }
 

@@ -15,6 +15,8 @@ export interface TreePart {
 /** The tasks that the change names, and their ancestors. Of each one's open waits it has the oldest of each kind. */
 export interface TreeSnapshot extends TreePart {
   now: string;
+  /** Names the transaction that last wrote the root's row. Null if there is no root. */
+  version: string | null;
   /** The length of the context's transcript. */
   turns: number;
   /** The root of another tree of the context: the one that has its turn to run, or else the first in line. */

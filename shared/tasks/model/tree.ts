@@ -205,6 +205,15 @@ export class Tree {
     this.#added.set(task, request);
   }
 
+  /** What a task was asked, if this change has added it. */
+  requestOf(task: TaskRow): TaskRequest | undefined {
+    return this.#added.get(task);
+  }
+
+  writes(task: TaskRow): boolean {
+    return this.#added.has(task) || this.#changed.has(task);
+  }
+
   /** Sets any field but the phase, which only the state machine moves. */
   update(task: TaskRow, fields: TaskUpdate): void {
     Object.assign(task, fields, { updatedAt: this.now });

@@ -1,6 +1,6 @@
 import type { QueryConfig } from "pg";
 import { liveCodeOf, PAUSED_AGENTS } from "../../agents/index.ts";
-import { selectList, toJson, type Queryable } from "../../db/index.ts";
+import { selectList, type Queryable } from "../../db/index.ts";
 import { subscribersOf } from "../../webhooks/index.ts";
 import { WAIT_KINDS } from "../model/state-machine.ts";
 import { isAwaited, leases, taskColumns } from "../model/tables.ts";
@@ -15,6 +15,9 @@ export interface TreeRequest extends TreeRef {
 /** An input or metadata of up to this many bytes comes with the snapshot. A claim asks for a larger one. */
 const SMALL_BYTES = 32 * 1024;
 
+/** SQL: takes the lock of the context with this `contextKey`, if it is free. */
+export const tryLock = (key: string): string => `pg_try_advisory_xact_lock(hashtextextended(${key}, 0))`;
+
 /**
  * Takes each context's lock if it is free, and answers `{locked}` for each in order. Nobody who holds one waits for
  * another, so they cannot deadlock and a busy context holds up no other.
@@ -22,7 +25,7 @@ const SMALL_BYTES = 32 * 1024;
 export function lockContexts(contexts: ContextRef[]): QueryConfig {
   return {
     name: "lock-contexts",
-    text: "select pg_try_advisory_xact_lock(hashtextextended(key, 0)) as locked from unnest($1::text[]) key",
+    text: `select ${tryLock("key")} as locked from unnest($1::text[]) key`,
     values: [contexts.map(contextKey)],
   };
 }
@@ -64,11 +67,13 @@ export const lineagesOf = (ids: string): string => `
 export const ifWithin = (json: string, bytes: string | number): string =>
   `case when octet_length(${json}::text) <= ${bytes} then ${json} end`;
 
-const LOAD_TREES = `
+/** A `TreeSnapshot` for each `TreeRequest`, in order. */
+export const LOAD_TREES = `
   select
     to_json(clock_timestamp()) as now,
     coalesce((select max(position) from taskfleet.turns where context_id = r."contextId" and tenant = r.tenant), 0) as turns,
     lineages.*,
+    (select xmin::text from taskfleet.tasks where id = r."rootId") as version,
     (select to_json(other) from (
       select ${selectList("t", taskColumns)} from taskfleet.tasks t
       where context_id = r."contextId" and tenant = r.tenant and turn is not null and id <> r."rootId"
@@ -84,8 +89,3 @@ const LOAD_TREES = `
     with ordinality r,
     lateral (${lineagesOf('r.ids || r."rootId"')}) lineages
   order by r.ordinality`;
-
-/** Answers a `TreeSnapshot` for each. It must be a later statement than the lock, so that its snapshot is later too. */
-export function loadTrees(requests: TreeRequest[]): QueryConfig {
-  return { name: "load-trees", text: LOAD_TREES, values: [toJson(requests)] };
-}

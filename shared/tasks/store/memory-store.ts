@@ -14,7 +14,15 @@ export function storeInMemory(
   request: Required<TaskRequest>,
 ): { task: TaskRow; store: TaskStore; events: TaskEvent[] } {
   const { id, tenant, contextId, createdAt: now } = fields;
-  const alone = { turns: 0, otherRoot: null, claims: [], metadata: null, pausedAgents: [], subscribers: [] };
+  const alone = {
+    version: null,
+    turns: 0,
+    otherRoot: null,
+    claims: [],
+    metadata: null,
+    pausedAgents: [],
+    subscribers: [],
+  };
   const snapshot: TreeSnapshot = { ...NO_TASKS, ...alone, now };
   const stored: Stored = {
     input: () => request.input,

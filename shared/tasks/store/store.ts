@@ -7,7 +7,9 @@ import type { Log } from "../../log.ts";
 import { publishEvents, publishInterrupted, publishLogEnd, type Dispatcher } from "../../queue/index.ts";
 import { contextKey, type TaskRef } from "../model/task.ts";
 import type { Outbox, Tree } from "../model/tree.ts";
-import { BatchWriter, type Change, type ChangeResult, type Group } from "./batch-writer.ts";
+import { BatchWriter } from "./batch-writer.ts";
+import type { Change, ChangeKind, ChangeResult, Group } from "./batch.ts";
+import { KnownTrees } from "./known-trees.ts";
 import { Lane } from "./lane.ts";
 
 /** One for each lane. */
@@ -23,22 +25,12 @@ const LOCK_PATIENCE_MS = 30_000;
 const OUTAGE_DELAY_MS = 200;
 const LOCK_NOT_AVAILABLE = "55P03";
 
-export interface ChangeOptions {
-  /** The change calls `factsForClaim`, so those are read with its snapshot. */
-  claims?: boolean;
-  /**
-   * The change concerns only a run of the task that it names. If that is a child, it may be applied as one with such
-   * changes to other children of its tree. Otherwise a wide tree would need a commit for each write of each child.
-   */
-  withSiblings?: boolean;
-}
-
 export interface TaskStore {
   /**
    * Runs `decide` on a task's tree under its context's lock, and resolves with its result once the change has
    * committed. The change takes effect exactly once, but `decide` may be run again, so it must touch only the tree.
    */
-  change<Result>(ref: TaskRef, decide: (tree: Tree) => Result, options?: ChangeOptions): Promise<Result>;
+  change<Result>(ref: TaskRef, decide: (tree: Tree) => Result, kind?: ChangeKind): Promise<Result>;
   /** Refuses every change that has not been sent. */
   close(): void;
 }
@@ -50,6 +42,8 @@ export interface StoreOptions {
   leaseMs: number;
   /** How long a change keeps trying while Postgres is away, before it rejects with `DatabaseUnavailable`. */
   outageTimeoutMs: number;
+  /** The stores of one process may share this, so that one claims with no read what another has submitted. */
+  known?: KnownTrees | undefined;
   /** Where commits are announced. Without it they are still found in Postgres, only later. */
   queues?: { redis: Redis; dispatcher: Dispatcher };
   /** Hears of each commit, for metrics and traces. If it throws, the commit stands. */
@@ -58,10 +52,10 @@ export interface StoreOptions {
 
 interface Queued extends Change {
   line: Line;
-  withSiblings: boolean;
   giveUpAt: number;
   /** It has been found to be large, or to need a row that somebody has locked. */
   slow?: true;
+  needsLock?: true;
   sent?: boolean;
   reject(error: unknown): void;
 }
@@ -80,9 +74,9 @@ interface Line {
  * A change that would hold up its batch is moved to a second lane, which writes one at a time on its own connection.
  */
 export function createTaskStore(options: StoreOptions): TaskStore {
-  const { pool, log, leaseMs } = options;
-  const fastWriter = new BatchWriter(pool, { leaseMs, ...FAST_LIMITS });
-  const slowWriter = new BatchWriter(pool, { leaseMs, ...NO_LIMITS });
+  const { pool, log, leaseMs, known = new KnownTrees() } = options;
+  const fastWriter = new BatchWriter({ pool, known, leaseMs, ...FAST_LIMITS });
+  const slowWriter = new BatchWriter({ pool, known, leaseMs, ...NO_LIMITS });
   const fastLane = new Lane<Line>(CONTEXTS_IN_BATCH, (batch) => serve(fastWriter, batch));
   const slowLane = new Lane<Line>(1, (batch) => serve(slowWriter, batch));
   const lines = new Map<string, Line>();
@@ -93,7 +87,11 @@ export function createTaskStore(options: StoreOptions): TaskStore {
     const groups = batch.map(nextGroup).filter((group) => group !== undefined);
     const changes = groups.flat();
     for (const change of changes) change.sent = true;
-    const outage = groups.length > 0 ? await write(writer, groups) : undefined;
+    const locked = groups.filter(([change]) => !mayGoUnlocked(change));
+    const unlocked = groups.filter(([change]) => mayGoUnlocked(change));
+    const outage =
+      (await write(writer, unlocked)) ??
+      (await write(writer, [...unlocked.filter(([{ needsLock }]) => needsLock), ...locked]));
     for (const change of changes) change.sent = false;
     if (outage) await waitOutOutage(outage.cause);
     for (const line of batch) void moveOn(line);
@@ -102,9 +100,10 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   /** Settles the changes that it can, and leaves the rest in their lines. Resolves with an outage if it meets one. */
   async function write(writer: BatchWriter, groups: Group<Queued>[], isRepeat = false): Promise<Outage | undefined> {
     const changes = groups.flat();
+    if (changes.length === 0) return undefined;
     let results;
     try {
-      results = await writer.write(groups);
+      results = await (changes.every(mayGoUnlocked) ? writer.writeIfUnchanged(groups) : writer.writeUnderLocks(groups));
     } catch (error) {
       if (isDatabaseOutage(error)) return { cause: error };
       const [lone] = changes;
@@ -160,6 +159,7 @@ export function createTaskStore(options: StoreOptions): TaskStore {
     const [first] = line.changes;
     if (change === first) line.lockedTries = result.status === "locked" ? line.lockedTries + 1 : 0;
     if (result.status === "heavy") change.slow = true;
+    else if (result.status === "needs-lock") change.needsLock = true;
     else if (result.status === "refused") refuse(change, result.error);
     else if (result.status === "done" && line.changes.delete(change)) result.resolve();
     else if (result.status === "locked" && performance.now() > change.giveUpAt + LOCK_PATIENCE_MS) {
@@ -191,17 +191,16 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   }
 
   return {
-    change: (ref, decide, { claims = false, withSiblings = false } = {}) =>
+    change: (ref, decide, kind) =>
       new Promise((resolve, reject) => {
         if (closed) return reject(storeClosed());
         const context = contextKey(ref);
-        const known = lines.get(context);
-        const line = known ?? { context, tenant: ref.tenant, changes: new Set(), lockedTries: 0 };
+        const existing = lines.get(context);
+        const line = existing ?? { context, tenant: ref.tenant, changes: new Set(), lockedTries: 0 };
         line.changes.add({
           ref,
           line,
-          claims,
-          withSiblings: withSiblings && ref.id !== ref.rootId,
+          kind,
           giveUpAt: performance.now() + options.outageTimeoutMs,
           reject,
           decide(tree) {
@@ -209,7 +208,7 @@ export function createTaskStore(options: StoreOptions): TaskStore {
             return () => resolve(result);
           },
         });
-        if (known) return;
+        if (existing) return;
         lines.set(context, line);
         fastLane.add(line);
       }),
@@ -236,9 +235,14 @@ function nextGroup({ changes }: Line): Group<Queued> | undefined {
   return group;
 }
 
+/** The runs of a tree's children do not depend on each other. Otherwise a wide tree would need a commit for each write. */
 function areSiblings(one: Queued, other: Queued): boolean {
-  const mayShare = [one, other].every(({ withSiblings, slow }) => withSiblings && !slow);
+  const mayShare = [one, other].every(({ ref, kind, slow }) => kind && ref.id !== ref.rootId && !slow);
   return mayShare && one.ref.rootId === other.ref.rootId && one.ref.id !== other.ref.id;
+}
+
+function mayGoUnlocked({ ref, kind, slow, needsLock, inDoubt }: Queued): boolean {
+  return kind !== undefined && ref.id === ref.rootId && !slow && !needsLock && !inDoubt;
 }
 
 function refuse(change: Queued, error: unknown): void {
