@@ -63,7 +63,7 @@ export async function submitTask(
   const requestHash = idempotencyKey === undefined ? null : fingerprint(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
-  const kind = contextId === undefined && idempotencyKey === undefined ? "opening" : "submission";
+  const kind = contextId === undefined ? "opening" : "submission";
   try {
     return await store.change(
       ref,
