@@ -1,10 +1,9 @@
-import { openBackend } from "../../shared/backend.ts";
+import { openBackend, type Commons } from "../../shared/backend.ts";
 import { listen, type Listener } from "../../shared/http/index.ts";
 import { createKeyring } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import type { KnownTrees } from "../../shared/tasks/index.ts";
 import { createHeldReplies } from "./limits/held-replies.ts";
 import { createQueueLimit } from "./limits/queue-limit.ts";
 import { createRequestLimit } from "./limits/request-limit.ts";
@@ -27,10 +26,10 @@ export interface Gateway {
 export async function startGateway(
   settings: Settings,
   log: Log,
-  { heartbeatMs = 15_000, telemetry, known }: { heartbeatMs?: number; telemetry?: Telemetry; known?: KnownTrees } = {},
+  { heartbeatMs = 15_000, telemetry, commons }: { heartbeatMs?: number; telemetry?: Telemetry; commons?: Commons } = {},
 ): Promise<Gateway> {
-  const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry, known });
-  const feed = openFeed(backend.db, settings.redisUrl, log);
+  const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry, commons });
+  const feed = openFeed(backend, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings.auth);
   const { requestsPerMinute, queuedTasks, openStreams } = settings.tenantLimits;

@@ -1,13 +1,13 @@
 import type { Agent } from "../../sdk/index.ts";
 import { allVersions, codeOf, joinFleet, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
-import { openBackend } from "../../shared/backend.ts";
+import { createCommons, openBackend, type Commons } from "../../shared/backend.ts";
 import { checkSchema, createPool } from "../../shared/db/index.ts";
 import { httpUrl } from "../../shared/http/index.ts";
 import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import { KnownTrees, storeRoutines } from "../../shared/tasks/index.ts";
+import { storeRoutines } from "../../shared/tasks/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 import { pruneAgents } from "./prepare-database.ts";
 
@@ -61,7 +61,7 @@ export async function startRoles(
     hasGateway: roles.gateway === true,
     agents: roles.worker ? chosen(config.agents, roles.worker.agents).map(({ name }) => name) : [],
   });
-  const known = new KnownTrees();
+  const commons = createCommons();
   const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
 
@@ -74,12 +74,12 @@ export async function startRoles(
 
   try {
     if (roles.gateway)
-      started.gateway = await (await importGateway()).startGateway(settings, log, { telemetry, known });
+      started.gateway = await (await importGateway()).startGateway(settings, log, { telemetry, commons });
     if (roles.tools) {
       started.tools = await (await importTools()).startToolService(settings, config, log, telemetry);
     }
     const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
-    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, { telemetry, known });
+    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, { telemetry, commons });
   } catch (error) {
     await stopAll();
     throw error;
@@ -113,7 +113,7 @@ async function startWorker(
   { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
   toolsUrl: string,
-  { telemetry, known }: { telemetry: Telemetry; known: KnownTrees },
+  { telemetry, commons }: { telemetry: Telemetry; commons: Commons },
 ): Promise<Role> {
   const agents = chosen(config.agents, choice.agents);
   const versions = chosen(allVersions(config), choice.agents);
@@ -121,7 +121,7 @@ async function startWorker(
   const [{ startAgentWorker }, { startMaintenance }, { startWebhookSender }, { startWorkerListener }] =
     await importWorker();
   // A worker waits for Postgres however long it is away: giving up would only lose what its runs have done.
-  const backend = await openBackend(settings, log, { outageTimeoutMs: Infinity, telemetry, known });
+  const backend = await openBackend(settings, log, { outageTimeoutMs: Infinity, telemetry, commons });
   const listener = await startWorkerListener(settings, backend, telemetry).catch(async (error: unknown) => {
     await backend.close();
     throw error;

@@ -9,6 +9,8 @@ import { BENCH_CONFIG, type Environment, type Site } from "./rig.ts";
 export type Contender = (site: Site, plan: Plan) => Promise<Figures>;
 
 export interface Plan extends Pace {
+  /** LangGraph's code takes long to be compiled. */
+  agentWarmUpMs: number;
   /** Scales the sizes down, for a quick run. */
   scale: number;
   /** Notes a figure that has no peer. */
@@ -18,15 +20,31 @@ export interface Plan extends Pace {
 export const CLIENTS = 64;
 const SLOTS = 10;
 
-export async function startFleet(site: Site, env: Environment = {}): Promise<string> {
+/** Starts a fleet, and resolves with its gateway's URL. */
+type Layout = (site: Site, env?: Environment) => Promise<string>;
+
+export const inOneProcess: Layout = async (site, env = {}) => {
   site.migrate(BENCH_CONFIG);
-  return (await site.role(["start"], { ...BENCH_CONFIG, ...env })).url;
+  return withPausedAgent((await site.role(["start"], { ...BENCH_CONFIG, ...env })).url);
+};
+
+export const withRolesApart: Layout = async (site) => {
+  site.migrate(BENCH_CONFIG);
+  const [{ url }, { toolsUrl }] = await Promise.all([site.role(["gateway"]), site.role(["tools"], BENCH_CONFIG)]);
+  await site.role(["worker"], { ...BENCH_CONFIG, TASKFLEET_TOOLS_URL: toolsUrl });
+  return withPausedAgent(url);
+};
+
+/** Every change must take account of paused agents, as of the config's standing webhook. */
+async function withPausedAgent(url: string): Promise<string> {
+  await send(`${url}/api/agents/paused/pause`, {});
+  return url;
 }
 
 export const fleetEcho =
-  (clients: number): Contender =>
+  (clients: number, layout = inOneProcess): Contender =>
   async (site, plan) =>
-    measure(site, plan, { ask: a2aSend(`${await startFleet(site)}/a2a/echo`), clients, warmUpClients: CLIENTS });
+    measure(site, plan, { ask: a2aSend(`${await layout(site)}/a2a/echo`), clients, warmUpClients: CLIENTS });
 
 export const sdkEcho =
   (store: "database" | "memory", clients: number): Contender =>
@@ -35,13 +53,18 @@ export const sdkEcho =
     return measure(site, plan, { ask: a2aSend(url), clients, warmUpClients: CLIENTS });
   };
 
-export const dbosEcho: Contender = async (site, plan) => {
-  const url = await site.program("peers/dbos-echo.ts");
-  const ask: Ask = async (text) => check(Note.parse(await send(url, { text })).text, text);
-  return measure(site, plan, { ask, clients: CLIENTS });
-};
+export const dbosEcho =
+  (way: "queued" | "direct"): Contender =>
+  async (site, plan) => {
+    const url = await site.program("peers/dbos-echo.ts", { WAY: way });
+    const ask: Ask = async (text) => check(Note.parse(await send(url, { text })).text, text);
+    return measure(site, plan, { ask, clients: CLIENTS });
+  };
 
-export const fleetAgent: Contender = async (site, plan) => saveNotes(site, plan, `${await startFleet(site)}/a2a/notes`);
+export const fleetAgent =
+  (layout: Layout): Contender =>
+  async (site, plan) =>
+    saveNotes(site, plan, `${await layout(site)}/a2a/notes`);
 
 export const sdkAgent: Contender = async (site, plan) => {
   const mcpUrl = await site.program("peers/mcp-notes.ts");
@@ -51,7 +74,8 @@ export const sdkAgent: Contender = async (site, plan) => {
 async function saveNotes(site: Site, plan: Plan, url: string): Promise<Figures> {
   const save = a2aSend(url, (text) => `Saved ${text}`);
   let sent = 0;
-  const figures = await measure(site, plan, { ask: (text) => (sent++, save(text)), clients: CLIENTS });
+  const pace = { ...plan, warmUpMs: plan.agentWarmUpMs };
+  const figures = await measure(site, pace, { ask: (text) => (sent++, save(text)), clients: CLIENTS });
   check((await site.db.query<{ count: number }>("select count(*)::int from notes")).rows[0]?.count, sent);
   return figures;
 }
@@ -60,7 +84,7 @@ export const firstToken =
   (through: "fleet" | "directly"): Contender =>
   (site, plan) =>
     withSlowModel(200, async (model) => {
-      const url = through === "fleet" ? await startFleet(site, model.settings) : undefined;
+      const url = through === "fleet" ? await inOneProcess(site, model.settings) : undefined;
       const start = (text: string) =>
         url
           ? open(`${url}/a2a/chat`, a2aRequest("SendStreamingMessage", text))
@@ -82,7 +106,7 @@ export const scaledOut =
     });
 
 export const fleetWithHistory: Contender = async (site, plan) => {
-  const url = await startFleet(site);
+  const url = await inOneProcess(site);
   await fillHistory(site, url, { finished: 1_000_000 * plan.scale, paused: 100_000 * plan.scale });
   const figures = await measure(site, plan, { ask: a2aSend(`${url}/a2a/echo`), clients: CLIENTS });
   const { rows } = await site.db.query<{ id: string }>("select id from taskfleet.tasks order by random() limit 5000");

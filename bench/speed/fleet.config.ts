@@ -13,6 +13,8 @@ const addNote = defineTool({
 
 export default defineConfig({
   migrations: { notes: NOTES_TABLE },
+  // No task of a benchmark fails, so nothing is posted.
+  webhooks: [{ url: "http://127.0.0.1:9/", events: ["task.failed"] }],
   agents: [
     echo,
     defineAgent({
@@ -23,6 +25,7 @@ export default defineConfig({
       model: new InstantModel({}),
     }),
     defineAgent({ name: "chat", description: "Answers with the configured model", instructions: "Answer." }),
+    defineAgent({ name: "paused", description: "Is paused", run: () => "" }),
     defineAgent({ name: "asker", description: "Asks", run: async (ctx) => (await ctx.ask("And then?")).text }),
   ],
 });

@@ -4,7 +4,7 @@ import { finished } from "node:stream/promises";
 import { setTimeout as sleep } from "node:timers/promises";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
 import { createClient } from "../../sdk/client/index.ts";
-import { publishEvents, treeChannel } from "../../shared/queue/index.ts";
+import { eventsChannel } from "../../shared/queue/index.ts";
 import { readEvents } from "../../shared/tasks/index.ts";
 import { startRelay } from "./relay.ts";
 import { collect, http, openEvents, startRig, type Rig } from "./rig.ts";
@@ -15,8 +15,7 @@ afterAll(() => rig.stop());
 
 const started = async () => rig.claim((await rig.a.client.submit("hello")).id);
 const eventsUrl = ({ url }: { url: string }, id: string) => `${url}/api/tasks/${id}/events`;
-const listeners = async (id: string) =>
-  (await rig.backend.redis.pubsub("NUMSUB", treeChannel(rig.backend.redis, id)))[1];
+const listeners = async () => Number((await rig.backend.redis.pubsub("NUMSUB", eventsChannel(rig.backend.redis)))[1]);
 const upTo = (last: number, first = 1) => Array.from({ length: last - first + 1 }, (_, index) => first + index);
 const ids = (events: { id?: string | number }[]) => events.map(({ id }) => Number(id));
 
@@ -69,12 +68,11 @@ test("a child's end is a status on its parent's stream, and the end of its own",
   expect(all).toContainEqual({ id: expect.any(Number), type: "status", data: ending });
 });
 
-test("streams share one subscription, and leaving changes nothing but that", async () => {
+test("each gateway has one subscription for all its streams, and leaving a stream changes nothing", async () => {
   const run = await started();
   const streams = await Promise.all(upTo(20).map(() => openEvents(eventsUrl(rig.a, run.id))));
-  await expect.poll(() => listeners(run.id)).toBe(1);
+  await expect.poll(listeners).toBe(2);
   await Promise.all(streams.map((stream) => stream.drop()));
-  await expect.poll(() => listeners(run.id)).toBe(0);
   await run.say("a", "b");
   await run.complete();
   expect(await rig.b.client.get(run.id)).toMatchObject({ state: "completed", text: "ab" });
@@ -92,10 +90,12 @@ describe("when Redis fails", () => {
   test("lost and repeated events, and a lost last one, are made good", async () => {
     const run = await started();
     const stream = await openEvents(eventsUrl(rig.a, run.id));
-    await expect.poll(() => listeners(run.id)).toBe(1);
+    await expect.poll(() => stream.events).toHaveLength(2);
     await whileUnpublished(() => run.say("lost"));
     await run.say("heard");
-    publishEvents(rig.backend.redis, run.id, await readEvents(rig.backend.db, run.id, 0, 10));
+    rig.backend.bus.publish(rig.backend.redis, [
+      { rootId: run.id, news: await readEvents(rig.backend.db, run.id, 0, 10) },
+    ]);
     await expect.poll(() => stream.events).toHaveLength(4);
     await whileUnpublished(() => run.complete());
     expect(ids(await stream.ended)).toEqual(upTo(5));
@@ -111,8 +111,9 @@ describe("when Redis fails", () => {
     const stream = await openEvents(eventsUrl(gateway, run.id));
     await run.say("a");
     await expect.poll(() => stream.events).toHaveLength(3);
+    await expect.poll(listeners).toBe(2);
     redis.comeBack();
-    await expect.poll(() => listeners(run.id)).toBe(1);
+    await expect.poll(listeners).toBe(3);
     await run.complete();
     expect((await reply).body.text).toBe("a");
     expect(ids(await stream.ended)).toEqual(upTo(4));

@@ -4,7 +4,7 @@ import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
 import { A2A_STATES, HistoryLength, presenter } from "../../../shared/a2a/index.ts";
-import { countTasks, listTasks } from "../../../shared/tasks/index.ts";
+import { countTasks, listTasks, withoutFileBytes } from "../../../shared/tasks/index.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import type { Call } from "./call.ts";
@@ -43,7 +43,7 @@ export async function listAgentTasks(
     listTasks(db, filter, { by: "updatedAt", limit: pageSize, cursor: pageToken }),
     countTasks(db, filter),
   ]);
-  const shown = tasks.map(await presenter(db, tasks, historyLength));
+  const shown = tasks.map(await presenter(db, tasks, historyLength, withoutFileBytes));
   return {
     tasks: rest.includeArtifacts ? shown : shown.map((task) => ({ ...task, artifacts: [] })),
     nextPageToken: nextCursor ?? "",

@@ -4,7 +4,7 @@ import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Pool } from "../.
 import { messageOf } from "../../errors.ts";
 import { LARGE_LENGTH, weighWhole } from "../../large-values/index.ts";
 import type { Log } from "../../log.ts";
-import { publishEvents, publishInterrupted, publishLogEnd, type Dispatcher } from "../../queue/index.ts";
+import { publishInterrupted, type Dispatcher, type EventBus, type LogNews } from "../../queue/index.ts";
 import { contextKey, type TaskRef } from "../model/task.ts";
 import type { Outbox, Tree } from "../model/tree.ts";
 import { BatchWriter } from "./batch-writer.ts";
@@ -45,7 +45,7 @@ export interface StoreOptions {
   /** The stores of one process may share this, so that one claims with no read what another has submitted. */
   known?: KnownTrees | undefined;
   /** Where commits are announced. Without it they are still found in Postgres, only later. */
-  queues?: { redis: Redis; dispatcher: Dispatcher };
+  queues?: { redis: Redis; dispatcher: Dispatcher; bus: EventBus };
   /** Hears of each commit, for metrics and traces. If it throws, the commit stands. */
   observe?: ((outboxes: Outbox[]) => void) | undefined;
 }
@@ -137,16 +137,14 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   function announce(outboxes: Outbox[]): void {
     try {
       if (options.queues) {
-        const { redis, dispatcher } = options.queues;
+        const { redis, dispatcher, bus } = options.queues;
         dispatcher.addJobs(outboxes.flatMap(({ dispatches }) => dispatches));
         dispatcher.wakeSender(outboxes.flatMap(({ webhookUrls }) => webhookUrls));
-        for (const { rootId, events, interrupted } of outboxes) {
-          // Redis serves one command at a time, so large events are left for their readers to fetch from Postgres.
-          const last = weighWhole(events) < LARGE_LENGTH ? undefined : events.at(-1);
-          if (last) publishLogEnd(redis, rootId, last.id);
-          else publishEvents(redis, rootId, events);
-          publishInterrupted(redis, interrupted);
-        }
+        bus.publish(redis, outboxes.flatMap(newsOf));
+        publishInterrupted(
+          redis,
+          outboxes.flatMap(({ interrupted }) => interrupted),
+        );
       }
       options.observe?.(outboxes);
     } catch (error) {
@@ -177,10 +175,13 @@ export function createTaskStore(options: StoreOptions): TaskStore {
   }
 
   async function waitOutOutage(cause: unknown): Promise<void> {
-    if (!inOutage) log.warn({ reason: messageOf(cause) }, "Postgres is unavailable; trying again");
-    refuseUnsent((change) => change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
-    // The first failure is often one dead connection, so the second try goes at once.
-    if (inOutage && !closed) await setTimeout(OUTAGE_DELAY_MS);
+    if (inOutage) {
+      refuseUnsent((change) => change.giveUpAt <= performance.now(), new DatabaseUnavailable(cause));
+      if (!closed) await setTimeout(OUTAGE_DELAY_MS);
+      return;
+    }
+    // The first failure is often one dead connection, so a second try goes at once, however long that took to find.
+    log.warn({ reason: messageOf(cause) }, "Postgres is unavailable; trying again");
     inOutage = true;
   }
 
@@ -217,6 +218,12 @@ export function createTaskStore(options: StoreOptions): TaskStore {
       refuseUnsent(() => true, storeClosed());
     },
   };
+}
+
+/** Redis serves one command at a time, so large events are left for their readers to fetch from Postgres. */
+function newsOf({ rootId, events }: Outbox): { rootId: string; news: LogNews }[] {
+  const last = events.at(-1);
+  return last ? [{ rootId, news: weighWhole(events) < LARGE_LENGTH ? events : last.id }] : [];
 }
 
 interface Outage {

@@ -6,6 +6,7 @@ import type { CallOptions } from "../../../sdk/context.ts";
 import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
+import { checkSize, clipMessage, LIMITS } from "../limits.ts";
 import type { Run } from "../run/run.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { ask } from "./ask.ts";
@@ -40,7 +41,7 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
     get messages() {
       return (messages ??= conversation(run.request));
     },
-    write: (text) => run.journal.append(text),
+    write: (text) => run.journal.append(`${text}`),
     think: (text) => think(frame(), text),
     artifact: (artifact) => attach(frame(), artifact),
     call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
@@ -95,13 +96,15 @@ async function runStep({ run, within }: Frame, name: string, compute: () => unkn
   const span = run.recorder.begin("step", name, {});
   const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
   try {
-    const value = asStored(await compute());
+    const computed = await compute();
+    checkSize(LIMITS.step, computed);
+    const value = asStored(computed);
     // A copy, because the agent may change its value before the span is written.
     span.end({ output: structuredClone(value), usesContext: usesContext() });
     run.journal.saveSoon();
     return value;
   } catch (error) {
-    const failure = { code: "step_error", message: messageOf(error) };
+    const failure = { code: "step_error", message: clipMessage(messageOf(error)) };
     span.end(isGraphBubbleUp(error) ? { cutOff: true } : { error: failure, usesContext: usesContext() });
     throw error;
   }
