@@ -12,6 +12,7 @@ import { a2aAnswer, check, open, send } from "./requests.ts";
 import { BENCH_CONFIG, FREE_PORTS, type Rig } from "./rig.ts";
 
 const Submitted = z.object({ id: z.string() });
+const IDLE_MS = 30_000;
 const NEVER_MS = 3_600_000;
 
 /** The figures that have no peer. */
@@ -68,6 +69,10 @@ export const capacities: Record<string, (rig: Rig, plan: Plan) => Promise<void>>
       const startedAt = performance.now();
       const role = await spawnRole(["start"], { cwd: folder, env });
       seconds.push((performance.now() - startedAt) / 1000);
+      if (round === plan.rounds) {
+        await sleep(IDLE_MS * plan.scale);
+        plan.report("idle start MB", residentMb([role.pid]));
+      }
       await role.kill("SIGTERM");
     }
     plan.report("warm start with local services, s", quantile(seconds.slice(1), 0.5));

@@ -14,21 +14,35 @@ interface Comparison {
   reach: number;
 }
 
+const { inOneProcess, withRolesApart, sdkAgent } = contenders;
 const echo = contenders.fleetEcho(CLIENTS);
+const sdkEcho = contenders.sdkEcho("database", CLIENTS);
+const throughput = (ours: Contender, peer: Contender, reach: number): Comparison => ({
+  ours,
+  peer,
+  reach,
+  figure: "perSecond",
+});
+const latency = (ours: Contender, peer: Contender, reach: number): Comparison => ({
+  ours,
+  peer,
+  reach,
+  figure: "p50Ms",
+});
+
 const comparisons: Record<string, Comparison> = {
-  echo: { ours: echo, peer: contenders.sdkEcho("database", CLIENTS), figure: "perSecond", reach: 3 },
-  "echo-memory": { ours: echo, peer: contenders.sdkEcho("memory", CLIENTS), figure: "perSecond", reach: 0.5 },
-  "echo-dbos": { ours: echo, peer: contenders.dbosEcho, figure: "perSecond", reach: 3 },
-  agent: { ours: contenders.fleetAgent, peer: contenders.sdkAgent, figure: "perSecond", reach: 2.5 },
-  latency: { ours: contenders.fleetEcho(1), peer: contenders.sdkEcho("database", 1), figure: "p50Ms", reach: 0.6 },
-  "first-token": {
-    ours: contenders.firstToken("fleet"),
-    peer: contenders.firstToken("directly"),
-    figure: "p50Ms",
-    reach: 1.15,
-  },
-  "scale-out": { ours: contenders.scaledOut(4), peer: contenders.scaledOut(1), figure: "perSecond", reach: 3.6 },
-  history: { ours: contenders.fleetWithHistory, peer: echo, figure: "perSecond", reach: 0.85 },
+  echo: throughput(echo, sdkEcho, 3.3),
+  "echo-memory": throughput(echo, contenders.sdkEcho("memory", CLIENTS), 0.4),
+  "echo-dbos": throughput(echo, contenders.dbosEcho("queued"), 2.7),
+  "echo-dbos-direct": throughput(echo, contenders.dbosEcho("direct"), 2),
+  "echo-split": throughput(contenders.fleetEcho(CLIENTS, withRolesApart), sdkEcho, 3),
+  backlog: throughput(contenders.fleetEcho(256), echo, 0.9),
+  agent: throughput(contenders.fleetAgent(inOneProcess), sdkAgent, 4),
+  "agent-split": throughput(contenders.fleetAgent(withRolesApart), sdkAgent, 3.5),
+  latency: latency(contenders.fleetEcho(1), contenders.sdkEcho("database", 1), 1),
+  "first-token": latency(contenders.firstToken("fleet"), contenders.firstToken("directly"), 1.05),
+  "scale-out": throughput(contenders.scaledOut(4), contenders.scaledOut(1), 3.7),
+  history: throughput(contenders.fleetWithHistory, echo, 0.9),
 };
 
 const { values: flags, positionals } = parseArgs({
@@ -47,7 +61,9 @@ const rounded = (value: number): number => Number(value.toPrecision(3));
 
 const also: Record<string, number> = {};
 const plan: Plan = {
-  ...(flags.quick ? { warmUpMs: 3_000, roundMs: 1_500, scale: 0.05 } : { warmUpMs: 8_000, roundMs: 5_000, scale: 1 }),
+  ...(flags.quick
+    ? { warmUpMs: 3_000, agentWarmUpMs: 6_000, roundMs: 1_500, scale: 0.05 }
+    : { warmUpMs: 8_000, agentWarmUpMs: 30_000, roundMs: 5_000, scale: 1 }),
   rounds: 3,
   report: (name, value) => void (also[name] = rounded(value)),
 };

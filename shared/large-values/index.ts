@@ -8,7 +8,7 @@ export { packRows } from "./pack.ts";
 export { readPage } from "./pages.ts";
 export { hideReferences, isFile, isPlainJson, showReferences } from "./pieces/format.ts";
 export { joinValues, MissingPiece } from "./pieces/join.ts";
-export { PieceWriter } from "./pieces/writer.ts";
+export { PIECE_WRITERS, PieceWriter } from "./pieces/writer.ts";
 export { LARGE_LENGTH, mapStrings, weigh, weighWhole } from "./references.ts";
 export { copyReferredValues, deleteContextValues, releaseValues, storeValues } from "./storage.ts";
 export { unpack } from "./unpack.ts";

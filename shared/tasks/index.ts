@@ -80,4 +80,6 @@ export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";
 export { listTurns, readAsked, readExchanges, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/receipts.ts";
 export { storeInMemory } from "./store/memory-store.ts";
+export { KnownTrees } from "./store/known-trees.ts";
+export { storeRoutines } from "./store/routines.ts";
 export { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./store/store.ts";

@@ -1,9 +1,8 @@
-import type { TaskEvent } from "../../../sdk/client/events.ts";
-import { isDatabaseOutage, type Queryable } from "../../../shared/db/index.ts";
+import type { Backend } from "../../../shared/backend.ts";
+import { isDatabaseOutage } from "../../../shared/db/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import { readLastEvents } from "../../../shared/tasks/index.ts";
 import { Follower } from "./follower.ts";
-import { openSubscriptions } from "./subscriptions.ts";
 
 /** The live events of every tree that this gateway's callers follow. Redis makes it quick; Postgres makes it whole. */
 export interface Feed {
@@ -31,26 +30,26 @@ const TICK_MS = 200;
 /** How long a tree may be quiet before the log is checked for a last event that Redis lost. */
 const QUIET_MS = 2_000;
 
-export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
+export function openFeed({ db, bus }: Pick<Backend, "db" | "bus">, redisUrl: string, log: Log): Feed {
   const watches = new Map<string, Watch>();
   const toCheck = new Set<string>();
   let checking = false;
   let closed = false;
 
-  const subscriptions = openSubscriptions(redisUrl, log, {
-    onMessage(rootId, payload) {
+  const subscription = bus.listen(redisUrl, log, {
+    onNews(rootId, read, length) {
       const watch = watches.get(rootId);
       if (!watch) return;
       watch.heardAt = performance.now();
-      const events: unknown = JSON.parse(payload);
-      if (typeof events === "number") report(rootId, events);
-      else if (isEventList(events)) for (const follower of watch.followers) follower.receive(events, payload.length);
+      const news = read();
+      if (typeof news === "number") report(rootId, news);
+      else for (const follower of watch.followers) follower.receive(news, length);
     },
-    onListening: check,
+    onListening: () => check([...watches.keys()]),
   });
 
   const timer = setInterval(() => {
-    const quietSince = subscriptions.connected ? performance.now() - QUIET_MS : Infinity;
+    const quietSince = subscription.isConnected() ? performance.now() - QUIET_MS : Infinity;
     const quiet: string[] = [];
     for (const [rootId, { heardAt }] of watches) if (heardAt < quietSince) quiet.push(rootId);
     check(quiet);
@@ -86,17 +85,12 @@ export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
 
   function join(rootId: string, after: number, signal: AbortSignal): { follower: Follower; watch: Watch } {
     const watch = watches.get(rootId) ?? { followers: new Set(), stored: false, heardAt: performance.now() };
-    if (watch.followers.size === 0) {
-      watches.set(rootId, watch);
-      subscriptions.add(rootId);
-    }
+    watches.set(rootId, watch);
     const leave = (): void => follower.close();
     const follower = new Follower(db, rootId, after, () => {
       signal.removeEventListener("abort", leave);
       watch.followers.delete(follower);
-      if (watch.followers.size > 0) return;
-      watches.delete(rootId);
-      subscriptions.remove(rootId);
+      if (watch.followers.size === 0) watches.delete(rootId);
     });
     watch.followers.add(follower);
     signal.addEventListener("abort", leave);
@@ -126,12 +120,7 @@ export function openFeed(db: Queryable, redisUrl: string, log: Log): Feed {
       closed = true;
       clearInterval(timer);
       for (const { followers } of watches.values()) for (const follower of followers) follower.close();
-      subscriptions.close();
+      subscription.close();
     },
   };
-}
-
-/** Only the task store publishes on a tree's channel, so the members are not checked one by one. */
-function isEventList(payload: unknown): payload is TaskEvent[] {
-  return Array.isArray(payload);
 }

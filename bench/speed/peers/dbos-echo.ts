@@ -13,9 +13,14 @@ DBOS.setConfig({ name: "bench", systemDatabaseUrl: databaseUrl, logLevel: "error
 await DBOS.launch();
 await DBOS.registerQueue("echo", { minPollingIntervalMs: POLL_MS });
 
+async function queued(text: string): Promise<string> {
+  const handle = await DBOS.startWorkflow(echo, { queueName: "echo" })(text);
+  return handle.getResult({ pollingIntervalMs: POLL_MS });
+}
+const run = process.env.WAY === "queued" ? queued : echo;
+
 serve((app) =>
   app.post("/", express.json(), async (request, response) => {
-    const handle = await DBOS.startWorkflow(echo, { queueName: "echo" })(Note.parse(request.body).text);
-    response.json({ text: await handle.getResult({ pollingIntervalMs: POLL_MS }) });
+    response.json({ text: await run(Note.parse(request.body).text) });
   }),
 );

@@ -23,8 +23,14 @@ const putPiece = rowWriter(
 
 /** Packing the row stores the file, and sends it only if the context lacks it. That leaves its statement nothing to do. */
 const fileKeeper = (lifetime: Lifetime) =>
-  rowWriter(`keep-${lifetime}-files`, { file: packed(text, lifetime) }, (rows) => `select from ${rows} limit 0`);
+  rowWriter(
+    `keep-${lifetime}-files`,
+    { file: packed(text, lifetime) },
+    (rows) => `delete from taskfleet.large_values using ${rows} where false`,
+  );
 const keepFile = { context: fileKeeper("context"), tree: fileKeeper("tree") };
+
+export const PIECE_WRITERS = [putPiece, keepFile.context, keepFile.tree];
 
 const FIND_KEPT = `
   select id from taskfleet.large_values where id = any($1) and context_id = $2 and tenant = $3 and keepers && $4::uuid[]`;
