@@ -12,6 +12,7 @@ import { spending } from "./011-spending.ts";
 import { fleetId } from "./012-fleet-id.ts";
 import { largeValues } from "./013-large-values.ts";
 import { growth } from "./014-growth.ts";
+import { writeCalls } from "./015-write-calls.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -29,4 +30,5 @@ export const fleetMigrations: Record<string, string> = {
   "012-fleet-id": fleetId,
   "013-large-values": largeValues,
   ...growth,
+  "015-write-calls": writeCalls,
 };

@@ -8,7 +8,9 @@ import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { storeRoutines } from "../../shared/tasks/index.ts";
+import type { LocalExchange } from "../../shared/tools/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
+import type { ToolService } from "../tools/server/tool-service.ts";
 import { pruneAgents } from "./prepare-database.ts";
 
 export interface RoleOptions {
@@ -62,7 +64,7 @@ export async function startRoles(
     agents: roles.worker ? chosen(config.agents, roles.worker.agents).map(({ name }) => name) : [],
   });
   const commons = createCommons();
-  const started: { gateway?: Role; tools?: Role; worker?: Role } = {};
+  const started: { gateway?: Role; tools?: ToolService; worker?: Role } = {};
   let stopping: Promise<void> | undefined;
 
   // The worker goes first: its last runs need the tool service, and their callers the gateway.
@@ -78,8 +80,9 @@ export async function startRoles(
     if (roles.tools) {
       started.tools = await (await importTools()).startToolService(settings, config, log, telemetry);
     }
-    const toolsUrl = settings.toolsUrl ?? started.tools?.url ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
-    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolsUrl, { telemetry, commons });
+    const toolService =
+      settings.toolsUrl ?? started.tools?.exchange ?? `${httpUrl("127.0.0.1", settings.toolsPort)}/mcp`;
+    if (roles.worker) started.worker = await startWorker(options, roles.worker, toolService, { telemetry, commons });
   } catch (error) {
     await stopAll();
     throw error;
@@ -112,7 +115,7 @@ async function checkServices({ settings, config, log }: Omit<RoleOptions, "roles
 async function startWorker(
   { settings, config, log, roles }: RoleOptions,
   choice: WorkerChoice,
-  toolsUrl: string,
+  toolService: string | LocalExchange,
   { telemetry, commons }: { telemetry: Telemetry; commons: Commons },
 ): Promise<Role> {
   const agents = chosen(config.agents, choice.agents);
@@ -138,7 +141,7 @@ async function startWorker(
       agents: versions,
       build,
       concurrency: choice.concurrency,
-      toolsUrl,
+      toolService,
     });
     const maintenance = startMaintenance(
       settings,

@@ -4,8 +4,8 @@ import { messageOf, rootCause } from "../../shared/errors.ts";
 import type { CountedCall, Unfinished } from "../../shared/ledger/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import type { TaskRef, TaskStore } from "../../shared/tasks/index.ts";
-import type { CallOutcome, CallReply } from "../../shared/tools/index.ts";
+import type { CallingTask, TaskRef, TaskStore } from "../../shared/tasks/index.ts";
+import type { CallMeta, CallOutcome, CallReply } from "../../shared/tools/index.ts";
 import type { ToolPool } from "./connections/tool-pool.ts";
 
 const MAX_CAUSE_LENGTH = 2_000;
@@ -14,6 +14,8 @@ const MAX_CAUSE_LENGTH = 2_000;
 export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   /** For the ledger's own statements. */
   db: Pool;
+  /** The calls that arrive together share one statement. */
+  callingTasks: { load(call: CallMeta): Promise<CallingTask | null> };
   /** For approvals. */
   store: TaskStore;
   /** For the tools' statements. */

@@ -4,9 +4,6 @@ import { anyOf, deleteInBatches, fromNow, toJson, type Queryable } from "../db/i
 import type { CallOutcome } from "../tools/index.ts";
 import { effects, query } from "./tables.ts";
 
-// The statements of a write are on the hot path, and are plain SQL. They are not prepared, because they run on the
-// tool's own connection, whose session is reset after each call.
-
 /** A call, as far as the ledger records it. */
 export interface LedgerCall {
   scope: string;
@@ -41,6 +38,7 @@ export interface Intent {
 
 /** The trigger `check_effect` raises this inside the COMMIT of a row whose run no longer holds its lease. */
 export const LEASE_LOST_STATE = "TF001";
+export const ENDED_TRANSACTION_STATE = "TF002";
 
 /** SQL: an `Effect` as JSON, or null. */
 export const effectAt = (scope: string, key: string): string => `
@@ -74,16 +72,43 @@ export async function readEffect(db: Queryable, { scope, key }: LedgerCall): Pro
   return rows[0]?.effect ?? null;
 }
 
-/** Takes the call's key, waiting for any transaction that is taking it too. False if it was taken. */
-export async function openEffect(db: Queryable, call: LedgerCall, intent?: Intent): Promise<boolean> {
+/** How long a write's transaction may be idle, and how long one of its statements may take. */
+export interface WriteLimits {
+  idleMs: number;
+  statementMs: number;
+}
+
+/**
+ * In a write's own transaction: sets its limits, and takes the call's key, waiting for any transaction that is taking it
+ * too. False if it was taken.
+ */
+export async function openWrite(
+  db: Queryable,
+  call: LedgerCall,
+  { idleMs, statementMs }: WriteLimits,
+): Promise<boolean> {
+  const { scope, key, caller, run, tool, fingerprint } = call;
+  const owner = { tenant: caller.tenant, rootId: run?.task.rootId, taskId: run?.task.id, lease: run?.lease };
+  const values = [toJson({ ...owner, scope, key, tool: tool.name, fingerprint }), idleMs, statementMs];
+  const { rows } = await db.query<{ opened: boolean }>("select taskfleet.open_write($1, $2, $3) as opened", values);
+  return rows[0]?.opened === true;
+}
+
+/** Stores a write's outcome. It fails the transaction with `ENDED_TRANSACTION_STATE` if that is not the one that was opened. */
+export async function closeWrite(db: Queryable, { scope, key }: LedgerCall, outcome: CallOutcome): Promise<void> {
+  await db.query("select taskfleet.close_write($1, $2, $3)", [scope, key, toJson(outcome)]);
+}
+
+/** Stores an external call's intent, under its key. False if that was taken. */
+export async function openEffect(db: Queryable, call: LedgerCall, intent: Intent): Promise<boolean> {
   const { scope, key, caller, run, tool, fingerprint } = call;
   const { rowCount } = await db.query(
     `insert into taskfleet.effects
        (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments)
      values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11) on conflict do nothing`,
     [scope, key, caller.tenant, run?.task.rootId, run?.task.id, run?.lease, tool.name, tool.kind, fingerprint].concat([
-      intent?.runningForMs,
-      intent && toJson(intent.arguments),
+      intent.runningForMs,
+      toJson(intent.arguments),
     ]),
   );
   return rowCount === 1;
@@ -157,7 +182,7 @@ export async function markUnknown(
     .execute();
 }
 
-/** The first outcome stands. With `attempt`, it is stored only if no later attempt has begun. */
+/** An external call's first outcome stands. With `attempt`, it is stored only if no later attempt has begun. */
 export async function closeEffect(
   db: Queryable,
   call: LedgerCall,

@@ -2,19 +2,23 @@
 
 export {
   closeEffect,
+  closeWrite,
   deleteOldDirectEffects,
   deleteTreeEffects,
   effectAt,
   effectsIn,
+  ENDED_TRANSACTION_STATE,
   LEASE_LOST_STATE,
   markRunning,
   markUnknown,
   OPEN_CALLS,
   openEffect,
+  openWrite,
   readEffect,
   reopenEffect,
   withdrawAttempt,
   type Effect,
+  type WriteLimits,
   type StoredEffect,
 } from "./effects.ts";
 export {

@@ -1,15 +1,8 @@
-import {
-  createRedisBackend,
-  Worker,
-  type Job,
-  type JobJson,
-  type Processor,
-  type Queue,
-  type WorkerOptions,
-} from "bullmq";
+import { randomUUID } from "node:crypto";
+import { createRedisBackend, Worker, type Queue } from "bullmq";
 import type { Redis } from "ioredis";
-import { z } from "zod";
 import type { Dispatch } from "./jobs.ts";
+import { prefixOf } from "./redis.ts";
 
 // The only code that knows how BullMQ lays out its keys. tests/operations/bullmq-layout.test.ts pins that layout.
 //
@@ -42,6 +35,7 @@ const ADD_IN_FAIR_ORDER = `
 declare module "ioredis" {
   interface RedisCommander {
     addInFairOrder(...keysAndArguments: (string | number)[]): Promise<null>;
+    exchangeJobs(...keysAndArguments: (string | number)[]): Promise<[waitMs: number, ...idsAndData: string[]]>;
   }
 }
 
@@ -60,26 +54,102 @@ export function fairAdder(redis: Redis): (queue: Queue, dispatches: Dispatch[]) 
   };
 }
 
-const Fetched = z.tuple([z.custom<JobJson | null>(), z.coerce.string(), z.number()], z.unknown());
+// BullMQ's own worker spends a command on taking each job and another on ending it. This does both for many jobs at
+// once, and leaves each as BullMQ would: in `active` and locked while it runs, and deleted afterwards. It answers with the
+// time until the queue may give more, which is -1 if it has no more, and then with each job's id and data.
+const EXCHANGE_JOBS = `
+  local ahead, waiting, active, meta, limiter, marker = unpack(KEYS)
+  local prefix, token, lockMs, now, limit, limitMs = ARGV[1], ARGV[2], ARGV[3], ARGV[4], tonumber(ARGV[5]), ARGV[6]
+  for i = 8, #ARGV do
+    redis.call("LREM", active, -1, ARGV[i])
+    redis.call("DEL", prefix .. ARGV[i], prefix .. ARGV[i] .. ":lock")
+  end
+  local wanted, reply = tonumber(ARGV[7]), {-1}
+  if wanted == 0 or redis.call("HEXISTS", meta, "paused") == 1 then return reply end
+
+  while #reply < 2 * wanted do
+    if limit and tonumber(redis.call("GET", limiter) or 0) >= limit then
+      reply[1] = math.max(1, redis.call("PTTL", limiter))
+      return reply
+    end
+    local id = redis.call("RPOP", ahead) or redis.call("ZPOPMIN", waiting)[1]
+    if not id then break end
+    local data = redis.call("HGET", prefix .. id, "data")
+    if data then
+      redis.call("LPUSH", active, id)
+      redis.call("HSET", prefix .. id, "processedOn", now)
+      redis.call("SET", prefix .. id .. ":lock", token, "PX", lockMs)
+      if limit and redis.call("INCR", limiter) == 1 then redis.call("PEXPIRE", limiter, limitMs) end
+      table.insert(reply, id)
+      table.insert(reply, data)
+    end
+  end
+  if redis.call("EXISTS", ahead, waiting) > 0 then
+    reply[1] = 0
+    redis.call("ZADD", marker, 0, "0")
+  else
+    redis.call("DEL", marker)
+  end
+  return reply`;
+
+const LOCK_MS = 30_000;
+
+export interface RateLimit {
+  max: number;
+  perMs: number;
+}
+
+export interface Taken<Data> {
+  jobs: { id: string; data: Data }[];
+  /** How soon the queue can give more. Null if it has no more, or is paused. */
+  nextInMs: number | null;
+}
 
 /**
- * A BullMQ worker without its own loop, which fetches whenever its one queue has room. Its owner says when to fetch,
- * and runs each job with `processJob`.
+ * A BullMQ worker without its own loop, which fetches whenever its one queue has room. Its owner says when to take jobs.
+ * BullMQ still renews their locks, and frees the jobs of a worker that has died.
  */
 export class ManualWorker<Data> extends Worker<Data> {
-  constructor(queue: string, processor: Processor<Data>, options: WorkerOptions) {
+  readonly #redis: Redis;
+  readonly #rateLimit: RateLimit | undefined;
+  readonly #token = randomUUID();
+
+  constructor(queue: string, redis: Redis, rateLimit?: RateLimit) {
     // With the last two, a worker that starts during an outage neither hangs nor stays broken.
-    const manual = { ...options, autorun: false, skipVersionCheck: true, skipWaitingForReady: true };
+    const manual = { lockDuration: LOCK_MS, autorun: false, skipVersionCheck: true, skipWaitingForReady: true };
     // BullMQ would open a blocking connection of its own, which nothing pings.
-    super(queue, processor, manual, (name, given) => createRedisBackend(name, given));
+    super(queue, null, { ...manual, connection: redis, prefix: prefixOf(redis) }, (name, given) =>
+      createRedisBackend(name, given),
+    );
+    redis.defineCommand("exchangeJobs", { numberOfKeys: 6, lua: EXCHANGE_JOBS });
+    this.#redis = redis;
+    this.#rateLimit = rateLimit;
     this.lockManager.start();
     void this.startStalledCheckTimer();
   }
 
-  /** Takes the next job. Without one, `limitedMs` says for how long the queue's rate limit is used up. */
-  async fetch(token: string): Promise<{ job?: Job<Data> | undefined; limitedMs?: number }> {
-    const [data, id, limitedMs] = Fetched.parse(await this.backend.moveToActive(token));
-    return data ? { job: await this.nextJobFromJobData(data, id, token) } : { limitedMs };
+  /** Deletes the jobs that have ended, and takes up to `wanted` others, in one command. */
+  async exchange(ended: string[], wanted: number): Promise<Taken<Data>> {
+    for (const id of ended) this.lockManager.untrackJob(id, this.#token);
+    const keys = ["wait", "prioritized", "active", "meta", "limiter", "marker"].map((name) => this.toKey(name));
+    const { max = "", perMs = 0 } = this.#rateLimit ?? {};
+    const now = Date.now();
+    const options = [this.toKey(""), this.#token, LOCK_MS, now, max, Math.ceil(perMs), wanted];
+    const [waitMs, ...taken] = await this.#redis.exchangeJobs(...keys, ...options, ...ended);
+    const jobs: Taken<Data>["jobs"] = [];
+    for (let at = 0; at < taken.length; at += 2) {
+      const [id = "", data = ""] = taken.slice(at, at + 2);
+      this.lockManager.trackJob(id, this.#token, now);
+      // oxlint-disable-next-line typescript/no-unsafe-assignment -- only the fleet adds to its queues
+      jobs.push({ id, data: JSON.parse(data) });
+    }
+    return { jobs, nextInMs: waitMs < 0 ? null : waitMs };
+  }
+
+  /** Returns a job to the head of its queue. */
+  async putBack(id: string): Promise<void> {
+    this.lockManager.untrackJob(id, this.#token);
+    await this.backend.moveJobFromActiveToWait(id, this.#token);
   }
 
   /** Takes the marker that says that the queue may have a job, or gives up after `ms`. It blocks the connection. */
@@ -87,7 +157,7 @@ export class ManualWorker<Data> extends Worker<Data> {
     await blocking.bzpopmin(this.toKey("marker"), ms / 1_000);
   }
 
-  async signalOthers(redis: Redis): Promise<void> {
-    await redis.zadd(this.toKey("marker"), 0, "0");
+  async signalOthers(): Promise<void> {
+    await this.#redis.zadd(this.toKey("marker"), 0, "0");
   }
 }

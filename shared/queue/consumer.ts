@@ -1,15 +1,17 @@
-import { randomUUID } from "node:crypto";
-import { setTimeout as sleep } from "node:timers/promises";
-import { WaitingError, type Job } from "bullmq";
+import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import type { Log } from "../log.ts";
-import { ManualWorker } from "./bullmq-internals.ts";
+import { ManualWorker, type RateLimit, type Taken } from "./bullmq-internals.ts";
 import { connectRedis, prefixOf } from "./redis.ts";
 import { shareSlots, type Slots } from "./slots.ts";
 
 /** A queue is looked at this often even if nothing says that it has a job, since a signal can be lost. */
 const LOOK_MS = 2_000;
 const RETRY_MS = 100;
+/** So that a burst is shared among workers. */
+const JOBS_AT_ONCE = 32;
+/** A job that has ended goes with the next command that takes jobs, or else after this long. */
+const DELETE_MS = 50;
 /** How long a consumer that is stopping waits for Redis to take note of its last jobs. */
 const CLOSE_MS = 1_000;
 
@@ -17,7 +19,7 @@ export interface Subscription<Data> {
   queue: string;
   /** The most of the consumer's slots that this queue may use. */
   concurrency?: number | undefined;
-  rateLimit?: { max: number; perMs: number } | undefined;
+  rateLimit?: RateLimit | undefined;
   handle(this: void, data: Data, jobId: string): Promise<void>;
 }
 
@@ -61,62 +63,61 @@ function readQueue<Data>(
   const report = (error: unknown): void => log.debug({ err: error, queue }, "queue error");
   const working = new Set<Promise<void>>();
 
-  const worker = new ManualWorker<Data>(queue, runOrPutBack, {
-    connection: redis,
-    prefix: prefixOf(redis),
-    limiter: rateLimit && { max: rateLimit.max, duration: rateLimit.perMs },
-    // Postgres decides what runs again. The stall check only clears away a dead worker's jobs.
-    maxStalledCount: 0,
-    runRetryDelay: RETRY_MS,
-  });
-  worker.on("error", report);
-  worker.on("failed", (_job, error) =>
-    log.debug({ err: error, queue }, "a job failed; recovery will repeat it if need be"),
-  );
+  const ended: string[] = [];
+  let deleting: NodeJS.Timeout | undefined;
+  const worker = new ManualWorker<Data>(queue, redis, rateLimit).on("error", report);
 
-  async function runOrPutBack(job: Job<Data>, token?: string): Promise<void> {
-    if (!signal.aborted) return handle(job.data, job.id ?? "");
-    await job.moveToWait(token);
-    throw new WaitingError();
+  function exchange(wanted: number): Promise<Taken<Data>> {
+    clearTimeout(deleting);
+    deleting = undefined;
+    return worker.exchange(ended.splice(0), wanted);
   }
 
-  /** Runs a job in the slot that was taken for it. While it may keep the slot, ending one job fetches the next. */
-  async function work(first: Job<Data>, token: string): Promise<void> {
-    const keepsSlot = (): boolean => !signal.aborted && !slots.wantedElsewhere();
-    let job: Job<Data> | void = first;
-    while (job) job = await worker.processJob(job, token, keepsSlot).catch(report);
-    slots.release();
-  }
-
-  /** Starts jobs until the queue has none to give. Resolves with the time for which its rate limit is used up. */
-  async function startJobs(): Promise<number> {
-    for (let signaled = true; ; signaled = false) {
-      if (!slots.tryTake()) {
-        // Only one worker gets a signal, so one that cannot act on it passes it on.
-        if (signaled) worker.signalOthers(redis).catch(report);
-        await slots.wait();
-      }
-      const token = randomUUID();
-      const { job, limitedMs = 0 } = signal.aborted ? {} : await worker.fetch(token).catch(releaseAndThrow);
-      if (!job) {
-        slots.release();
-        return limitedMs;
-      }
-      const running: Promise<void> = work(job, token).finally(() => working.delete(running));
-      working.add(running);
+  /** Runs a job in the slot that was taken for it. */
+  async function work({ id, data }: Taken<Data>["jobs"][number]): Promise<void> {
+    try {
+      if (signal.aborted) return await worker.putBack(id).catch(report);
+      await handle(data, id).catch((error: unknown) =>
+        log.debug({ err: error, queue }, "a job failed; recovery will repeat it if need be"),
+      );
+      ended.push(id);
+      deleting ??= setTimeout(() => void exchange(0).catch(report), DELETE_MS);
+    } finally {
+      slots.release();
     }
   }
 
-  function releaseAndThrow(error: unknown): never {
-    slots.release();
-    throw error;
+  /** Takes the slots that are free, and starts a job in as many of them as the queue can fill. */
+  async function startJobs(): Promise<Taken<Data>["nextInMs"]> {
+    if (!slots.tryTake()) {
+      // Only one worker gets a signal, so one that cannot act on it passes it on.
+      worker.signalOthers().catch(report);
+      await slots.wait();
+      // Runs end in batches, so more slots are about to come free.
+      await setImmediate();
+    }
+    let unused = 1;
+    while (unused < JOBS_AT_ONCE && slots.tryTake()) unused++;
+    try {
+      if (signal.aborted) return null;
+      const { jobs, nextInMs } = await exchange(unused);
+      unused -= jobs.length;
+      for (const job of jobs) {
+        const running: Promise<void> = work(job).finally(() => working.delete(running));
+        working.add(running);
+      }
+      return nextInMs;
+    } finally {
+      for (; unused > 0; unused--) slots.release();
+    }
   }
 
   async function read(): Promise<void> {
     while (!signal.aborted) {
       try {
-        const limitedMs = await startJobs();
-        await (limitedMs > 0 ? rest(Math.min(limitedMs, LOOK_MS)) : worker.waitForSignal(blocking, LOOK_MS));
+        const nextInMs = await startJobs();
+        if (nextInMs === null) await worker.waitForSignal(blocking, LOOK_MS);
+        else if (nextInMs > 0) await rest(Math.min(nextInMs, LOOK_MS));
       } catch (error) {
         report(error);
         await rest(RETRY_MS);
@@ -130,9 +131,12 @@ function readQueue<Data>(
       stopping.abort();
       blocking.disconnect();
       // It may have taken a signal that it will not act on.
-      worker.signalOthers(redis).catch(report);
-      return reading.then(() => Promise.all(working));
+      worker.signalOthers().catch(report);
+      return reading.then(() => Promise.all(working)).then(() => exchange(0).catch(report));
     },
-    close: () => worker.close(true),
+    close() {
+      clearTimeout(deleting);
+      return worker.close(true);
+    },
   };
 }

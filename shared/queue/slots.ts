@@ -5,8 +5,6 @@ export interface Slots {
   /** Resolves once this queue has been given a slot. Call it only after `tryTake` has failed, and once at a time. */
   wait(): Promise<void>;
   release(): void;
-  /** Whether another queue waits for a slot, so that this one should not keep its own for a further job. */
-  wantedElsewhere(): boolean;
 }
 
 interface Share {
@@ -44,7 +42,6 @@ export function shareSlots(total: number): (limit: number) => Slots {
         waiting.get(next)?.();
         waiting.delete(next);
       },
-      wantedElsewhere: () => inLine().some((other) => other !== share),
     };
   };
 }

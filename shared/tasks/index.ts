@@ -69,9 +69,10 @@ export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
 export {
   isTaskOpen,
   leaseStands,
-  readCallingTask,
+  readCallingTasks,
   readScope,
   type CallApproval,
+  type CallingTask,
   type StoredWait,
 } from "./queries/runs.ts";
 export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";

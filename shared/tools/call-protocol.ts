@@ -69,3 +69,6 @@ export const CallReply = z.discriminatedUnion("status", [
   }),
 ]);
 export type CallReply = z.infer<typeof CallReply>;
+
+/** Carries one MCP message to a tool service in the same process, and gives what HTTP would have answered. */
+export type LocalExchange = (body: string) => Promise<{ status: number; body: string }>;

@@ -1,13 +1,13 @@
 import { Queue, Worker } from "bullmq";
 import { Redis } from "ioredis";
 import { afterAll, expect, it, onTestFinished } from "vitest";
-import { fairAdder } from "../../shared/queue/bullmq-internals.ts";
+import { fairAdder, ManualWorker } from "../../shared/queue/bullmq-internals.ts";
 import { createServices } from "../support/services.ts";
 
 // The fleet writes jobs into Redis itself. These fail if a new BullMQ lays them out another way.
 
 const services = await createServices();
-const connection = new Redis(services.redisUrl, { maxRetriesPerRequest: null });
+const connection = new Redis(services.redisUrl, { maxRetriesPerRequest: null, connectionName: "bull" });
 afterAll(async () => {
   connection.disconnect();
   await services.stop();
@@ -66,4 +66,24 @@ it("wakes a BullMQ worker that is waiting, which runs the jobs in order and remo
       ["a", task],
     ]);
   await expect.poll(() => connection.exists(queue.toKey("z"), queue.toKey("a"))).toBe(0);
+});
+
+it("takes jobs in BullMQ's order, and leaves them as BullMQ shows a job that is running and one that has gone", async () => {
+  const queue = openQueue("taken");
+  const worker = new ManualWorker("taken", connection);
+  onTestFinished(() => worker.close(true));
+  await addInFairOrder(queue, [dispatch("z"), dispatch("a"), dispatch("left")]);
+  await queue.add("run", task, { jobId: "ahead" });
+
+  const { jobs, nextInMs } = await worker.exchange([], 3);
+  expect([jobs, nextInMs]).toEqual([["ahead", "z", "a"].map((id) => ({ id, data: task })), 0]);
+  expect(await queue.getJobCounts("active", "prioritized")).toEqual({ active: 3, prioritized: 1 });
+  await expect((await queue.getJob("z"))!.remove()).rejects.toThrow("locked");
+
+  await worker.putBack("a");
+  await queue.pause();
+  expect(await worker.exchange(["ahead", "z"], 3)).toEqual({ jobs: [], nextInMs: null });
+  expect(await connection.keys(queue.toKey("z*"))).toEqual([]);
+  await queue.resume();
+  expect(await worker.exchange([], 3)).toMatchObject({ jobs: [{ id: "a" }, { id: "left" }], nextInMs: null });
 });

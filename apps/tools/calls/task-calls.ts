@@ -1,7 +1,7 @@
 import type { Tool } from "../../../sdk/index.ts";
 import { fingerprint, sqlState } from "../../../shared/db/index.ts";
 import { LEASE_LOST_STATE } from "../../../shared/ledger/index.ts";
-import { isTaskOpen, leaseStands, readCallingTask, refOf, timeZoneOf } from "../../../shared/tasks/index.ts";
+import { isTaskOpen, leaseStands, refOf, timeZoneOf } from "../../../shared/tasks/index.ts";
 import type { CallMeta, CallReply } from "../../../shared/tools/index.ts";
 import { LEASE_LOST, type Call, type ToolHost } from "../call.ts";
 import { serveCall, storedReply } from "./serve-call.ts";
@@ -15,7 +15,7 @@ export async function callForTask(
   { tool, given, timezone }: { tool: Tool; given: Record<string, unknown>; timezone: string },
   controller: AbortController,
 ): Promise<CallReply> {
-  const task = await readCallingTask(host.db, { taskId, lease, key });
+  const task = await host.callingTasks.load({ taskId, lease, key });
   if (!task) return LEASE_LOST;
 
   const { tenant, metadata, scope, traceId, unfinished } = task;

@@ -8,9 +8,9 @@ import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
  * What `DISCARD ALL` does, but for cached plans. Unlike that, it can follow a COMMIT in the same message, and so
  * reaches the same server connection behind PgBouncer.
  */
-export const RESET_SESSION = `
-  reset all; reset session authorization; reset role; close all; deallocate all; unlisten *;
-  select pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences`;
+export const RESET_SESSION = `do $$ begin
+  reset all; reset session authorization; reset role; execute 'close all'; deallocate all; unlisten *;
+  perform pg_catalog.pg_advisory_unlock_all(); discard temp; discard sequences; end $$`;
 
 export const ENDED_TRANSACTION = "A write tool may not end the transaction that it is given";
 

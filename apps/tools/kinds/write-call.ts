@@ -1,6 +1,13 @@
 import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Connection } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
-import { closeEffect, LEASE_LOST_STATE, openEffect, readEffect } from "../../../shared/ledger/index.ts";
+import {
+  closeWrite,
+  ENDED_TRANSACTION_STATE,
+  LEASE_LOST_STATE,
+  openWrite,
+  readEffect,
+  type WriteLimits,
+} from "../../../shared/ledger/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { CUT_OFF, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { runTool, timeoutOf } from "./run-tool.ts";
@@ -11,9 +18,14 @@ const FAILED_TRANSACTION_STATE = "25P02";
 
 /**
  * Undoes what the tool may have set that would stop the ledger's statement or weaken the commit. Its other settings
- * last until after the commit, since its deferred triggers may read them.
+ * last until after the commit, since its deferred triggers may read them. Those run inside the COMMIT, where the lease
+ * is locked and only the lock timeout applies. A setting of null is a reset.
  */
-const RESTORE = "reset session authorization; reset role; reset synchronous_commit; reset client_encoding";
+const restoring = ({ idleMs, statementMs }: WriteLimits): string => `select
+  pg_catalog.set_config('session_authorization', null, false), pg_catalog.set_config('role', null, false),
+  pg_catalog.set_config('synchronous_commit', null, false), pg_catalog.set_config('client_encoding', null, false),
+  pg_catalog.set_config('idle_in_transaction_session_timeout', '${idleMs}', true),
+  pg_catalog.set_config('statement_timeout', '${statementMs}', true), pg_catalog.set_config('lock_timeout', '${statementMs}', true)`;
 
 /** The tool's change and its ledger row commit together, and only if the lease still stands. */
 export function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
@@ -28,10 +40,10 @@ export function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promi
     signal.addEventListener("abort", cutOff);
     let clean = false;
     try {
-      const { reply, committed } = await transact(host, call, admitted, connection, database);
+      const { reply, isReset } = await transact(host, call, admitted, connection, database);
       // A ROLLBACK would wait behind a statement that is still running. Closing the connection rolls back too.
       const keeps = !database.interrupted && !signal.aborted;
-      if (keeps && !committed) await connection.query(`rollback; ${RESET_SESSION}`);
+      if (keeps && !isReset) await connection.query(`rollback; ${RESET_SESSION}`);
       clean = keeps;
       return reply;
     } catch (error) {
@@ -51,14 +63,11 @@ async function transact(
   admitted: Admitted,
   connection: Connection,
   database: ToolDatabase,
-): Promise<{ reply: CallReply; committed?: true }> {
-  const statementMs = Math.ceil(timeoutOf(host, call)) + host.leaseMs;
-  const limits = `
-    set local idle_in_transaction_session_timeout = ${Math.ceil(host.leaseMs / 2)};
-    set local statement_timeout = ${statementMs}`;
+): Promise<{ reply: CallReply; isReset?: true }> {
+  const limits = { idleMs: Math.ceil(host.leaseMs / 2), statementMs: Math.ceil(timeoutOf(host, call)) + host.leaseMs };
   const [, opened] = await Promise.all([
-    connection.query(`begin isolation level read committed; ${limits}`),
-    openEffect(connection, call),
+    connection.query("begin isolation level read committed"),
+    openWrite(connection, call, limits),
   ]);
   if (!opened) {
     const effect = await readEffect(connection, call);
@@ -72,25 +81,21 @@ async function transact(
   const unchanged = (cause: string): CallOutcome => failed("tool_error", `${call.tool.name} changed nothing: ${cause}`);
   if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
 
-  // Deferred triggers run inside the COMMIT, where no statement timeout applies, and where the lease is locked.
-  const commitLimit = `set local lock_timeout = ${statementMs}`;
-  try {
-    const [, closed] = await Promise.all([
-      connection.query(`${limits}; ${commitLimit}; ${RESTORE}`),
-      closeEffect(connection, call, outcome),
-    ]);
-    if (!closed) return { reply: failed("tool_error", ENDED_TRANSACTION) };
-    await connection.query(`commit; ${RESET_SESSION}`);
-    return { reply: outcome, committed: true };
-  } catch (error) {
-    const state = sqlState(error);
-    // The ledger's first statement could write, so it is the tool that has made the transaction read-only.
-    if ((isDatabaseOutage(error) && state !== READ_ONLY_STATE) || state === LEASE_LOST_STATE) throw error;
-    const cause =
-      state === FAILED_TRANSACTION_STATE ? "one of its statements failed, and it went on" : messageOf(error);
-    // The error may be the reset's, after a commit that stands.
-    const stored = (await readEffect(host.db, call))?.outcome;
-    if (!stored && call.signal.aborted) throw error;
-    return { reply: stored ?? unchanged(cause) };
-  }
+  // If either of the first two fails, so has the transaction, and the COMMIT rolls it back.
+  const results = await Promise.allSettled([
+    connection.query(restoring(limits)),
+    closeWrite(connection, call, outcome),
+    connection.query(`commit; ${RESET_SESSION}`),
+  ]);
+  const error: unknown = results.find((result) => result.status === "rejected")?.reason;
+  if (error === undefined) return { reply: outcome, isReset: true };
+  const state = sqlState(error);
+  if (state === ENDED_TRANSACTION_STATE) return { reply: failed("tool_error", ENDED_TRANSACTION) };
+  // The ledger's first statement could write, so it is the tool that has made the transaction read-only.
+  if ((isDatabaseOutage(error) && state !== READ_ONLY_STATE) || state === LEASE_LOST_STATE) throw error;
+  const cause = state === FAILED_TRANSACTION_STATE ? "one of its statements failed, and it went on" : messageOf(error);
+  // The error may be the reset's, after a commit that stands.
+  const stored = (await readEffect(host.db, call))?.outcome;
+  if (!stored && call.signal.aborted) throw error;
+  return { reply: stored ?? unchanged(cause) };
 }

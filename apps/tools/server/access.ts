@@ -1,5 +1,5 @@
+import { hash, timingSafeEqual } from "node:crypto";
 import type { Context, MiddlewareHandler } from "hono";
-import { timingSafeEqual } from "hono/utils/buffer";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import type { Failure } from "../../../sdk/client/schemas.ts";
 import type { FleetConfig } from "../../../shared/agents/index.ts";
@@ -20,6 +20,8 @@ export interface ToolEnv {
   Variables: { client: ToolClient };
 }
 
+export const WORKER: ToolClient = { tenant: LOCAL_CALLER.tenant, isWorker: true, mayCall: () => true };
+
 /** Words a refusal as the route's own protocol does. */
 type Refuse = (
   c: Context,
@@ -39,11 +41,11 @@ export function admitClients(
   const rateLimit = createRateLimit(tenantLimits.requestsPerMinute);
 
   /** A key with a list of agents has the tools of those agents. */
-  function clientOf(caller: Caller, isWorker: boolean, idempotencyKey: string | undefined): ToolClient {
+  function clientOf(caller: Caller, idempotencyKey: string | undefined): ToolClient {
     const allowed = caller.agents && agents.filter(({ name }) => mayUseAgent(caller, name));
     const mayCall = (tool: string): boolean =>
       allowed?.some(({ tools }) => tools?.some(({ name }) => name === tool)) ?? true;
-    return { tenant: caller.tenant, isWorker, mayCall, idempotencyKey };
+    return { tenant: caller.tenant, isWorker: false, mayCall, idempotencyKey };
   }
 
   return async (c, next) => {
@@ -52,8 +54,8 @@ export function admitClients(
       return refuse(c, 400, { code: "invalid_request", message: `Idempotency-Key: ${describeIssues(badKey)}` });
 
     const credential = bearerOf(c.req.header("authorization"));
-    if (credential && toolsToken && (await timingSafeEqual(credential, toolsToken))) {
-      c.set("client", clientOf(LOCAL_CALLER, true, idempotencyKey));
+    if (credential && toolsToken && timingSafeEqual(digestOf(credential), digestOf(toolsToken))) {
+      c.set("client", { ...WORKER, idempotencyKey });
       return next();
     }
 
@@ -76,7 +78,12 @@ export function admitClients(
       const message = `A tenant may make ${tenantLimits.requestsPerMinute} requests a minute`;
       return refuse(c, 429, { code: "rate_limited", message }, { "Retry-After": String(waitSeconds) });
     }
-    c.set("client", clientOf(caller, false, idempotencyKey));
+    c.set("client", clientOf(caller, idempotencyKey));
     return next();
   };
+}
+
+/** Digests have one length, which a comparison in constant time needs. */
+function digestOf(secret: string): Buffer {
+  return hash("sha256", secret, "buffer");
 }

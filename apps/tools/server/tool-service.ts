@@ -1,6 +1,8 @@
 import {
   createMcpHandler,
+  isJSONRPCRequest,
   isLegacyRequest,
+  parseJSONRPCMessage,
   WebStandardStreamableHTTPServerTransport,
 } from "@modelcontextprotocol/server";
 import { Hono, type Context } from "hono";
@@ -13,24 +15,33 @@ import { limitBody, listen, loopbackGuard } from "../../../shared/http/index.ts"
 import type { Log } from "../../../shared/log.ts";
 import type { Telemetry } from "../../../shared/observability/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
-import { SILENCE_HEADER } from "../../../shared/tools/index.ts";
-import { admitClients, type ToolEnv } from "./access.ts";
+import { SILENCE_HEADER, type LocalExchange } from "../../../shared/tools/index.ts";
+import { admitClients, WORKER, type ToolEnv } from "./access.ts";
 import { refuseInexact } from "./exact-requests.ts";
 import { MAX_REQUEST_BYTES, mcpServerFactory } from "./mcp-server.ts";
 import { withPings } from "./pings.ts";
 import { plainRoutes } from "./plain-routes.ts";
 import { openToolbox, type Toolbox, type ToolClient } from "./toolbox.ts";
+import { openWorkerSession, type WorkerSession } from "./worker-session.ts";
 
 /** For the replies of calls that were aborted at the end of the drain. */
 const REPLY_GRACE_MS = 1_000;
+
+export interface ToolService {
+  url: string;
+  /** For a worker in this process: the same MCP messages as over HTTP, with no socket between. */
+  exchange: LocalExchange;
+  stop(): Promise<void>;
+}
 
 export async function startToolService(
   settings: Settings,
   config: FleetConfig,
   log: Log,
   telemetry?: Telemetry,
-): Promise<{ url: string; stop(): Promise<void> }> {
+): Promise<ToolService> {
   const toolbox = await openToolbox(settings, config, log, telemetry);
+  const workers = await openWorkerSession(mcpServerFactory(toolbox)(WORKER));
   const keepPagesAway = loopbackGuard({ publicUrl: settings.toolsUrl, origins: settings.corsOrigins });
   const app = new Hono<ToolEnv>()
     .get("/health", (c) => c.json({ status: "ok" }))
@@ -42,7 +53,7 @@ export async function startToolService(
     .use(cors({ origin: settings.corsOrigins, allowMethods: ["GET", "POST"], exposeHeaders: ["Retry-After"] }))
     .use(admitClients(settings, config, toolbox, refuse))
     .use(limitBody(MAX_REQUEST_BYTES, tooLarge))
-    .route("/mcp", mcpRoute(toolbox, log))
+    .route("/mcp", mcpRoute(toolbox, workers, log))
     .route("/tools", plainRoutes(toolbox));
 
   const address = { host: settings.host, port: settings.toolsPort, setting: "TASKFLEET_TOOLS_PORT" };
@@ -52,6 +63,11 @@ export async function startToolService(
   });
   return {
     url: `${listener.url}/mcp`,
+    async exchange(body) {
+      if (Buffer.byteLength(body) > MAX_REQUEST_BYTES) return { status: 413, body: "" };
+      const reply = await workers(parseJSONRPCMessage(JSON.parse(body)));
+      return reply ? { status: 200, body: JSON.stringify(reply) } : { status: 202, body: "" };
+    },
     async stop() {
       await Promise.all([listener.close(settings.drainMs + REPLY_GRACE_MS), toolbox.close(settings.drainMs)]);
     },
@@ -59,7 +75,7 @@ export async function startToolService(
 }
 
 /** Both revisions, stateless. The SDK's own fallback for the older one would answer in SSE, not plain JSON. */
-function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
+function mcpRoute(toolbox: Toolbox, workers: WorkerSession, log: Log): Hono<ToolEnv> {
   const createServer = mcpServerFactory(toolbox);
   const clients = new WeakMap<object, ToolClient>();
   const serverFor = (request: object = {}) => {
@@ -82,8 +98,6 @@ function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
 
   return new Hono<ToolEnv>()
     .post("/", async (c) => {
-      const request = c.req.raw;
-      clients.set(request, c.var.client);
       const text = await c.req.text().catch(() => "");
       let parsedBody: unknown;
       try {
@@ -94,9 +108,20 @@ function mcpRoute(toolbox: Toolbox, log: Log): Hono<ToolEnv> {
         const answer = refuseInexact(text, error);
         return c.json(answer, answer.id === undefined ? 400 : 200);
       }
-      const reply = replyTo(request, parsedBody);
       const silenceMs = Number(c.req.header(SILENCE_HEADER));
-      return c.var.client.isWorker && silenceMs > 0 ? withPings(reply, silenceMs) : reply;
+      if (
+        c.var.client.isWorker &&
+        silenceMs > 0 &&
+        isJSONRPCRequest(parsedBody) &&
+        parsedBody.method === "tools/call"
+      ) {
+        return withPings(
+          workers(parsedBody).then((reply) => c.json(reply)),
+          silenceMs,
+        );
+      }
+      clients.set(c.req.raw, c.var.client);
+      return replyTo(c.req.raw, parsedBody);
     })
     .all("/", (c) => c.json(rpcError(-32000, "This server is stateless: use POST"), 405, { Allow: "POST" }));
 }

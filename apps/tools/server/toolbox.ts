@@ -1,3 +1,4 @@
+import DataLoader from "dataloader";
 import type { ToolInfo } from "../../../sdk/client/schemas.ts";
 import type { Tool } from "../../../sdk/index.ts";
 import { describeTool, type FleetConfig } from "../../../shared/agents/index.ts";
@@ -9,7 +10,7 @@ import { createGuardedClient } from "../../../shared/outbound/index.ts";
 import { onInterrupted } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { catchStrays } from "../../../shared/strays.ts";
-import { createTaskStore } from "../../../shared/tasks/index.ts";
+import { createTaskStore, readCallingTasks } from "../../../shared/tasks/index.ts";
 import { isMounted, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
 import { failed, type ToolHost } from "../call.ts";
 import { createCrashGuard } from "../calls/crash-guard.ts";
@@ -19,6 +20,7 @@ import { createToolPool } from "../connections/tool-pool.ts";
 import { mountServers } from "../mounts/mounts.ts";
 
 const LEDGER_CONNECTIONS = 4;
+const READ_TOGETHER = { cache: false, maxBatchSize: 32, batchScheduleFn: setImmediate };
 
 export interface ServedTool extends ToolInfo {
   idempotent: boolean;
@@ -62,7 +64,20 @@ export async function openToolbox(
   // A call that finds Postgres away is answered with "later" at once, and its caller asks again.
   const store = createTaskStore({ pool: db, log, leaseMs, outageTimeoutMs: 0 });
   const timeoutMs = settings.toolTimeoutMs;
-  const host: ToolHost = { db, store, toolPool, crashGuard, databaseUrl, embeddings, http, log, leaseMs, timeoutMs };
+  const callingTasks = new DataLoader((calls: readonly CallMeta[]) => readCallingTasks(db, calls), READ_TOGETHER);
+  const host: ToolHost = {
+    db,
+    callingTasks,
+    store,
+    toolPool,
+    crashGuard,
+    databaseUrl,
+    embeddings,
+    http,
+    log,
+    leaseMs,
+    timeoutMs,
+  };
   const tools = new Map(config.tools.map((tool) => [tool.name, tool]));
   let served = config.tools.map(servedAs);
   const mounts = await mountServers(host, config.tools.filter(isMounted), (changed) => {

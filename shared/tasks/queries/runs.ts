@@ -1,6 +1,6 @@
 import type { Metadata } from "../../../sdk/client/schemas.ts";
 import type { ChildResult } from "../../../sdk/index.ts";
-import type { Queryable } from "../../db/index.ts";
+import { toJson, type Queryable } from "../../db/index.ts";
 import {
   effectAt,
   effectsIn,
@@ -73,24 +73,28 @@ export interface CallingTask extends TaskRef, Pick<TaskRow, "scope" | "traceId">
   approval: CallApproval | null;
 }
 
-const READ_CALLING_TASK = `
-  select t.id, t.tenant, t.context_id as "contextId", t.root_id as "rootId", ${metadataOf("t")} as metadata, t.scope,
-    t.trace_id as "traceId", t.outages > 0 as "hadOutage",
-    ${unfinishedAt("t.id", "$3")} as unfinished, ${effectAt("t.scope", "$3")} as effect,
-    (select json_build_object('id', id, 'fingerprint', fingerprint, 'request', request, 'state', state, 'verdict', result)
-     from taskfleet.waits where scope = t.scope and key = $3 and kind = 'approval') as approval
-  from taskfleet.tasks t where t.id = $1 and exists (select from taskfleet.leases where task_id = $1 and number = $2)`;
+const READ_CALLING_TASKS = `
+  select (select to_json(task) from (
+    select t.id, t.tenant, t.context_id as "contextId", t.root_id as "rootId", ${metadataOf("t")} as metadata, t.scope,
+      t.trace_id as "traceId", t.outages > 0 as "hadOutage",
+      ${unfinishedAt("t.id", "c.key")} as unfinished, ${effectAt("t.scope", "c.key")} as effect,
+      (select json_build_object('id', id, 'fingerprint', fingerprint, 'request', request, 'state', state, 'verdict', result)
+       from taskfleet.waits where scope = t.scope and key = c.key and kind = 'approval') as approval
+    from taskfleet.tasks t
+    where t.id = c."taskId" and exists (select from taskfleet.leases where task_id = c."taskId" and number = c.lease offset 0)
+  ) task) as task
+  from rows from (json_to_recordset($1) as ("taskId" uuid, lease integer, key text)) with ordinality c order by c.ordinality`;
 
 /**
- * Undefined if the lease no longer stands. That only saves work: the lease can still be lost during the call, so the
- * ledger's trigger checks it again as the call commits.
+ * One for each call, or null if its lease no longer stands. That only saves work: the lease can still be lost during
+ * the call, so the ledger's trigger checks it again as the call commits.
  */
-export async function readCallingTask(
+export async function readCallingTasks(
   db: Queryable,
-  { taskId, lease, key }: { taskId: string; lease: number; key: string },
-): Promise<CallingTask | undefined> {
-  const statement = { name: "read-calling-task", text: READ_CALLING_TASK, values: [taskId, lease, key] };
-  return (await db.query<CallingTask>(statement)).rows[0];
+  calls: readonly { taskId: string; lease: number; key: string }[],
+): Promise<(CallingTask | null)[]> {
+  const statement = { name: "read-calling-tasks", text: READ_CALLING_TASKS, values: [toJson(calls)] };
+  return (await db.query<{ task: CallingTask | null }>(statement)).rows.map(({ task }) => task);
 }
 
 export async function leaseStands(db: Queryable, taskId: string, number: number): Promise<boolean> {

@@ -9,6 +9,7 @@ import { consume, onInterrupted, showPresence } from "../../../shared/queue/inde
 import type { Settings } from "../../../shared/settings/index.ts";
 import { catchStrays } from "../../../shared/strays.ts";
 import { claimTask, type RunOutcome, type TaskRef } from "../../../shared/tasks/index.ts";
+import type { LocalExchange } from "../../../shared/tools/index.ts";
 import { liveDependencies, prepareAgent } from "../forms/prepare-agent.ts";
 import { createDownloader } from "../models/files/fetch-file.ts";
 import { joinRemoteAgent, type Joined } from "../remote/join.ts";
@@ -27,7 +28,8 @@ export interface WorkerOptions {
   build: string;
   /** The most runs at once, over all agents. */
   concurrency?: number | undefined;
-  toolsUrl: string;
+  /** Its URL, or the way to one in this process. */
+  toolService: string | LocalExchange;
 }
 
 /** Consumes the queue of each agent. A free slot takes a job, claims its task and runs it. */
@@ -35,10 +37,10 @@ export async function startAgentWorker(
   settings: Settings,
   log: Log,
   { db, store, registry }: Backend,
-  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolsUrl }: WorkerOptions,
+  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolService }: WorkerOptions,
 ): Promise<{ stop(): Promise<void> }> {
   const id = randomUUID();
-  const tools = createToolClient(toolsUrl, settings.toolsToken);
+  const tools = createToolClient(toolService, settings.toolsToken);
   const runtime = { store, registry, settings, log, tools, download: createDownloader(settings.allowHosts), build };
   const runs = createRuns(runtime, db, id);
   const joined = new Map<Agent, Joined>(

@@ -4,10 +4,17 @@ import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
-import { CALL_META, CallReply, REPLY_META, SILENCE_HEADER, type CallMeta } from "../../../shared/tools/index.ts";
+import {
+  CALL_META,
+  CallReply,
+  REPLY_META,
+  SILENCE_HEADER,
+  type CallMeta,
+  type LocalExchange,
+} from "../../../shared/tools/index.ts";
 import { VERSION } from "../../../shared/version.ts";
 import { Outage } from "../outage.ts";
-import { Silence, SILENCE_MS, toolTransport } from "./tool-transport.ts";
+import { httpTransport, localTransport, Silence, SILENCE_MS } from "./tool-transport.ts";
 
 /** A short fault is ridden out in place. A longer one gives up the worker's slot. */
 const RETRY_DELAYS_MS = [0, 50, 250];
@@ -33,14 +40,16 @@ export interface ToolClient {
   close(): Promise<void>;
 }
 
-export function createToolClient(url: string, token: string | undefined): ToolClient {
+/** `service` is its URL, or the way to one in this process. */
+export function createToolClient(service: string | LocalExchange, token: string | undefined): ToolClient {
   let connecting: Promise<Client> | undefined;
   /** For each call that was given up as silent, how long its next try may be. */
   const patience = new Map<string, number>();
 
   async function connect(): Promise<Client> {
     const client = new Client({ name: "taskfleet-worker", version: VERSION });
-    await client.connect(toolTransport(new URL(url), token)).catch((error: unknown) => {
+    const transport = typeof service === "string" ? httpTransport(new URL(service), token) : localTransport(service);
+    await client.connect(transport).catch((error: unknown) => {
       connecting = undefined;
       throw error;
     });

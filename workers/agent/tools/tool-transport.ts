@@ -9,7 +9,7 @@ import {
   type TransportSendOptions,
 } from "@modelcontextprotocol/client";
 import { countdown } from "../../../shared/countdown.ts";
-import { SILENCE_HEADER } from "../../../shared/tools/index.ts";
+import { SILENCE_HEADER, type LocalExchange } from "../../../shared/tools/index.ts";
 
 /** For a message whose own `SILENCE_HEADER` does not say. */
 export const SILENCE_MS = 5_000;
@@ -24,7 +24,7 @@ export class Silence extends Error {}
  * The part of Streamable HTTP that the tool service uses: a POST for each message, answered in JSON, or if that is slow
  * by pings and one event. The SDK's own transport goes through `fetch`, which costs more CPU and hides the pings.
  */
-export function toolTransport(url: URL, token: string | undefined): Transport {
+export function httpTransport(url: URL, token: string | undefined): Transport {
   const { Agent, request: post } = url.protocol === "https:" ? https : http;
   // With a timeout, the agent drops an idle socket before the server says that it will.
   const agent = new Agent({ keepAlive: true, timeout: 60_000 });
@@ -53,10 +53,7 @@ export function toolTransport(url: URL, token: string | undefined): Transport {
         limit.restart();
         body += String(chunk);
       }
-      const { statusCode: status = 0 } = response;
-      if (status === ACCEPTED) return;
-      if (status !== 200) throw new SdkHttpError(SdkErrorCode.SendFailed, `HTTP ${status}: ${body}`, { status });
-      transport.onmessage?.(parseJSONRPCMessage(JSON.parse(body.replace(PINGS, ""))));
+      receive(transport, { status: response.statusCode ?? 0, body: body.replace(PINGS, "") });
     } catch (error) {
       throw silence ?? error;
     } finally {
@@ -75,4 +72,20 @@ export function toolTransport(url: URL, token: string | undefined): Transport {
     },
   };
   return transport;
+}
+
+/** To a tool service in this process. Messages still go as text, so neither side can tell it from HTTP. */
+export function localTransport(exchange: LocalExchange): Transport {
+  const transport: Transport = {
+    send: async (message) => receive(transport, await exchange(JSON.stringify(message))),
+    start: () => Promise.resolve(),
+    close: () => Promise.resolve(transport.onclose?.()),
+  };
+  return transport;
+}
+
+function receive(transport: Transport, { status, body }: { status: number; body: string }): void {
+  if (status === ACCEPTED) return;
+  if (status !== 200) throw new SdkHttpError(SdkErrorCode.SendFailed, `HTTP ${status}: ${body}`, { status });
+  transport.onmessage?.(parseJSONRPCMessage(JSON.parse(body)));
 }
