@@ -7,6 +7,7 @@ export {
   CallReply,
   REPLY_META,
   SILENCE_HEADER,
+  type LocalExchange,
   type NeedsApproval,
 } from "./call-protocol.ts";
 export { asListed, isMounted, withoutHeaderKeyword, withoutUnset } from "./mounted.ts";

@@ -22,7 +22,7 @@ const trials = new Map<string, { program: Program; cuts: number[]; account?: Acc
 /** As after a crash: the task goes to another run, and whatever this one has not stored is lost. */
 function takeOver({ taskId: id, tenant, contextId }: AgentContext) {
   return backend.store.change({ id, tenant, contextId, rootId: id }, (tree) => {
-    const task = tree.openTask();
+    const task = tree.openTask(id);
     if (task?.phase !== "running") return;
     dropLease(tree, task, { outcome: "crashed" });
     schedule(tree, task);
