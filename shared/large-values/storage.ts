@@ -63,10 +63,10 @@ export function copyReferredValues(
       from ${rows},
         lateral (
           with recursive referred (id) as (
-            select found[1] from (${texts}) copied (text), regexp_matches(copied.text, '${REFERENCE_PATTERN}', 'g') found
+            select matched[1] from (${texts}) copied (text), regexp_matches(copied.text, '${REFERENCE_PATTERN}', 'g') matched
             union
-            select found[1] from referred join taskfleet.large_values piece using (id),
-              regexp_matches(case when substr(piece.value, 1, 1) in ('[', '{') then piece.value end, '${REFERENCE_PATTERN}', 'g') found
+            select matched[1] from referred join taskfleet.large_values piece using (id),
+              regexp_matches(case when substr(piece.value, 1, 1) in ('[', '{') then piece.value end, '${REFERENCE_PATTERN}', 'g') matched
             where (piece.context_id, piece.tenant) = (r.source, r.tenant))
           select id from referred) referred
         join taskfleet.large_values v on v.id = referred.id

@@ -132,13 +132,15 @@ test("a silent task keeps its stream behind a proxy that cuts idle connections",
 });
 
 test("a client that stops reading is dropped, holds up nobody, and can resume", async () => {
-  const gateway = await rig.addGateway({}, { heartbeatMs: 100 });
+  const tenantLimits = { ...rig.settings.tenantLimits, openStreams: 1 };
+  const gateway = await rig.addGateway({ tenantLimits }, { heartbeatMs: 100 });
   const run = await started();
   const stalled = await new Promise<IncomingMessage>((resolve) => get(eventsUrl(gateway, run.id), resolve));
-  await expect.poll(() => listeners(run.id)).toBe(1);
+  const statusOfAnother = async () => (await fetch(eventsUrl(gateway, run.id), { method: "HEAD" })).status;
+  expect(await statusOfAnother()).toBe(429);
   // More than the kernel's socket buffers hold.
   await run.say(...upTo(16).map(() => "x".repeat(1_000_000)));
-  await expect.poll(() => listeners(run.id)).toBe(0);
+  await expect.poll(statusOfAnother).toBe(200);
   await expect(finished(stalled.resume())).rejects.toThrow("aborted");
   await run.complete("short");
   expect(ids(await collect(gateway.client.stream(run.id, { after: 17 })))).toEqual([18, 19]);
@@ -183,7 +185,7 @@ describe("when a gateway stops", () => {
     await expect(gateway.client.wait(run.id, { signal })).rejects.toMatchObject({ name: "TimeoutError" });
     await gateway.stop();
     const unreachable = { code: "unreachable", message: `No gateway answers at ${gateway.url}` };
-    await expect(collect(gateway.client.stream(run.id, { outageTimeoutMs: 100 }))).rejects.toMatchObject(unreachable);
+    await expect(collect(gateway.client.stream(run.id, { patienceMs: 100 }))).rejects.toMatchObject(unreachable);
     await expect(gateway.client.get(run.id)).rejects.toMatchObject(unreachable);
   });
 });

@@ -40,8 +40,8 @@ describe("submitting", () => {
     expect(status).toBe(200);
     expect(body).toMatchObject({ state: "completed", text: "the answer", attempts: 1, agentVersion: "7" });
     expect(body).toEqual((await http(`${api}/tasks/${run.id}`)).body);
-    expect(postgres.sent()).toContain("insert-tasks");
-    expect(postgres.sent()).not.toContain("read-task");
+    expect(postgres.sent()).toContain("write-batch");
+    expect(postgres.sent()).not.toContain("taskfleet.artifacts");
     await gateway.stop();
   });
 

@@ -1,4 +1,5 @@
 import { randomUUID } from "node:crypto";
+import { setTimeout as sleep } from "node:timers/promises";
 import { AIMessage } from "@langchain/core/messages";
 import {
   Annotation,
@@ -73,6 +74,15 @@ beforeAll(async () => {
     model: { name: "openai:m", baseUrl: model.url, apiKey: "k" },
   };
   const agents = [
+    logging("asks-too-late", ({ context }) =>
+      oneNode(async () => {
+        const ctx = context();
+        // A failure keeps the node open for a while after it has returned.
+        await ctx.step("fails", () => Promise.reject(new Error("No"))).catch(() => {});
+        const loser = ctx.step("slow", () => sleep(50)).then(() => ctx.ask("Still there?"));
+        return Promise.race([ctx.step("quick", () => "won"), loser.then(String)]);
+      }).compile(),
+    ),
     defineAgent({ name: "plain", description: "plain", run: ({ text }) => `plain ${text}` }),
     logging("interrupts", () => {
       const inner = oneNode(
@@ -242,6 +252,10 @@ describe("a user's graph", () => {
       expect(await notesOf(fleet, task.id, retry.id)).toEqual([]);
     },
   );
+
+  it("drops a question that the loser of a race asks once its node has returned", async () => {
+    expect(await send("asks-too-late")).toMatchObject({ state: "completed", text: "go won" });
+  });
 
   it("lets a subgraph go on while another of the same node has paused", async () => {
     const task = await send("twins");

@@ -5,7 +5,7 @@ import { rootFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Frame, type Place } from "../context/frame.ts";
 import { describePause } from "../history/divergence.ts";
 import type { OpenWait } from "../history/entry.ts";
-import { graphTaskAt } from "../history/keys.ts";
+import { graphTaskAt, graphTaskOf } from "../history/keys.ts";
 import { never, type Run } from "../run/run.ts";
 import { FLEET_WAIT } from "./graph-interrupts.ts";
 import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
@@ -88,7 +88,7 @@ export class GraphRun {
     const timeline = run.history.timelineOf(key);
     await run.requireFit(timeline, describePause(wait));
     await timeline.activity.quiet();
-    if (timeline.closed) return never();
+    if (timeline.closed || this.#suspensions.returned.has(graphTaskOf(key))) return never();
     run.waitFor(wait);
     this.#suspensions.allOvertaken &&= timeline.isOvertaken(key);
     return this.#interrupt(key);

@@ -159,7 +159,8 @@ export class StoredCheckpoints implements GraphCheckpoints {
       run.journal.add(row, isPause ? "pause" : this.#use);
       if (this.#graph.everyStep) run.journal.saveSoon();
     };
-    if (graphTask && !(channel in WRITES_IDX_MAP)) this.#nodeEnds.add(graphTask, add);
-    else add();
+    if (!graphTask || channel in WRITES_IDX_MAP) return add();
+    this.#suspensions.returned.add(graphTask);
+    this.#nodeEnds.add(graphTask, add);
   }
 }

@@ -4,6 +4,8 @@ import { hasGraphTask, isWithin } from "../../../shared/checkpoints/index.ts";
 export class Suspensions {
   /** The graph tasks that have made a call after their own `interrupt()` threw, as in a `finally`. */
   readonly leaving = new Set<string>();
+  /** The graph tasks whose code has returned. A wait that one meets after that is in a branch that lost a race. */
+  readonly returned = new Set<string>();
   /** Whether each call whose pause was thrown had been overtaken by another call, and so may have lost a race. */
   allOvertaken = true;
   /** Each node's namespace, with the key of its wait. It holds the ids of its graph task and of those around it. */
