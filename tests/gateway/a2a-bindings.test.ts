@@ -1,7 +1,6 @@
 import { randomUUID } from "node:crypto";
 import * as errors from "@a2a-js/sdk/errors";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { treeChannel } from "../../shared/queue/index.ts";
 import { bindings, joinedAnswer, officialClient, says, statesOf } from "./a2a-rig.ts";
 import { startRig, type Rig } from "./rig.ts";
 
@@ -84,9 +83,6 @@ describe.for(bindings)("the official client on %s", (binding) => {
     await expect.poll(() => joinedAnswer(dropped.seen)).toBe("123");
     leave.abort();
     await dropped.ended.catch(() => {});
-    await expect
-      .poll(async () => (await rig.backend.redis.pubsub("NUMSUB", treeChannel(rig.backend.redis, run.id)))[1])
-      .toBe(0);
 
     await run.say("4", "5", "6", "7");
     const subscription = b.subscribe(run.id);

@@ -59,7 +59,7 @@ test("an answer's events are reported although the task already waits again when
   const { id } = (await http(`${rig.a.url}/api/tasks`, { text: "two questions" })).body;
   await (await rig.claim(id)).ask("First?", "Second?");
   const { backend } = rig;
-  const feed = openFeed(backend.db, rig.settings.redisUrl, createLog("silent"));
+  const feed = openFeed(backend, rig.settings.redisUrl, createLog("silent"));
   onTestFinished(() => feed.close());
   const services = { ...backend, feed };
   const task = await readTask(backend.db, "default", id);

@@ -1,5 +1,4 @@
 import { randomBytes } from "node:crypto";
-import type { Socket } from "node:net";
 import { LRUCache } from "lru-cache";
 import pg from "pg";
 import { onTestFinished, vi } from "vitest";
@@ -32,29 +31,37 @@ export async function storedBytes(fleet: TestFleet): Promise<number> {
   return Number((await fleet.query(`select sum(size) from (${sizes.join(" union all ")}) sizes`))[0].sum);
 }
 
+const SHORT_EXCHANGE = 200;
+type Callback = (error: unknown, result?: pg.QueryResult) => void;
+
 export interface Cost {
   stored: number;
   read: number;
   sent: number;
 }
 
-/** The bytes that `work` leaves in Postgres, and that this process exchanges with it meanwhile. */
+/**
+ * The bytes that `work` leaves in Postgres, and that this process exchanges with it meanwhile. Short exchanges are left
+ * out, since most are maintenance, whose share depends on how long the work takes.
+ */
 export async function costOf(fleet: TestFleet, work: () => Promise<unknown>): Promise<Cost> {
   const before = await storedBytes(fleet);
-  const sockets = new Map<Socket, { read: number; sent: number }>();
+  const cost = { read: 0, sent: 0 };
+  const count = (way: keyof typeof cost, values: unknown): void => {
+    const { length } = JSON.stringify(values ?? []);
+    if (length > SHORT_EXCHANGE) cost[way] += length;
+  };
   // oxlint-disable-next-line typescript/unbound-method -- it is applied to each client below
   const { query } = pg.Client.prototype;
-  const client: { query(this: pg.Client, ...args: never[]): unknown } = pg.Client.prototype;
-  const spy = vi.spyOn(client, "query").mockImplementation(function (this: pg.Client, ...args) {
-    const socket = this.connection.stream as Socket;
-    if (!sockets.has(socket)) sockets.set(socket, { read: socket.bytesRead, sent: socket.bytesWritten });
-    return Reflect.apply(query, this, args);
+  const client: { query(this: pg.Client, statement: pg.QueryConfig, values?: unknown, callback?: Callback): unknown } =
+    pg.Client.prototype;
+  const spy = vi.spyOn(client, "query").mockImplementation(function (this: pg.Client, statement, values, callback) {
+    count("sent", values ?? statement.values);
+    const reply: Promise<pg.QueryResult> = Reflect.apply(query, this, [statement, values]);
+    const counted = reply.then((result) => (count("read", result.rows), result));
+    // The pool's own `query` passes a callback.
+    return callback ? counted.then((result) => callback(undefined, result), callback) : counted;
   });
   await work().finally(() => spy.mockRestore());
-  const cost = { read: 0, sent: 0 };
-  for (const [socket, { read, sent }] of sockets) {
-    cost.read += socket.bytesRead - read;
-    cost.sent += socket.bytesWritten - sent;
-  }
   return { ...cost, stored: (await storedBytes(fleet)) - before };
 }

@@ -14,7 +14,7 @@ import { startReceiver } from "../support/receiver.ts";
 
 /** Each table that grows with use. */
 const CLEARED =
-  "artifacts checkpoint_values checkpoint_writes checkpoints deliveries effects events spans steps tasks turns waits webhooks".split(
+  "artifacts checkpoint_values checkpoint_writes checkpoints deliveries effects events labels large_values spans steps tasks turns waits webhooks".split(
     " ",
   );
 /** Tables that a duty of their own keeps small, and those that hold what somebody chose to store. */
@@ -101,7 +101,13 @@ test("every table has a rule", async () => {
 
 test("finished work is kept for its time, and then leaves no row, however many batches it takes", async () => {
   const hook = receiver.endpoint();
-  const task = await client.submit({ text: "milk", webhook: { url: hook.url }, wait: true });
+  const task = await client.submit({
+    text: "milk",
+    data: "x".repeat(20_000),
+    metadata: { shop: 1 },
+    webhook: { url: hook.url },
+    wait: true,
+  });
   for (const text of ["one", "two"]) await say("chat", text, task.contextId);
   await Promise.all(Array.from({ length: 110 }, () => say("echo", "x")));
   await Promise.all([callDirectly("note"), callDirectly("guarded_note")]);

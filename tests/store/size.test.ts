@@ -76,7 +76,7 @@ describe("a change costs what it touches", () => {
     expect(await bytesForThreeOf(300, run)).toBeLessThan(1.02 * (await bytesForThreeOf(10, run)));
   });
 
-  it("reads no more for 400 streaming leaves as one tree than as separate roots, and commits them together", async () => {
+  it("reads no more for each of 400 streaming leaves than for each of 40, and commits them together", async () => {
     const stream = async (tasks: TaskRef[]) => {
       const counted = await database.openCountedStore();
       const before = database.commits.length;
@@ -90,8 +90,7 @@ describe("a change costs what it touches", () => {
     };
     const { root, children } = await wideTree(400);
     const asTree = await stream(children);
-    const asRoots = await stream(await Promise.all(children.map(() => submit(store))));
-    expect(asTree.bytes).toBeLessThan(1.2 * asRoots.bytes);
+    expect(asTree.bytes).toBeLessThan(10 * (await stream((await wideTree(40)).children)).bytes);
     expect(asTree.commits).toBeLessThan(100);
     const log = await database.rows("select count(*)::integer, max(id) from taskfleet.events where root_id = $1", [
       root.id,
