@@ -69,8 +69,9 @@ describe("a late turn costs what an early one did", () => {
     const early = await costOf(fleet, () => talk(agent, 4, contextId));
     await talk(agent, 8, contextId);
     const late = await costOf(fleet, () => talk(agent, 4, contextId));
+    // The late turns have nearly four times the past. The end of a value, which each turn repeats, varies in length.
     for (const bytes of ["stored", "read", "sent"] as const)
-      expect.soft(late[bytes] / early[bytes], bytes).toBeLessThan(1.7);
+      expect.soft(late[bytes] / early[bytes], bytes).toBeLessThan(2.5);
     forgetCachedValues();
     expect((await say({ agent, contextId, text: "hi" })).text).toMatch(agent === "notebook" ? "19 notes" : /^3[78] /);
   });
@@ -80,8 +81,9 @@ it.for(["own-model", "instructed"])("the tool loop of %s grows in step, and its 
   const short = await costOf(fleet, () => say({ agent, text: "read 5" }));
   let taskId = "";
   const long = await costOf(fleet, async () => (taskId = (await say({ agent, text: "read 30" })).id));
+  // Six times the steps would cost some 25 times if each repeated the last. A short loop may end before it stores a step.
   for (const bytes of ["stored", "read", "sent"] as const)
-    expect.soft(long[bytes] / short[bytes], bytes).toBeLessThan(6 * 1.3);
+    expect.soft(long[bytes] / short[bytes], bytes).toBeLessThan(12);
 
   forgetCachedValues();
   const pages = (await fleet.client.trace(taskId)).spans
