@@ -1,3 +1,5 @@
+import type { ServerResponse } from "node:http";
+import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { z } from "zod";
 import type { Log } from "../../../shared/log.ts";
@@ -8,7 +10,7 @@ import type { Env } from "./request.ts";
 /** The gateway's open server-sent event streams. */
 export interface EventStreams {
   /** Replies with text from `framed`, taking each piece only when the client has room for it. */
-  open(c: Context<Env>, pieces: AsyncIterator<string, void>): Response;
+  open(c: Context<Env>, pieces: AsyncIterable<string>): Response;
   /** Ends every stream, so that its client resumes on another gateway. */
   close(): void;
 }
@@ -17,6 +19,8 @@ const HEADERS = {
   "Content-Type": "text/event-stream",
   "Cache-Control": "no-cache, no-transform",
   "X-Accel-Buffering": "no",
+  // The CORS middleware would add this only after the reply has gone.
+  Vary: "Origin",
 };
 const END_OF_FRAME = "\n\n";
 const HEARTBEAT = ": keep-alive\n\n";
@@ -52,58 +56,75 @@ export function parseLastEventId(header: string | undefined): number | undefined
   return header ? parse(ResumeHeader, { "Last-Event-ID": header })["Last-Event-ID"] : undefined;
 }
 
+interface Stream {
+  outgoing: ServerResponse;
+  stalledBeats: number;
+  /** A heartbeat must not come between two pieces of one event. */
+  inFrame: boolean;
+}
+
+/** Events go straight to the socket, since a web stream for each client costs more memory than all the rest of it. */
 export function createEventStreams(heartbeatMs: number, log: Log): EventStreams {
-  const streams = new Set<{ beat(): void; end(): void }>();
-  const timer = setInterval(() => streams.forEach((stream) => stream.beat()), heartbeatMs);
+  const streams = new Set<Stream>();
+  const timer = setInterval(() => streams.forEach(beat), heartbeatMs);
   let closed = false;
 
-  function open({ env: { outgoing } }: Context<Env>, pieces: AsyncIterator<string, void>): Response {
-    let controller: ReadableStreamDefaultController<Uint8Array>;
-    let stalledBeats = 0;
-    let inFrame = false;
-    const stream = {
-      beat() {
-        if (outgoing.writableNeedDrain) {
-          if (++stalledBeats >= STALLED_BEATS) outgoing.destroy();
-        } else if (!inFrame) controller.enqueue(Buffer.from(HEARTBEAT));
-      },
-      end() {
-        if (streams.delete(stream)) controller.close();
-      },
-    };
-    outgoing.on("drain", () => (stalledBeats = 0));
-    // The body of a reply to HEAD is neither read nor canceled.
-    outgoing.once("close", () => streams.delete(stream));
+  function end(stream: Stream): void {
+    if (streams.delete(stream)) stream.outgoing.end();
+  }
 
-    const body = new ReadableStream<Uint8Array>({
-      start(given) {
-        controller = given;
-        streams.add(stream);
-        // Some proxies hold back the headers until the body begins.
-        controller.enqueue(Buffer.from(HEARTBEAT));
-      },
-      async pull() {
-        try {
-          const { done, value } = await pieces.next();
-          inFrame = !done && !value.endsWith(END_OF_FRAME);
-          if (!done && streams.has(stream)) controller.enqueue(Buffer.from(value));
-          if (done || closed) stream.end();
-        } catch (error) {
-          log.error({ err: error }, "a stream failed");
-          stream.end();
-        }
-      },
-      cancel: () => void streams.delete(stream),
-    });
-    return new Response(body, { headers: HEADERS });
+  async function send(stream: Stream, pieces: AsyncIterable<string>): Promise<void> {
+    try {
+      for await (const piece of pieces) {
+        if (!streams.has(stream)) break;
+        stream.inFrame = !piece.endsWith(END_OF_FRAME);
+        if (!stream.outgoing.write(piece)) await drained(stream.outgoing);
+        stream.stalledBeats = 0;
+        if (closed) break;
+      }
+    } catch (error) {
+      log.error({ err: error }, "a stream failed");
+    }
+    end(stream);
   }
 
   return {
-    open,
+    open(c, pieces) {
+      if (c.req.raw.method === "HEAD") return c.body(null, 200, HEADERS);
+      const { outgoing } = c.env;
+      // With those that the route and the middleware have set.
+      outgoing.writeHead(200, Object.fromEntries(c.body(null, 200, HEADERS).headers));
+      // Some proxies hold back the headers until the body begins.
+      outgoing.write(HEARTBEAT);
+      const stream = { outgoing, stalledBeats: 0, inFrame: false };
+      if (!outgoing.destroyed) streams.add(stream);
+      outgoing.once("close", () => streams.delete(stream));
+      void send(stream, pieces);
+      return RESPONSE_ALREADY_SENT;
+    },
     close() {
       closed = true;
       clearInterval(timer);
-      for (const stream of streams) stream.end();
+      streams.forEach(end);
     },
   };
+}
+
+function beat(stream: Stream): void {
+  const { outgoing } = stream;
+  if (outgoing.writableNeedDrain) {
+    if (++stream.stalledBeats >= STALLED_BEATS) outgoing.destroy();
+  } else if (!stream.inFrame) outgoing.write(HEARTBEAT);
+}
+
+/** Resolves too if the client has gone. */
+function drained(outgoing: ServerResponse): Promise<void> {
+  return new Promise((resolve) => {
+    function done(): void {
+      outgoing.off("drain", done).off("close", done);
+      resolve();
+    }
+    if (outgoing.destroyed) resolve();
+    else outgoing.on("drain", done).on("close", done);
+  });
 }
