@@ -1,8 +1,7 @@
 // How cost grows with size, and what the heaviest task costs another tenant: npm run bench:growth -- [name…]
 import { join } from "node:path";
-import { setTimeout as sleep } from "node:timers/promises";
 import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
-import { createClient, type Client } from "../../sdk/client/index.ts";
+import { createClient, type NewTask } from "../../sdk/client/index.ts";
 import { fleetRedisUrl } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { createPool } from "../../shared/db/index.ts";
@@ -13,7 +12,7 @@ import { quantile } from "../speed/load.ts";
 import { cpuMs } from "../speed/proc.ts";
 import { startRig, type Environment, type Site } from "../speed/rig.ts";
 import { latenciesDuring } from "./neighbor.ts";
-import { complete, noise, workloads, type Fleet, type Workload } from "./workloads.ts";
+import { completeRaw, noise, workloads, type Fleet, type Workload } from "./workloads.ts";
 
 const SCALE = 10;
 const MAX_GROWTH = 12;
@@ -22,17 +21,14 @@ const HEAVY_ROUNDS = 5;
 const CONFIG = { TASKFLEET_CONFIG: join(import.meta.dirname, "fleet.config.ts") };
 
 /** The heaviest that the limits allow, each of its kind. */
-const heavyTasks: Record<string, (client: Client) => Promise<unknown>> = {
-  idle: () => sleep(1_000),
-  "heavy-file": (client) =>
-    complete(client, { agent: "heavy", text: noise(4_000_000), files: [{ bytes: noise(34_952_532) }] }),
-  "heavy-data": (client) =>
-    complete(client, {
-      agent: "echo",
-      text: "see",
-      data: Array.from({ length: 150_000 }, (_, id) => ({ id, ok: true })),
-    }),
-  "heavy-tree": (client) => complete(client, { agent: "branch", text: "5 98", metadata: { notes: noise(260_000) } }),
+const heavyTasks: Record<string, (round: number) => NewTask> = {
+  "heavy-file": () => ({ agent: "heavy", text: noise(4_000_000), files: [{ bytes: noise(34_952_532) }] }),
+  "heavy-data": (round) => ({
+    agent: "echo",
+    text: "see",
+    data: Array.from({ length: 150_000 }, (_, id) => ({ id, round })),
+  }),
+  "heavy-tree": () => ({ agent: "branch", text: "5 98", metadata: { notes: noise(260_000) } }),
 };
 
 interface Cost {
@@ -110,12 +106,15 @@ function reportGrowth(name: string, { size, unit }: Workload, [small, large]: [C
   return figures.every(({ growth }) => growth <= MAX_GROWTH);
 }
 
-async function measureNeighbor(site: Site, name: string, task: (client: Client) => Promise<unknown>): Promise<boolean> {
+async function measureNeighbor(site: Site, name: string, task: (round: number) => NewTask): Promise<boolean> {
   const url = await startRoles(site, { TASKFLEET_AUTH: "keys" });
   const keyOf = async (tenant: string) => (await createKey(site.db, { tenant, scopes: ["tasks"] })).key;
-  const client = createClient({ url, apiKey: await keyOf("heavy") });
+  const key = await keyOf("heavy");
+  const bodies = Array.from({ length: HEAVY_ROUNDS }, (_, round) =>
+    Buffer.from(JSON.stringify({ ...task(round), wait: true })),
+  );
   const latencies = await latenciesDuring(url, await keyOf("neighbor"), async () => {
-    for (let round = 0; round < HEAVY_ROUNDS; round++) await task(client);
+    for (const body of bodies) await completeRaw(url, key, body);
   });
   const [p50, p99] = [0.5, 0.99].map((share) => Math.round(quantile(latencies, share)));
   console.log(`${name}: another tenant's p50 is ${p50} ms and its p99 ${p99} ms, over ${latencies.length} tasks`);

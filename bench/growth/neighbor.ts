@@ -3,13 +3,14 @@ import { once } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { fileURLToPath } from "node:url";
 import { z } from "zod";
-import { createClient } from "../../sdk/client/index.ts";
+import { completeRaw } from "./workloads.ts";
 
 // Another tenant, in a process of its own, so that building and reading large requests does not add to its times.
 
-const EVERY_MS = 20;
+const EVERY_MS = 25;
+const WARM_UP_TASKS = 500;
 
-/** Runs `work` while that tenant sends a small task 50 times a second, and gives how long each took. */
+/** Runs `work` while that tenant sends a small task 40 times a second, and gives how long each took. */
 export async function latenciesDuring(url: string, apiKey: string, work: () => Promise<unknown>): Promise<number[]> {
   const neighbor = fork(fileURLToPath(import.meta.url), [url, apiKey]);
   try {
@@ -22,15 +23,14 @@ export async function latenciesDuring(url: string, apiKey: string, work: () => P
   }
 }
 
-async function beNeighbor([url = "", apiKey]: string[]): Promise<void> {
-  const client = createClient({ url, apiKey });
+async function beNeighbor([url = "", apiKey = ""]: string[]): Promise<void> {
+  const body = Buffer.from(JSON.stringify({ agent: "echo", text: "hello", wait: true }));
   async function timeOne(): Promise<number> {
     const sentAt = performance.now();
-    const { text } = await client.submit({ agent: "echo", text: "hello", wait: true });
-    if (text !== "hello") throw new Error("The neighbor's task did not complete");
+    await completeRaw(url, apiKey, body);
     return performance.now() - sentAt;
   }
-  for (let count = 0; count < 100; count++) await timeOne();
+  for (let count = 0; count < WARM_UP_TASKS; count++) await timeOne();
   const stop = new AbortController();
   process.once("message", () => stop.abort()).send?.("ready");
   // Tasks are sent on time whether or not earlier ones have ended, so a stall counts against all that it delays.

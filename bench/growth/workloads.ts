@@ -1,4 +1,5 @@
 import { randomBytes, randomUUID } from "node:crypto";
+import { request as post, type IncomingMessage } from "node:http";
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Client, NewTask } from "../../sdk/client/index.ts";
 import type { Backend } from "../../shared/backend.ts";
@@ -31,6 +32,19 @@ export const noise = (length: number): string => randomBytes(length).toString("b
 export async function complete(client: Client, request: NewTask): Promise<void> {
   const { state, error } = await client.submit({ ...request, wait: true });
   if (state !== "completed") throw new Error(`A task of ${request.agent} ended as ${state}: ${error?.message}`);
+}
+
+/** Posts a ready-made request, and parses nothing of the reply, since the sender shares the cores with the fleet. */
+export async function completeRaw(url: string, apiKey: string, body: Buffer): Promise<void> {
+  const request = post(`${url}/api/tasks`, { method: "POST", headers: { authorization: `Bearer ${apiKey}` } }).end(
+    body,
+  );
+  const reply = await new Promise<IncomingMessage>((resolve, reject) =>
+    request.on("response", resolve).on("error", reject),
+  );
+  let start = "";
+  for await (const chunk of reply) start ||= String(chunk);
+  if (!start.includes('"state":"completed"')) throw new Error(`A task did not complete: ${start.slice(0, 500)}`);
 }
 
 const conversation = (agent: string): Workload => ({

@@ -29,11 +29,30 @@ export type WaitReason = z.infer<typeof WaitReason>;
 export const Metadata = z.record(z.string(), z.unknown());
 export type Metadata = z.infer<typeof Metadata>;
 
+const BASE64_PIECE = 64 * 1024;
+
+/** Zod's own check decodes a whole file at once, which is several times slower. */
+function isBase64(text: string): boolean {
+  try {
+    for (let at = 0; at < text.length; at += BASE64_PIECE) {
+      const piece = text.slice(at, at + BASE64_PIECE);
+      const padding = at + BASE64_PIECE < text.length ? 0 : piece.length - piece.replace(/==?$/, "").length;
+      // `atob` passes over white space, which shows in the length.
+      if (atob(piece).length !== (piece.length / 4) * 3 - padding) return false;
+    }
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 /** Browsers give base64 as a `data:` URL, and command-line tools wrap it in lines. */
 export const Base64 = z
   .string()
-  .overwrite((text) => text.replace(/^data:[^,]*;base64,/i, "").replaceAll(/[\r\n][ \t]*/g, ""))
-  .check(z.base64());
+  .overwrite((text) => text.replace(/^data:[^,]*;base64,/i, ""))
+  .overwrite((text) => (text.includes("\n") || text.includes("\r") ? text.replaceAll(/[\r\n][ \t]*/g, "") : text))
+  .refine(isBase64, "Invalid base64-encoded string")
+  .meta({ format: "base64" });
 
 export const FileContent = z
   .object({

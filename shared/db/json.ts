@@ -1,12 +1,15 @@
 import { v5 } from "uuid";
-import { createHash } from "node:crypto";
+import { createHash, randomUUID } from "node:crypto";
 
 // JSON.stringify escapes a surrogate only when it is alone. Escaped backslashes are matched so that they are skipped.
 const UNSTORABLE_ESCAPE = /\\(?:\\|u0000|ud[89a-f][0-9a-f]{2})/g;
+const SET_ASIDE_LENGTH = 256 * 1024;
 
 /** JSON that Postgres accepts: NUL and lone surrogates, which a model or a tool may produce, become U+FFFD. */
-export function toJson(value: unknown): string {
-  return JSON.stringify(value).replace(UNSTORABLE_ESCAPE, (escape) => (escape === "\\\\" ? escape : "\uFFFD"));
+export function toJson(value: unknown, replacer?: (key: string, member: unknown) => unknown): string {
+  return JSON.stringify(value, replacer).replace(UNSTORABLE_ESCAPE, (escape) =>
+    escape === "\\\\" ? escape : "\uFFFD",
+  );
 }
 
 /** The same for a string that is sent by itself. */
@@ -16,7 +19,16 @@ export function storableText(text: string): string {
 
 /** A value as it will be after storage, so that a first run and a replay see the same thing. */
 export function asStored(value: unknown): unknown {
-  return value === undefined ? undefined : JSON.parse(toJson(value));
+  if (value === undefined) return undefined;
+  // Writing a large file as JSON and reading it back would stop the process for most of a second, so it is set aside.
+  const aside = new Map<unknown, string>();
+  const json = toJson(value, (_key, member) => {
+    if (typeof member !== "string" || member.length < SET_ASIDE_LENGTH) return member;
+    const token = randomUUID();
+    aside.set(token, storableText(member));
+    return token;
+  });
+  return aside.size === 0 ? JSON.parse(json) : JSON.parse(json, (_key, member: unknown) => aside.get(member) ?? member);
 }
 
 /** A short digest of a JSON value, whatever the order of its keys. Stored keys rest on it, so it can never change. */

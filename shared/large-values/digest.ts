@@ -26,9 +26,9 @@ export function digestOf(text: string): string {
   return digest;
 }
 
-/** The fingerprint of a request, which does not go through a large file once more. */
-export function fingerprintOfRequest(request: unknown): string {
-  return fingerprint(mapStrings(request, (text) => (text.length > LONGEST_IN_FINGERPRINT ? digestOf(text) : text)));
+/** A fingerprint that does not go through a large file once more. */
+export function fingerprintWithFiles(value: unknown): string {
+  return fingerprint(mapStrings(value, (text) => (text.length > LONGEST_IN_FINGERPRINT ? digestOf(text) : text)));
 }
 
 export function idOf(text: string, { tenant, contextId }: { tenant: string; contextId: string }): string {

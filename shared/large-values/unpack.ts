@@ -5,10 +5,16 @@ import { mapStrings, referencesIn, replaceReferences } from "./references.ts";
 /** By id. A value never changes, and each turn of a conversation needs the files of the turns before it. */
 const loaded = contentCache<string>({ maxSize: CACHE_SIZE, sizeCalculation: (text) => text.length + 1 });
 
-// A branch has copies under the same ids, and any one will do.
+const SLICE_BYTES = 512 * 1024;
+
+// A branch has copies under the same ids, and any one will do. The driver copies a long row several times over, and
+// stops the process meanwhile, so a file comes as a row for each slice. Only ASCII can be cut at any byte.
 const READ_VALUES = `
-  select wanted.id, stored.value from unnest($1::text[]) wanted (id),
-    lateral (select value from taskfleet.large_values where id = wanted.id limit 1) stored`;
+  select wanted.id, slice.* from unnest($1::text[]) wanted (id),
+    lateral (select convert_to(value, 'utf8') as bytes, length(value) from taskfleet.large_values where id = wanted.id limit 1) stored,
+    lateral (select case when octet_length(bytes) = length then ${SLICE_BYTES} else octet_length(bytes) end as size offset 0) cut,
+    lateral (select start, convert_from(substring(bytes from start for size), 'utf8') as value
+             from generate_series(1, greatest(1, octet_length(bytes)), size) start) slice`;
 
 /** Gives a value that was read from packed columns with all that it refers to. It takes no query if that is nothing. */
 export async function unpack<Value>(db: Queryable, value: Value): Promise<Value> {
@@ -31,9 +37,11 @@ export async function loadValues(db: Queryable, ids: string[]): Promise<Map<stri
   }
   const missing = ids.filter((id) => !texts.has(id));
   if (missing.length > 0) {
-    for (const row of (await db.query<{ id: string; value: string }>(READ_VALUES, [missing])).rows) {
-      texts.set(row.id, row.value);
-      loaded.set(row.id, row.value);
+    const { rows } = await db.query<{ id: string; start: number; value: string }>(READ_VALUES, [[...new Set(missing)]]);
+    for (const { id, value } of rows.sort((a, b) => a.start - b.start)) texts.set(id, (texts.get(id) ?? "") + value);
+    for (const id of missing) {
+      const text = texts.get(id);
+      if (text !== undefined) loaded.set(id, text);
     }
   }
   return texts;

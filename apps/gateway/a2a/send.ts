@@ -4,7 +4,7 @@ import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { isFinal, Metadata, type Message } from "../../../sdk/client/schemas.ts";
 import { directReply, fromParts, HistoryLength, Part, plainSnapshot, snapshot } from "../../../shared/a2a/index.ts";
-import { fingerprintOfRequest } from "../../../shared/large-values/index.ts";
+import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import { readTraceparent } from "../../../shared/observability/index.ts";
 import { readLogExtent, type Submission } from "../../../shared/tasks/index.ts";
 import type { Target } from "../../../shared/webhooks/index.ts";
@@ -62,7 +62,7 @@ function submissionOf(
   { input, metadata, contextId, webhook }: Sent,
 ): Submission {
   // The content is part of the key, so a client that reuses an id for another message gets another task.
-  const key = `a2a\n${fingerprintOfRequest([caller.name, agent.name, input, metadata, contextId])}`;
+  const key = `a2a\n${fingerprintWithFiles([caller.name, agent.name, input, metadata, contextId])}`;
   const idempotencyKey = agent.deduplicate === false ? undefined : key;
   return {
     tenant: caller.tenant,

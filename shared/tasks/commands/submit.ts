@@ -3,7 +3,7 @@ import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
 import { derivedId, sqlState } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
-import { fingerprintOfRequest } from "../../large-values/index.ts";
+import { fingerprintWithFiles } from "../../large-values/index.ts";
 import type { Target } from "../../webhooks/index.ts";
 import { addWebhook } from "../model/notify.ts";
 import { addTask } from "../model/state-machine.ts";
@@ -61,7 +61,7 @@ export async function submitTask(
     fromCheckpoint,
     webhook: webhook?.pushConfig === null ? [webhook.url, webhook.headers, webhook.secret] : undefined,
   };
-  const requestHash = idempotencyKey === undefined ? null : fingerprintOfRequest(request);
+  const requestHash = idempotencyKey === undefined ? null : fingerprintWithFiles(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
   const kind = contextId === undefined ? "opening" : "submission";

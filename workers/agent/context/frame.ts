@@ -1,6 +1,6 @@
 import { AsyncLocalStorage } from "node:async_hooks";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
-import { fingerprint } from "../../../shared/db/index.ts";
+import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import type { Entry, EntryKind, OpenWait } from "../history/entry.ts";
 import { keyOf } from "../history/keys.ts";
 import type { Run } from "../run/run.ts";
@@ -84,7 +84,7 @@ export function uniqueKey(frame: Frame, name: string, advice: string): string {
 
 /** The key of something that is known by its content. Those with equal content can stand in for each other. */
 export function contentKey(frame: Frame, kind: string, content: unknown): string {
-  const { key, use } = take(frame, `${kind}/${fingerprint(content)}`);
+  const { key, use } = take(frame, `${kind}/${fingerprintWithFiles(content)}`);
   return `${key}/${use}`;
 }
 
