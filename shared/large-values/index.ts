@@ -3,7 +3,7 @@
 // A value that grows, such as a graph's state, is cut into pieces, which its versions share in the same way.
 
 export { BETWEEN_TURNS_MS, CACHE_SIZE, contentCache } from "./cache.ts";
-export { digestOf, fingerprintWithFiles } from "./digest.ts";
+export { digestAhead, digestOf, fingerprintWithFiles } from "./digest.ts";
 export { packRows } from "./pack.ts";
 export { readPage } from "./pages.ts";
 export { hideReferences, isFile, isPlainJson, showReferences } from "./pieces/format.ts";

@@ -1,5 +1,6 @@
 import type { Queryable } from "../db/index.ts";
 import { CACHE_SIZE, contentCache } from "./cache.ts";
+import { digestAhead } from "./digest.ts";
 import { mapStrings, referencesIn, replaceReferences } from "./references.ts";
 
 /** By id. A value never changes, and each turn of a conversation needs the files of the turns before it. */
@@ -38,10 +39,14 @@ export async function loadValues(db: Queryable, ids: string[]): Promise<Map<stri
   const missing = ids.filter((id) => !texts.has(id));
   if (missing.length > 0) {
     const { rows } = await db.query<{ id: string; start: number; value: string }>(READ_VALUES, [[...new Set(missing)]]);
-    for (const { id, value } of rows.sort((a, b) => a.start - b.start)) texts.set(id, (texts.get(id) ?? "") + value);
-    for (const id of missing) {
-      const text = texts.get(id);
-      if (text !== undefined) loaded.set(id, text);
+    const slices = new Map<string, string[]>();
+    for (const { id, value } of rows.sort((a, b) => a.start - b.start))
+      slices.set(id, [...(slices.get(id) ?? []), value]);
+    for (const [id, each] of slices) {
+      const text = each.join("");
+      texts.set(id, text);
+      loaded.set(id, text);
+      await digestAhead(text);
     }
   }
   return texts;

@@ -1,4 +1,5 @@
 import type { ServerResponse } from "node:http";
+import { setImmediate } from "node:timers/promises";
 import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { z } from "zod";
@@ -80,6 +81,8 @@ export function createEventStreams(heartbeatMs: number, log: Log): EventStreams 
         stream.inFrame = !piece.endsWith(END_OF_FRAME);
         if (!stream.outgoing.write(piece)) await drained(stream.outgoing);
         stream.stalledBeats = 0;
+        // A client that keeps up never makes a write wait for long enough to give other requests a turn.
+        if (stream.inFrame) await setImmediate();
         if (closed) break;
       }
     } catch (error) {

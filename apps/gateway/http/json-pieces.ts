@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { Context, TypedResponse } from "hono";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import type { JSONParsed } from "hono/utils/types";
@@ -65,7 +66,9 @@ export function* joined(parts: Iterable<string>): Generator<string, void> {
 
 function streamOf(pieces: Iterator<string, void>): ReadableStream<Uint8Array> {
   return new ReadableStream({
-    pull(controller) {
+    async pull(controller) {
+      // A client that keeps up never makes a write wait, so nothing else would give other requests a turn.
+      await setImmediate();
       const { done, value } = pieces.next();
       if (done) controller.close();
       else controller.enqueue(Buffer.from(value));

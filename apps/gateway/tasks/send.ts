@@ -1,5 +1,6 @@
 import { isFinal, type Message } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../../shared/errors.ts";
+import { digestAhead } from "../../../shared/large-values/index.ts";
 import { submitOperation } from "../../../shared/observability/index.ts";
 import {
   answerQuestion,
@@ -71,6 +72,7 @@ export async function followFrom(
 /** Stores a new task, unless its tenant's queue is full. */
 async function accept(services: Services, submission: Submission, ref: TaskRef): ReturnType<typeof submitTask> {
   const startedAt = Date.now();
+  for (const { bytes = "" } of submission.input.files ?? []) await digestAhead(bytes);
   const result = await services.queueLimit(ref, () => submitTask(services.store, submission, ref));
   if (result.created) services.telemetry?.ended(submitOperation(result.task, startedAt, submission.parentSpanId));
   return result;
