@@ -25,6 +25,7 @@ export { deleteExpired } from "./commands/retention.ts";
 export { retryRef, retryTask, submissionRef, submitTask, type Submission } from "./commands/submit.ts";
 export { writeRun, type Progress, type RunOutcome } from "./commands/write-run.ts";
 export { DEADLINE_EXCEEDED } from "./model/failed-runs.ts";
+export { withoutFileBytes, withoutFiles } from "./model/files.ts";
 export { CUT_OFF } from "./model/spans.ts";
 export { promptOf } from "./model/state-machine.ts";
 export {
@@ -57,14 +58,7 @@ export {
 } from "./queries/approvals.ts";
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
 export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
-export {
-  agentsWithOpenTasks,
-  countTasks,
-  listOpenTasks,
-  listTasks,
-  withoutFileBytes,
-  type OpenTask,
-} from "./queries/list-tasks.ts";
+export { agentsWithOpenTasks, countTasks, listOpenTasks, listTasks, type OpenTask } from "./queries/list-tasks.ts";
 export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
 export {
   isTaskOpen,

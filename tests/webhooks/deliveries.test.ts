@@ -50,6 +50,19 @@ async function afterAttempts(taskId: string, url: string, count: number) {
 }
 
 describe("a task's webhook", () => {
+  test("gets a small file whole, and only the name of one of over 4 MiB", async () => {
+    const hook = receiver.endpoint();
+    const [small, large] = [30_000, 4_300_000].map((size) => ({
+      name: `${size}`,
+      bytes: randomBytes(size).toString("base64"),
+    }));
+    await fleet.client.submit({ agent: "parrot", text: "see", files: [small!, large!], webhook: { url: hook.url } });
+    await expect.poll(hook.types).toEqual(LIFE);
+    expect(hook.posts.map(({ body }) => JSON.parse(body).task.input.files)).toEqual(
+      LIFE.map(() => [small, { name: large!.name }]),
+    );
+  });
+
   test("gets each state in order, with the task as it then was, signed with the fleet's secret", async () => {
     const hook = receiver.endpoint();
     const { id } = await fleet.client.wait((await submit(hook.url, "planner")).id);

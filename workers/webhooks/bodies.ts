@@ -6,10 +6,20 @@ import { answerArtifact, namedArtifact, snapshot } from "../../shared/a2a/index.
 import { publicApproval } from "../../shared/approvals/index.ts";
 import type { Queryable } from "../../shared/db/index.ts";
 import { unpack } from "../../shared/large-values/index.ts";
-import { publicTask, readApproval, readOwnEvents, readTask, type StoredTask } from "../../shared/tasks/index.ts";
+import {
+  publicTask,
+  readApproval,
+  readOwnEvents,
+  readTask,
+  withoutFiles,
+  type StoredTask,
+} from "../../shared/tasks/index.ts";
 import type { ClaimedDelivery, Target } from "../../shared/webhooks/index.ts";
 
 // A body is made only of things that can no longer change, so it is the same in every attempt.
+
+/** A little over 4 MiB in base64. Few receivers take more, and a post that one refuses holds up the task's later posts. */
+const LONGEST_FILE = 5_600_000;
 
 export interface Body {
   /** Of the task that it tells of, if there is one. */
@@ -53,13 +63,15 @@ async function taskThen(
   db: Queryable,
   { tenant, taskId, moment, type }: ClaimedDelivery,
 ): Promise<{ task: StoredTask; newest?: Artifact } | undefined> {
-  const stored = taskId === null ? undefined : await readTask(db, tenant, taskId);
+  const stored =
+    taskId === null ? undefined : await readTask(db, tenant, taskId, (task) => withoutFiles(task, LONGEST_FILE));
   if (!stored) return undefined;
   const task = { ...stored, ...(await unpack(db, moment)), unserved: false };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
   const events = await readOwnEvents(db, task, ["artifact"], task.lastEvent);
-  const made = events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : []));
+  const whole = events.flatMap(({ type, data }) => (type === "artifact" ? data.artifact : []));
+  const made = withoutFiles({ ...task, artifacts: whole }, LONGEST_FILE).artifacts;
   const artifacts = [...new Map(made.map((artifact) => [artifact.name, artifact])).values()];
   // An artifact may have been stored together with the task's end or question, which has a post of its own after this.
   const working = { state: "working" as const, text: null, error: null, shownWait: null };

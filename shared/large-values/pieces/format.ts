@@ -31,6 +31,7 @@ export function unescapeMarks(text: string): string {
 
 /** Whether a string, found in the field of this name, is a file in base64. */
 export function isFile(text: string, field: string): boolean {
+  if (field === "text") return false;
   const shortest = FILE_FIELDS.has(field) ? LARGE_LENGTH : SURELY_FILE_LENGTH;
   return text.length >= shortest && FILE_START.test(text.slice(0, 1024));
 }

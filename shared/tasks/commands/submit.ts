@@ -1,4 +1,4 @@
-import { randomBytes } from "node:crypto";
+import { randomUUID } from "node:crypto";
 import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
 import { derivedId, sqlState } from "../../db/index.ts";
@@ -74,7 +74,7 @@ export async function submitTask(
         if (!existing && tree.turns >= MAX_TURNS) {
           throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
         }
-        const traceId = submission.traceId ?? randomBytes(16).toString("hex");
+        const traceId = submission.traceId ?? randomUUID().replaceAll("-", "");
         const past = branch && { fromCheckpoint, historyEnd: branch.turns };
         const task =
           existing ??

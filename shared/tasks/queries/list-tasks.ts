@@ -1,9 +1,10 @@
 import { sql, type ExpressionBuilder } from "kysely";
 import { z } from "zod";
 import type { Page } from "../../../sdk/client/requests.ts";
-import { isFinal, type FileContent, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
+import { isFinal, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
 import { badCursor, COUNT, type Queryable, type Schema } from "../../db/index.ts";
-import { LARGE_LENGTH, readPage, weighWhole } from "../../large-values/index.ts";
+import { readPage } from "../../large-values/index.ts";
+import { withoutFiles } from "../model/files.ts";
 import { query, type tasks } from "../model/tables.ts";
 import type { TaskRow } from "../model/task.ts";
 import { sentTo, storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
@@ -59,21 +60,8 @@ export function listTasks(
   return readPage(db, found.orderBy(by, "desc").orderBy("id", "desc"), {
     limit,
     cursorOf: (last) => Buffer.from(`${last[by]} ${last.id}`).toString("base64url"),
-    abridge: (task) => ({
-      ...task,
-      input: withoutFileBytes(task.input),
-      artifacts: task.artifacts.map((each) => (each.file ? { ...each, file: withoutBytes(each.file) } : each)),
-    }),
+    abridge: (task) => withoutFiles(task),
   });
-}
-
-export function withoutFileBytes<Said extends Message>(message: Said): Said {
-  return message.files ? { ...message, files: message.files.map(withoutBytes) } : message;
-}
-
-/** A URL that is this long is a `data:` URL, and so is the file itself. */
-function withoutBytes({ bytes: _bytes, url, ...file }: FileContent): FileContent {
-  return url !== undefined && weighWhole(url) < LARGE_LENGTH ? { ...file, url } : file;
 }
 
 export async function countTasks(db: Queryable, filter: TaskFilter): Promise<number> {

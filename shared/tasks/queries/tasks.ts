@@ -42,10 +42,15 @@ export function storedTasks(db: Queryable) {
 }
 
 /** Another tenant's task is as missing as one that never was. */
-export async function readTask(db: Queryable, tenant: string, id: string): Promise<StoredTask | undefined> {
+export async function readTask(
+  db: Queryable,
+  tenant: string,
+  id: string,
+  abridge = (task: StoredTask) => task,
+): Promise<StoredTask | undefined> {
   // The tenant is compared here, so that the planner has only the primary key to choose.
   const task = isUuid(id) ? await storedTasks(db).where("id", "=", id).executeTakeFirst() : undefined;
-  return task?.tenant === tenant ? unpack(db, task) : undefined;
+  return task?.tenant === tenant ? unpack(db, abridge(task)) : undefined;
 }
 
 /** The same, without all that may be large. */

@@ -43,7 +43,10 @@ export function tokensOf(usage: UsageMetadata | undefined) {
 }
 
 /** The list is a megabyte of code, which a fleet with no real model has no use for. */
-const loadList = () => import("@pydantic/genai-prices");
+const importList = () => import("@pydantic/genai-prices");
+let list: ReturnType<typeof importList> | undefined;
+/** Even a module that is loaded costs a trip through the hooks that resolve the user's config. */
+const loadList = () => (list ??= importList());
 
 /** The most tokens that a model takes, if the price list knows the model at that address. */
 export async function knownContextTokens(served: ServedModel): Promise<number | undefined> {
@@ -52,10 +55,10 @@ export async function knownContextTokens(served: ServedModel): Promise<number | 
 
 /** How a model's replies are priced, or undefined if its price is unknown. */
 export async function tariffOf(served: ServedModel): Promise<Tariff | undefined> {
-  const { calcPrice } = await loadList();
   const listed = served.price ? undefined : await findListed(served);
   const prices = served.price ? ratesOf(served.price) : listed?.model.prices;
   if (!prices) return undefined;
+  const { calcPrice } = await loadList();
   // The list's rates can depend on the date, the hour and the size of the prompt, so each reply is priced by itself.
   const models = [{ id: "model", match: { equals: "model" }, prices }];
   const provider = { id: "chosen", name: "chosen", api_pattern: "", models };

@@ -30,10 +30,13 @@ const OFFERS: Concession[] = [
   "no_own_fields",
 ];
 
+const importResponses = () => import("./responses-provider.ts");
+
 /** OpenAI's two APIs, and every service that speaks one of them. */
 export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
   const { model, api = defaultApi(endpoint.baseUrl), reasoning, apiKey = NO_KEY } = endpoint;
-  const loadResponses = () => import("./responses-provider.ts");
+  let responses: ReturnType<typeof importResponses> | undefined;
+  const loadResponses = () => (responses ??= importResponses());
   // Loading it now keeps that time out of the first request's timeout.
   if (api === "responses") await loadResponses();
   const promptCheck = ollamaPromptCheck();
