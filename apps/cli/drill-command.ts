@@ -3,8 +3,13 @@ import { runDrill, type DrillReport } from "../drill/drill.ts";
 
 const VIOLATIONS_SHOWN = 10;
 
-export async function drillCommand(options: { tasks: number; seed?: string; json?: boolean }): Promise<never> {
-  const { tasks, seed = String(randomInt(1_000_000)) } = options;
+export async function drillCommand(options: {
+  tasks: number;
+  seed?: string;
+  together?: boolean;
+  json?: boolean;
+}): Promise<never> {
+  const { tasks, together = false, seed = String(randomInt(1_000_000)) } = options;
   const interrupt = new AbortController();
   for (const name of ["SIGINT", "SIGTERM"]) process.once(name, () => interrupt.abort());
   const startedAt = performance.now();
@@ -12,11 +17,13 @@ export async function drillCommand(options: { tasks: number; seed?: string; json
     console.error(`${String(Math.round((performance.now() - startedAt) / 1000)).padStart(4)} s  ${line}`);
   };
 
-  const report = await runDrill({ tasks, seed, progress, signal: interrupt.signal }).catch((error: unknown) => {
-    if (!interrupt.signal.aborted) throw error;
-    console.error("The drill was interrupted.");
-    return process.exit(130);
-  });
+  const report = await runDrill({ tasks, seed, together, progress, signal: interrupt.signal }).catch(
+    (error: unknown) => {
+      if (!interrupt.signal.aborted) throw error;
+      console.error("The drill was interrupted.");
+      return process.exit(130);
+    },
+  );
   const text = options.json ? JSON.stringify(report) : inWords(report);
   await new Promise((resolve) => process.stdout.write(`${text}\n`, resolve));
   process.exit(report.violations.length > 0 ? 1 : 0);

@@ -98,8 +98,9 @@ program
   .description("crash a throw-away fleet in every way, and check that no task is lost and no write repeated")
   .option("--tasks <n>", "how many tasks to send", positiveInteger, 300)
   .option("--seed <seed>", "gives the same tasks and order of faults again")
+  .option("--together", "give each process every role, as start does")
   .option("--json", "print the report as JSON")
-  .action(async (options: { tasks: number; seed?: string; json?: boolean }) =>
+  .action(async (options: { tasks: number; seed?: string; together?: boolean; json?: boolean }) =>
     (await import("./drill-command.ts")).drillCommand(options),
   );
 

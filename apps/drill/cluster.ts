@@ -35,8 +35,15 @@ export interface Cluster {
   query<Row extends object>(this: void, text: string, values?: unknown[]): Promise<Row[]>;
 }
 
-/** Throw-away services and seven role processes. Whatever is started is pushed on `cleanUp`, to be undone in reverse. */
-export async function startCluster(cleanUp: (() => unknown)[], report: (problem: string) => void): Promise<Cluster> {
+/**
+ * Throw-away services and seven role processes, or with `together` three that each have every role. Whatever is started
+ * is pushed on `cleanUp`, to be undone in reverse.
+ */
+export async function startCluster(
+  cleanUp: (() => unknown)[],
+  together: boolean,
+  report: (problem: string) => void,
+): Promise<Cluster> {
   const keep = <Started>(started: Started, stop: (started: Started) => unknown): Started => {
     cleanUp.push(() => stop(started));
     return started;
@@ -51,7 +58,7 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
     (pool) => pool.end(),
   );
 
-  const gatewayPorts = [await freePort(), await freePort()];
+  const gatewayPorts = [await freePort(), await freePort(), ...(together ? [await freePort()] : [])];
   const toolPorts = [await freePort(), await freePort()];
   const toolsProxy = keep(await startTcpProxy(toolPorts), (proxy) => proxy.close());
   const databaseUrl = new URL(postgres.url);
@@ -65,7 +72,7 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
     DATABASE_URL: databaseUrl.href,
     REDIS_URL: redisUrl.href,
     TASKFLEET_CONFIG: join(packageRoot, "dist", "apps", "drill", "fleet", "config.js"),
-    TASKFLEET_TOOLS_URL: `http://${loopback}:${toolsProxy.port}/mcp`,
+    ...(!together && { TASKFLEET_TOOLS_URL: `http://${loopback}:${toolsProxy.port}/mcp` }),
     TASKFLEET_LEASE_MS: String(LEASE_MS),
     TASKFLEET_DRAIN_MS: String(DRAIN_MS),
     TASKFLEET_ALLOW_HOSTS: loopback,
@@ -75,11 +82,17 @@ export async function startCluster(cleanUp: (() => unknown)[], report: (problem:
     keep(await startReplica(`${role} ${index + 1}`, [role], { cwd, env: { ...env, ...own } }, report), (started) =>
       started.stop("SIGKILL"),
     );
-  const [gateways, toolServices, workers] = await Promise.all([
-    Promise.all(gatewayPorts.map((port, index) => replica("gateway", index, { PORT: String(port) }))),
-    Promise.all(toolPorts.map((port, index) => replica("tools", index, { TASKFLEET_TOOLS_PORT: String(port) }))),
-    Promise.all([0, 1, 2].map((index) => replica("worker", index, environmentOf("original")))),
-  ]);
+  const everyRole = (port: number, index: number): Promise<Replica> =>
+    replica("start", index, { PORT: String(port), TASKFLEET_TOOLS_PORT: "0", ...environmentOf("original") });
+  const [gateways, toolServices = gateways, workers = gateways] = await Promise.all(
+    together
+      ? ([Promise.all(gatewayPorts.map(everyRole))] as const)
+      : ([
+          Promise.all(gatewayPorts.map((port, index) => replica("gateway", index, { PORT: String(port) }))),
+          Promise.all(toolPorts.map((port, index) => replica("tools", index, { TASKFLEET_TOOLS_PORT: String(port) }))),
+          Promise.all([0, 1, 2].map((index) => replica("worker", index, environmentOf("original")))),
+        ] as const),
+  );
 
   let requests = 0;
   const client = createClient({

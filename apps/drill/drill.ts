@@ -23,6 +23,8 @@ const AUDIT_MS = 10_000;
 export interface DrillOptions {
   tasks: number;
   seed: string;
+  /** Whether each process has every role, as `taskfleet start` does. */
+  together: boolean;
   progress(this: void, line: string): void;
   /** Ends the drill early. Its processes and files are still cleared away. */
   signal: AbortSignal;
@@ -54,8 +56,11 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
   const violations: Violation[] = [];
   const problem = (detail: string): void => void violations.push({ kind: "wrongResults", detail });
   try {
-    options.progress("Starting Postgres, Redis, 2 gateways, 3 workers and 2 tool services");
-    const cluster = await startCluster(cleanUp, problem);
+    const processes = options.together
+      ? " and 3 processes with every role"
+      : ", 2 gateways, 3 workers and 2 tool services";
+    options.progress(`Starting Postgres, Redis${processes}`);
+    const cluster = await startCluster(cleanUp, options.together, problem);
     const outside = await startOutsideService(`${options.seed}/outside`);
     cleanUp.push(() => outside.close());
     const receiver = await startWebhookReceiver();
@@ -96,7 +101,7 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
 
 /** Sends the tasks and injects the faults, then waits until the tasks have ended or stopped moving. */
 async function storm(
-  { seed, progress, signal }: DrillOptions,
+  { seed, together, progress, signal }: DrillOptions,
   cluster: Cluster,
   outside: OutsideService,
   jobs: Job[],
@@ -120,7 +125,9 @@ async function storm(
     }
   };
 
-  const order = seededRandom(`${seed}/faults`).shuffle(faults);
+  const order = seededRandom(`${seed}/faults`).shuffle(
+    faults.filter(({ needsRolesApart }) => !(together && needsRolesApart)),
+  );
   const scene = { cluster, jobs, random: seededRandom(`${seed}/victims`), recoveriesMs: [], signal, progress, problem };
   const rest = jobs.filter(({ deploy }) => !deploy);
   const share = (waves: number): number => Math.round((rest.length * waves) / order.length);

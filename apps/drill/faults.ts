@@ -29,6 +29,7 @@ export interface FaultScene {
 
 export interface Fault {
   name: string;
+  needsRolesApart?: true;
   /** Resolves once the fault is over and every process is up again. */
   inject(scene: FaultScene): Promise<void>;
 }
@@ -130,15 +131,15 @@ export const faults: Fault[] = [
   },
   {
     name: "connections to the tool services go silent",
+    needsRolesApart: true,
     inject: (scene) => silence(scene, scene.cluster.toolsProxy, { mayStayIdle: true }),
   },
   {
     name: "rolling deploy by SIGTERM, and its rollback",
     inject(scene) {
-      const { gateways, toolServices } = scene.cluster;
-      return deployAndRollBack(scene, () =>
-        Promise.all([bounce(gateways, "SIGTERM"), bounce(toolServices, "SIGTERM")]),
-      );
+      const { gateways, toolServices, workers } = scene.cluster;
+      const others = [gateways, toolServices].filter((replicas) => replicas !== workers);
+      return deployAndRollBack(scene, () => Promise.all(others.map((replicas) => bounce(replicas, "SIGTERM"))));
     },
   },
 ];
