@@ -107,7 +107,7 @@ describe.concurrent("Redis", () => {
     await startWorker();
     await ended(client, task.id);
     await queue.add("run", job!.data, { jobId: "restored" });
-    await expect.poll(() => queue.getJobState("restored")).toBe("completed");
+    await expect.poll(() => queue.getJob("restored")).toBeUndefined();
     expect(runs).toBe(1);
   });
 

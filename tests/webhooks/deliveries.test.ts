@@ -58,9 +58,7 @@ describe("a task's webhook", () => {
     }));
     await fleet.client.submit({ agent: "parrot", text: "see", files: [small!, large!], webhook: { url: hook.url } });
     await expect.poll(hook.types).toEqual(LIFE);
-    expect(hook.posts.map(({ body }) => JSON.parse(body).task.input.files)).toEqual(
-      LIFE.map(() => [small, { name: large!.name }]),
-    );
+    expect(hook.posts.map(({ body }) => body.task.input.files)).toEqual(LIFE.map(() => [small, { name: large!.name }]));
   });
 
   test("gets each state in order, with the task as it then was, signed with the fleet's secret", async () => {

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { transaction, type Queryable } from "../../shared/db/index.ts";
 import { countTasks, listTasks, submitTask } from "../../shared/tasks/index.ts";
-import { claim, completed, openDatabase, waitingFor, write, type TestDatabase } from "./stores.ts";
+import { claim, completed, openDatabase, waitingFor, write, type TestDatabase } from "../store/stores.ts";
 
 const TASKS = 20_000;
 let database: TestDatabase;

@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, it, onTestFinished } from "vitest";
 import { deleteExpired } from "../../shared/tasks/index.ts";
-import { http, openEvents, startRig, type Rig } from "./rig.ts";
+import { http, openEvents, startRig, type Rig } from "../gateway/rig.ts";
 
 const MIB = 1024 * 1024;
 let rig: Rig;

@@ -10,7 +10,7 @@ import {
   type TaskStore,
 } from "../../shared/tasks/index.ts";
 import { addWait } from "../../shared/tasks/model/waits.ts";
-import { claim, completed, openDatabase, submit, waitingFor, write, type TestDatabase } from "./stores.ts";
+import { claim, completed, openDatabase, submit, waitingFor, write, type TestDatabase } from "../store/stores.ts";
 
 let database: TestDatabase;
 let store: TaskStore;
