@@ -129,7 +129,7 @@ describe.concurrent("when open connections go silent", () => {
     let silenced = 0;
     const { postgres, complete, notes } = await site(context, () => runs++);
     // Only a tool's commit is followed by a reset.
-    postgres.silenceAt = (chunk) => tellsOfCommit(chunk) && chunk.includes("RESET") && ++silenced === 1;
+    postgres.silenceAt = (chunk) => tellsOfCommit(chunk) && chunk.includes("DO\0") && ++silenced === 1;
     await complete("once");
     context.expect({ runs, silenced, notes: await notes() }).toEqual({ runs: 1, silenced: 1, notes: ["once"] });
   });
