@@ -64,7 +64,7 @@ export async function submitTask(
   const requestHash = idempotencyKey === undefined ? null : fingerprintWithFiles(request);
   const conflict = (): Refusal =>
     new Refusal("idempotency_conflict", "This idempotency key was already used for a different request");
-  const kind = contextId === undefined ? "opening" : "submission";
+  const kind = branch ? "branch" : contextId === undefined ? "opening" : "submission";
   try {
     return await store.change(
       ref,

@@ -54,7 +54,7 @@ interface Queued extends Change {
   line: Line;
   giveUpAt: number;
   /** It has been found to be large, or to need a row that somebody has locked. */
-  slow?: true;
+  slow: boolean;
   needsLock?: true;
   sent?: boolean;
   reject(error: unknown): void;
@@ -202,6 +202,7 @@ export function createTaskStore(options: StoreOptions): TaskStore {
           ref,
           line,
           kind,
+          slow: kind === "branch",
           giveUpAt: performance.now() + options.outageTimeoutMs,
           reject,
           decide(tree) {
@@ -211,7 +212,7 @@ export function createTaskStore(options: StoreOptions): TaskStore {
         });
         if (existing) return;
         lines.set(context, line);
-        fastLane.add(line);
+        void moveOn(line);
       }),
     close() {
       closed = true;
