@@ -29,8 +29,9 @@ export function mapStrings<Value>(value: Value, replace: (text: string) => strin
 export function mapStrings(value: unknown, replace: (text: string) => string): unknown {
   if (typeof value === "string") return replace(value);
   if (Array.isArray(value)) {
-    const items = value.map((item: unknown) => mapStrings(item, replace));
-    return items.some((item, place) => !Object.is(item, value[place])) ? items : value;
+    const given: unknown[] = value;
+    const items = given.map((item) => mapStrings(item, replace));
+    return items.some((item, place) => !Object.is(item, given[place])) ? items : given;
   }
   if (!isRecord(value)) return value;
   let copy: Record<string, unknown> | undefined;

@@ -2,7 +2,7 @@ import { setImmediate, setTimeout as sleep } from "node:timers/promises";
 import type { Redis } from "ioredis";
 import type { Log } from "../log.ts";
 import { ManualWorker, type RateLimit, type Taken } from "./bullmq-internals.ts";
-import { connectRedis, prefixOf } from "./redis.ts";
+import { connectRedis } from "./redis.ts";
 import { shareSlots, type Slots } from "./slots.ts";
 
 /** A queue is looked at this often even if nothing says that it has a job, since a signal can be lost. */

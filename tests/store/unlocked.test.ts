@@ -104,7 +104,9 @@ describe("a run's end takes note of", () => {
 it("claims nothing of an agent that was paused after the submission", async () => {
   const task = await submit(mine);
   await database.rows("insert into taskfleet.agents (name, info, paused) values ('a', '{}', true)");
-  onTestFinished(async () => void (await database.rows("delete from taskfleet.agents")));
+  onTestFinished(async () => {
+    await database.rows("delete from taskfleet.agents");
+  });
   expect(await claim(mine, task)).toBeNull();
 });
 

@@ -87,8 +87,9 @@ async function transact(
     closeWrite(connection, call, outcome),
     connection.query(`commit; ${RESET_SESSION}`),
   ]);
-  const error: unknown = results.find((result) => result.status === "rejected")?.reason;
-  if (error === undefined) return { reply: outcome, isReset: true };
+  const failure = results.find((result) => result.status === "rejected");
+  if (!failure) return { reply: outcome, isReset: true };
+  const error: unknown = failure.reason;
   const state = sqlState(error);
   if (state === ENDED_TRANSACTION_STATE) return { reply: failed("tool_error", ENDED_TRANSACTION) };
   // The ledger's first statement could write, so it is the tool that has made the transaction read-only.
