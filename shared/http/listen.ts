@@ -19,7 +19,12 @@ export async function listen(
   fetch: Parameters<typeof getRequestListener>[0],
   { host, port, setting }: { host: string; port: number; setting: string },
 ): Promise<Listener> {
-  const handle = getRequestListener(fetch);
+  const handle = getRequestListener(async (request, bindings) => {
+    const response: unknown = await fetch(request, bindings);
+    // A route that writes to the socket itself must be left to it. The adapter's own marker for that fails if another
+    // server was started before the marker's module was loaded.
+    return bindings.outgoing.headersSent ? new Promise(() => {}) : response;
+  });
   const server = createServer(
     { keepAliveTimeout: KEEP_ALIVE_MS },
     (request, response) => void handle(request, response),

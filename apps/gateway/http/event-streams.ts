@@ -1,6 +1,5 @@
 import type { ServerResponse } from "node:http";
 import { setImmediate } from "node:timers/promises";
-import { RESPONSE_ALREADY_SENT } from "@hono/node-server/utils/response";
 import type { Context } from "hono";
 import { z } from "zod";
 import type { Log } from "../../../shared/log.ts";
@@ -20,7 +19,7 @@ const HEADERS = {
   "Content-Type": "text/event-stream",
   "Cache-Control": "no-cache, no-transform",
   "X-Accel-Buffering": "no",
-  // The CORS middleware would add this only after the reply has gone.
+  // The CORS middleware would add this only after the headers have gone.
   Vary: "Origin",
 };
 const END_OF_FRAME = "\n\n";
@@ -93,17 +92,18 @@ export function createEventStreams(heartbeatMs: number, log: Log): EventStreams 
 
   return {
     open(c, pieces) {
-      if (c.req.raw.method === "HEAD") return c.body(null, 200, HEADERS);
+      // It has the headers that the route and the middleware have set, too.
+      const head = c.body(null, 200, HEADERS);
+      if (c.req.raw.method === "HEAD") return head;
       const { outgoing } = c.env;
-      // With those that the route and the middleware have set.
-      outgoing.writeHead(200, Object.fromEntries(c.body(null, 200, HEADERS).headers));
+      outgoing.writeHead(200, Object.fromEntries(head.headers));
       // Some proxies hold back the headers until the body begins.
       outgoing.write(HEARTBEAT);
       const stream = { outgoing, stalledBeats: 0, inFrame: false };
       if (!outgoing.destroyed) streams.add(stream);
       outgoing.once("close", () => streams.delete(stream));
       void send(stream, pieces);
-      return RESPONSE_ALREADY_SENT;
+      return head;
     },
     close() {
       closed = true;
