@@ -78,15 +78,18 @@ describe("a late turn costs what an early one did", () => {
 });
 
 it.for(["own-model", "instructed"])("the tool loop of %s grows in step, and its trace is whole", async (agent) => {
+  const short = await costOf(fleet, () => say({ agent, text: "read 5" }));
   let taskId = "";
-  const cost = await costOf(fleet, async () => (taskId = (await say({ agent, text: "read 30" })).id));
+  const long = await costOf(fleet, async () => (taskId = (await say({ agent, text: "read 30" })).id));
 
   forgetCachedValues();
   const pages = (await fleet.client.trace(taskId)).spans
     .filter(({ kind }) => kind === "tool")
     .map(({ output }) => JSON.stringify(output));
-  // If each step repeated the ones before it, the pages alone would come to over 15 times their length.
-  for (const [what, bytes] of Object.entries(cost)) expect.soft(bytes / pages.join("").length, what).toBeLessThan(10);
+  // Six times the steps would cost some 25 times if each repeated the last. A short loop may end before it stores a step.
+  for (const bytes of ["stored", "sent"] as const) expect.soft(long[bytes] / short[bytes], bytes).toBeLessThan(13);
+  // A short loop reads next to nothing, so this is held against the pages, which repeats would multiply by 15.
+  expect.soft(long.read / pages.join("").length).toBeLessThan(10);
   const results = (await promptsOf(taskId)).map((messages) =>
     messages.filter(({ role }) => role === "tool").map(({ text }) => text),
   );
