@@ -121,6 +121,17 @@ describe("when Redis fails", () => {
   });
 });
 
+test("a page of a listed origin may read a stream to its end", async () => {
+  const origin = "https://shop.example";
+  const gateway = await rig.addGateway({ corsOrigins: [origin] });
+  const run = await started();
+  const response = await fetch(eventsUrl(gateway, run.id), { headers: { origin } });
+  await run.complete("at last");
+  expect(response.headers.get("access-control-allow-origin")).toBe(origin);
+  expect(await response.text()).toContain("event: done");
+  await gateway.stop();
+});
+
 test("a silent task keeps its stream behind a proxy that cuts idle connections", async () => {
   const gateway = await rig.addGateway({}, { heartbeatMs: 50 });
   const proxy = await startRelay(gateway.url, { idleMs: 1_000 });

@@ -64,6 +64,18 @@ describe("a large value", () => {
     ]);
   });
 
+  it("that 0.1.0 stored inside its task's row opens whole, runs, and stays out of lists", async () => {
+    const contextId = randomUUID();
+    const input = { text: "see", files: [{ name: "old", bytes: base64(2 * MIB) }] };
+    const { id } = await rig.a.client.submit({ text: "see", contextId });
+    await rows("update taskfleet.tasks set input = $2 where id = $1", [id, JSON.stringify(input)]);
+    await (await rig.claim(id)).complete("seen");
+
+    expect((await get(`/api/tasks/${id}`)).input).toEqual(input);
+    expect((await get(`/api/contexts/${contextId}/messages`)).items[0]).toMatchObject(input);
+    expect((await get(`/api/tasks?contextId=${contextId}`)).items[0].input.files).toEqual([{ name: "old" }]);
+  });
+
   it("is not published in Redis", async () => {
     const listener = rig.backend.redis.duplicate({ enableOfflineQueue: true });
     onTestFinished(() => listener.disconnect());
