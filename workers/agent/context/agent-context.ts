@@ -7,6 +7,7 @@ import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../../sdk/in
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { checkSize, clipMessage, LIMITS } from "../limits.ts";
+import type { Reply } from "../models/fleet-model.ts";
 import type { Run } from "../run/run.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { ask } from "./ask.ts";
@@ -20,6 +21,8 @@ import { attach, think } from "./report.ts";
 /** What is built once for an agent, and shared by all its runs. */
 export interface AgentParts {
   model: BaseChatModel;
+  /** The same model without LangChain around it, for a caller that stores the replies itself. */
+  askModel: Reply;
   makeCall: MakeCall;
   /** The frame of the code that is executing. It throws outside a run. */
   currentFrame(this: void): Frame;

@@ -22,12 +22,6 @@ const unmatched = new WeakMap<Timeline, { count: number; stored: Promise<Entry[]
 export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
   return async function* (prompt, callerSignal) {
     const frame = currentFrame();
-    // The instructed loop stores each reply under a key of its own.
-    if (frame.within.at(-1)?.entry.kind === "model") {
-      yield* reply(prompt, callerSignal);
-      return;
-    }
-
     const key = await keyFor(frame, prompt);
     const stream = new EventEmitter();
     const chunks = on(stream, "chunk", { close: ["end"] });

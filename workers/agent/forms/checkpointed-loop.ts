@@ -21,7 +21,10 @@ export interface LoopSoFar {
 /** How far a task had come under 0.1.0. It claims the rounds that were finished then. */
 export async function readCheckpointedLoop(run: Run, db: Queryable): Promise<LoopSoFar> {
   const { claim, stored } = run;
-  if (!claim.resumed || stored.steps.has("reply/1")) return { messages: [] };
+  const timeline = run.history.timeline("");
+  // A loop that has neither acted nor waited loses nothing by starting again.
+  const [first] = timeline.entries;
+  if (!first || stored.steps.has("reply/1")) return { messages: [] };
   const { scope, tenant, contextId: thread } = claim.task;
   const [id, finished] = await run.read(
     Promise.all([findLatest(db, scope, ""), findWriters(db, scope, { namespace: "", channel: "messages" })]),
@@ -31,7 +34,6 @@ export async function readCheckpointedLoop(run: Run, db: Queryable): Promise<Loo
 
   const { checkpoint, pendingWrites = [] } = await toTuple(serde, (query) => run.read(query(db)), last);
   const written = pendingWrites.flatMap(([, channel, value]) => (channel === "messages" ? Messages.parse(value) : []));
-  const timeline = run.history.timeline("");
   let openRound;
   for (const { key } of timeline.entries) {
     const [round, graphTask = ""] = ROUND.exec(key) ?? [];

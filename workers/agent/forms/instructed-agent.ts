@@ -1,3 +1,4 @@
+import type { ToolDefinition } from "@langchain/core/language_models/base";
 import {
   AIMessage,
   HumanMessage,
@@ -8,7 +9,6 @@ import {
   type StoredMessage,
   type ToolMessage,
 } from "@langchain/core/messages";
-import { Annotation, END, START, StateGraph } from "@langchain/langgraph";
 import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
@@ -30,32 +30,29 @@ import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./m
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;
 
-const Loop = Annotation.Root({ answer: Annotation<string> });
 const StoredMessages = z.array(z.custom<StoredMessage>());
 
 /**
- * The model and the calls that it asks for, in turn, as one node. Each reply and each round of results is stored once,
- * under its number. So a replay costs no model call, and holds whatever a deploy does to the instructions or the tools.
+ * The model and the calls that it asks for, in turn. Each reply and each round of results is stored once, under its
+ * number. So a replay costs no model call, and holds whatever a deploy does to the instructions or the tools.
  */
 export function instructedAgent(
   agent: InstructedAgent,
   parts: AgentParts,
   readLoopSoFar: (run: Run) => Promise<LoopSoFar>,
 ): Execute {
-  const { model, currentFrame } = parts;
   const tools = [...modelTools(agent), askTool()];
-  const definitions = tools.map(({ name, description, parameters }) => ({
+  const definitions = tools.map(({ name, description, parameters }): ToolDefinition => ({
     type: "function",
     function: { name, description, parameters },
   }));
-  const boundModel = model.bindTools?.(definitions) ?? model;
   const maxSteps = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
   /** The model cannot ask again once a faulty reply's text has gone out. The loop can, since it replaces that text. */
-  async function soundReply(frame: Frame, prompt: BaseMessage[]): Promise<AIMessage> {
+  async function soundReply(frame: Frame, messages: BaseMessage[]): Promise<AIMessage> {
     for (let faults = 0; ;) {
       try {
-        return await streamReply(frame, await boundModel.stream(prompt));
+        return await streamReply(frame, parts.askModel({ messages, tools: definitions }, undefined));
       } catch (error) {
         if (!(error instanceof FaultyReplies)) throw error;
         faults += error.count;
@@ -78,8 +75,7 @@ export function instructedAgent(
     throw new TaskError("The model's replies were empty", { code: "empty_reply" });
   }
 
-  async function loop(): Promise<typeof Loop.Update> {
-    const frame = currentFrame();
+  async function loop(frame: Frame): Promise<{ answer: string }> {
     // Only this task's own. The conversation before them is in the transcript.
     const { messages, openRound } = await readLoopSoFar(frame.run);
     for (let name = openRound; ; name = undefined) {
@@ -95,8 +91,10 @@ export function instructedAgent(
     }
   }
 
-  const graph = new StateGraph(Loop).addNode("loop", loop).addEdge(START, "loop").addEdge("loop", END).compile();
-  return (run) => frames.run(functionFrame(run, parts), () => graph.invoke({}));
+  return (run) => {
+    const frame = functionFrame(run, parts);
+    return frames.run(frame, loop, frame);
+  };
 }
 
 function repliesIn(messages: BaseMessage[]): number {

@@ -57,8 +57,9 @@ export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentPar
     if (!frame) throw new Error(`The model, tools and context of ${agent.name} work only while it is running a task`);
     return frame;
   };
-  const reply = dependencies.askModel(chooseAgentModel(agent, dependencies.settings.model), currentFrame);
-  return { model: new FleetModel(storeReplies(reply, currentFrame)), makeCall: dependencies.makeCall, currentFrame };
+  const askModel = dependencies.askModel(chooseAgentModel(agent, dependencies.settings.model), currentFrame);
+  const model = new FleetModel(storeReplies(askModel, currentFrame));
+  return { model, askModel, makeCall: dependencies.makeCall, currentFrame };
 }
 
 function functionAgent(agent: FunctionAgent, parts: AgentParts): Execute {

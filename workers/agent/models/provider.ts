@@ -9,8 +9,8 @@ export interface Prompt {
   messages: BaseMessage[];
   tools: ToolDefinition[];
   /** `auto`, `any`, `none`, or the name of the tool to call. */
-  toolChoice: string | undefined;
-  stop: string[] | undefined;
+  toolChoice?: string | undefined;
+  stop?: string[] | undefined;
   /** The one tool only stands for the shape of a value, so any way of getting that value will do. */
   structured?: boolean;
 }
