@@ -68,8 +68,9 @@ export async function runTool(
       if (!(error instanceof UnusableResult)) return thrown(error);
       outcome = failed("invalid_output", error.message);
     }
-    // This rejects the statements that are still running, so one that nothing awaits becomes a stray error.
-    void database.close();
+    // This rejects the statements that are still running, so one that nothing awaits becomes a stray error. From Node 24
+    // on, that belongs to the code that rejects it, and not to the code that made the promise.
+    void strays.run(() => database.close());
     const stray = await strays.end();
     return { how: "returned", outcome: stray ? uncaught(stray.error) : { ...outcome, ...review } };
   }
