@@ -23,6 +23,7 @@ export { badCursor, positionIn, toPage } from "./pages.ts";
 export {
   createPool,
   createUntimedPool,
+  inOnePacket,
   usesPgBouncer,
   type Connection,
   type Pool,

@@ -45,6 +45,16 @@ function openPool(url: string, log: Log, max: number, patience: Patience): Pool 
   return pool;
 }
 
+/** Sends the statements that `send` starts in one packet. A write to a socket costs more than a short statement does. */
+export function inOnePacket<Result>({ connection: { stream } }: Connection, send: () => Result): Result {
+  stream.cork();
+  try {
+    return send();
+  } finally {
+    stream.uncork();
+  }
+}
+
 /** Whether the URL says that each transaction may get another server connection. */
 export function usesPgBouncer(url: string): boolean {
   return /[?&]pgbouncer=true(&|$)/i.test(url);

@@ -1,5 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { lastResult, queryOn, type Connection, type Query } from "../../../shared/db/index.ts";
+import { inOnePacket, lastResult, queryOn, type Connection, type Query } from "../../../shared/db/index.ts";
 import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
 
 // Tools share a pool, so whatever one leaves on a connection would reach the next tenant's call.
@@ -83,11 +83,13 @@ export function pooledSession(
 
     const end = [begin && "commit", !keep && RESET_SESSION].filter(Boolean).join(";");
     const [began, statement, ended] = await connections.clock.working(
-      Promise.allSettled([
-        begin && connection.query(begin),
-        connection.query<Row>(text, [...values]),
-        end && connection.query(end),
-      ]),
+      inOnePacket(connection, () =>
+        Promise.allSettled([
+          begin && connection.query(begin),
+          connection.query<Row>(text, [...values]),
+          end && connection.query(end),
+        ]),
+      ),
     );
     // Without our own transaction around it, the status tells whether the statement left one open.
     const leftOpen = !begin && connection.getTransactionStatus() !== "I";

@@ -1,4 +1,10 @@
-import { DatabaseUnavailable, isDatabaseOutage, sqlState, type Connection } from "../../../shared/db/index.ts";
+import {
+  DatabaseUnavailable,
+  inOnePacket,
+  isDatabaseOutage,
+  sqlState,
+  type Connection,
+} from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import {
   closeWrite,
@@ -65,10 +71,9 @@ async function transact(
   database: ToolDatabase,
 ): Promise<{ reply: CallReply; isReset?: true }> {
   const limits = { idleMs: Math.ceil(host.leaseMs / 2), statementMs: Math.ceil(timeoutOf(host, call)) + host.leaseMs };
-  const [, opened] = await Promise.all([
-    connection.query("begin isolation level read committed"),
-    openWrite(connection, call, limits),
-  ]);
+  const [, opened] = await inOnePacket(connection, () =>
+    Promise.all([connection.query("begin isolation level read committed"), openWrite(connection, call, limits)]),
+  );
   if (!opened) {
     const effect = await readEffect(connection, call);
     return { reply: effect && effect.fingerprint !== call.fingerprint ? diverged(call) : (effect?.outcome ?? CUT_OFF) };
@@ -82,11 +87,13 @@ async function transact(
   if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
 
   // If either of the first two fails, so has the transaction, and the COMMIT rolls it back.
-  const results = await Promise.allSettled([
-    connection.query(restoring(limits)),
-    closeWrite(connection, call, outcome),
-    connection.query(`commit; ${RESET_SESSION}`),
-  ]);
+  const results = await inOnePacket(connection, () =>
+    Promise.allSettled([
+      connection.query(restoring(limits)),
+      closeWrite(connection, call, outcome),
+      connection.query(`commit; ${RESET_SESSION}`),
+    ]),
+  );
   const failure = results.find((result) => result.status === "rejected");
   if (!failure) return { reply: outcome, isReset: true };
   const error: unknown = failure.reason;
