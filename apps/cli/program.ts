@@ -3,10 +3,16 @@ import type { MigrateOptions } from "../launcher/launch.ts";
 import { VERSION } from "../launcher/package-root.ts";
 import { addClientCommands } from "./client/index.ts";
 import type { Output } from "./client/print.ts";
+import { setHeapGrowth } from "./heap-growth.ts";
 import { addKeyCommands } from "./keys/index.ts";
 import { nameList } from "./name-list.ts";
 
 // Each command imports its code when it runs, so that --help and the client commands load no server.
+
+function serverCommands(): Promise<typeof import("./server-commands.ts")> {
+  setHeapGrowth("loading");
+  return import("./server-commands.ts");
+}
 
 const shellEnvironment = { ...process.env };
 export const program = new Command("taskfleet")
@@ -28,14 +34,14 @@ program
   .addOption(readyAsJson().conflicts("watch"))
   .action(async ({ watch, json }: Output & { watch?: boolean }) => {
     if (watch) await (await import("./watch/supervisor.ts")).watchCommand(shellEnvironment);
-    else await (await import("./server-commands.ts")).startCommand({ json });
+    else await (await serverCommands()).startCommand({ json });
   });
 
 program
   .command("gateway")
   .description("serve the task API and A2A")
   .addOption(readyAsJson())
-  .action(async (options: Output) => (await import("./server-commands.ts")).gatewayCommand(options));
+  .action(async (options: Output) => (await serverCommands()).gatewayCommand(options));
 
 program
   .command("worker")
@@ -44,7 +50,7 @@ program
   .option("--concurrency <n>", "the most tasks to run at once", positiveInteger)
   .addOption(readyAsJson())
   .action(async (options: Output & { agents?: string[]; concurrency?: number }) =>
-    (await import("./server-commands.ts")).workerCommand(options),
+    (await serverCommands()).workerCommand(options),
   );
 
 program
@@ -53,7 +59,7 @@ program
   .option("--stdio", "serve one client on stdin and stdout, starting the local services if none are running")
   .addOption(readyAsJson().conflicts("stdio"))
   .action(async ({ stdio, json }: Output & { stdio?: boolean }) => {
-    const commands = await import("./server-commands.ts");
+    const commands = await serverCommands();
     await (stdio ? commands.stdioToolsCommand() : commands.toolsCommand({ json }));
   });
 
@@ -63,7 +69,7 @@ program
   .option("--sample-data", "also load the config's sample data")
   .option("--prune", "forget the agents that the config lacks, unless they have a worker or an open task")
   .option("--json", "print {applied, pruned?}")
-  .action(async (options: Output & MigrateOptions) => (await import("./server-commands.ts")).migrateCommand(options));
+  .action(async (options: Output & MigrateOptions) => (await serverCommands()).migrateCommand(options));
 
 addClientCommands(program);
 addKeyCommands(program);

@@ -26,7 +26,7 @@ export function gatewayCommand({ json }: Output): Promise<never> {
     const gateway = await launchRole(process.env, { gateway: true });
     console.log(json ? addresses(gateway) : `The gateway is ready at ${gateway.gatewayUrl}`);
     return gateway;
-  });
+  }, "holding");
 }
 
 export function workerCommand({

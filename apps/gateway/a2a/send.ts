@@ -106,7 +106,7 @@ export async function* sendMessageStream(
   const sent = readSent(call, request);
   const { historyLength } = sent;
   const { task, follower, after, created } = await deliver(services, call, sent);
-  const { end } = await readLogExtent(db, task);
+  const { end } = created ? { end: null } : await readLogExtent(db, task);
   if (task.state === "input-required" || (end !== null && end <= after)) {
     follower.close();
     return yield { payload: { $case: "task", value: await snapshot(db, task, historyLength) } };

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
 import { readLogExtent } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { maySeeEvent } from "../access/browser.ts";
@@ -42,16 +43,17 @@ export function addEventRoute(api: Api, services: Services): void {
       checkResumePoint(after, extent);
       const follower = services.feed.follow(task.rootId, after, untilClosed(c));
       follower.learnOf(extent.last);
-      const isShown = (event: TaskEvent): boolean => maySeeEvent(c.var.caller, task.id, event);
-      return services.streams.open(c, shownFrames(taskEvents(follower, task.id, extent), isShown));
+      return services.streams.open(c, shownFrames(taskEvents(follower, task.id, extent), c.var.caller, task.id));
     },
   );
 }
 
 async function* shownFrames(
   batches: AsyncIterable<TaskEvent[]>,
-  isShown: (event: TaskEvent) => boolean,
+  caller: Caller,
+  taskId: string,
 ): AsyncGenerator<string, void> {
+  const isShown = (event: TaskEvent): boolean => maySeeEvent(caller, taskId, event);
   for await (const events of batches) {
     yield* framed(...events.filter(isShown).map(({ id, type, data }) => ({ id, event: type, data })));
   }
