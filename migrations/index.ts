@@ -13,6 +13,7 @@ import { fleetId } from "./012-fleet-id.ts";
 import { largeValues } from "./013-large-values.ts";
 import { growth } from "./014-growth.ts";
 import { writeCalls } from "./015-write-calls.ts";
+import { timers } from "./016-timers.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -31,4 +32,5 @@ export const fleetMigrations: Record<string, string> = {
   "013-large-values": largeValues,
   ...growth,
   "015-write-calls": writeCalls,
+  ...timers,
 };

@@ -64,7 +64,7 @@ export interface AgentRequest extends Message {
    */
   timezone: string;
   /**
-   * The day on which the task was accepted, in its time zone, as YYYY-MM-DD.
+   * The day on which the task was accepted, or was due to start, in its time zone, as YYYY-MM-DD.
    *
    * @example
    * const prompt = `Today is ${ctx.today}. Which day does this mean? ${ctx.text}`;
@@ -95,7 +95,7 @@ export interface CallOptions {
 
 /**
  * An agent's way to the fleet. After a pause or a crash the agent's code runs again, and is given the results that it
- * had from `call`, `ask`, `delegate`, `step`, `agents` and `model`, in the order in which they first came.
+ * had from its calls here, in the order in which they first came.
  */
 export interface AgentContext extends AgentRequest {
   /**
@@ -167,6 +167,25 @@ export interface AgentContext extends AgentRequest {
    * const { text: city } = await ctx.ask("Which city?", { data: { choices: ["London", "Paris"] } });
    */
   ask: (question: string, options?: { data?: unknown; key?: string }) => Promise<Message>;
+  /**
+   * Waits for so many milliseconds, or until a time. The task holds no worker meanwhile, and spends none of its deadline.
+   *
+   * @example
+   * await ctx.sleep("cooling off", 14 * 24 * 60 * 60_000);
+   */
+  sleep: (name: string, until: number | Date) => Promise<void>;
+  /**
+   * Waits as `sleep` does, for a signal of this name, which may have come already. Gives null after `timeoutMs`.
+   *
+   * @example
+   * const schema = z.object({ cents: z.int() });
+   * const payment = await ctx.waitFor("payment/INV-7", { timeoutMs: 3 * 24 * 60 * 60_000, schema });
+   * ctx.write(payment ? `Received ${payment.data.cents} cents` : "Nothing came");
+   */
+  waitFor: <Data = unknown>(
+    name: string,
+    options?: { timeoutMs?: number; schema?: z.ZodType<Data> },
+  ) => Promise<{ data: Data } | null>;
   /**
    * Runs a child task on another agent. A child that fails is a result, not an exception.
    *

@@ -33,6 +33,7 @@ type RefusalCode =
   | "already_decided"
   | "context_busy"
   | "context_full"
+  | "too_many_signals"
   | "idempotency_conflict";
 
 /** A request that the fleet will not carry out. Nothing was changed, and the message is fit for the caller. */

@@ -23,6 +23,7 @@ export const ERROR_STATUS = {
   rate_limited: 429,
   queue_full: 429,
   too_many_streams: 429,
+  too_many_signals: 429,
   internal: 500,
   unavailable: 503,
 } as const;

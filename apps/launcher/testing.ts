@@ -1,5 +1,8 @@
 import { createClient, type Client, type NewTask, type Task, type TaskEvent } from "../../sdk/client/index.ts";
+import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
+import { fleetRedisUrl } from "../../shared/agents/index.ts";
+import { openBackend } from "../../shared/backend.ts";
 import { createUntimedPool, queryOn, userDatabase } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings } from "../../shared/settings/index.ts";
@@ -8,6 +11,7 @@ import { flattenConfig } from "./config/flatten-config.ts";
 import { startEveryRole } from "./launch.ts";
 import { prepareDatabase } from "./prepare-database.ts";
 import { startThrowAwayServices } from "./services/local-services.ts";
+import { testClock, type TestClock } from "./test-clock.ts";
 
 export interface FleetOptions {
   /** Replaces every agent's model: `"offline"`, a model's name, or a LangChain chat model such as a fake one. */
@@ -16,7 +20,10 @@ export interface FleetOptions {
   env?: Record<string, string | undefined>;
 }
 
-/** `ask`, `answer`, `approve` and `reject` resolve with the task once it ends, or waits for a person. */
+/**
+ * `ask`, `answer`, `approve`, `reject` and `signal` resolve with the task once it ends or waits for a person, or once
+ * its whole tree sleeps, awaits a signal or is held.
+ */
 export interface TestFleet {
   ask(this: void, text: string, details?: Omit<NewTask, "text" | "wait">): Promise<Task>;
   /** Answers the task's oldest open question. */
@@ -24,6 +31,15 @@ export interface TestFleet {
   /** Approves the task's oldest pending call, with other arguments if they are given. */
   approve(this: void, task: Task, details?: Parameters<Client["approve"]>[1]): Promise<Task>;
   reject(this: void, task: Task, details?: Parameters<Client["reject"]>[1]): Promise<Task>;
+  /** Sends a signal. It resolves with the task that has taken it, or with null if none has. */
+  signal(this: void, name: string, data?: unknown): Promise<Task | null>;
+  /**
+   * Moves the fleet's timers on, and resolves once all that this wakes has run. `Date.now()` and Postgres's `now()` stay.
+   *
+   * @example
+   * await fleet.skip(3 * 24 * 60 * 60_000);
+   */
+  skip(this: void, ms: number): Promise<void>;
   /** Every event of the task and its descendants, once it has ended. */
   events(this: void, task: Task): Promise<TaskEvent[]>;
   /** The fleet's database, to arrange rows and to check them. */
@@ -71,14 +87,18 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
   try {
     await prepareDatabase(services.databaseUrl, config, { sampleData: true });
     const roles = await startEveryRole(plan, services);
-    const pool = createUntimedPool(services.databaseUrl, createLog(given.logLevel), 4);
+    const log = createLog(given.logLevel);
+    const pool = createUntimedPool(services.databaseUrl, log, 4);
+    const urls = { databaseUrl: services.databaseUrl, redisUrl: await fleetRedisUrl(pool, services.redisUrl) };
+    const backend = await openBackend({ ...given, ...urls }, log, { outageTimeoutMs: given.leaseMs });
+    const close = (): Promise<unknown> => Promise.all([pool.end(), backend.close()]);
     const url = String(roles.gatewayUrl);
     let stopped: Promise<void> | undefined;
     return {
-      ...conversation(createClient({ url })),
+      ...conversation(createClient({ url }), testClock(backend)),
       db: userDatabase(queryOn(pool), { inTransaction: false }),
       url,
-      stop: () => (stopped ??= roles.stop().finally(() => pool.end().finally(() => services.stop()))),
+      stop: () => (stopped ??= roles.stop().finally(() => close().finally(() => services.stop()))),
     };
   } catch (error) {
     await services.stop();
@@ -86,23 +106,33 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
   }
 }
 
-function conversation(client: Client): Omit<TestFleet, "db" | "url" | "stop"> {
+function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | "url" | "stop"> {
+  async function settled({ id }: Pick<Task, "id">): Promise<Task> {
+    await clock.untilSettled(id);
+    return client.get(id);
+  }
+
   async function decide(task: Task, decision: (approvalId: string) => Promise<unknown>): Promise<Task> {
     const oldest = (await client.approvals({ taskId: task.id, state: "pending", limit: 200 })).items.at(-1);
     if (!oldest) throw new Error(`The task has no pending approval. ${describe(await client.get(task.id))}`);
     await decision(oldest.id);
-    return client.wait(task.id);
+    return settled(task);
   }
 
   return {
     client,
-    ask: (text, details) => client.submit({ ...details, text, wait: true }),
-    answer: (task, text, details) => client.answer(task.id, { ...details, text, wait: true }),
+    skip: clock.skip,
+    ask: async (text, details) => settled(await client.submit({ ...details, text })),
+    answer: async (task, text, details) => settled(await client.answer(task.id, { ...details, text })),
     approve: (task, details) => decide(task, (id) => client.approve(id, details)),
     reject: (task, details) => decide(task, (id) => client.reject(id, details)),
+    async signal(name, data) {
+      const { takenBy } = await client.signal({ name, data });
+      return takenBy === null ? null : settled({ id: takenBy });
+    },
     async events({ id }) {
-      const task = await client.wait(id);
-      if (task.state === "input-required") throw new Error(`The task has not ended. ${describe(task)}`);
+      const task = await settled({ id });
+      if (!isFinal(task.state)) throw new Error(`The task has not ended. ${describe(task)}`);
       const events = [];
       for await (const event of client.stream(id)) events.push(event);
       return events;
@@ -110,6 +140,6 @@ function conversation(client: Client): Omit<TestFleet, "db" | "url" | "stop"> {
   };
 }
 
-function describe({ state, text, error }: Task): string {
-  return `It is ${state}: ${error?.message ?? text}`;
+function describe({ state, text, error, waiting }: Task): string {
+  return `It is ${state}: ${error?.message ?? text ?? waiting?.reason}`;
 }

@@ -6,8 +6,17 @@ import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
 import { Checkpoint, Profile, type HistoryQuery } from "./memory.ts";
 import { pageOf } from "./requests.ts";
-import type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, PageQuery, TaskQuery } from "./requests.ts";
-import { AgentStatus, Approval, isSettled, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
+import type {
+  Answer,
+  ApprovalQuery,
+  DeliveryQuery,
+  NewSignal,
+  NewTask,
+  Page,
+  PageQuery,
+  TaskQuery,
+} from "./requests.ts";
+import { AgentStatus, Approval, isSettled, Signal, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
 import { Trace } from "./traces.ts";
 import { Delivery } from "./webhooks.ts";
@@ -19,8 +28,18 @@ export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
 export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.ts";
-export type { Answer, ApprovalQuery, DeliveryQuery, NewTask, Page, TaskQuery } from "./requests.ts";
-export type { AgentInfo, AgentStatus, Approval, Artifact, Task, TaskState, Turn, WorkerInfo } from "./schemas.ts";
+export type { Answer, ApprovalQuery, DeliveryQuery, NewSignal, NewTask, Page, TaskQuery } from "./requests.ts";
+export type {
+  AgentInfo,
+  AgentStatus,
+  Approval,
+  Artifact,
+  Signal,
+  Task,
+  TaskState,
+  Turn,
+  WorkerInfo,
+} from "./schemas.ts";
 export type { Checkpoint, HistoryQuery, Profile } from "./memory.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
@@ -28,6 +47,7 @@ export type { Span, Trace } from "./traces.ts";
 export type { Delivery, WebhookEvent } from "./webhooks.ts";
 
 type Abortable = Pick<Call, "signal">;
+type Repeatable = { idempotencyKey?: string };
 type Remarks = Pick<Decision, "comment" | "onBehalfOf">;
 
 export interface Client {
@@ -40,7 +60,7 @@ export interface Client {
    *   { idempotencyKey: "refund-7" },
    * );
    */
-  submit(request: string | NewTask, options?: Abortable & { idempotencyKey?: string }): Promise<Task>;
+  submit(request: string | NewTask, options?: Abortable & Repeatable): Promise<Task>;
   /**
    * The task as it is now.
    *
@@ -94,6 +114,13 @@ export interface Client {
    * if (task.state === "failed") await fleet.wait((await fleet.retry(task.id)).id);
    */
   retry(taskId: string): Promise<Task>;
+  /**
+   * Wakes the oldest `ctx.waitFor` of this name, or the next to begin. The same `idempotencyKey` sends it only once.
+   *
+   * @example
+   * await fleet.signal({ name: "payment/INV-7", data: { cents: 4000 } }, { idempotencyKey: "transfer-81" });
+   */
+  signal(signal: string | NewSignal, options?: Abortable & Repeatable): Promise<Signal>;
 
   /**
    * Newest first.
@@ -232,8 +259,7 @@ export function createClient(options: ClientOptions): Client {
   }
 
   return {
-    submit: (task, { idempotencyKey, signal } = {}) =>
-      post("/tasks", task, { signal, headers: idempotencyKey ? { "idempotency-key": idempotencyKey } : {} }),
+    submit: (task, call) => post("/tasks", task, repeatable(call)),
     get,
     list({ metadata = {}, ...filters } = {}) {
       const matches = Object.entries(metadata).map(([key, value]) => [`metadata.${key}`, value] as const);
@@ -244,6 +270,8 @@ export function createClient(options: ClientOptions): Client {
     answer: (id, answer, call = {}) => post(`${taskPath(id)}/messages`, answer, call),
     cancel: (id) => request(Task, `${taskPath(id)}/cancel`, { body: {} }),
     retry: (id) => request(Task, `${taskPath(id)}/retry`, { body: {} }),
+    signal: (given, call) =>
+      request(Signal, "/signals", { ...repeatable(call), body: typeof given === "string" ? { name: given } : given }),
     approvals: (query) => request(pageOf(Approval), "/approvals", { query }),
     approval: (id) => request(Approval, approvalPath(id)),
     approve: (id, details) => decide(id, { ...details, decision: "approve" }),
@@ -273,4 +301,8 @@ export function createClient(options: ClientOptions): Client {
     metrics: (query) => request(Metrics, "/metrics", { query }),
     trace: (id, call) => request(Trace, `${taskPath(id)}/trace`, call),
   };
+}
+
+function repeatable({ idempotencyKey, signal }: Abortable & Repeatable = {}): Call {
+  return { signal, headers: idempotencyKey ? { "idempotency-key": idempotencyKey } : {} };
 }

@@ -9,6 +9,12 @@ export const Identifier = z
   .max(256)
   .refine((name) => !/[\p{Cc}\p{Cs}]/u.test(name), "Must not hold control characters or broken Unicode");
 
+/** A time with its offset from UTC, with or without seconds. */
+export const Instant = z.union(
+  [z.iso.datetime({ offset: true }), z.iso.datetime({ offset: true, precision: -1 })],
+  'Expected a time with its offset, such as "2030-01-31T08:00:00+01:00"',
+);
+
 const content = {
   text: z.string().meta({ example: "Hello" }),
   data: z.unknown().optional(),
@@ -25,6 +31,7 @@ export const NewTask = z
     metadata: Metadata.optional().meta({ description: "Reaches agents and tools unchanged." }),
     webhook: Webhook.optional(),
     fromCheckpoint: Identifier.optional().meta({ description: "Branches a new conversation from this checkpoint." }),
+    startAt: Instant.optional().meta({ description: "The task starts no sooner. A past time starts it at once." }),
     wait,
   })
   .meta({ id: "NewTask", example: { text: "Hello", wait: true } });
@@ -38,6 +45,23 @@ export const Answer = z
   })
   .meta({ id: "Answer", example: { text: "Paris", wait: true } });
 export type Answer = z.infer<typeof Answer>;
+
+const DAY_MS = 24 * 60 * 60_000;
+
+export const NewSignal = z
+  .strictObject({
+    name: Identifier,
+    data: z.unknown().optional(),
+    taskId: z.uuid().optional().meta({ description: "Only this task may take it. A root's id stands for its tree." }),
+    ttlMs: z
+      .number()
+      .min(0)
+      .max(365 * DAY_MS)
+      .default(DAY_MS)
+      .meta({ description: "How long it lasts while no wait takes it." }),
+  })
+  .meta({ id: "NewSignal", example: { name: "payment/INV-7", data: { cents: 4000 } } });
+export type NewSignal = z.input<typeof NewSignal>;
 
 export const PageQuery = z.object({
   limit: z.coerce.number().int().min(1).max(200).default(50),

@@ -23,6 +23,9 @@ export const WaitReason = z.enum([
   "question",
   "approval",
   "incompatible",
+  "sleep",
+  "signal",
+  "scheduled",
 ]);
 export type WaitReason = z.infer<typeof WaitReason>;
 
@@ -121,7 +124,14 @@ export const Task = z
     agent: z.string(),
     agentVersion: z.string().nullable().meta({ description: "Of the code that last ran the task." }),
     state: TaskState,
-    waiting: z.object({ reason: WaitReason, since: z.iso.datetime() }).nullable(),
+    waiting: z
+      .object({
+        reason: WaitReason,
+        since: z.iso.datetime(),
+        name: z.string().optional().meta({ description: "Of the sleep or the signal." }),
+        until: z.iso.datetime().optional().meta({ description: "When it wakes, starts, or gives up on the signal." }),
+      })
+      .nullable(),
     input: Message,
     metadata: Metadata,
     text: z.string().nullable().meta({ description: "The answer, or the open question." }),
@@ -139,6 +149,18 @@ export const Task = z
   })
   .meta({ id: "Task" });
 export type Task = z.infer<typeof Task>;
+
+export const Signal = z
+  .object({
+    id: z.uuid(),
+    name: z.string(),
+    state: z.enum(["pending", "taken", "expired"]),
+    takenBy: z.uuid().nullable().meta({ description: "The task whose wait has taken it." }),
+    createdAt: z.iso.datetime(),
+    expiresAt: z.iso.datetime().meta({ description: "No wait that begins after this can take it." }),
+  })
+  .meta({ id: "Signal" });
+export type Signal = z.infer<typeof Signal>;
 
 export const ApprovalState = z.enum(["pending", "approved", "rejected", "resolved", "expired", "canceled"]);
 export type ApprovalState = z.infer<typeof ApprovalState>;

@@ -26,6 +26,8 @@ const SpanKind = z.enum([
   "step",
   "question",
   "approval",
+  "sleep",
+  "signal",
   "handoff",
   "webhook",
 ]);
@@ -56,8 +58,8 @@ export const Span = z
     kind: SpanKind,
     name: z.string().meta({
       description:
-        "The agent (task, run, question), model, tool (tool, approval), step, next agent (handoff) or event type " +
-        "(webhook). For a queue span, what was waited for: `queue`, `context` or `retry`.",
+        "The agent (task, run, question), model, tool (tool, approval), step, sleep, signal, next agent (handoff) or event type " +
+        "(webhook). For a queue span, what was waited for: `queue`, `context`, `scheduled` or `retry`.",
     }),
     startedAt: z.iso.datetime(),
     endedAt: z.iso.datetime().nullable().meta({ description: "Null while it goes on." }),

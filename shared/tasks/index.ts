@@ -22,7 +22,9 @@ export {
 } from "./commands/remote-tasks.ts";
 export { answerQuestion, attachWebhook, cancelTask } from "./commands/respond.ts";
 export { deleteExpired } from "./commands/retention.ts";
+export { matchSignals, sendSignal, sweepSignals } from "./commands/signals.ts";
 export { retryRef, retryTask, submissionRef, submitTask, type Submission } from "./commands/submit.ts";
+export { bringTimersForward, fireTimers, startDueRetries, timesUntilDue } from "./commands/timers.ts";
 export { writeRun, type Progress, type RunOutcome } from "./commands/write-run.ts";
 export { DEADLINE_EXCEEDED } from "./model/failed-runs.ts";
 export { withoutFileBytes, withoutFiles } from "./model/files.ts";
@@ -58,8 +60,15 @@ export {
 } from "./queries/approvals.ts";
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
 export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
-export { agentsWithOpenTasks, countTasks, listOpenTasks, listTasks, type OpenTask } from "./queries/list-tasks.ts";
-export { listLeases, readLoad, readPhases, sumLoad } from "./queries/load.ts";
+export {
+  agentsWithOpenTasks,
+  countQueued,
+  countTasks,
+  listOpenTasks,
+  listTasks,
+  type OpenTask,
+} from "./queries/list-tasks.ts";
+export { listLeases, readLoad, readPhases, readRest, sumLoad } from "./queries/load.ts";
 export {
   isTaskOpen,
   leaseStands,
@@ -69,8 +78,9 @@ export {
   type CallingTask,
   type StoredWait,
 } from "./queries/runs.ts";
+export { publicSignal } from "./queries/signals.ts";
 export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
-export { readTraceRows, type PersonWait, type TraceRows } from "./queries/trace-rows.ts";
+export { readTraceRows, type TracedWait, type TraceRows } from "./queries/trace-rows.ts";
 export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";
 export { listTurns, readAsked, readExchanges, type Asked } from "./queries/transcripts.ts";
 export { forgetOldReceipts } from "./store/receipts.ts";

@@ -74,7 +74,7 @@ export async function startRig(overrides: Partial<Settings> = {}) {
     const { lease } = (await claimTask(backend.store, task, claimant))!;
     const write = (events: NewEvent[], outcome?: RunOutcome) =>
       writeRun(backend.store, task, lease, { events, usage: null, rows: [] }, outcome);
-    const pause = (...added: NewWait[]) => write([], { type: "pause", open: [], added });
+    const pause = (...added: NewWait[]) => write([], { type: "pause", open: [], added, abandoned: [] });
     const call = () => ({ key: randomUUID(), fingerprint: "" });
     let written = "";
     return {

@@ -77,6 +77,7 @@ export const gatewayRoutes: Record<string, Row> = {
     body: () => ({ text: "Yes" }),
   },
   "POST /api/tasks/:id/cancel": { ...chat, owned, path: (t) => `/api/tasks/${t.asking}/cancel` },
+  "POST /api/signals": { ...tasks, owned, body: (t) => ({ name: "paid", taskId: t.asking }) },
   "POST /api/tasks/:id/retry": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/retry` },
 
   "GET /api/approvals": approvals,

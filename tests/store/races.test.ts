@@ -51,7 +51,7 @@ it("runs a task again whose wait was answered before its pause committed", async
     run.task.id,
   ]);
   await answerQuestion(b, run.task, { text: "2" });
-  await write(a, again, { type: "pause", open: [id], added: [] });
+  await write(a, again, { type: "pause", open: [id], added: [], abandoned: [] });
   expect((await row(run.task)).phase).toBe("ready");
 });
 

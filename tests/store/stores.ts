@@ -108,5 +108,5 @@ export function waitingFor(...kinds: NewWait["kind"][]): RunOutcome & { type: "p
     if (kind === "child") return { ...keyed, kind, request: { agent: "a" }, input: { text: "go" } };
     return { ...keyed, kind, request: { kind: "call", tool: "t", arguments: {}, summary: "s" }, expiresInMs: null };
   });
-  return { type: "pause", open: [], added };
+  return { type: "pause", open: [], added, abandoned: [] };
 }

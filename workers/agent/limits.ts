@@ -34,6 +34,7 @@ export const LIMITS = {
   // The store loads these two with every change to their task's tree.
   question: { what: "A question with its data", bytes: 256 * KIB, advice: AS_ARTIFACT },
   handoff: { what: "A handoff's note and the task's answers, without their files,", bytes: 256 * KIB },
+  signalSchema: { what: "The schema of a signal, as JSON Schema,", bytes: 64 * KIB },
   childInput: { what: "A request to another agent", bytes: 8 * MIB, withFiles: 64 * MIB },
   reply: { what: "The model's reply, with its reasoning and calls,", bytes: 4 * MIB, count: [500_000, "chunks"] },
   replyCalls: { what: "The model's reply", bytes: Infinity, count: [500, "tool calls"] },

@@ -11,12 +11,13 @@ import type { Log } from "../../shared/log.ts";
 import { forgetOldMeasurements } from "../../shared/observability/index.ts";
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import { deleteExpired, forgetOldReceipts } from "../../shared/tasks/index.ts";
+import { deleteExpired, fireTimers, forgetOldReceipts, sweepSignals } from "../../shared/tasks/index.ts";
 import { heldTaskOfferer } from "./offer-held-tasks.ts";
 import { deadWorkerReaper } from "./reap-dead-workers.ts";
 import { leaseReaper } from "./reap-leases.ts";
 import { dropStaleJobs, jobRecoverer } from "./recover-jobs.ts";
 
+const TIMERS_EVERY_MS = 250;
 const RETENTION_EVERY_MS = 60_000;
 const CHECK_ID_MS = 60_000;
 const TIDY_MS = 10 * 60_000;
@@ -43,6 +44,8 @@ export function startMaintenance(
       }
     }),
     repeat("offer held tasks", oftenMs, log, heldTaskOfferer(backend, code)),
+    repeat("fire timers", TIMERS_EVERY_MS, log, (stopping) => fireTimers(backend, stopping)),
+    repeat("sweep signals", leaseMs / 4, log, () => sweepSignals(backend)),
     repeat("expire approvals", oftenMs, log, () => expireApprovals(backend)),
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {

@@ -4,7 +4,7 @@ import { converse, type ConverseOptions } from "./converse.ts";
 import { note, print, printJson, shellWord } from "./print.ts";
 import { openKeyboard, readText } from "./prompts.ts";
 import { exitCodeOf } from "./run.ts";
-import { waitReasonOf } from "./tasks.ts";
+import { describeWait, waitReasonOf } from "./tasks.ts";
 
 interface ChatOptions {
   agent?: string;
@@ -64,6 +64,8 @@ async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
   const reason = await waitReasonOf(client, task);
   if (reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
   if (reason === "incompatible") note(`The task is held. ${task.error?.message}.`);
+  if (task.waiting && (reason === "sleep" || reason === "signal"))
+    note(`The task waits for ${describeWait(reason, task.waiting)}.`);
   if (reason === "paused") note(`${task.agent} is paused; the task waits until it is resumed.`);
 }
 

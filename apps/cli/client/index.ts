@@ -5,7 +5,7 @@ import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals
 import { askCommand, chatCommand } from "./ask.ts";
 import * as documents from "./knowledge/commands.ts";
 import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
-import { cancelCommand, listTasksCommand, retryCommand, showCommand } from "./tasks.ts";
+import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
 
 /** The commands that talk to a running gateway. */
@@ -36,6 +36,17 @@ export function addClientCommands(program: Command): void {
   acting(tasks, "show", "show a task").action(withClient(showCommand));
   acting(tasks, "cancel", "cancel a task and its descendants").action(withClient(cancelCommand));
   acting(tasks, "retry", "go on from a failed task, repeating none of its effects").action(withClient(retryCommand));
+
+  program
+    .command("signal")
+    .description("wake the oldest task that waits for a signal of this name, or the next that does")
+    .argument("<name>")
+    .option("--data <json>", "what the task is given", jsonObject)
+    .option("--task <id>", "only this task, or with a root's id its tree, may take it")
+    .option("--key <key>", "an idempotency key: the same one sends the signal only once")
+    .option("--json", "print the signal as JSON")
+    .addHelpText("after", BASIC_EXIT_CODES_HELP)
+    .action(withClient(signalCommand));
 
   program
     .command("trace")

@@ -45,7 +45,14 @@ const WAITS_FOR: Record<Reason, string> = {
   question: "an answer",
   approval: "an approval",
   incompatible: "a worker whose code fits its history",
+  sleep: "the end of its sleep",
+  signal: "the signal",
+  scheduled: "its start",
 };
+
+export function describeWait(reason: Reason, { name, until }: NonNullable<Task["waiting"]>): string {
+  return `${WAITS_FOR[reason]}${name === undefined ? "" : ` ${JSON.stringify(name)}`}${until ? `, until ${localTime(until)}` : ""}`;
+}
 
 function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string | null | undefined | false> {
   const { agent, agentVersion, state, waiting, error, usage, metadata } = task;
@@ -53,7 +60,7 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
     Task: task.id,
     Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
     State: state,
-    "Waits for": waiting && reason && `${WAITS_FOR[reason]} (since ${localTime(waiting.since)})`,
+    "Waits for": waiting && reason && `${describeWait(reason, waiting)} (since ${localTime(waiting.since)})`,
     Context: task.contextId,
     Parent: task.parentId,
     Created: localTime(task.createdAt),
@@ -79,6 +86,18 @@ export async function retryCommand(client: Client, id: string, { json }: { json?
   const task = await client.retry(id);
   if (json) printJson(task);
   else print(`Task ${task.id} goes on from it, and is ${task.state}.`);
+}
+
+export async function signalCommand(
+  client: Client,
+  name: string,
+  options: { data?: unknown; task?: string; key?: string; json?: boolean },
+): Promise<void> {
+  const { data, task: taskId, key: idempotencyKey, json } = options;
+  const signal = await client.signal({ name, data, taskId }, { idempotencyKey });
+  if (json) printJson(signal);
+  else if (signal.takenBy) print(`Task ${signal.takenBy} has taken the signal.`);
+  else print(`No task has taken the signal. It lasts until ${localTime(signal.expiresAt)}.`);
 }
 
 type Reason = WaitReason | "paused";

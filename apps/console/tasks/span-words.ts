@@ -41,6 +41,9 @@ function describeKind({ kind, name, taskId, attempt = 1, outcome, tokens }: Span
       return { family: "person", label: "Question", note: name };
     case "approval":
       return { family: "person", label: "Approval", note: name };
+    case "sleep":
+    case "signal":
+      return { family: "wait", label: name, note: kind };
     case "handoff":
       return { family: "task", label: "Handoff", note: `to ${name}` };
     default:

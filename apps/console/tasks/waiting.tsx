@@ -17,6 +17,9 @@ const WAITS_FOR: Record<Reason, string> = {
   question: "an answer",
   approval: "an approval",
   incompatible: "a worker whose code fits its history",
+  sleep: "the end of its sleep",
+  signal: "the signal",
+  scheduled: "its start",
 };
 
 /** These waits mean that something is wrong. */
@@ -29,6 +32,8 @@ function useWait({ agent, waiting }: Task) {
   const words = (
     <>
       Waiting <Elapsed since={waiting.since} /> for {WAITS_FOR[reason]}
+      {waiting.name !== undefined && ` “${waiting.name}”`}
+      {waiting.until && `, until ${new Date(waiting.until).toLocaleString()}`}
     </>
   );
   return { reason, words, trouble: TROUBLE.includes(reason) };

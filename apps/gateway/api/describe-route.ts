@@ -1,5 +1,6 @@
 import type { OpenAPIHono } from "@hono/zod-openapi";
 import { z } from "zod";
+import { Identifier } from "../../../sdk/client/requests.ts";
 import { ErrorReply } from "../../../sdk/client/schemas.ts";
 import type { Env } from "../http/request.ts";
 
@@ -23,3 +24,7 @@ export const errors = { default: json(ErrorReply, "The request was refused, or t
 
 /** Any text, so that a malformed id is as missing as an unknown one. */
 export const idParam = z.object({ id: z.string() });
+
+export const IdempotencyHeader = z.object({
+  "idempotency-key": Identifier.optional().meta({ description: "The same key and request take effect only once." }),
+});

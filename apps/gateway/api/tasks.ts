@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
+import { utc } from "../../../shared/db/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import { readTraceparent } from "../../../shared/observability/index.ts";
 import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/tasks/index.ts";
@@ -15,7 +16,7 @@ import type { Services } from "../services.ts";
 import { branchPointOf, findAllowedAgent, findTask, findTaskRow } from "../tasks/find.ts";
 import { answer, cancel, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
-import { body, errors, idParam, json, type Api } from "./describe-route.ts";
+import { body, errors, IdempotencyHeader, idParam, json, type Api } from "./describe-route.ts";
 
 const tags = ["Tasks"];
 const sendReplies = {
@@ -23,9 +24,6 @@ const sendReplies = {
   202: json(Task, "The message is stored"),
   ...errors,
 };
-const IdempotencyHeader = z.object({
-  "idempotency-key": Identifier.optional().meta({ description: "The same key and request give the same task." }),
-});
 
 export function addTaskRoutes(api: Api, services: Services): void {
   api.openapi(
@@ -41,7 +39,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
     async (c) => {
       const { caller } = c.var;
       const request = confineRequest(caller, c.req.valid("json"));
-      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, ...input } = request;
+      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, startAt, ...input } = request;
       const branch = await branchPointOf(services, caller, { fromCheckpoint, agent });
       const submission = {
         tenant: caller.tenant,
@@ -50,6 +48,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
         metadata: { ...branch?.metadata, ...metadata },
         contextId,
         branch,
+        startAt: startAt && utc(startAt),
         webhook: webhook && taskTarget(webhook),
         idempotencyKey: confineIdempotencyKey(caller, c.req.valid("header")["idempotency-key"]),
         ...readTraceparent(c.req.header("traceparent")),

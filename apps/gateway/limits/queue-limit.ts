@@ -1,5 +1,5 @@
 import type { Queryable } from "../../../shared/db/index.ts";
-import { countTasks, readTaskRow, type TaskRef } from "../../../shared/tasks/index.ts";
+import { countQueued, readTaskRow, type TaskRef } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../errors.ts";
 
 /** How soon a gateway learns of the tasks that other gateways have accepted. */
@@ -31,7 +31,7 @@ export function createQueueLimit(db: Queryable, limit: number): QueueLimit {
 
   async function count(tenant: string, tally: Tally): Promise<void> {
     const { added } = tally;
-    const counted = await countTasks(db, { tenant, state: "submitted" });
+    const counted = await countQueued(db, tenant);
     Object.assign(tally, { counted, countedAt: performance.now(), added: tally.added - added });
   }
 

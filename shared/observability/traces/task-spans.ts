@@ -1,7 +1,7 @@
 import { ModelInput, type Span } from "../../../sdk/client/traces.ts";
 import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
 import { utc } from "../../db/index.ts";
-import { CUT_OFF, type PersonWait, type SpanRow, type StoredTask, type TraceRows } from "../../tasks/index.ts";
+import { CUT_OFF, type TracedWait, type SpanRow, type StoredTask, type TraceRows } from "../../tasks/index.ts";
 
 /** A span before it is given its task. Its parent is that task unless it names another. */
 type Draft = Omit<Span, "taskId" | "parentId"> & Partial<Pick<Span, "parentId">>;
@@ -70,7 +70,8 @@ function queueSpans(
   const since = previous?.endedAt ?? task.createdAt;
   // A pause has the spans of what it waited for.
   const outcome = previous?.detail.outcome;
-  const held = outcome === "paused" ? undefined : outcome === "held" ? "incompatible" : previous ? "retry" : "context";
+  const first = Date.parse(task.requestedAt) > Date.parse(task.createdAt) ? "scheduled" : "context";
+  const held = outcome === "paused" ? undefined : outcome === "held" ? "incompatible" : previous ? "retry" : first;
   if (dueAt === undefined) return [span(held ?? "context", held ? since : (task.waitingSince ?? since), until)];
   const before = held && Date.parse(dueAt) > Date.parse(since) ? [span(held, since, dueAt)] : [];
   // A delayed job can come a little early.
@@ -81,7 +82,7 @@ function queueSpans(
 function lastWait(task: StoredTask, previous: SpanRow | undefined): Draft[] {
   const { phase, agent, jobId, dueAt } = task;
   if (phase === "ended") return previous ? [] : queueSpans(task, undefined, task.createdAt, task.updatedAt, agent);
-  if (phase === "running" || phase === "paused") return [];
+  if (phase === "running" || (phase === "paused" && previous)) return [];
   const isDue = phase === "ready" && jobId !== null && dueAt !== null;
   return queueSpans(task, previous, isDue ? dueAt : undefined, null, agent);
 }
@@ -122,12 +123,13 @@ function runSpans(run: SpanRow, stored: SpanRow[]): Draft[] {
   return drafts;
 }
 
-function waitSpan(wait: PersonWait, agent: string): Draft {
+function waitSpan(wait: TracedWait, agent: string): Draft {
   const { id, kind, state, result, createdAt: startedAt, settledAt: endedAt } = wait;
   const span = { id, agent, kind, startedAt, endedAt, input: wait.request };
   if (wait.kind === "question") return { ...span, name: agent, output: result ?? undefined };
   const output = state === "pending" ? undefined : Object.assign({ state }, result);
-  return { ...span, name: wait.request.tool, output };
+  if (wait.kind === "approval") return { ...span, name: wait.request.tool, output };
+  return { ...span, name: wait.request.name, input: undefined, output };
 }
 
 function postSpan({ at, durationMs, status, error }: DeliveryAttempt): Omit<Draft, "id" | "agent" | "name"> {

@@ -3,7 +3,7 @@ import { hasCheckpoints } from "../../checkpoints/index.ts";
 import { deleteInBatches, fromNow, transaction, type Pool, type Queryable } from "../../db/index.ts";
 import { deleteOldCounts, deleteOldDirectEffects, OPEN_CALLS } from "../../ledger/index.ts";
 import { deleteOldDeliveries, owesDelivery } from "../../webhooks/index.ts";
-import { query, REF, waits } from "../model/tables.ts";
+import { query, REF, signals, waits } from "../model/tables.ts";
 import type { TaskRef } from "../model/task.ts";
 import { isUndecided } from "../queries/approvals.ts";
 import { lockContexts } from "../store/load-trees.ts";
@@ -31,6 +31,7 @@ export async function deleteExpired(db: Pool, retentionMs: number, signal?: Abor
   // outcome would be put to a person again.
   await deleteOldDirectEffects(db, cutoff, (effect) => sql.raw(isUndecided(effect)), signal);
   await deleteInBatches(db, waits, sql`root_id is null and state <> 'pending' and settled_at < ${cutoff}`, signal);
+  await deleteInBatches(db, signals, sql`state <> 'pending' and created_at < ${cutoff}`, signal);
   await deleteOldDeliveries(db, cutoff, signal);
   await deleteOldCounts(db, cutoff, signal);
 }

@@ -8,6 +8,7 @@ import type { Target } from "../../webhooks/index.ts";
 import { addWebhook } from "../model/notify.ts";
 import { addTask } from "../model/state-machine.ts";
 import { refOf, type TaskRef, type TaskRow } from "../model/task.ts";
+import { delayStart } from "../model/waits.ts";
 import { releaseFailedWaits } from "../model/writes.ts";
 import type { StoredTask } from "../queries/tasks.ts";
 import type { TaskStore } from "../store/store.ts";
@@ -30,6 +31,7 @@ export interface Submission {
   idempotencyKey?: string;
   webhook?: Target;
   branch?: BranchPoint;
+  startAt?: string;
 }
 
 const UNIQUE_VIOLATION = "23505";
@@ -49,7 +51,7 @@ export async function submitTask(
   submission: Submission,
   ref: TaskRef = submissionRef(submission),
 ): Promise<{ task: TaskRow; created: boolean }> {
-  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch } = submission;
+  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch, startAt } = submission;
   const fromCheckpoint = branch?.checkpointId;
   // The hash is stored and compared by later releases, so it covers only what the caller sent. An A2A push config is
   // left out: it is no part of the message, so a repeat with another config is the same request, and adds that config.
@@ -59,6 +61,7 @@ export async function submitTask(
     metadata,
     contextId,
     fromCheckpoint,
+    startAt,
     webhook: webhook?.pushConfig === null ? [webhook.url, webhook.headers, webhook.secret] : undefined,
   };
   const requestHash = idempotencyKey === undefined ? null : fingerprintWithFiles(request);
@@ -76,9 +79,10 @@ export async function submitTask(
         }
         const traceId = submission.traceId ?? randomUUID().replaceAll("-", "");
         const past = branch && { fromCheckpoint, historyEnd: branch.turns };
-        const task =
-          existing ??
-          addTask(tree, { id: ref.id, entryAgent: agent, traceId, requestHash, ...past }, { input, metadata });
+        const later = startAt !== undefined && tree.until(startAt) > 0 ? { requestedAt: startAt } : undefined;
+        const fields = { id: ref.id, entryAgent: agent, traceId, requestHash, ...past, ...later };
+        const task = existing ?? addTask(tree, fields, { input, metadata });
+        if (later && !existing) delayStart(tree, task, later.requestedAt);
         if (branch && !existing) beginBranch(tree, task, branch);
         if (webhook) addWebhook(tree, task, webhook);
         return { task, created: !existing };

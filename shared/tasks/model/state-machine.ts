@@ -38,6 +38,9 @@ export const WAIT_KINDS = {
   question: { forPerson: true, reason: "question" },
   approval: { forPerson: true, reason: "approval" },
   child: { forPerson: false, reason: "children" },
+  sleep: { forPerson: false, reason: "sleep" },
+  signal: { forPerson: false, reason: "signal" },
+  start: { forPerson: false, reason: "scheduled" },
 } as const satisfies Record<WaitRequest["kind"], { forPerson: boolean; reason: WaitReason }>;
 
 export const KINDS_FOR_PEOPLE = Object.entries(WAIT_KINDS).flatMap(([kind, { forPerson }]) => (forPerson ? kind : []));

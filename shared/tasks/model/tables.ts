@@ -1,5 +1,14 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
-import { Artifact, Failure, Message, Metadata, TaskState, Turn, type WaitReason } from "../../../sdk/client/schemas.ts";
+import {
+  Artifact,
+  Failure,
+  Message,
+  Metadata,
+  TaskState,
+  Turn,
+  type Signal,
+  type WaitReason,
+} from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { column, fieldsOf, queryBuilder, table, type ColumnsFor } from "../../db/index.ts";
 import type {
@@ -143,7 +152,32 @@ export const newWaitColumns = {
   expiresAt: orNull(time),
 };
 
-export const waits = table("waits", { ...newWaitColumns, result: orNull(json<unknown>()), settledAt: orNull(time) });
+export const waits = table("waits", {
+  ...newWaitColumns,
+  result: orNull(json<unknown>()),
+  settledAt: orNull(time),
+  signalId: orNull(uuid),
+});
+
+export const signals = table("signals", {
+  id: uuid,
+  tenant: text,
+  name: text,
+  /** These two are null unless it is for one task. */
+  rootId: orNull(uuid),
+  taskId: orNull(uuid),
+  /** The sender's key is only for the trees of these agents. */
+  agents: orNull(jsonb<string[]>()),
+  /** In a box, so that no data differs from null. */
+  data: orNull(json<{ data?: unknown }>()),
+  requestHash: text,
+  state: oneOf<Signal["state"]>(),
+  /** The waits whose schema its data does not fit. */
+  misfits: withDefault(jsonb<string[]>()),
+  takenBy: orNull(uuid),
+  createdAt: time,
+  expiresAt: time,
+});
 
 export const timingColumns = {
   number: orNull(integer),
@@ -198,6 +232,7 @@ export const query = queryBuilder<
   | typeof turns
   | typeof artifacts
   | typeof waits
+  | typeof signals
   | typeof steps
   | typeof spans
   | typeof receipts

@@ -37,7 +37,7 @@ export interface TaskOrigin extends TaskRef {
   /** The agent that the task was sent to, before any handoff. */
   entryAgent: string;
   createdAt: string;
-  /** When the caller asked, which "today" is reckoned from. A child or a retry inherits it. */
+  /** When the caller asked, or asked the task to start, which "today" is reckoned from. A child or a retry inherits it. */
   requestedAt: string;
 }
 
@@ -83,7 +83,7 @@ export interface TaskProgress {
   children: number;
   /** Time used of the agent's deadline. */
   spentMs: number;
-  /** When a person last let the task go on, and when its answer began after that. Latency is measured by these. */
+  /** When a person, a timer or a signal last let the task go on, and when its answer began. Latency goes by these. */
   resumedAt: string | null;
   firstTokenAt: string | null;
   /** The `updatedAt` of an ended task, in a column that can be indexed. Null if a role of 0.1.0 ended it. */
@@ -151,7 +151,16 @@ export interface ApprovalRequest {
 export type WaitRequest =
   | { kind: "question"; request: Message }
   | { kind: "approval"; request: ApprovalRequest }
-  | { kind: "child"; request: { agent: string } };
+  | { kind: "child"; request: { agent: string } }
+  | { kind: "sleep"; request: { name: string } }
+  | { kind: "signal"; request: SignalRequest }
+  | { kind: "start"; request: Record<string, never> };
+
+export interface SignalRequest {
+  name: string;
+  /** The JSON Schema that the signal's data must fit. */
+  schema?: Record<string, unknown>;
+}
 
 /** What a person decided about an approval, stored as the wait's result. */
 export interface Verdict {
@@ -162,6 +171,7 @@ export interface Verdict {
   onBehalfOf?: string;
 }
 
+/** A wait whose time has come is `expired`, and one that has taken a signal is `answered`. */
 export type WaitState = ApprovalState | FinalState | "answered";
 
 /** A wait without what it asks. A child's has the child's own id. */

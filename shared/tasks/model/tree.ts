@@ -26,7 +26,7 @@ export interface ApprovalNotice {
 export interface Milestone {
   type: "submitted" | "first-token" | "ended";
   task: TaskRow;
-  /** Since the request, or since a person last let the task go on: the time that its caller has waited. */
+  /** Since the request, or since the task was last let go on: the time that its caller has waited. */
   waitedMs: number;
 }
 

@@ -3,12 +3,12 @@ import type { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { derivedId } from "../../db/index.ts";
 import { payFor } from "./budgets.ts";
-import { addTask, dropWaits, endTask, pause, promptOf, schedule } from "./state-machine.ts";
-import type { ApprovalRequest, TaskRow, WaitRequest, WaitRow } from "./task.ts";
+import { addTask, dropWaits, endTask, pause, promptOf, resolveWait, schedule } from "./state-machine.ts";
+import type { ApprovalRequest, OpenWait, SignalRequest, TaskRow, WaitRequest, WaitRow, WaitState } from "./task.ts";
 import type { Tree } from "./tree.ts";
-import { insertWait } from "./writes.ts";
+import { insertWait, settleWait } from "./writes.ts";
 
-// How a run leaves its task to others: by waiting for them, or by handing the task over.
+// How a run leaves its task to others: by waiting for them or for a time, or by handing the task over.
 
 const treeLimits = { depth: 8, childrenOfTask: 100, openTasks: 500, handoffs: 8 };
 
@@ -17,22 +17,32 @@ export type NewWait = { key: string; fingerprint: string } & (
   | { kind: "question"; request: Message }
   | { kind: "approval"; request: ApprovalRequest; expiresInMs: number | null }
   | { kind: "child"; request: { agent: string }; input: Message }
+  | { kind: "sleep"; request: { name: string }; until: number | string }
+  | { kind: "signal"; request: SignalRequest; expiresInMs: number | null }
 );
 
 export interface Pause {
   /** The ids of the waits that were open when the run began and that it still needs. */
   open: string[];
   added: NewWait[];
+  /** The sleeps and the waits for a signal that lost a race, in a step or a node that has ended since. */
+  abandoned: string[];
 }
 
-export function pauseTask(tree: Tree, task: TaskRow, { open, added }: Pause): void {
+export function pauseTask(tree: Tree, task: TaskRow, { open, added, abandoned }: Pause): void {
   const children = added.filter(({ kind }) => kind === "child").length;
   if (children > 0 && !payFor(tree, task, { toolCalls: children })) return;
   const breach = delegationBreach(tree, task, children);
   if (breach) return endTask(tree, task, { state: "failed", error: { code: "delegation_limit", message: breach } });
 
-  for (const wait of added) addWait(tree, task, wait);
+  // A snapshot has only the oldest wait of each kind, and the task must show one of those that are left.
+  if (abandoned.length > 0 && open.length > 0) tree.loadSubtree(task);
+  for (const id of abandoned) {
+    tree.closeWait(id);
+    tree.write(settleWait({ id, state: "canceled", result: null, releaseKey: true }));
+  }
   pause(tree, task);
+  for (const wait of added) addWait(tree, task, wait);
   // A wait that was resolved while the task was still running woke nothing, so the task must go on at once.
   if (!areOpen(tree, open)) schedule(tree, task);
 }
@@ -78,26 +88,66 @@ function delegationBreach(tree: Tree, task: TaskRow, children: number): string |
 }
 
 export function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
-  const { key, fingerprint } = added;
-  const { tenant, rootId, scope } = task;
-  const expiresAt = added.kind === "approval" && added.expiresInMs !== null ? tree.after(added.expiresInMs) : null;
-  const request: WaitRequest = added;
-  const aboutOutcome = added.kind === "approval" && added.request.kind === "outcome";
-  const wait: WaitRow = { ...request, id: v7(), taskId: task.id, aboutOutcome, inherited: false };
-  tree.addWait(wait);
-  const { id, kind } = wait;
-  const row = { id, tenant, rootId, taskId: task.id, scope, key, fingerprint, kind, request: wait.request, expiresAt };
-  tree.write(insertWait({ ...row, state: "pending", inherited: false, createdAt: tree.now }));
-
+  const expiresAt = expiryOf(tree, added);
+  const wait = openWait(tree, task, added, expiresAt);
   switch (added.kind) {
     case "child":
-      return addChild(tree, task, id, added);
+      return addChild(tree, task, wait.id, added);
     case "approval":
-      tree.emit(task, { type: "hitl_request", data: { approvalId: id, ...added.request } });
+      tree.emit(task, { type: "hitl_request", data: { approvalId: wait.id, ...added.request } });
       return recordPrompt(tree, task, wait);
     case "question":
       return recordPrompt(tree, task, wait);
+    case "sleep":
+      if (expiresAt !== null && tree.until(expiresAt) <= 0) resolveWait(tree, wait, "expired", null);
+      return;
+    case "signal":
+      return;
   }
+}
+
+/** Keeps a new task out of its context's line and its agent's queue until a time. */
+export function delayStart(tree: Tree, task: TaskRow, startAt: string): void {
+  pause(tree, task);
+  openWait(tree, task, { kind: "start", request: {}, key: null, fingerprint: "" }, startAt);
+}
+
+/** Resolves a wait for a time or a signal, unless that has been done. Its length is no part of any task's latency. */
+export function wake(
+  tree: Tree,
+  wait: Pick<OpenWait, "id" | "kind" | "taskId">,
+  state: WaitState,
+  result: unknown,
+): void {
+  if (!isOpen(tree, wait)) return;
+  resolveWait(tree, wait, state, result);
+  for (const task of tree.lineage(wait.taskId)) tree.update(task, { resumedAt: tree.now });
+}
+
+export function isOpen(tree: Tree, { id, taskId }: Pick<OpenWait, "id" | "taskId">): boolean {
+  const task = tree.openTask(taskId);
+  return task !== undefined && (tree.waitsOf(task).some((wait) => wait.id === id) || tree.findWait(id) !== null);
+}
+
+function expiryOf(tree: Tree, wait: NewWait): string | null {
+  if (wait.kind === "sleep") return typeof wait.until === "string" ? wait.until : tree.after(wait.until);
+  return "expiresInMs" in wait && wait.expiresInMs !== null ? tree.after(wait.expiresInMs) : null;
+}
+
+function openWait(
+  tree: Tree,
+  task: TaskRow,
+  asked: WaitRequest & { key: string | null; fingerprint: string },
+  expiresAt: string | null,
+): WaitRow {
+  const { kind, request, key, fingerprint } = asked;
+  const { id: taskId, tenant, rootId, scope } = task;
+  const aboutOutcome = asked.kind === "approval" && asked.request.kind === "outcome";
+  const wait: WaitRow = { ...asked, id: v7(), taskId, aboutOutcome, inherited: false };
+  tree.addWait(wait);
+  const row = { id: wait.id, tenant, rootId, taskId, scope, key, fingerprint, kind, request, expiresAt };
+  tree.write(insertWait({ ...row, state: "pending", inherited: false, createdAt: tree.now }));
+  return wait;
 }
 
 function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {

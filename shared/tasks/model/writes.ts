@@ -82,6 +82,21 @@ export const settleWait = rowWriter(
   { last: true },
 );
 
+/** The wait is answered in the same change. If another has taken the signal, this breaks a unique index. */
+export const takeSignal = rowWriter(
+  "take-signals",
+  { id: uuid, waitId: uuid, taskId: uuid },
+  (rows) => `
+    with taken as (update taskfleet.signals s set state = 'taken', data = null, taken_by = r."taskId" from ${rows} where s.id = r.id)
+    update taskfleet.waits w set signal_id = r.id from ${rows} where w.id = r."waitId"`,
+);
+
+export const passSignal = rowWriter(
+  "pass-signals",
+  { id: uuid, waitId: uuid },
+  (rows) => `update taskfleet.signals s set misfits = misfits || to_jsonb(r."waitId") from ${rows} where s.id = r.id`,
+);
+
 /** A retry delegates again, and seeks approval again, unless the failure has its place in the task's history. */
 export const releaseFailedWaits = rowWriter(
   "release-failed-waits",

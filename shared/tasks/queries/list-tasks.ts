@@ -77,6 +77,15 @@ export async function countTasks(db: Queryable, filter: TaskFilter): Promise<num
   return counts.reduce((sum, { count }) => sum + count, 0);
 }
 
+/** A tenant's tasks that have not begun, apart from those whose start is delayed. */
+export async function countQueued(db: Queryable, tenant: string): Promise<number> {
+  const queued = query(db)
+    .selectFrom("tasks")
+    .where("tenant", "=", tenant)
+    .where(sql<boolean>`state = 'submitted' and phase <> 'paused'`);
+  return (await queued.select(COUNT).executeTakeFirstOrThrow()).count;
+}
+
 export type OpenTask = TaskRow & { input: Message; metadata: Metadata };
 
 /** The open tasks of every tenant, in the order of their ids. */

@@ -1,4 +1,5 @@
 import { sql } from "kysely";
+import { PAUSED_AGENTS } from "../../agents/index.ts";
 import { anyOf, NOW, type Queryable } from "../../db/index.ts";
 import { query } from "../model/tables.ts";
 import type { LeaseRow, TaskRow } from "../model/task.ts";
@@ -47,4 +48,24 @@ export function sumLoad(loads: Load[]): Omit<Load, "tenant" | "agent"> {
     oldestWaitMs: loads.reduce((most, { oldestWaitMs }) => Math.max(most, oldestWaitMs), 0),
     running: loads.reduce((sum, { running }) => sum + running, 0),
   };
+}
+
+/**
+ * Null while a task of the tree, or with no tree of the fleet, is about to run or is running. Otherwise a mark that
+ * stays the same for as long as none runs. The delay before a retry counts as rest only for the whole fleet.
+ */
+export async function readRest(db: Queryable, rootId?: string): Promise<string | null> {
+  const isBusy = rootId
+    ? sql<boolean>`phase in ('ready', 'running', 'delayed')`
+    : sql<boolean>`phase = 'running' or phase = 'ready' and job_id is not null and agent <> all(${sql.raw(PAUSED_AGENTS)}::text[])`;
+  const { mark } = await query(db)
+    .selectFrom("tasks")
+    .select(
+      sql<string | null>`case when bool_or(${isBusy}) then null else concat(count(*), '/', sum(last_lease)) end`.as(
+        "mark",
+      ),
+    )
+    .where((eb) => eb.and({ rootId }))
+    .executeTakeFirstOrThrow();
+  return mark;
 }

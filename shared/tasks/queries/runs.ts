@@ -23,7 +23,7 @@ export type StoredWait = WaitRequest & {
   fingerprint: string;
   state: WaitState;
   result: unknown;
-  /** In seconds since the epoch. */
+  /** In seconds since the epoch. Of a timer that was noticed late, it is when that was due. */
   settledAt?: number | null;
   child: ChildResult | null;
   /** Whether the child failed in a way that delegating again would only repeat. */
@@ -46,7 +46,7 @@ const READ_SCOPE = `
     ${effectsIn("$1")} as effects,
     (select coalesce(json_agg(wait order by wait.id), '[]') from (
       select w.id, w.key, w.fingerprint, w.kind, w.request, w.state, w.result,
-        extract(epoch from w.settled_at) as "settledAt", ended.*
+        extract(epoch from least(w.settled_at, w.expires_at)) as "settledAt", ended.*
       from taskfleet.waits w left join lateral (
         select t.failure_is_final as "childIsFinal",
           json_build_object('taskId', t.id, 'agent', t.agent, 'state', t.state, 'text', coalesce(t.text, ''),

@@ -14,7 +14,14 @@ export interface StoredTask extends TaskRow {
   artifacts: Artifact[];
   /** Whether the task is due to run and its agent has no live worker. */
   unserved: boolean;
+  /** Of the sleep or the signal that it waits for. */
+  awaited?: { name: string; until: string | null } | null;
 }
+
+/** Of several, the one that ends first. */
+const AWAITED = `case when t.waiting in ('sleep', 'signal') then (
+  select json_build_object('name', request->>'name', 'until', expires_at) from taskfleet.waits
+  where task_id = t.id and kind = t.waiting and state = 'pending' order by expires_at, id limit 1) end`;
 
 /** SQL: a task's artifacts as a JSON array, in the order that they first appeared. */
 export const artifactsOf = (taskId: string): string => `
@@ -38,6 +45,7 @@ export function storedTasks(db: Queryable) {
   return tasksWithRequests(db).select([
     sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"),
     sql.raw<boolean>(unserved).as("unserved"),
+    sql.raw<StoredTask["awaited"]>(AWAITED).as("awaited"),
   ]);
 }
 
@@ -62,8 +70,7 @@ export async function readTaskRow(db: Queryable, tenant: string, id: string): Pr
 
 export function publicTask(task: StoredTask): Task {
   const { id, contextId, parentId, agent, agentVersion, state, input, metadata, text, artifacts, error } = task;
-  const { attempts, traceId, usage, waiting, waitingSince } = task;
-  const reason = task.unserved && state !== "input-required" ? "no-worker" : waiting;
+  const { attempts, traceId, usage, waiting } = task;
   return {
     id,
     contextId,
@@ -71,7 +78,7 @@ export function publicTask(task: StoredTask): Task {
     agent,
     agentVersion,
     state,
-    waiting: reason && waitingSince ? { reason, since: utc(waitingSince) } : null,
+    waiting: waitingOf(task),
     input,
     metadata,
     text,
@@ -84,6 +91,15 @@ export function publicTask(task: StoredTask): Task {
     createdAt: utc(task.createdAt),
     updatedAt: utc(task.updatedAt),
   };
+}
+
+function waitingOf({ state, waiting, waitingSince, unserved, awaited, requestedAt }: StoredTask): Task["waiting"] {
+  const reason = unserved && state !== "input-required" ? "no-worker" : waiting;
+  if (!reason || !waitingSince) return null;
+  const shown = { reason, since: utc(waitingSince) };
+  if (reason === "scheduled") return { ...shown, until: utc(requestedAt) };
+  if (!awaited || (reason !== "sleep" && reason !== "signal")) return shown;
+  return { ...shown, name: awaited.name, ...(awaited.until && { until: utc(awaited.until) }) };
 }
 
 /** A query for the root tasks of a context. */

@@ -3,12 +3,14 @@ import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
 import { anyOf, transaction, type Pool } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { readTreeDeliveries } from "../../webhooks/index.ts";
-import { KINDS_FOR_PEOPLE } from "../model/state-machine.ts";
 import { query } from "../model/tables.ts";
 import type { LeaseRow, SpanRow, TaskRef, WaitRequest, WaitState } from "../model/task.ts";
 import { readFamily, storedTasks, type StoredTask } from "./tasks.ts";
 
-export type PersonWait = Exclude<WaitRequest, { kind: "child" }> & {
+/** A child has spans of its own, and a delayed start is time in the queue. */
+const TRACED = ["question", "approval", "sleep", "signal"] as const;
+
+export type TracedWait = Extract<WaitRequest, { kind: (typeof TRACED)[number] }> & {
   id: string;
   taskId: string;
   state: WaitState;
@@ -24,7 +26,7 @@ export interface TraceRows {
   tasks: StoredTask[];
   spans: SpanRow[];
   leases: LeaseRow[];
-  waits: PersonWait[];
+  waits: TracedWait[];
   deliveries: { id: string; taskId: string; type: string; attempts: DeliveryAttempt[] }[];
 }
 
@@ -49,9 +51,9 @@ export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {
         .selectFrom("waits")
         .select(["id", "taskId", "kind", "request", "state", "result", "createdAt", "settledAt"])
         .where("rootId", "=", task.rootId)
-        .where(sql`kind`, "in", KINDS_FOR_PEOPLE)
+        .where(sql`kind`, "in", TRACED)
         .orderBy("id")
-        .$castTo<PersonWait>()
+        .$castTo<TracedWait>()
         .execute(),
       readTreeDeliveries(db, task.rootId),
     ]);

@@ -250,7 +250,7 @@ function areSiblings(one: Queued, other: Queued): boolean {
 }
 
 function mayGoUnlocked({ ref, kind, slow, needsLock, inDoubt }: Queued): boolean {
-  return kind !== undefined && ref.id === ref.rootId && !slow && !needsLock && !inDoubt;
+  return kind !== undefined && kind !== "wake" && ref.id === ref.rootId && !slow && !needsLock && !inDoubt;
 }
 
 function refuse(change: Queued, error: unknown): void {

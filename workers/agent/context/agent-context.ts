@@ -17,6 +17,7 @@ import { frames, uniqueKey, type Flow, type Frame, type MakeCall } from "./frame
 import { delegate, handOff, reachableAgents } from "./other-agents.ts";
 import { perform } from "./perform.ts";
 import { attach, think } from "./report.ts";
+import { sleep, waitFor } from "./timed-waits.ts";
 
 /** What is built once for an agent, and shared by all its runs. */
 export interface AgentParts {
@@ -50,6 +51,9 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
     call: async <Output extends z.ZodObject>(tool: Tool<z.ZodObject, Output>, input: unknown, options?: CallOptions) =>
       trusted<z.output<Output>>(outputOf(await callTool(frame(), tool, input, scoped(tool.name, options)))),
     ask: (question, options) => ask(frame(), question, options),
+    sleep: (name, until) => sleep(frame(), name, until),
+    waitFor: async <Data>(name: string, options?: object) =>
+      trusted<{ data: Data } | null>(await waitFor(frame(), name, options)),
     delegate: async (agent, request, options) =>
       trusted<ChildResult>(await delegate(frame(), agent, request, scoped(agent, options))),
     handoff: (agent, note = "") => handOff(frame(), agent, note),

@@ -21,6 +21,10 @@ export function describePause(wait: OpenWait | undefined): string {
       return `seek approval for ${wait.request.tool}`;
     case "child":
       return `delegate to ${wait.request.agent}`;
+    case "sleep":
+      return `sleep for ${quoted(wait.request.name)}`;
+    case "signal":
+      return `wait for the signal ${quoted(wait.request.name)}`;
   }
 }
 

@@ -107,8 +107,14 @@ function noteEffect(entry: Entry, { tool, fingerprint, mayHaveActed, finished }:
 function noteWait(entry: Entry, wait: StoredWait): void {
   Object.assign(entry, { acted: true, fingerprint: wait.fingerprint });
   entry.binding ??= { what: describeWait(wait), finished: false };
-  const value = wait.state === "answered" ? Message.parse(wait.result) : wait.child;
-  if (value) Object.assign(entry, { result: { value }, awaited: true });
+  const value = resultOf(wait);
+  if (value !== undefined) Object.assign(entry, { result: { value }, awaited: true });
+}
+
+/** Undefined while the wait is open, and for an approval, whose call goes to the tool service again. */
+function resultOf({ kind, state, result, child }: StoredWait): unknown {
+  if (kind === "sleep" || kind === "signal") return state === "pending" ? undefined : result;
+  return state === "answered" ? Message.parse(result) : (child ?? undefined);
 }
 
 function describeWait({ kind, request }: StoredWait): string {
@@ -119,5 +125,11 @@ function describeWait({ kind, request }: StoredWait): string {
       return `sought approval for ${request.tool}`;
     case "child":
       return `delegated to ${request.agent}`;
+    case "sleep":
+      return `slept for ${quoted(request.name)}`;
+    case "signal":
+      return `waited for the signal ${quoted(request.name)}`;
+    case "start":
+      return "waited for its start";
   }
 }

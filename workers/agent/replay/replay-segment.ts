@@ -1,5 +1,6 @@
 import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { NIL, v7 } from "uuid";
+import { z } from "zod";
 import { Preferences } from "../../../sdk/client/memory.ts";
 import { isFinal, type Artifact } from "../../../sdk/client/schemas.ts";
 import type { Trace } from "../../../sdk/client/traces.ts";
@@ -18,6 +19,8 @@ import { Tape } from "./tape.ts";
 
 /** Nothing is waited for in a replay, so a run that takes this long is stuck in its own code. */
 const RUN_LIMIT_MS = 60_000;
+
+const TimedEnd = z.object({ state: z.enum(["answered", "expired"]), data: z.unknown().optional() });
 
 export type Surroundings = Pick<Runtime, "settings" | "log" | "registry"> & { trace: Trace };
 
@@ -88,7 +91,7 @@ export async function replaySegment(
   }
 }
 
-/** Gives a question the answer that it got, and a delegation the result that its child had, where they did. */
+/** Gives a wait the result that it has in the trace, if it has one. */
 function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): StoredWait {
   const open: StoredWait = { ...wait, id: v7(), state: "pending", result: null, child: null };
   switch (wait.kind) {
@@ -96,6 +99,18 @@ function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): Stor
     case "approval": {
       const result = tape.take({ kind: "question", name: agent.name, input: wait.request }, 0)?.output;
       return result == null ? open : { ...open, state: "answered", result };
+    }
+    case "sleep":
+    case "signal": {
+      const span = tape.take({ kind: wait.kind, name: wait.request.name, input: undefined }, 0);
+      const { state, ...taken } = TimedEnd.safeParse(span?.output).data ?? {};
+      if (!state) return open;
+      return {
+        ...open,
+        state,
+        result: state === "answered" ? taken : null,
+        settledAt: Date.parse(span?.endedAt ?? "") / 1000,
+      };
     }
     case "child": {
       const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);

@@ -9,7 +9,7 @@ export interface Segment {
   agent: string;
   handedOver: Handoff | null;
   runs: Span[];
-  /** Its model calls, tool calls, steps, questions and child tasks, in order. */
+  /** Its model calls, tool calls, steps, waits and child tasks, in order. */
   calls: Span[];
   /** Undefined if the agent's code did not get to choose it: the task is still open, say, or was canceled. */
   ending: Ending | undefined;
@@ -35,7 +35,7 @@ export function segmentsOf({ spans }: Trace, task: Task): Segment[] {
       segment.ending = { handoff: span.name, note };
       handedOver = { from: segment.agent, note, answers: [...answers] };
       segment = undefined;
-    } else if (span.kind === "question" || span.kind === "task") {
+    } else if (["question", "sleep", "signal", "task"].includes(span.kind)) {
       segment?.calls.push(span);
       if (span.kind === "question" && span.output != null) {
         answers.push({ question: Message.parse(span.input).text, answer: Message.parse(span.output) });

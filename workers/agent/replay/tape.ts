@@ -84,7 +84,11 @@ export class Tape {
 function requestOf({ kind, name, input }: Span): Request {
   if (kind === "model") return modelRequest(ModelInput.parse(input), name);
   if (kind === "task") return { kind: "delegation", name, input };
-  return { kind: kind === "tool" || kind === "step" ? kind : "question", name, input };
+  return {
+    kind: kind === "tool" || kind === "step" || kind === "sleep" || kind === "signal" ? kind : "question",
+    name,
+    input,
+  };
 }
 
 export function modelRequest({ messages, tools }: ModelInput, name: string): Request {

@@ -7,9 +7,11 @@ import { longestTimerMs } from "../../../shared/settings/index.ts";
 import { owning } from "../../../shared/strays.ts";
 import {
   DEADLINE_EXCEEDED,
+  matchSignals,
   timeZoneOf,
   writeRun,
   type Claim,
+  type NewWait,
   type RunOutcome,
   type Terms,
 } from "../../../shared/tasks/index.ts";
@@ -73,6 +75,18 @@ async function runAndStore(
     runtime.log.warn(about, "this code does not fit a task, which is held for other code");
   }
   if (outcome) await run.journal.finish(outcome);
+  if (outcome?.type === "pause") await takeEarlySignals(run, db, outcome.added);
+}
+
+/** The signals that came before the pause was stored have found no wait, or one whose task was running. */
+async function takeEarlySignals({ runtime, claim, stored }: Run, db: Queryable, added: NewWait[]): Promise<void> {
+  const open = [...added, ...[...stored.waits.values()].filter(({ state }) => state === "pending")];
+  const names = open.flatMap((wait) => (wait.kind === "signal" ? wait.request.name : []));
+  if (names.length === 0) return;
+  const { tenant, rootId } = claim.task;
+  await matchSignals({ db, store: runtime.store }, { tenant, names, rootId }).catch((error: unknown) =>
+    runtime.log.debug({ err: error }, "early signals are left to maintenance"),
+  );
 }
 
 export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, packed: Claim): Promise<Run> {

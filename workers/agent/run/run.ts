@@ -196,8 +196,13 @@ export class Run {
   async #pause(): Promise<void> {
     await this.#requireAllFit(describePause(this.#added.values().next().value));
     await this.activity.quiet();
-    if (!this.#concluding && !this.#closing)
-      this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()] });
+    if (this.#concluding || this.#closing) return;
+    const abandoned = [...this.stored.waits.values()]
+      .filter(
+        ({ id, kind, state }) => (kind === "sleep" || kind === "signal") && state === "pending" && !this.#open.has(id),
+      )
+      .map(({ id }) => id);
+    this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()], abandoned });
   }
 
   async #requireAllFit(doing: string): Promise<void> {

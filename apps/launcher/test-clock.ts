@@ -1,0 +1,83 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { isSettled } from "../../sdk/client/schemas.ts";
+import { expireApprovals } from "../../shared/approvals/index.ts";
+import type { Backend } from "../../shared/backend.ts";
+import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
+import {
+  bringTimersForward,
+  fireTimers,
+  readRest,
+  readTaskRow,
+  startDueRetries,
+  sweepSignals,
+  timesUntilDue,
+} from "../../shared/tasks/index.ts";
+
+const POLL_MS = 10;
+/** Timers that are this close, as a share of the jump to them and in all, fire together. Else each would take a jump. */
+const TOGETHER = { share: 0.01, maxMs: 60_000 };
+
+export interface TestClock {
+  /** Resolves once the task's tree has ended or asks, or nothing more will happen in it until time passes. */
+  untilSettled(this: void, taskId: string): Promise<void>;
+  /** Brings every timer `ms` nearer. They fire in order, and the fleet comes to rest after each. */
+  skip(this: void, ms: number): Promise<void>;
+}
+
+/** It does what maintenance would do a moment later, so that a test need not wait for that. */
+export function testClock(backend: Backend): TestClock {
+  const { db } = backend;
+
+  async function fireDue(): Promise<void> {
+    await sweepSignals(backend);
+    await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend)]);
+  }
+
+  /** A task that has just paused may have a signal or a timer that is ready for it. */
+  async function isAtRest(rootId?: string): Promise<boolean> {
+    const before = await readRest(db, rootId);
+    if (before === null) return false;
+    await fireDue();
+    return before === (await readRest(db, rootId));
+  }
+
+  /** Many calls can wait for one tree. Those that come during a look share the next. */
+  const looks = new Map<string, { done: Promise<void>; hasBegun: boolean }>();
+
+  async function untilSettled(taskId: string): Promise<void> {
+    const { rootId } = (await readTaskRow(db, DEFAULT_TENANT, taskId)) ?? { rootId: taskId };
+    const last = looks.get(rootId);
+    if (last && !last.hasBegun) return last.done;
+    const look = { hasBegun: false, done: watch() };
+    looks.set(rootId, look);
+    return look.done;
+
+    async function watch(): Promise<void> {
+      await last?.done;
+      look.hasBegun = true;
+      for (let root; (root = await readTaskRow(db, DEFAULT_TENANT, rootId)); await sleep(POLL_MS)) {
+        if (isSettled(root.state) || (await isAtRest(rootId))) return;
+      }
+    }
+  }
+
+  async function skip(ms: number): Promise<void> {
+    if (!Number.isFinite(ms) || ms < 0)
+      throw new RangeError(`skip takes a number of milliseconds, and was given ${ms}`);
+    for (let leftMs = ms; ;) {
+      while (!(await isAtRest())) await sleep(POLL_MS);
+      if (leftMs === 0) return;
+      const jumpMs = Math.min(leftMs, nextJump(await timesUntilDue(db)));
+      await bringTimersForward(db, jumpMs);
+      leftMs -= jumpMs;
+    }
+  }
+
+  return { untilSettled, skip };
+}
+
+function nextJump(timesMs: number[]): number {
+  const firstMs = timesMs.reduce((first, ms) => Math.min(first, ms), Infinity);
+  const lastMs = firstMs + Math.min(firstMs * TOGETHER.share, TOGETHER.maxMs);
+  return timesMs.reduce((jump, ms) => (ms <= lastMs ? Math.max(jump, ms) : jump), Math.max(0, firstMs));
+}

@@ -1,0 +1,105 @@
+import { setTimeout as sleep } from "node:timers/promises";
+import { sql } from "kysely";
+import { transaction, type Pool, type Queryable } from "../../db/index.ts";
+import { schedule } from "../model/state-machine.ts";
+import { query, REF } from "../model/tables.ts";
+import type { OpenWait, TaskRef } from "../model/task.ts";
+import { wake } from "../model/waits.ts";
+import { matchSignals, type Stores } from "./signals.ts";
+
+// A timer is the `expires_at` of a wait: a sleep, a delayed start, or the timeout of a wait for a signal.
+
+const OF_TENANT_AT_ONCE = 128;
+/** The longest that a round waits for a tree which somebody has locked. */
+const ROUND_MS = 250;
+const IS_TIMER = "state = 'pending' and expires_at is not null and kind <> 'approval'";
+
+/** Each tenant has its share of every round, so that one's burst makes no other's timers late. */
+const DUE_TIMERS = `
+  with recursive tenants as (
+    select min(tenant) as tenant from taskfleet.waits where ${IS_TIMER}
+    union all
+    select (select min(tenant) from taskfleet.waits where ${IS_TIMER} and tenant > tenants.tenant)
+    from tenants where tenant is not null)
+  select
+    (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
+     from taskfleet.tasks where id = due.task_id) as task,
+    json_agg(json_build_object('id', id, 'kind', kind, 'taskId', task_id)) as waits,
+    coalesce(json_agg(request->>'name') filter (where kind = 'signal'), '[]') as "signalNames"
+  from tenants, lateral (
+    select id, task_id, kind, request from taskfleet.waits
+    where ${IS_TIMER} and tenant = tenants.tenant and expires_at <= now() and task_id <> all($2::uuid[])
+    order by expires_at limit $1) due
+  group by task_id`;
+
+interface Due {
+  task: TaskRef;
+  waits: Pick<OpenWait, "id" | "kind" | "taskId">[];
+  signalNames: string[];
+}
+
+/** Wakes every task that has a timer which is due. It is safe to run in many processes at once. */
+export async function fireTimers(stores: Stores, stopping?: AbortSignal): Promise<void> {
+  const firing = new Map<string, Promise<unknown>>();
+  const failures = new Map<string, unknown>();
+  while (!stopping?.aborted) {
+    const values = [OF_TENANT_AT_ONCE, [...firing.keys(), ...failures.keys()]];
+    const { rows } = await stores.db.query<Due>({ name: "due-timers", text: DUE_TIMERS, values });
+    for (const due of rows) {
+      const { id } = due.task;
+      const fired = fire(stores, due).catch((error: unknown) => failures.set(id, error));
+      firing.set(
+        id,
+        fired.finally(() => firing.delete(id)),
+      );
+    }
+    if (firing.size === 0) break;
+    await Promise.race([Promise.all(firing.values()), sleep(ROUND_MS, undefined, { ref: false })]);
+  }
+  for (const error of failures.values()) throw error;
+}
+
+async function fire(stores: Stores, { task, waits, signalNames: names }: Due): Promise<void> {
+  // A signal that came in time wins, though nobody has delivered it yet. The tree's lock lets only one of them settle.
+  if (names.length > 0) await matchSignals(stores, { tenant: task.tenant, names, rootId: task.rootId });
+  await stores.store.change(task, (tree) => waits.forEach((wait) => wake(tree, wait, "expired", null)), "wake");
+}
+
+// The rest is for the test clock, which does not change the time. It brings all that waits for a time nearer.
+
+/** How long until each of the next timers, expiries of approvals and retries is due. */
+export async function timesUntilDue(db: Queryable): Promise<number[]> {
+  const { rows } = await sql<{ ms: number }>`
+    select distinct ceil(extract(epoch from at - now()) * 1000)::float as ms from (
+      select expires_at as at from taskfleet.waits where state = 'pending' and expires_at is not null
+      union all select due_at from taskfleet.tasks where phase = 'delayed') timers`.execute(query(db));
+  return rows.map(({ ms }) => ms);
+}
+
+export function bringTimersForward(db: Pool, ms: number): Promise<void> {
+  const earlier = (column: string) => sql<string>`${sql.ref(column)} - ${ms} * interval '1 ms'`;
+  const times = { createdAt: earlier("createdAt"), expiresAt: earlier("expiresAt") };
+  return transaction(db, {}, async (connection) => {
+    await query(connection).updateTable("waits").set(times).where("state", "=", "pending").execute();
+    await query(connection).updateTable("signals").set(times).where("state", "=", "pending").execute();
+    await query(connection)
+      .updateTable("tasks")
+      .set({ dueAt: earlier("dueAt") })
+      .where("phase", "=", "delayed")
+      .execute();
+  });
+}
+
+/** A retry's job waits on a timer in some process, which knows nothing of a time that was brought forward. */
+export async function startDueRetries({ db, store }: Stores): Promise<void> {
+  const due = query(db)
+    .selectFrom("tasks")
+    .select(REF)
+    .where(sql<boolean>`phase = 'delayed' and due_at <= now()`);
+  const start = (ref: TaskRef): Promise<void> =>
+    store.change(ref, (tree) => {
+      const task = tree.openTask(ref.id);
+      if (task?.phase === "delayed" && tree.until(task.dueAt ?? tree.now) <= 0) schedule(tree, task);
+    });
+  await Promise.all((await due.execute()).map(start));
+}

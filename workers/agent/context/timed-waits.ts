@@ -1,0 +1,80 @@
+import { z } from "zod";
+import { Identifier } from "../../../sdk/client/requests.ts";
+import { TaskError } from "../../../sdk/index.ts";
+import { describeIssues } from "../../../shared/errors.ts";
+import type { NewWait } from "../../../shared/tasks/index.ts";
+import { checkSize, LIMITS } from "../limits.ts";
+import { contentKey, suspend, type Frame } from "./frame.ts";
+import { perform } from "./perform.ts";
+
+// `ctx.sleep` and `ctx.waitFor`. Each is known by its name and by how often that has been used, so a loop may repeat it.
+// Its time is stored once, with the pause, and what a later run would make of it does not count.
+
+const MAX_MS = 100 * 365 * 24 * 60 * 60_000;
+const TOO_FAR = "Too far away: the most is 100 years";
+/** A negative length is a time that has passed, as when it is worked out from a due date. */
+const Length = z
+  .number()
+  .max(MAX_MS, TOO_FAR)
+  .transform((ms) => Math.max(0, Math.ceil(ms)));
+const Time = z
+  .date()
+  .refine((date) => date.getTime() <= Date.now() + MAX_MS, TOO_FAR)
+  .transform((date) => new Date(Math.max(0, date.getTime())).toISOString());
+
+const SleepArguments = z.object({
+  name: Identifier,
+  until: z.union([Length, Time], "Expected a number of milliseconds, or a valid Date"),
+});
+const WaitForArguments = z.object({
+  name: Identifier,
+  options: z.strictObject({
+    timeoutMs: z.preprocess((ms) => (ms === Infinity ? undefined : ms), Length.optional()),
+    schema: z.instanceof(z.ZodType, { error: "Expected a zod schema" }).optional(),
+  }),
+});
+const Taken = z.object({ data: z.unknown().optional() }).nullable();
+
+export async function sleep(frame: Frame, givenName: unknown, givenUntil: unknown): Promise<void> {
+  const { name, until } = checked("ctx.sleep(name, until)", SleepArguments, { name: givenName, until: givenUntil });
+  const key = contentKey(frame, "sleep", name);
+  await meet(frame, "sleep", key, () => ({ kind: "sleep", key, fingerprint: "", request: { name }, until }));
+}
+
+export async function waitFor(
+  frame: Frame,
+  givenName: unknown,
+  givenOptions: unknown = {},
+): Promise<{ data: unknown } | null> {
+  const given = { name: givenName, options: givenOptions };
+  const { name, options } = checked("ctx.waitFor(name, options)", WaitForArguments, given);
+  const { timeoutMs = null, schema } = options;
+  const key = contentKey(frame, "signal", name);
+  const newWait = (): NewWait => {
+    const request = { name, schema: schema && z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }) };
+    checkSize(LIMITS.signalSchema, request.schema);
+    return { kind: "signal", key, fingerprint: "", request, expiresInMs: timeoutMs };
+  };
+  const taken = Taken.parse(await meet(frame, "signal", key, newWait));
+  if (!taken || !schema) return taken && { data: taken.data };
+
+  // The wait took only data that fits the JSON Schema, which leaves out refinements and transforms.
+  const { data, error } = schema.safeParse(taken.data);
+  if (!error) return { data };
+  throw new TaskError(`The data of the signal "${name}" does not fit: ${describeIssues(error)}`, {
+    code: "invalid_signal",
+  });
+}
+
+function meet(frame: Frame, kind: "sleep" | "signal", key: string, newWait: () => NewWait): Promise<unknown> {
+  const live = (inside: Frame): Promise<never> =>
+    suspend(inside, key, frame.run.stored.waits.get(key)?.id ?? newWait());
+  return perform(frame, { key, kind, live });
+}
+
+/** Another attempt would give the same arguments, so a mistake in them ends the task. */
+function checked<Schema extends z.ZodType>(call: string, schema: Schema, given: unknown): z.output<Schema> {
+  const { data, error } = schema.safeParse(given);
+  if (error) throw new TaskError(`${call} cannot wait for that. ${describeIssues(error)}`, { code: "invalid_wait" });
+  return data;
+}
