@@ -8,7 +8,11 @@ export interface SpanWords {
   family: "task" | "wait" | "run" | "model" | "tool" | "person" | "failed";
 }
 
-const QUEUES: Record<string, string> = { context: "Waits for its turn", retry: "Waits to retry" };
+const QUEUES: Record<string, string> = {
+  context: "Waits for its turn",
+  scheduled: "Waits for its start",
+  retry: "Waits to retry",
+};
 
 export function describeSpan(span: Span, trace: Trace): SpanWords {
   const words = describeKind(span, trace);
