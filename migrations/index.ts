@@ -14,6 +14,7 @@ import { largeValues } from "./013-large-values.ts";
 import { growth } from "./014-growth.ts";
 import { writeCalls } from "./015-write-calls.ts";
 import { timers } from "./016-timers.ts";
+import { typedData } from "./019-typed-data.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -33,4 +34,5 @@ export const fleetMigrations: Record<string, string> = {
   ...growth,
   "015-write-calls": writeCalls,
   ...timers,
+  "019-typed-data": typedData,
 };

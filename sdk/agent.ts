@@ -1,5 +1,6 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { StructuredToolInterface } from "@langchain/core/tools";
+import type { z } from "zod";
 import type { AgentContext, AgentRequest } from "./context.ts";
 import type { ToolError } from "./errors.ts";
 import type { Secrets } from "./mcp-server.ts";
@@ -56,7 +57,7 @@ export interface Budget {
   timeMs?: number;
 }
 
-interface AgentBase {
+interface AgentBase<Partner = string> {
   /** Lower-case letters, digits, `-` and `_`. It is part of the agent's URL. */
   name: string;
   description: string;
@@ -70,11 +71,16 @@ interface AgentBase {
   /** False makes every A2A send count, where one that repeats a `messageId` and its content is normally ignored. */
   deduplicate?: boolean;
 
+  /** The schema of a request's `data`. The gateway refuses what does not fit, and `ctx.data` is what it parses to. */
+  accepts?: z.ZodType;
+  /** The schema of the agent's result, which becomes the task's `data`. One that does not fit fails the task. */
+  returns?: z.ZodType;
+
   tools?: Tool[];
   /** The agents that it may give child tasks to; `"*"` is every routable one. */
-  delegates?: string[] | "*";
+  delegates?: Partner[] | "*";
   /** The agents that it may hand its task to; `"*"` is every routable one. */
-  handoffs?: string[] | "*";
+  handoffs?: Partner[] | "*";
   /** Folders that each hold a `SKILL.md`, or hold such folders. A relative path starts at the current folder. */
   skills?: (string | URL)[];
 
@@ -100,8 +106,11 @@ interface AgentBase {
 }
 
 /** A model in a loop with the agent's tools. It can also ask, and delegate or hand off to the agents listed. */
-export interface InstructedAgent extends AgentBase {
-  instructions: string | ((request: AgentRequest) => string);
+export interface InstructedAgent extends AgentBase, InstructedForm {}
+
+/** In each form, `Given` is what `accepts` adds to the request's type, and `Result` is what `returns` takes. */
+interface InstructedForm<Given = unknown> {
+  instructions: string | ((request: AgentRequest & Given) => string);
   /** The most replies of the model in one task, not counting empty ones. Default: 12. */
   maxSteps?: number;
   /** The most tool calls and delegations in one task. The model is told that further ones were refused. */
@@ -114,20 +123,22 @@ export interface InstructedAgent extends AgentBase {
   run?: never;
 }
 
-/** A plain function. Its result is the answer; if it returns nothing, the answer is what it wrote. */
-export interface FunctionAgent extends AgentBase {
-  run: (context: AgentContext) => string | void | Promise<string | void>;
+/** A plain function. Its result is the answer, or with `returns` the data. If it returns nothing, the answer is what it wrote. */
+export interface FunctionAgent extends AgentBase, FunctionForm {}
+
+interface FunctionForm<Given = unknown, Result = string | void> {
+  run: (context: AgentContext & Given) => Result | Promise<Result>;
   instructions?: never;
   graph?: never;
 }
 
 /** What a graph is built from, once in each worker. Each part acts for whichever task is running. */
-export interface GraphKit {
+export interface GraphKit<Given = unknown> {
   model: BaseChatModel;
   /** The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. */
   tools: StructuredToolInterface[];
   /** Call it inside a node. */
-  context(this: void): AgentContext;
+  context(this: void): AgentContext & Given;
 }
 
 /** A compiled LangGraph graph, or the result of LangChain's `createAgent`. */
@@ -135,12 +146,14 @@ export interface Graph<State = unknown> {
   invoke(input: never, config: never): Promise<State>;
 }
 
-export interface GraphAgent<State = unknown> extends AgentBase {
-  graph(kit: GraphKit): Graph<State>;
+export interface GraphAgent<State = unknown> extends AgentBase, GraphForm<State> {}
+
+interface GraphForm<State, Given = unknown, Result = string> {
+  graph(kit: GraphKit<Given>): Graph<State>;
   /** The graph's input. Default: `{ messages }`, holding the request and the turns that the graph has not seen. */
-  input?(context: AgentContext): unknown;
-  /** The answer. Default: the text of the last of the state's `messages`. */
-  output?(state: State, context: AgentContext): string;
+  input?(context: AgentContext & Given): unknown;
+  /** The answer. Default: the text of the state's last message. With `returns`, the data: by default its `structuredResponse`, or itself. */
+  output?(state: State, context: AgentContext & Given): Result;
   /** `steps` (default) stores every step. `effects` stores less often, and suits nodes that may safely run twice. */
   checkpoints?: "steps" | "effects";
   /** The most graph steps in one run. Default: 100. */
@@ -150,6 +163,37 @@ export interface GraphAgent<State = unknown> extends AgentBase {
 }
 
 export type Agent = InstructedAgent | FunctionAgent | GraphAgent;
+
+type Schema = z.ZodType | undefined;
+type GivenBy<Accepts> = [Accepts] extends [z.ZodType] ? { data: z.output<Accepts> } : unknown;
+type ResultFor<Returns, Otherwise> = ([Returns] extends [z.ZodType] ? z.input<Returns> : Otherwise) | Hint<Returns>;
+
+/** Adds nothing once `Returns` is known. Until then it keeps the compiler from widening `"paid"` in a result to `string`. */
+type Hint<Returns> = [Returns] extends [never] ? Literal : never;
+type Literal = "" | 0 | true | [] | Literal[] | { [field: string]: Literal };
+
+type Form<State, Accepts, Returns> =
+  | InstructedForm<GivenBy<Accepts>>
+  | FunctionForm<GivenBy<Accepts>, ResultFor<Returns, string | void>>
+  | GraphForm<State, GivenBy<Accepts>, ResultFor<Returns, string>>;
+
+/** An agent whose type tells those who delegate to it what it accepts and returns. */
+export type TypedAgent<Accepts extends Schema, Returns extends Schema> = Agent &
+  Form<unknown, Accepts, Returns> &
+  ([Accepts] extends [z.ZodType] ? { accepts: Accepts } : { accepts?: undefined }) &
+  ([Returns] extends [z.ZodType] ? { returns: Returns } : { returns?: undefined });
+
+/** A schema of no particular type, as in a copy of an `Agent`, says no more than none. */
+type IsKnown<Of extends Schema> = [Of] extends [z.ZodType] ? (z.ZodType extends Of ? false : true) : false;
+type Defined<Accepts extends Schema, Returns extends Schema> = true extends IsKnown<Accepts> | IsKnown<Returns>
+  ? TypedAgent<Accepts, Returns>
+  : Agent;
+
+/** An agent is given by its name or by its definition. */
+export function nameOf(agent: string | Agent): string {
+  // An import cycle leaves a definition undefined. That is passed on to the checks, which say where it is.
+  return typeof agent === "string" ? agent : agent?.name;
+}
 
 /**
  * Declares an agent, from `instructions`, a `graph` or a `run` function.
@@ -181,7 +225,24 @@ export type Agent = InstructedAgent | FunctionAgent | GraphAgent;
  *   tools: [refund],
  *   graph: ({ model, tools }) => createAgent({ model, tools }),
  * });
+ *
+ * @example
+ * const adder = defineAgent({
+ *   name: "adder",
+ *   description: "Adds numbers",
+ *   accepts: z.object({ numbers: z.array(z.number()) }),
+ *   returns: z.object({ sum: z.number() }),
+ *   run: (ctx) => ({ sum: ctx.data.numbers.reduce((sum, each) => sum + each, 0) }),
+ * });
  */
-export function defineAgent<State>(agent: InstructedAgent | FunctionAgent | GraphAgent<State>): Agent {
-  return agent;
+export function defineAgent<State, Accepts extends Schema = undefined, Returns extends Schema = undefined>(
+  agent: AgentBase<string | Agent> & { accepts?: Accepts; returns?: Returns } & Form<State, Accepts, Returns>,
+): Defined<Accepts, Returns>;
+export function defineAgent(agent: AgentBase<string | Agent>): AgentBase<string | Agent> {
+  const named = { ...agent };
+  for (const relation of ["delegates", "handoffs"] as const) {
+    const partners = agent[relation];
+    if (Array.isArray(partners)) named[relation] = partners.map(nameOf);
+  }
+  return named;
 }

@@ -1,6 +1,7 @@
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { BaseMessage } from "@langchain/core/messages";
 import type { z } from "zod";
+import type { Agent } from "./agent.ts";
 import type { AgentInfo, Artifact, Failure, FinalState, Message, Metadata, Turn } from "./client/schemas.ts";
 import type { Skill } from "./skill.ts";
 import type { Tool } from "./tool.ts";
@@ -84,9 +85,29 @@ export interface ChildResult {
   agent: string;
   state: FinalState;
   text: string;
+  /** What an agent with `returns` completed with. */
+  data?: unknown;
   artifacts: Artifact[];
   error: Failure | null;
 }
+
+/** What may be sent to an agent. Its definition says what the `data` must be. */
+export type RequestTo<Target> = Target extends { accepts: infer Accepts extends z.ZodType }
+  ? RequestWith<z.input<Accepts>> | (IsOptional<z.input<Accepts>> extends true ? RequestWithoutData : never)
+  : string | Message | RequestWith<unknown>;
+
+type RequestWith<Data> = Omit<Partial<Message>, "data"> & { data: Data };
+type RequestWithoutData = string | (Message & { data?: undefined });
+type IsOptional<Data> = undefined extends Data ? true : Record<never, never> extends Data ? true : false;
+
+/** The result of a child. If its agent's definition has `returns`, one that completed has `data` of that type. */
+export type ResultOf<Target> = Target extends { returns: infer Returns extends z.ZodType }
+  ? Omit<ChildResult, "data"> &
+      (
+        | { state: "completed"; data: z.output<Returns>; error: null }
+        | { state: Exclude<FinalState, "completed">; data?: undefined; error: Failure }
+      )
+  : ChildResult;
 
 export interface CallOptions {
   /** Tells this call from another to the same tool or agent. It must be the same each time the code runs. */
@@ -187,20 +208,24 @@ export interface AgentContext extends AgentRequest {
     options?: { timeoutMs?: number; schema?: z.ZodType<Data> },
   ) => Promise<{ data: Data } | null>;
   /**
-   * Runs a child task on another agent. A child that fails is a result, not an exception.
+   * Runs a child task on another agent, given by its name or by its definition. A child that fails is a result, not an exception.
    *
    * @example
    * const forecast = await ctx.delegate("weather", "Will it rain in London tomorrow?");
    * ctx.write(forecast.state === "completed" ? forecast.text : "The forecast is not available.");
    */
-  delegate: (agent: string, request: string | Message, options?: CallOptions) => Promise<ChildResult>;
+  delegate: <Target extends string | Agent>(
+    agent: Target,
+    request: RequestTo<Target>,
+    options?: CallOptions,
+  ) => Promise<ResultOf<Target>>;
   /**
    * Moves this task to another agent. Nothing after it runs.
    *
    * @example
    * if (/refund/i.test(ctx.text)) await ctx.handoff("billing", "The customer wants a refund");
    */
-  handoff: (agent: string, note?: string) => Promise<never>;
+  handoff: (agent: string | Agent, note?: string) => Promise<never>;
   /**
    * Stores a JSON value that could come out differently next time: the time, a random id, a web page.
    *

@@ -1,5 +1,14 @@
 export { defineAgent } from "./agent.ts";
-export type { Agent, Budget, FunctionAgent, GraphAgent, GraphKit, InstructedAgent, ModelChoice } from "./agent.ts";
+export type {
+  Agent,
+  Budget,
+  FunctionAgent,
+  GraphAgent,
+  GraphKit,
+  InstructedAgent,
+  ModelChoice,
+  TypedAgent,
+} from "./agent.ts";
 export type { AgentInfo, Artifact, Failure, FileContent, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
 export type { Config, Migration, StandingWebhook } from "./config.ts";

@@ -26,7 +26,7 @@ export type OfflineMove =
   | { answer: string }
   | { ask: string }
   | { calls: { tool: string; arguments: Record<string, unknown> }[] }
-  | { delegate: { agent: string; text: string }[] }
+  | { delegate: { agent: string; text: string; data?: unknown }[] }
   | { handoff: string; note?: string };
 
 /** Stands in for a model when none is configured. Return `undefined` for a request that the rules do not understand. */

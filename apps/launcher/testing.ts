@@ -1,4 +1,11 @@
-import { createClient, type Client, type NewTask, type Task, type TaskEvent } from "../../sdk/client/index.ts";
+import {
+  createClient,
+  type Client,
+  type NewDataTask,
+  type NewTask,
+  type Task,
+  type TaskEvent,
+} from "../../sdk/client/index.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
 import { fleetRedisUrl } from "../../shared/agents/index.ts";
@@ -25,7 +32,7 @@ export interface FleetOptions {
  * its whole tree sleeps, awaits a signal or is held.
  */
 export interface TestFleet {
-  ask(this: void, text: string, details?: Omit<NewTask, "text" | "wait">): Promise<Task>;
+  ask(this: void, request: string | NewDataTask, details?: Omit<NewTask, "text" | "wait">): Promise<Task>;
   /** Answers the task's oldest open question. */
   answer(this: void, task: Task, text: string, details?: { data?: unknown }): Promise<Task>;
   /** Approves the task's oldest pending call, with other arguments if they are given. */
@@ -122,7 +129,8 @@ function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | 
   return {
     client,
     skip: clock.skip,
-    ask: async (text, details) => settled(await client.submit({ ...details, text })),
+    ask: async (request, details) =>
+      settled(await client.submit({ ...details, ...(typeof request === "string" ? { text: request } : request) })),
     answer: async (task, text, details) => settled(await client.answer(task.id, { ...details, text })),
     approve: (task, details) => decide(task, (id) => client.approve(id, details)),
     reject: (task, details) => decide(task, (id) => client.reject(id, details)),

@@ -9,7 +9,7 @@ import {
 import type { Briefing } from "../briefing.ts";
 import { inLanguageOf, isChinese } from "../offline/language.ts";
 import { offlinePlan } from "./offline.ts";
-import { makePlan, type Step } from "./plan.ts";
+import { candidates, makePlan, type Step } from "./plan.ts";
 
 export const router = defineAgent({
   name: "router",
@@ -23,13 +23,13 @@ export const router = defineAgent({
     // An agent that lacks something hands the task here, with a note of what it needs. The router has other agents find
     // that, and hands the task back with their answers.
     const need = ctx.handedOver;
-    const agents = (await ctx.agents()).filter(({ name }) => name !== need?.from);
+    const agents = candidates(await ctx.agents(), ctx);
     const steps = await ctx.step("plan", () => makePlan(ctx, agents));
     const names = steps.map(({ agent }) => agent).join(", ");
 
     if (need) {
       announce(ctx, "Negotiation/Escalation", `${need.from} needs something first: ${need.note}`);
-      const { text } = await runSteps(ctx, steps);
+      const { text } = await runSteps(ctx, steps, agents);
       return ctx.handoff(need.from, text || "No agent can supply that. Go on without it, or ask the user.");
     }
     if (steps.length === 0) {
@@ -41,7 +41,7 @@ export const router = defineAgent({
       return ctx.handoff(names);
     }
     announce(ctx, "Multi-Step Coordination", `The request has parts for ${names}.`);
-    const { text, complete } = await runSteps(ctx, steps);
+    const { text, complete } = await runSteps(ctx, steps, agents);
     if (!complete) throw new TaskError(text, { code: "part_failed" });
     return text;
   },
@@ -69,7 +69,11 @@ export const routerConfig = defineConfig({ agents: [router] });
 const TURNS_PASSED_ON = 10;
 
 /** Delegates the steps, each dependent one after all those before it, and joins their answers into one report. */
-async function runSteps(ctx: AgentContext, steps: Step[]): Promise<{ text: string; complete: boolean }> {
+async function runSteps(
+  ctx: AgentContext,
+  steps: Step[],
+  agents: AgentInfo[],
+): Promise<{ text: string; complete: boolean }> {
   const say = inLanguageOf(ctx.text);
   const said = ctx.history.filter(({ role }) => role === "user").map(({ text }) => text);
   const conversation = [...said.slice(-TURNS_PASSED_ON), ctx.text];
@@ -79,7 +83,8 @@ async function runSteps(ctx: AgentContext, steps: Step[]): Promise<{ text: strin
   const run = async ({ agent, request }: Step, key: string, earlier: typeof runs) => {
     const results = await Promise.all(earlier);
     if (!results.every(isCompleted)) return undefined;
-    const data: Briefing = { conversation, findings: results.map(({ agent, text }) => ({ agent, text })) };
+    const briefing: Briefing = { conversation, findings: results.map(({ agent, text }) => ({ agent, text })) };
+    const data = agents.some(({ name, accepts }) => name === agent && accepts) ? ctx.data : briefing;
     return ctx.delegate(agent, { text: request, data, files: ctx.files }, { key });
   };
   for (const step of steps) runs.push(run(step, `step ${runs.length + 1}`, step.dependent ? [...runs] : []));

@@ -1,7 +1,7 @@
 import type { AgentInfo, OfflineRules, OfflineTurn } from "../../sdk/index.ts";
 import { clean } from "../offline/language.ts";
 import { knownCity } from "../places/cities.ts";
-import { lastToAnswer, MAX_STEPS, PLAN_TOOL, type Step } from "./plan.ts";
+import { candidates, lastToAnswer, MAX_STEPS, PLAN_TOOL, type Step } from "./plan.ts";
 import { rankBySimilarity, type Fit, type Ranking } from "./similarity.ts";
 
 /** The score at which an agent fits a request, and the one at which a mere clause is a request of its own. */
@@ -32,7 +32,7 @@ export const offlinePlan: OfflineRules = (turn) => ({ calls: [{ tool: PLAN_TOOL,
 
 function plan(turn: OfflineTurn): Step[] {
   const text = clean(turn.handedOver?.note || turn.text);
-  const agents = turn.agents.filter(({ name }) => name !== turn.handedOver?.from);
+  const agents = candidates(turn.agents, turn);
   const rank = rankBySimilarity(agents);
   const [named] = rank(LEAD_IN.exec(text)?.[0] ?? "");
   if (reaches(named, STANDS_ALONE)) return [step(named.agent, text)];

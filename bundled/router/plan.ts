@@ -60,6 +60,14 @@ function withoutPadding(steps: Step[], text: string, agents: AgentInfo[]): Step[
   });
 }
 
+/** The router writes no data of its own, so an agent that needs some is only for a request that brings it. */
+export function candidates(
+  agents: AgentInfo[],
+  { data, handedOver }: Pick<AgentContext, "data" | "handedOver">,
+): AgentInfo[] {
+  return agents.filter(({ name, needsData }) => name !== handedOver?.from && (!needsData || data !== undefined));
+}
+
 export function lastToAnswer({ history }: Pick<AgentContext, "history">): string | undefined {
   return history.findLast(({ role }) => role === "agent")?.agent;
 }

@@ -8,7 +8,7 @@ export const eventData = {
   status: origin.extend({
     state: TaskState,
     text: z.string().optional(),
-    /** The open question or approval that `text` describes, and the question's own data. */
+    /** The open question or approval that `text` describes, and the data of a question or of a descendant's result. */
     questionId: z.uuid().optional(),
     approvalId: z.uuid().optional(),
     data: z.unknown().optional(),
@@ -39,6 +39,7 @@ export const eventData = {
   done: origin.extend({
     state: TaskState,
     text: z.string().nullable(),
+    data: z.unknown().optional(),
     usage: Usage,
     error: Failure.optional(),
     attempts: z.int(),

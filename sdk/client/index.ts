@@ -10,6 +10,7 @@ import type {
   Answer,
   ApprovalQuery,
   DeliveryQuery,
+  NewDataTask,
   NewSignal,
   NewTask,
   Page,
@@ -28,7 +29,16 @@ export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
 export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.ts";
-export type { Answer, ApprovalQuery, DeliveryQuery, NewSignal, NewTask, Page, TaskQuery } from "./requests.ts";
+export type {
+  Answer,
+  ApprovalQuery,
+  DeliveryQuery,
+  NewDataTask,
+  NewSignal,
+  NewTask,
+  Page,
+  TaskQuery,
+} from "./requests.ts";
 export type {
   AgentInfo,
   AgentStatus,
@@ -60,7 +70,7 @@ export interface Client {
    *   { idempotencyKey: "refund-7" },
    * );
    */
-  submit(request: string | NewTask, options?: Abortable & Repeatable): Promise<Task>;
+  submit(request: string | NewTask | NewDataTask, options?: Abortable & Repeatable): Promise<Task>;
   /**
    * The task as it is now.
    *
@@ -252,7 +262,7 @@ export function createClient(options: ClientOptions): Client {
     return get(id, call);
   };
 
-  async function post(path: string, message: string | NewTask | Answer, call: Call): Promise<Task> {
+  async function post(path: string, message: string | Partial<NewTask> | Answer, call: Call): Promise<Task> {
     const { wait: waits, ...body } = typeof message === "string" ? { text: message, wait: false } : message;
     const task = await request(Task, path, { ...call, body });
     return waits && !isSettled(task.state) ? wait(task.id, { signal: call.signal }) : task;

@@ -26,6 +26,7 @@ const wait = z.boolean().optional().meta({ description: "Reply only once the tas
 export const NewTask = z
   .strictObject({
     ...content,
+    text: content.text.default("").meta({ description: "May be left out beside `data` or `files`." }),
     agent: Identifier.optional().meta({ description: "Default: the fleet's first agent." }),
     contextId: Identifier.optional().meta({ description: "The conversation. Default: a new one." }),
     metadata: Metadata.optional().meta({ description: "Reaches agents and tools unchanged." }),
@@ -36,6 +37,8 @@ export const NewTask = z
   })
   .meta({ id: "NewTask", example: { text: "Hello", wait: true } });
 export type NewTask = z.infer<typeof NewTask>;
+/** A request that needs no text. */
+export type NewDataTask = Partial<NewTask> & { data: unknown };
 
 export const Answer = z
   .strictObject({

@@ -135,6 +135,7 @@ export const Task = z
     input: Message,
     metadata: Metadata,
     text: z.string().nullable().meta({ description: "The answer, or the open question." }),
+    data: z.unknown().optional().meta({ description: "The result, once an agent with `returns` has completed it." }),
     questionId: z
       .uuid()
       .nullable()
@@ -213,6 +214,8 @@ export const Turn = Message.extend({
 }).meta({ id: "Turn" });
 export type Turn = z.infer<typeof Turn>;
 
+const JsonSchema = z.record(z.string(), z.unknown());
+
 export const AgentInfo = z
   .object({
     name: z.string(),
@@ -223,6 +226,9 @@ export const AgentInfo = z
     tools: z.array(z.string()),
     routable: z.boolean(),
     deduplicate: z.boolean().optional(),
+    accepts: JsonSchema.optional().meta({ description: "The JSON Schema of a request's `data`." }),
+    needsData: z.boolean().optional().meta({ description: "A request with no `data` is refused." }),
+    returns: JsonSchema.optional().meta({ description: "The JSON Schema of a completed task's `data`." }),
   })
   .meta({ id: "Agent" });
 export type AgentInfo = z.infer<typeof AgentInfo>;
@@ -234,8 +240,6 @@ export type AgentStatus = z.infer<typeof AgentStatus>;
 
 export const ToolKind = z.enum(["read", "write", "external"]);
 export type ToolKind = z.infer<typeof ToolKind>;
-
-const JsonSchema = z.record(z.string(), z.unknown());
 
 export const ToolInfo = z
   .object({

@@ -68,8 +68,8 @@ export const Delivery = z
     taskId: z.uuid().nullable(),
     approvalId: z.uuid().nullable(),
     type: z
-      .enum([...WebhookEventType.options, "artifact", "answer"])
-      .meta({ description: "Only A2A push configs get `artifact` and `answer`." }),
+      .enum([...WebhookEventType.options, "artifact", "answer", "data"])
+      .meta({ description: "Only A2A push configs get `artifact`, `answer` and `data`." }),
     url: z.string(),
     state: DeliveryState,
     attempts: z.array(DeliveryAttempt).meta({ description: "Oldest first." }),

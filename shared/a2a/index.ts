@@ -4,6 +4,8 @@ export { fromParts, Part, toParts } from "./parts.ts";
 export {
   A2A_STATES,
   answerArtifact,
+  DATA_ARTIFACT,
+  dataArtifacts,
   directReply,
   namedArtifact,
   toArtifacts,

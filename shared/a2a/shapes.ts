@@ -44,13 +44,20 @@ export function answerArtifact(text: string): A2A.Artifact {
   return artifact("answer", "answer", toParts({ text }));
 }
 
+export const DATA_ARTIFACT = "data";
+
+/** The result of an agent with `returns`. There is none for null, which A2A's parts cannot hold. */
+export function dataArtifacts(data: unknown): A2A.Artifact[] {
+  return data == null ? [] : [artifact(DATA_ARTIFACT, DATA_ARTIFACT, toParts({ data }))];
+}
+
 export function namedArtifact(named: Artifact): A2A.Artifact {
   return artifact(`artifact-${named.name}`, named.name, artifactParts(named), named.description);
 }
 
-export function toArtifacts(answer: string, artifacts: Artifact[]): A2A.Artifact[] {
-  const named = artifacts.map(namedArtifact);
-  return answer === "" ? named : [answerArtifact(answer), ...named];
+export function toArtifacts(answer: string, artifacts: Artifact[], data?: unknown): A2A.Artifact[] {
+  const others = [...dataArtifacts(data), ...artifacts.map(namedArtifact)];
+  return answer === "" ? others : [answerArtifact(answer), ...others];
 }
 
 /** The request, and then each question and answer. The answer to the request is an artifact. */

@@ -2,7 +2,7 @@ import type * as A2A from "@a2a-js/sdk";
 import { z } from "zod";
 import type { Turn } from "../../sdk/client/schemas.ts";
 import { utc, type Queryable } from "../db/index.ts";
-import { readAsked, readExchanges, type Asked, type StoredTask } from "../tasks/index.ts";
+import { dataOf, readAsked, readExchanges, type Asked, type StoredTask } from "../tasks/index.ts";
 import { toArtifacts, toHistory, toStatus, toTask } from "./shapes.ts";
 
 export const HistoryLength = z.int().min(0).optional();
@@ -46,7 +46,7 @@ function present(task: StoredTask, exchanges: Turn[], asked: Asked[], historyLen
   const own = exchanges.filter(({ taskId }) => taskId === id);
   return toTask(task, {
     status: toStatus(task, { state, error, asked: asked.find((wait) => wait.id === shownWait), at: utc(updatedAt) }),
-    artifacts: toArtifacts(state === "completed" ? (text ?? "") : "", artifacts),
+    artifacts: toArtifacts(state === "completed" ? (text ?? "") : "", artifacts, dataOf(task).data),
     history: toHistory(task, own, historyLength),
   });
 }

@@ -3,6 +3,7 @@ import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../sdk/index.ts";
 import type { RemoteAgent } from "../../sdk/remote-agent.ts";
 import type { NamedMigration } from "../db/index.ts";
+import { describeTyping } from "./typed-data.ts";
 
 /** A config after its includes are flattened and its names checked. */
 export interface FleetConfig {
@@ -34,6 +35,7 @@ export function describeAgent(agent: Agent): AgentInfo {
     tools: (agent.tools ?? []).map(({ name }) => name),
     routable: agent.routable ?? true,
     deduplicate: agent.deduplicate,
+    ...describeTyping(agent),
   };
 }
 

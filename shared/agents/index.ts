@@ -23,6 +23,7 @@ export {
   unservedAgents,
   type Registry,
 } from "./registry.ts";
+export { dataToParse, describeFaults, faultIn, faultInData, inputSchemaOf, unfitRequest } from "./typed-data.ts";
 export {
   announceWorker,
   findLateWorkers,

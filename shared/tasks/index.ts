@@ -32,8 +32,10 @@ export { CUT_OFF } from "./model/spans.ts";
 export { promptOf } from "./model/state-machine.ts";
 export {
   contextKey,
+  dataOf,
   refOf,
   timeZoneOf,
+  toDataJson,
   type ApprovalRequest,
   type Calls,
   type CallSpan,

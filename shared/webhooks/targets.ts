@@ -63,7 +63,7 @@ export function pushTarget(pushConfig: PushConfig, version: "1.0" | "0.3"): Push
   if (token) headers["x-a2a-notification-token"] = token;
   if (authentication?.credentials) headers.authorization = `${authentication.scheme} ${authentication.credentials}`;
   // A 0.3 body is the whole task, so the one that says "completed" has the answer.
-  const artifacts: DeliveryType[] = version === "1.0" ? ["artifact", "answer"] : ["artifact"];
+  const artifacts: DeliveryType[] = version === "1.0" ? ["artifact", "answer", "data"] : ["artifact"];
   const types = [...typesMatching("task.*"), ...artifacts];
   return { name: pushName(id), url, format: `a2a-${version}`, types, secret: null, headers, pushConfig };
 }

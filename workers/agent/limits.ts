@@ -22,6 +22,7 @@ const AS_ARTIFACT = "Send long content with ctx.artifact()";
 
 export const LIMITS = {
   answer: { what: "An answer, with all that was streamed and then replaced,", bytes: 4 * MIB, advice: AS_ARTIFACT },
+  data: { what: "The data that an agent returns", bytes: 1 * MIB, advice: AS_ARTIFACT },
   artifact: { what: "An artifact", bytes: 36 * MIB },
   artifacts: { what: "The artifacts of a task", bytes: 128 * MIB, count: [10_000, "artifacts"] },
   thought: { what: "A thought", bytes: 4 * MIB, advice: AS_ARTIFACT },

@@ -2,11 +2,12 @@ import type * as A2A from "@a2a-js/sdk";
 import { V03PushNotificationSerializer } from "@a2a-js/sdk/compat/v0_3/server";
 import { V1PushNotificationSerializer } from "@a2a-js/sdk/server";
 import { isFinal, type Approval, type Artifact } from "../../sdk/client/schemas.ts";
-import { answerArtifact, namedArtifact, snapshot } from "../../shared/a2a/index.ts";
+import { answerArtifact, dataArtifacts, namedArtifact, snapshot } from "../../shared/a2a/index.ts";
 import { publicApproval } from "../../shared/approvals/index.ts";
 import type { Queryable } from "../../shared/db/index.ts";
 import { unpack } from "../../shared/large-values/index.ts";
 import {
+  dataOf,
   publicTask,
   readApproval,
   readOwnEvents,
@@ -48,7 +49,8 @@ export async function bodyOf(
     return { traceId, ...new V03PushNotificationSerializer().serialize({ payload: { $case: "task", value: task } }) };
   }
   const named = type === "artifact" && then.newest ? namedArtifact(then.newest) : undefined;
-  const artifact = type === "answer" ? answerArtifact(then.task.text ?? "") : named;
+  const [result] = type === "data" ? dataArtifacts(dataOf(then.task).data) : [];
+  const artifact = type === "answer" ? answerArtifact(then.task.text ?? "") : (result ?? named);
   return { traceId, ...new V1PushNotificationSerializer().serialize(update(task, artifact)) };
 }
 

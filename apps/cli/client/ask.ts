@@ -21,18 +21,26 @@ const INTERRUPTED = 130;
 export async function askCommand(
   client: Client,
   words: string[],
-  options: ChatOptions & { task?: string; timeout?: number },
+  options: ChatOptions & { task?: string; data?: { value: unknown }; timeout?: number },
 ): Promise<number> {
   const { agent, context: contextId, metadata, verbose, json, timeout } = options;
-  const text = words.join(" ");
+  const message = { text: words.join(" "), data: options.data?.value };
   const signal = timeout === undefined ? undefined : AbortSignal.timeout(Math.ceil(timeout * 1000));
-  const task = await (options.task ? client.get(options.task) : client.submit({ text, agent, contextId, metadata }));
+  const task = await (options.task
+    ? client.get(options.task)
+    : client.submit({ ...message, agent, contextId, metadata }));
   const asks = task.waiting?.reason === "question";
   // If the task shows no question, the answer is sent anyway, so that the gateway's error says why it cannot be taken.
-  if (options.task && !asks) await client.answer(task.id, text);
+  if (options.task && !asks) await client.answer(task.id, message);
 
   const keyboard = process.stdin.isTTY && !json ? openKeyboard() : undefined;
-  const converseOptions = { keyboard, json, verbose, signal, answer: asks ? { question: task.text, text } : undefined };
+  const converseOptions = {
+    keyboard,
+    json,
+    verbose,
+    signal,
+    answer: asks ? { question: task.text, ...message } : undefined,
+  };
   const left = await attend(client, task.id, converseOptions).finally(() => keyboard?.close());
   if (json) printJson(left);
   else await explain(client, left);

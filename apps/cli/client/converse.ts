@@ -10,7 +10,7 @@ export interface ConverseOptions {
   verbose?: boolean;
   signal?: AbortSignal;
   /** An answer to the question that the task has already asked. Nothing before that question is shown. */
-  answer?: { question: string | null; text: string };
+  answer?: { question: string | null; text: string; data?: unknown };
 }
 
 type Asking = Extract<TaskEvent, { type: "status" }>["data"];
@@ -54,7 +54,8 @@ async function offerAnswer(
   answer: NonNullable<ConverseOptions["answer"]>,
 ): Promise<boolean> {
   const isMeant = questionId !== undefined && question === answer.question;
-  if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, questionId })))) return true;
+  if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, data: answer.data, questionId }))))
+    return true;
   if ((await client.get(taskId)).text === answer.question) return false;
   throw new GatewayError("no_open_question", `Task ${taskId} no longer asks that question`, 409);
 }

@@ -1,4 +1,5 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
+import { z } from "zod";
 import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
@@ -12,11 +13,15 @@ import { traceCommand } from "./trace.ts";
 export function addClientCommands(program: Command): void {
   conversing(program.command("ask"))
     .description("send a request and stream the answer")
-    .argument("<text...>")
+    .argument("[text...]")
+    .option("--data <json>", "for an agent that accepts data; the text may then be left out", jsonValue)
     .addOption(new Option("--task <id>", "answer this task's question").conflicts(["agent", "context", "metadata"]))
     .option("--timeout <seconds>", "stop waiting after this long; the task goes on", seconds)
     .option("--json", "print the task as JSON once it ends or asks")
     .addHelpText("after", EXIT_CODES_HELP)
+    .hook("preAction", (ask) => {
+      if (ask.args.length === 0 && !ask.opts().data) ask.error("error: missing required argument 'text', or --data");
+    })
     .action(withClient(askCommand));
   conversing(program.command("chat"))
     .description("hold a conversation, a line at a time")
@@ -129,11 +134,20 @@ function seconds(text: string): number {
 }
 
 function jsonObject(text: string): Metadata {
+  return readJson(text, Metadata, "a JSON object");
+}
+
+/** In a box, because commander takes a null for no value. */
+function jsonValue(text: string): { value: unknown } {
+  return { value: readJson(text, z.unknown(), `JSON, such as '{"invoice": "INV-7"}'`) };
+}
+
+function readJson<Value>(text: string, schema: z.ZodType<Value>, expected: string): Value {
   try {
-    return Metadata.parse(parseExactJson(text));
+    return schema.parse(parseExactJson(text));
   } catch (error) {
     throw new InvalidArgumentError(
-      error instanceof InexactNumberError ? `${error.message}.` : "It must be a JSON object.",
+      error instanceof InexactNumberError ? `${error.message}.` : `It must be ${expected}.`,
     );
   }
 }

@@ -20,7 +20,7 @@ export async function listTasksCommand(
     CREATED: ({ createdAt }) => localTime(createdAt),
     AGENT: ({ agent }) => agent,
     STATE: ({ state, waiting }) => (waiting ? `${state} (${waiting.reason})` : state),
-    REQUEST: ({ input }) => brief(input.text),
+    REQUEST: ({ input }) => brief(input.text || (JSON.stringify(input.data) ?? "")),
   });
 }
 
@@ -72,7 +72,9 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
     Artifacts: task.artifacts.map(({ name }) => name).join(", "),
     Error: error && `${error.code}: ${error.message}`,
     Request: task.input.text,
-    [state === "input-required" ? "Asks" : "Answer"]: task.text,
+    "Request data": JSON.stringify(task.input.data),
+    [state === "input-required" ? "Asks" : "Answer"]: task.text !== JSON.stringify(task.data) && task.text,
+    Data: JSON.stringify(task.data),
   };
 }
 

@@ -82,7 +82,7 @@ function Actions({ task }: { task: Task }) {
 }
 
 function Body({ task }: { task: Task }) {
-  const { id, state, waiting, error, input, metadata, text, artifacts } = task;
+  const { id, state, waiting, error, input, metadata, text, data, artifacts } = task;
   const { client } = useSession();
   const approvals = useQuery({ queryKey: ["approvals", id], queryFn: () => client.approvals({ taskId: id }) }).data
     ?.items;
@@ -112,10 +112,11 @@ function Body({ task }: { task: Task }) {
       <Timeline task={task} />
       <div className="with-aside">
         <div className="stack">
-          {((isFinal(state) && text) || artifacts.length > 0) && (
+          {((isFinal(state) && text) || data !== undefined || artifacts.length > 0) && (
             <Panel title="Answer">
               <div className="stack padded">
-                {isFinal(state) && text && <Markdown text={text} />}
+                {isFinal(state) && text && text !== JSON.stringify(data) && <Markdown text={text} />}
+                <Verbatim label="Data" value={data} />
                 <Artifacts artifacts={artifacts} />
               </div>
             </Panel>

@@ -48,7 +48,8 @@ export function TasksPage({ query }: { query: Query }) {
   );
 }
 
-export const titleOf = ({ input }: Task): string => input.text.trim().slice(0, 200) || "A request with no text";
+export const titleOf = ({ input }: Task): string =>
+  (input.text.trim() || JSON.stringify(input.data))?.slice(0, 200) || "A request with no text";
 
 function TaskRow({ task }: { task: Task }) {
   const { id, parentId, state, agent, waiting, error, createdAt, updatedAt } = task;

@@ -30,7 +30,7 @@ function cardJson({ bound, settings }: Services, baseUrl: string, agent: AgentIn
       ...current.map((binding) => ({ ...binding, protocolVersion: "1.0" })),
       { url, protocolBinding: "JSONRPC", protocolVersion: "0.3" },
     ],
-    capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true },
+    capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true, ...typingOf(agent) },
     ...(settings.auth === "keys" && SECURITY),
     defaultInputModes: MODES,
     defaultOutputModes: MODES,
@@ -44,6 +44,15 @@ function cardJson({ bound, settings }: Services, baseUrl: string, agent: AgentIn
       })),
     ],
   };
+}
+
+/** A2A has no field for a schema, so they go in an extension, which a client is free to ignore. */
+function typingOf({ accepts, needsData, returns }: AgentInfo): { extensions?: object[] } {
+  if (!accepts && !returns) return {};
+  const description =
+    'JSON Schemas: `accepts` is of a message\'s data part, and `returns` of that in the artifact "data".';
+  const params = { ...(accepts && { accepts, needsData }), ...(returns && { returns }) };
+  return { extensions: [{ uri: "urn:taskfleet:typed-data:v1", description, params }] };
 }
 
 function agentUrl(baseUrl: string, { name }: AgentInfo): string {

@@ -3,6 +3,7 @@ import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isFinal, type Artifact, type TaskState } from "../../../sdk/client/schemas.ts";
 import {
   answerArtifact,
+  dataArtifacts,
   exchangesOf,
   namedArtifact,
   toArtifacts,
@@ -102,7 +103,11 @@ async function updatesFor(
     return [artifactUpdate(task, namedArtifact(data.artifact), { append: false, lastChunk: true })];
   if (type === "done") {
     const status = statusUpdate(task, toStatus(task, { state: data.state, error: data.error, at: data.endedAt }));
-    return data.state === "completed" ? [...lastChunk(task, before.answer, data.text ?? ""), status] : [status];
+    if (data.state !== "completed") return [status];
+    const result = dataArtifacts(data.data).map((each) =>
+      artifactUpdate(task, each, { append: false, lastChunk: true }),
+    );
+    return [...lastChunk(task, before.answer, data.text ?? ""), ...result, status];
   }
   const changed = after.state !== before.state || after.waitId !== before.waitId;
   return changed ? [statusUpdate(task, await statusOf(db, task, after))] : [];

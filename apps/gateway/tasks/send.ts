@@ -1,10 +1,12 @@
 import { isFinal, type Message } from "../../../sdk/client/schemas.ts";
+import { faultInData } from "../../../shared/agents/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import { digestAhead } from "../../../shared/large-values/index.ts";
 import { submitOperation } from "../../../shared/observability/index.ts";
 import {
   answerQuestion,
   cancelTask,
+  readTaskRow,
   submissionRef,
   submitTask,
   type StoredTask,
@@ -69,13 +71,23 @@ export async function followFrom(
   return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
 }
 
-/** Stores a new task, unless its tenant's queue is full. */
+/** Stores a new task, unless its data does not fit its agent or its tenant's queue is full. */
 async function accept(services: Services, submission: Submission, ref: TaskRef): ReturnType<typeof submitTask> {
   const startedAt = Date.now();
+  await checkData(services, submission, ref);
   for (const { bytes = "" } of submission.input.files ?? []) await digestAhead(bytes);
   const result = await services.queueLimit(ref, () => submitTask(services.store, submission, ref));
   if (result.created) services.telemetry?.ended(submitOperation(result.task, startedAt, submission.parentSpanId));
   return result;
+}
+
+async function checkData({ db, registry }: Services, submission: Submission, { id, tenant }: TaskRef): Promise<void> {
+  const agent = await registry.agent(submission.agent);
+  const fault = agent && faultInData(agent, submission.input.data);
+  if (fault === undefined) return;
+  // A repeat must learn that the first was accepted, though a deploy has changed the schema since.
+  if (submission.idempotencyKey !== undefined && (await readTaskRow(db, tenant, id))) return;
+  throw new Refusal("invalid_request", fault);
 }
 
 function newTask(row: TaskRow, { input, metadata }: Submission): StoredTask {

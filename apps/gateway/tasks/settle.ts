@@ -1,6 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isSettled, type Artifact } from "../../../sdk/client/schemas.ts";
-import type { StoredTask } from "../../../shared/tasks/index.ts";
+import { toDataJson, type StoredTask } from "../../../shared/tasks/index.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "./find.ts";
 import type { Followed } from "./send.ts";
@@ -46,7 +46,7 @@ function applyEvent(task: StoredTask, { type, data }: TaskEvent): StoredTask {
   if (type !== "done") return task;
   const { agent, state, text, usage, attempts, agentVersion, endedAt: updatedAt, error = null } = data;
   const ending = { agent, state, text, usage, attempts, agentVersion, updatedAt, error };
-  return { ...task, ...ending, waiting: null, shownWait: null, unserved: false };
+  return { ...task, ...ending, dataJson: toDataJson(data.data), waiting: null, shownWait: null, unserved: false };
 }
 
 /** A later artifact of the same name takes the earlier one's place. */

@@ -36,5 +36,5 @@ export async function* taskEvents(
 
 function asStatus({ id, data }: Extract<TaskEvent, { type: "done" }>): TaskEvent {
   const { taskId, agent, state, text, error } = data;
-  return { id, type: "status", data: { taskId, agent, state, text: text ?? undefined, error } };
+  return { id, type: "status", data: { taskId, agent, state, text: text ?? undefined, data: data.data, error } };
 }

@@ -2,6 +2,8 @@ import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
 import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
+import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
+import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
 import { typesMatching } from "../../../shared/webhooks/index.ts";
 import { fleetTools } from "../../../workers/agent/tools/fleet-tools.ts";
@@ -19,7 +21,7 @@ const callback = z.custom((value) => typeof value === "function", "a function");
 const countError = "a whole number above 0";
 const count = z.int(countError).positive(countError);
 const timeout = count.max(longestTimerMs, `at most ${longestTimerMs}`);
-const agentNames = z.union([z.literal("*"), z.array(z.string())], 'a list of agents\' names, or "*"');
+const agentNames = z.union([z.literal("*"), z.array(z.string())], 'a list of agents or their names, or "*"');
 
 function matching(pattern: RegExp, error: string) {
   return z.string(error).regex(pattern, error);
@@ -42,16 +44,23 @@ const has = (value: unknown, name: string) => typeof value === "object" && value
 const hasMethod = (value: unknown, name: string) =>
   typeof value === "object" && value !== null && typeof Reflect.get(value, name) === "function";
 
-function objectSchema(io: "input" | "output") {
-  return z.instanceof(z.ZodObject, { error: "a z.object(...) of zod 4" }).superRefine((schema, context) => {
+/** `describe` throws for a schema that JSON Schema cannot stand for. */
+function ofJson(kind: z.ZodType<z.ZodType>, describe: (schema: z.ZodType) => unknown) {
+  return kind.superRefine((schema, context) => {
     try {
-      z.toJSONSchema(schema, { io });
+      describe(schema);
     } catch (error) {
-      const reason = error instanceof Error ? error.message : String(error);
-      context.addIssue(`a schema of JSON values (${reason})`);
+      context.addIssue(`a schema of JSON values (${messageOf(error)})`);
     }
   });
 }
+
+function objectSchema(io: "input" | "output") {
+  const kind = z.instanceof(z.ZodObject, { error: "a z.object(...) of zod 4" });
+  return ofJson(kind, (schema) => z.toJSONSchema(schema, { io }));
+}
+
+const anySchema = z.instanceof(z.ZodType, { error: "a schema of zod 4, such as z.object(...)" });
 
 const reservedNames = Object.values(fleetTools).map(({ name }) => name);
 const approvalRule = fields(
@@ -145,6 +154,8 @@ const OwnAgent = fields(
     tags: texts.optional(),
     routable: flag.optional(),
     deduplicate: flag.optional(),
+    accepts: ofJson(anySchema, (schema) => faultIn(inputSchemaOf(schema), {})).optional(),
+    returns: ofJson(anySchema, (schema) => faultIn(z.toJSONSchema(schema, { io: "output" }), {})).optional(),
     tools: list.optional(),
     delegates: agentNames.optional(),
     handoffs: agentNames.optional(),

@@ -4,6 +4,7 @@ import type { z } from "zod";
 import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
 import { describeAgent, type FleetConfig } from "../../../shared/agents/index.ts";
 import { messageOf, SetupError } from "../../../shared/errors.ts";
+import { RESULT_TOOL } from "../../../workers/agent/tools/fleet-tools.ts";
 import { loadSkills } from "../../../workers/agent/tools/load-skills.ts";
 import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
 
@@ -133,6 +134,11 @@ function checkForm({ part, place }: Placed<Agent>): void {
   const forms = (["instructions", "graph", "run"] as const).filter((form) => part[form] !== undefined);
   const loopOption = ["maxToolCalls", "argumentRetries", "onToolError"].find((option) => option in part);
   if (loopOption && !part.instructions) throw new SetupError(`${place}.${loopOption} works only with instructions.`);
+  if (part.instructions && part.returns && part.tools?.some((tool) => tool?.name === RESULT_TOOL)) {
+    throw new SetupError(
+      `${place} has returns, for which its model calls ${RESULT_TOOL}. Rename your tool of that name.`,
+    );
+  }
   if (forms.length === 1) return;
   const found = forms.length === 0 ? "none" : forms.join(" and ");
   throw new SetupError(`${place} needs exactly one of instructions, graph and run, but has ${found}.`);

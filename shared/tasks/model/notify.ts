@@ -61,8 +61,11 @@ function typesOf({ type, data }: TaskEvent, task: TaskRow): DeliveryType[] {
   return type === "status" && !data.error ? [`task.${data.state}`] : [];
 }
 
-function endingOf({ state, text }: TaskRow): DeliveryType[] {
-  return state === "completed" && text ? ["answer", "task.completed"] : [`task.${state}`];
+function endingOf({ state, text, dataJson }: TaskRow): DeliveryType[] {
+  const results: DeliveryType[] = [];
+  if (state === "completed" && text) results.push("answer");
+  if (dataJson !== null && dataJson !== "null") results.push("data");
+  return [...results, `task.${state}`];
 }
 
 function tell(tree: Tree, subscriber: Subscriber, { type, about, approvalId }: Notice): void {

@@ -3,6 +3,7 @@ import type { Failure, FinalState, TaskState, WaitReason } from "../../../sdk/cl
 import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import {
   refOf,
+  toDataJson,
   type LeaseRow,
   type Phase,
   type TaskOrigin,
@@ -76,6 +77,7 @@ export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): T
     jobId: null,
     dueAt: tree.now,
     text: null,
+    dataJson: null,
     error: null,
     failureIsFinal: false,
     usage: noUsage(),
@@ -130,6 +132,7 @@ function enter(tree: Tree, task: TaskRow, phase: Phase, fields: TaskUpdate): voi
 export interface Ending {
   state: FinalState;
   text?: string;
+  data?: unknown;
   error?: Failure;
   /** Whether a retry could only fail the same way. */
   final?: boolean;
@@ -139,7 +142,7 @@ const CHILD_CANCELED: Failure = { code: "canceled", message: "The task was cance
 
 /** Ends a task, and with it its open descendants, waits and lease. */
 export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
-  const { state, text } = ending;
+  const { state, text, data } = ending;
   // A parent that checks only `error` must not take a canceled child for one that did its work.
   const error = ending.error ?? (state === "canceled" && task.parentId !== null ? CHILD_CANCELED : undefined);
   dropWaits(tree, task);
@@ -148,6 +151,7 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
   enter(tree, task, "ended", {
     state,
     text: text ?? null,
+    dataJson: toDataJson(data),
     error: error ?? null,
     failureIsFinal: ending.final ?? false,
     waiting: null,
@@ -160,13 +164,16 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
   const { attempts, agentVersion } = task;
   const usage = usageOf(task.usage);
   const endedAt = tree.after(0);
-  tree.emit(task, { type: "done", data: { state, text: task.text, usage, error, attempts, agentVersion, endedAt } });
+  tree.emit(task, {
+    type: "done",
+    data: { state, text: task.text, data, usage, error, attempts, agentVersion, endedAt },
+  });
   addMilestone(tree, task, "ended");
 
   const { id, parentId } = task;
   if (parentId !== null && !tree.hasClosed(id)) resolveWait(tree, { id, kind: "child", taskId: parentId }, state, null);
   const inTranscript = task === tree.root && task.lastLease > 0;
-  const reply = { state, text: text ?? error?.message ?? "", ...(error && { errorCode: error.code }) };
+  const reply = { state, text: text ?? error?.message ?? "", data, ...(error && { errorCode: error.code }) };
   if (inTranscript) tree.record({ kind: "reply", agent: task.agent, ...reply });
 }
 

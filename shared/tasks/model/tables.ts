@@ -61,6 +61,7 @@ export const progressColumns = {
   jobId: orNull(text),
   dueAt: orNull(time),
   text: packed(orNull(text)),
+  dataJson: packed(orNull(text)),
   error: orNull(json<Failure>()),
   failureIsFinal: withDefault(boolean),
   usage: json<StoredUsage>(),

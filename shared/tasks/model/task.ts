@@ -11,7 +11,7 @@ import type {
 } from "../../../sdk/client/schemas.ts";
 import type { Span } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
-import { derivedId } from "../../db/index.ts";
+import { derivedId, toJson } from "../../db/index.ts";
 import type { StoredUsage } from "./usage.ts";
 
 export interface TreeRef {
@@ -66,6 +66,8 @@ export interface TaskProgress {
   jobId: string | null;
   dueAt: string | null;
   text: string | null;
+  /** The result of an agent with `returns`. As one string, a large one of any shape is stored apart from this row. */
+  dataJson: string | null;
   error: Failure | null;
   /** Whether the task failed by something that it has on record, so that a retry could only fail the same way. */
   failureIsFinal: boolean;
@@ -199,6 +201,16 @@ export function contextKey({ tenant, contextId }: ContextRef): string {
 /** Where a branch's copied checkpoints are. Under its own scope, its first run would take them for a run to resume. */
 export function startingScope({ scope }: Pick<TaskRow, "scope">): string {
   return derivedId(scope, "branch");
+}
+
+/** U+FDD0 is escaped, since it would begin a reference to a large value, whose text is not JSON. */
+export function toDataJson(data: unknown): string | null {
+  return data === undefined ? null : toJson(data).replaceAll("\uFDD0", String.raw`\ufdd0`);
+}
+
+/** The field `data` of a task that has been unpacked, if it has one. */
+export function dataOf({ state, dataJson }: Pick<TaskRow, "state" | "dataJson">): { data?: unknown } {
+  return state === "completed" && dataJson !== null ? { data: JSON.parse(dataJson) } : {};
 }
 
 export function refOf({ id, tenant, contextId, rootId }: TaskRef): TaskRef {

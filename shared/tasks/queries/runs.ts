@@ -11,7 +11,7 @@ import {
 } from "../../ledger/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
-import type { TaskRef, TaskRow, WaitRequest, WaitState } from "../model/task.ts";
+import { dataOf, type TaskRef, type TaskRow, type WaitRequest, type WaitState } from "../model/task.ts";
 import type { ApprovalRow } from "./approvals.ts";
 import { artifactsOf, metadataOf } from "./tasks.ts";
 
@@ -50,14 +50,22 @@ const READ_SCOPE = `
       from taskfleet.waits w left join lateral (
         select t.failure_is_final as "childIsFinal",
           json_build_object('taskId', t.id, 'agent', t.agent, 'state', t.state, 'text', coalesce(t.text, ''),
-            'error', t.error, 'artifacts', ${artifactsOf("t.id")}) as child
+            'dataJson', t.data_json, 'error', t.error, 'artifacts', ${artifactsOf("t.id")}) as child
         from taskfleet.tasks t where w.kind = 'child' and w.state <> 'pending' and t.id = w.id) ended on true
       where w.scope = $1 and w.key is not null) wait) as waits`;
 
 /** A `Step` is what `putStep` was given. */
 export async function readScope<Step>(db: Queryable, scope: string): Promise<ScopeRows<Step>> {
-  const { rows } = await db.query<ScopeRows<Step>>({ name: "read-scope", text: READ_SCOPE, values: [scope] });
-  return unpack(db, rows[0] ?? { steps: [], effects: [], waits: [] });
+  type Row = Omit<ScopeRows<Step>, "waits"> & { waits: (StoredWait & { child: StoredChild | null })[] };
+  const { rows } = await db.query<Row>({ name: "read-scope", text: READ_SCOPE, values: [scope] });
+  const { steps = [], effects = [], waits = [] } = (await unpack(db, rows[0])) ?? {};
+  return { steps, effects, waits: waits.map((wait) => ({ ...wait, child: wait.child && childResult(wait.child) })) };
+}
+
+type StoredChild = ChildResult & Pick<TaskRow, "dataJson">;
+
+function childResult({ dataJson, ...child }: StoredChild): ChildResult {
+  return { ...child, ...dataOf({ state: child.state, dataJson }) };
 }
 
 /** What the approval gate needs of the approval that is bound to a call. */

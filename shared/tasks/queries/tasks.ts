@@ -5,7 +5,7 @@ import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { query, TASK_FIELDS } from "../model/tables.ts";
-import type { ContextRef, TaskRef, TaskRow } from "../model/task.ts";
+import { dataOf, type ContextRef, type TaskRef, type TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
 
 export interface StoredTask extends TaskRow {
@@ -82,6 +82,7 @@ export function publicTask(task: StoredTask): Task {
     input,
     metadata,
     text,
+    ...dataOf(task),
     questionId: waiting === "question" ? task.shownWait : null,
     artifacts,
     error,

@@ -2,8 +2,9 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import type { BaseMessage } from "@langchain/core/messages";
 import { isGraphBubbleUp } from "@langchain/langgraph";
 import type { z } from "zod";
-import type { CallOptions } from "../../../sdk/context.ts";
-import type { AgentContext, AgentInfo, ChildResult, Tool } from "../../../sdk/index.ts";
+import { nameOf } from "../../../sdk/agent.ts";
+import type { CallOptions, RequestTo, ResultOf } from "../../../sdk/context.ts";
+import type { Agent, AgentContext, AgentInfo, Tool } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { checkSize, clipMessage, LIMITS } from "../limits.ts";
@@ -39,7 +40,7 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
   let messages: BaseMessage[] | undefined;
 
   const context: AgentContext = {
-    ...run.request,
+    ...run.accepted,
     model,
     signal: run.signal,
     get messages() {
@@ -54,9 +55,9 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
     sleep: (name, until) => sleep(frame(), name, until),
     waitFor: async <Data>(name: string, options?: object) =>
       trusted<{ data: Data } | null>(await waitFor(frame(), name, options)),
-    delegate: async (agent, request, options) =>
-      trusted<ChildResult>(await delegate(frame(), agent, request, scoped(agent, options))),
-    handoff: (agent, note = "") => handOff(frame(), agent, note),
+    delegate: async <Target extends string | Agent>(agent: Target, request: RequestTo<Target>, options?: CallOptions) =>
+      trusted<ResultOf<Target>>(await delegate(frame(), nameOf(agent), request, scoped(nameOf(agent), options))),
+    handoff: (agent, note = "") => handOff(frame(), nameOf(agent), note),
     step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
       trusted<Value>(await step(frame(), name, compute)),
     agents: async () => trusted<AgentInfo[]>(await reachableAgents(frame())),

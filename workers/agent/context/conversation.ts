@@ -93,7 +93,9 @@ function exchange(turns: Turn[]): BaseMessage[] {
     : [...messages, new AIMessage(open)];
 }
 
-function replyText({ state, text }: Turn): string {
+function replyText({ kind, state, text, data }: Turn): string {
+  if (kind === "reply" && data !== undefined && data !== text && JSON.stringify(data) !== text)
+    return wordsOf(text, data);
   return state === undefined || state === "completed" ? text : `[This request ended as ${state}] ${text}`.trim();
 }
 

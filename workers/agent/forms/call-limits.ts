@@ -2,7 +2,7 @@ import { AIMessage, ToolMessage, type BaseMessage, type ToolCall } from "@langch
 import type { InstructedAgent } from "../../../sdk/agent.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { fingerprint } from "../../../shared/db/index.ts";
-import { fleetTools } from "../tools/fleet-tools.ts";
+import { fleetTools, RESULT_TOOL } from "../tools/fleet-tools.ts";
 import { failureIn, type CallFailure } from "../tools/tool-failure.ts";
 
 // Every limit is counted from the loop's stored messages, so it holds across pauses and crashes.
@@ -10,7 +10,7 @@ import { failureIn, type CallFailure } from "../tools/tool-failure.ts";
 export const CALL_LIMIT = "call_limit";
 export const REPEATED = "repeated";
 const INVALID = "invalid_arguments";
-const FREE = [fleetTools.ask.name, fleetTools.handoff.name, fleetTools.skill.name];
+const FREE = [fleetTools.ask.name, fleetTools.handoff.name, fleetTools.skill.name, RESULT_TOOL];
 const NEVER_RAN = [INVALID, "unknown_tool", CALL_LIMIT, REPEATED];
 
 /** Gives a test to put to each call of one reply, in order: whether `maxToolCalls` leaves room for it. */

@@ -1,9 +1,9 @@
 import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
-import { BaseMessage } from "@langchain/core/messages";
+import { AIMessage, BaseMessage } from "@langchain/core/messages";
 import { GraphRecursionError } from "@langchain/langgraph";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
-import { TaskError } from "../../../sdk/index.ts";
+import { TaskError, type AgentContext, type AgentInfo } from "../../../sdk/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { AgentParts } from "../context/agent-context.ts";
 import { conversationToKeep } from "../context/conversation.ts";
@@ -15,12 +15,14 @@ import { GraphRun } from "../langgraph/graph-run.ts";
 import { resumableOn } from "../langgraph/graph-shape.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
-import type { Execute } from "../run/run-task.ts";
+import type { Answer, Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
 import { langChainTools } from "./langchain-tools.ts";
+import { answerWith } from "./typed-data.ts";
 
 const DEFAULT_MAX_STEPS = 100;
 const WithMessages = z.object({ messages: z.array(z.unknown()) });
+const WithResponse = z.object({ structuredResponse: z.unknown().optional() });
 
 export interface GraphDependencies {
   log: Log;
@@ -34,8 +36,8 @@ interface BuiltGraph extends CheckpointedGraph {
   toolNames: string[];
 }
 
-export function buildGraph(agent: GraphAgent, { model, currentFrame }: AgentParts): BuiltGraph {
-  const tools = langChainTools(agent, currentFrame);
+export function buildGraph(agent: GraphAgent, { model, currentFrame }: AgentParts, typed: AgentInfo[]): BuiltGraph {
+  const tools = langChainTools(agent, typed, currentFrame);
   const compiled = agent.graph({ model, tools, context: () => currentFrame().context });
   return {
     compiled,
@@ -46,8 +48,13 @@ export function buildGraph(agent: GraphAgent, { model, currentFrame }: AgentPart
 }
 
 /** Runs a graph that the user wrote. */
-export function graphAgent(agent: GraphAgent, parts: AgentParts, dependencies: GraphDependencies): Execute {
-  const graph = buildGraph(agent, parts);
+export function graphAgent(
+  agent: GraphAgent,
+  parts: AgentParts,
+  typed: AgentInfo[],
+  dependencies: GraphDependencies,
+): Execute {
+  const graph = buildGraph(agent, parts, typed);
   const recursionLimit = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
   const seenTools = new Set(graph.toolNames);
@@ -77,9 +84,10 @@ export function graphAgent(agent: GraphAgent, parts: AgentParts, dependencies: G
       });
     if (await noteInterrupts(run, state)) return "paused";
     if (run.waiting) throw pauseCaught();
-    const answer = agent.output ? agent.output(state, context) : defaultOutput(agent, state, run);
+    // First, since later tasks must not start from the state of one that fails here.
+    const answer = await answerOf(agent, state, context, run);
     await checkpoints.complete();
-    return { answer };
+    return answer;
   };
 }
 
@@ -88,6 +96,16 @@ async function openingMessages(run: Run, checkpoints: GraphCheckpoints): Promise
   const { messages, unread } = await readFiles(conversationToKeep(run.request, await checkpoints.unseenTurns()), run);
   reportUnread(run, unread);
   return messages;
+}
+
+function answerOf(agent: GraphAgent, state: unknown, context: AgentContext, run: Run): Promise<Answer> {
+  if (agent.output) {
+    const last = WithMessages.safeParse(state).data?.messages.at(-1);
+    return answerWith(run, agent.output(state, context), AIMessage.isInstance(last) ? last.text : "");
+  }
+  if (!agent.returns) return answerWith(run, defaultOutput(agent, state, run));
+  const response = WithResponse.safeParse(state).data?.structuredResponse;
+  return answerWith(run, response === undefined ? state : response);
 }
 
 function defaultOutput(agent: GraphAgent, state: unknown, { journal }: Run): string {

@@ -11,7 +11,7 @@ import {
 } from "@langchain/core/messages";
 import { z } from "zod";
 import type { InstructedAgent } from "../../../sdk/agent.ts";
-import { TaskError, ToolError } from "../../../sdk/index.ts";
+import { TaskError, ToolError, type AgentInfo } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { functionFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Action, type Frame } from "../context/frame.ts";
@@ -19,13 +19,15 @@ import { listedAgents } from "../context/other-agents.ts";
 import { perform } from "../context/perform.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
-import type { Execute } from "../run/run-task.ts";
+import type { Answer, Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
-import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools, RESULT_NUDGE, RESULT_TOOL } from "../tools/fleet-tools.ts";
 import { failureIn } from "../tools/tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
 import type { LoopSoFar } from "./checkpointed-loop.ts";
 import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
+import { resultNudge, resultTool } from "./result-tool.ts";
+import { answerWith } from "./typed-data.ts";
 
 const DEFAULT_MAX_STEPS = 12;
 const EMPTY_REPLIES_ALLOWED = 2;
@@ -39,9 +41,11 @@ const StoredMessages = z.array(z.custom<StoredMessage>());
 export function instructedAgent(
   agent: InstructedAgent,
   parts: AgentParts,
+  typed: AgentInfo[],
   readLoopSoFar: (run: Run) => Promise<LoopSoFar>,
 ): Execute {
-  const tools = [...modelTools(agent), askTool()];
+  const result = agent.returns && resultTool(agent.name, agent.returns);
+  const tools = [...modelTools(agent, typed), askTool(), ...(result ? [result] : [])];
   const definitions = tools.map(({ name, description, parameters }): ToolDefinition => ({
     type: "function",
     function: { name, description, parameters },
@@ -50,9 +54,11 @@ export function instructedAgent(
 
   /** The model cannot ask again once a faulty reply's text has gone out. The loop can, since it replaces that text. */
   async function soundReply(frame: Frame, messages: BaseMessage[]): Promise<AIMessage> {
+    // Any tool will do, since the words that it tried may have been a question.
+    const toolChoice = messages.at(-1)?.content === RESULT_NUDGE ? "any" : undefined;
     for (let faults = 0; ;) {
       try {
-        return await streamReply(frame, parts.askModel({ messages, tools: definitions }, undefined));
+        return await streamReply(frame, parts.askModel({ messages, tools: definitions, toolChoice }, undefined));
       } catch (error) {
         if (!(error instanceof FaultyReplies)) throw error;
         faults += error.count;
@@ -75,10 +81,12 @@ export function instructedAgent(
     throw new TaskError("The model's replies were empty", { code: "empty_reply" });
   }
 
-  async function loop(frame: Frame): Promise<{ answer: string }> {
+  async function loop(frame: Frame): Promise<Answer> {
     // Only this task's own. The conversation before them is in the transcript.
     const { messages, openRound } = await readLoopSoFar(frame.run);
     for (let name = openRound; ; name = undefined) {
+      const given = await result?.resultIn(messages);
+      if (given) return answerWith(frame.run, given.value);
       const last = messages.at(-1);
       const number = repliesIn(messages);
       if (!AIMessage.isInstance(last)) {
@@ -87,7 +95,8 @@ export function instructedAgent(
       } else if (callsOf(last).length > 0) {
         const round = { key: `round/${number}`, kind: "round" as const, name: name ?? `round-${number}` };
         messages.push(...(await storedMessages(frame, round, (inside) => act(inside, agent, tools, messages))));
-      } else return { answer: last.text };
+      } else if (result) messages.push(resultNudge());
+      else return { answer: last.text };
     }
   }
 
@@ -115,7 +124,7 @@ async function storedMessages(
 }
 
 async function instructions(agent: InstructedAgent, { run }: Frame): Promise<SystemMessage> {
-  const own = typeof agent.instructions === "string" ? agent.instructions : agent.instructions(run.request);
+  const own = typeof agent.instructions === "string" ? agent.instructions : agent.instructions(run.accepted);
   const others = await listedAgents(run, "delegates", "handoffs");
   const directory = others.map(({ name, description }) => `- ${name}: ${description}`);
   return new SystemMessage(others.length > 0 ? [own, "", "Other agents:", ...directory].join("\n") : own);
@@ -158,6 +167,12 @@ async function act(
       return resultMessage(
         call,
         refused("invalid_arguments", "The arguments were not a whole JSON object, or the reply was cut off"),
+      );
+    }
+    if (agent.returns && tool.name === RESULT_TOOL && calls.length > 1) {
+      return resultMessage(
+        call,
+        refused("not_alone", "Give the result by itself, once you have seen those of your other calls"),
       );
     }
     if (isSettled(tool.name, call.args)) {

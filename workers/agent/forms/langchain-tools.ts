@@ -1,7 +1,7 @@
 import { AIMessage, type ToolCall } from "@langchain/core/messages";
 import { DynamicStructuredTool, type StructuredToolInterface, type ToolRunnableConfig } from "@langchain/core/tools";
 import { z } from "zod";
-import type { Agent } from "../../../sdk/index.ts";
+import type { Agent, AgentInfo } from "../../../sdk/index.ts";
 import { NODE_INPUT, SCRATCHPAD_KEY } from "../../../shared/checkpoints/index.ts";
 import { fingerprint } from "../../../shared/db/index.ts";
 import { outputOf } from "../context/call-tool.ts";
@@ -18,8 +18,8 @@ const NodeInput = z.object({
 });
 
 /** The agent's tools as LangChain tools, each of which calls the tool service. */
-export function langChainTools(agent: Agent, currentFrame: () => Frame): StructuredToolInterface[] {
-  return modelTools(agent).map(
+export function langChainTools(agent: Agent, typed: AgentInfo[], currentFrame: () => Frame): StructuredToolInterface[] {
+  return modelTools(agent, typed).map(
     (tool) =>
       new DynamicStructuredTool({
         name: tool.name,

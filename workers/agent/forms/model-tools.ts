@@ -1,7 +1,7 @@
 import { ToolMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import { Message, type FileContent } from "../../../sdk/client/schemas.ts";
-import { ToolError, type Agent, type Skill } from "../../../sdk/index.ts";
+import { ToolError, type Agent, type AgentInfo, type Skill } from "../../../sdk/index.ts";
 import { describeTool } from "../../../shared/agents/index.ts";
 import { describeIssues } from "../../../shared/errors.ts";
 import type { CallOutcome } from "../../../shared/tools/index.ts";
@@ -13,7 +13,7 @@ import { think } from "../context/report.ts";
 import { keyOf } from "../history/keys.ts";
 import { withFiles } from "../models/files/file-blocks.ts";
 import { splitResult } from "../models/files/result-files.ts";
-import { fleetTools } from "../tools/fleet-tools.ts";
+import { DelegationWithData, fleetTools } from "../tools/fleet-tools.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { REPEATED } from "./call-limits.ts";
 
@@ -35,8 +35,11 @@ export interface CallPlace {
 const TWICE_IN_A_REPLY =
   "This reply already made the same call, so it was made only once. If the user wants it twice, ask them first";
 
-/** The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. */
-export function modelTools(agent: Agent): ModelTool[] {
+/**
+ * The agent's tools, and one each to delegate, hand off and load a skill, if it lists agents or skills for those. `typed`
+ * are those of its delegates that have `accepts` or `returns`.
+ */
+export function modelTools(agent: Agent, typed: AgentInfo[] = []): ModelTool[] {
   const tools = (agent.tools ?? []).map((tool): ModelTool => {
     const { name, description, inputSchema } = describeTool(tool);
     const perform: ModelTool["perform"] = async (frame, given, place) => {
@@ -48,8 +51,8 @@ export function modelTools(agent: Agent): ModelTool[] {
   });
   if (agent.delegates?.length) {
     tools.push(
-      ability(fleetTools.delegate, agent.delegates, (frame, to, place) =>
-        delegate(frame, to.agent, to.text, place?.index.toString()),
+      ability(delegationTo(typed), agent.delegates, (frame, { agent: to, ...request }, place) =>
+        delegate(frame, to, request, place?.index.toString(), { checkFirst: typed.length > 0 }),
       ),
     );
   }
@@ -59,6 +62,26 @@ export function modelTools(agent: Agent): ModelTool[] {
   const skills = loadSkills(agent);
   if (skills.length > 0) tools.push(ability(skillTool(skills), "*", (frame, what) => loadSkill(frame, skills, what)));
   return tools;
+}
+
+/** The schemas are in the tool's description, so that a graph with a prompt of its own shows them too. */
+function delegationTo(typed: AgentInfo[]): Ability<z.ZodObject & z.ZodType<{ agent: string }>> {
+  const { name, description, input } = fleetTools.delegate;
+  const shown = (verb: string, schema: AgentInfo["accepts"]): string[] =>
+    schema ? [`${verb} data that fits ${JSON.stringify(withoutDialect(schema))}`] : [];
+  const lines = typed.map(
+    ({ name: agent, accepts, returns }) =>
+      `- ${agent} ${[...shown("takes", accepts), ...shown("returns", returns)].join(", and ")}`,
+  );
+  const shapes = typed.flatMap(({ accepts }) => (accepts ? withoutDialect(accepts) : []));
+  if (shapes.length === 0) return { name, description: [description, ...lines].join("\n"), input };
+  // Some providers hold arguments to their schema, and fill in only the fields that it names. A reference would dangle here.
+  const data = z.unknown().meta(JSON.stringify(shapes).includes('"$ref"') ? {} : { anyOf: shapes });
+  return {
+    name,
+    description: [description.replace("the text", "the text and the data"), ...lines].join("\n"),
+    input: DelegationWithData.safeExtend({ data: data.optional() }),
+  };
 }
 
 /** A task that 0.1.0 left open may have both of two equal calls in its history. */
@@ -75,12 +98,18 @@ export function askTool(): ModelTool {
   });
 }
 
+interface Ability<Input> {
+  name: string;
+  description: string;
+  input: Input;
+}
+
 function ability<Input extends z.ZodObject>(
-  { name, description, input }: { name: string; description: string; input: Input },
+  { name, description, input }: Ability<Input>,
   agents: string[] | "*",
   act: (frame: Frame, input: z.output<Input>, place: CallPlace | undefined) => Promise<unknown>,
 ): ModelTool {
-  const shown = agents === "*" ? input : input.extend({ agent: z.enum(agents) });
+  const shown = agents === "*" ? input : z.object({ ...input.shape, agent: z.enum(agents) });
   return {
     name,
     description,
@@ -98,7 +127,7 @@ function ability<Input extends z.ZodObject>(
   };
 }
 
-function withoutDialect({ $schema: _dialect, ...schema }: Record<string, unknown>): Record<string, unknown> {
+export function withoutDialect({ $schema: _dialect, ...schema }: Record<string, unknown>): Record<string, unknown> {
   return schema;
 }
 

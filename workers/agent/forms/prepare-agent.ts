@@ -1,11 +1,12 @@
 import type { FunctionAgent } from "../../../sdk/agent.ts";
-import type { Agent } from "../../../sdk/index.ts";
+import type { Agent, AgentInfo } from "../../../sdk/index.ts";
 import { fingerprint, type Queryable } from "../../../shared/db/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { asListed, isMounted } from "../../../shared/tools/index.ts";
 import { functionFrame, type AgentParts } from "../context/agent-context.ts";
 import { storeReplies } from "../context/call-model.ts";
 import { frames, type Frame, type MakeCall } from "../context/frame.ts";
+import { listedAgents } from "../context/other-agents.ts";
 import { recordCalls } from "../context/record-calls.ts";
 import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
@@ -15,6 +16,7 @@ import type { Run, Runtime } from "../run/run.ts";
 import { readCheckpointedLoop, type LoopSoFar } from "./checkpointed-loop.ts";
 import { graphAgent, type GraphDependencies } from "./graph-agent.ts";
 import { instructedAgent } from "./instructed-agent.ts";
+import { accepting, answerWith } from "./typed-data.ts";
 
 /** Where an agent's results come from, when its history does not have them. */
 export interface AgentDependencies extends GraphDependencies {
@@ -43,12 +45,13 @@ export function liveDependencies(
 /** Builds an agent's model, tools and graph, once for all its runs. An agent has one of three forms. */
 export function prepareAgent(agent: Agent, dependencies: AgentDependencies): Execute {
   const parts = partsOf(agent, dependencies);
-  if (agent.run) return functionAgent(agent, parts);
-  return withListedTools(agent, (listed) =>
+  if (agent.run) return accepting(agent, functionAgent(agent, parts));
+  const execute = withListings(agent, (listed, typed) =>
     listed.graph
-      ? graphAgent(listed, parts, dependencies)
-      : instructedAgent(listed, parts, dependencies.readCheckpointedLoop),
+      ? graphAgent(listed, parts, typed, dependencies)
+      : instructedAgent(listed, parts, typed, dependencies.readCheckpointedLoop),
   );
+  return accepting(agent, execute);
 }
 
 export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentParts {
@@ -65,30 +68,33 @@ export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentPar
 function functionAgent(agent: FunctionAgent, parts: AgentParts): Execute {
   return async (run) => {
     const frame = functionFrame(run, parts);
-    const answer = await frames.run(frame, () => agent.run(frame.context));
-    return { answer: answer ?? run.journal.answer };
+    const value = await frames.run(frame, () => agent.run(frame.context));
+    const written = run.journal.answer;
+    return answerWith(run, agent.returns ? value : (value ?? written), written);
   };
 }
 
 /**
- * A model must be shown a mounted tool as its server lists it. A worker never connects to that server, so it reads
- * what the tool service has registered, and builds the agent again when that changes.
+ * A model must be shown a mounted tool as its server lists it, and what its `typed` delegates accept and return. This
+ * worker may know neither, so it reads what has been registered, and builds the agent again when that changes.
  */
-export function withListedTools<Form extends Agent, Result>(
+export function withListings<Form extends Agent, Result>(
   agent: Form,
-  build: (agent: Form) => (run: Run) => Promise<Result>,
+  build: (agent: Form, typed: AgentInfo[]) => (run: Run) => Promise<Result>,
 ): (run: Run) => Promise<Result> {
   const { tools = [] } = agent;
-  let built = { from: "", execute: build(agent) };
-  if (!tools.some(isMounted)) return built.execute;
+  const hasMounted = tools.some(isMounted);
+  let built = { from: fingerprint([[], []]), execute: build(agent, []) };
+  if (!hasMounted && !agent.delegates?.length) return built.execute;
 
   return async (run) => {
-    const registered = await run.read(run.runtime.registry.tools());
-    const listings = tools.map((tool) => registered.find(({ name }) => name === tool.name));
-    const from = fingerprint(listings);
+    const registered = hasMounted ? await run.read(run.runtime.registry.tools()) : undefined;
+    const listings = registered ? tools.map((tool) => registered.find(({ name }) => name === tool.name)) : [];
+    const typed = (await listedAgents(run, "delegates")).filter(({ accepts, returns }) => accepts ?? returns);
+    const from = fingerprint([listings, typed]);
     if (from !== built.from) {
       const listed = tools.map((tool, at) => (isMounted(tool) && listings[at] ? asListed(tool, listings[at]) : tool));
-      built = { from, execute: build({ ...agent, tools: listed }) };
+      built = { from, execute: build({ ...agent, tools: listed }, typed) };
     }
     return built.execute(run);
   };

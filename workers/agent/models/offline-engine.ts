@@ -2,7 +2,7 @@ import { AIMessage, AIMessageChunk, ToolMessage, type BaseMessage } from "@langc
 import { z } from "zod";
 import { Artifact, Failure, finalStates, Message } from "../../../sdk/client/schemas.ts";
 import type { Agent, OfflineMove, OfflineResult, OfflineTurn } from "../../../sdk/index.ts";
-import { EMPTY_REPLY_NUDGE, fleetTools } from "../tools/fleet-tools.ts";
+import { EMPTY_REPLY_NUDGE, fleetTools, RESULT_NUDGE } from "../tools/fleet-tools.ts";
 import { failureIn } from "../tools/tool-failure.ts";
 import type { ModelHost, Prompt } from "./provider.ts";
 import { assembleCalls } from "./tool-calls.ts";
@@ -17,6 +17,7 @@ const ChildResult = z.object({
   agent: z.string(),
   state: z.enum(finalStates),
   text: z.string(),
+  data: z.unknown().optional(),
   artifacts: z.array(Artifact),
   error: Failure.nullable(),
 });
@@ -67,7 +68,8 @@ async function offlineTurn(messages: BaseMessage[], offered: string[], host: Mod
 
 /** Only those since the last request, because a graph's state also holds the calls of earlier tasks. */
 function resultsOf(messages: BaseMessage[]): OfflineResult[] {
-  const request = messages.findLastIndex(({ type, text }) => type === "human" && text !== EMPTY_REPLY_NUDGE);
+  const nudges = [EMPTY_REPLY_NUDGE, RESULT_NUDGE];
+  const request = messages.findLastIndex(({ type, text }) => type === "human" && !nudges.includes(text));
   const recent = messages.slice(request + 1);
   const replies = recent.filter((message) => ToolMessage.isInstance(message));
   const calls = recent.flatMap((message) => (AIMessage.isInstance(message) ? (message.tool_calls ?? []) : []));

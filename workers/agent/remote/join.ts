@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { AgentCard } from "@a2a-js/sdk";
-import type { Agent, AgentInfo } from "../../../sdk/index.ts";
+import type { z } from "zod";
+import { defineAgent, type Agent, type AgentInfo } from "../../../sdk/index.ts";
 import type { RemoteAgent } from "../../../sdk/remote-agent.ts";
 import { describeAgent, recordRemoteAgent } from "../../../shared/agents/index.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
@@ -30,12 +31,15 @@ export interface Joined {
 
 export function joinRemoteAgent(remote: RemoteAgent, db: Queryable, log: Log): Joined {
   const peer = createPeer(remote);
-  function run(): Promise<string> {
+  function run(): Promise<unknown> {
     const frame = frames.getStore();
     if (!frame) throw new Error(`${remote.name} can run only for a task`);
     return relay(frame, db, peer);
   }
-  return { agent: { ...remote, run }, startDuties: () => startPeerDuties(db, log, peer) };
+  return {
+    agent: defineAgent<unknown, z.ZodType, z.ZodType>({ ...remote, run }),
+    startDuties: () => startPeerDuties(db, log, peer),
+  };
 }
 
 /** What a worker does for a remote agent apart from its tasks: it registers the card, and passes cancels on. */

@@ -1,7 +1,7 @@
 import type * as A2A from "@a2a-js/sdk";
 import { Role, SendMessageRequest } from "@a2a-js/sdk";
 import type { AgentRequest, Artifact, Message } from "../../../sdk/index.ts";
-import { fromParts, Part, toParts } from "../../../shared/a2a/index.ts";
+import { DATA_ARTIFACT, fromParts, Part, toParts } from "../../../shared/a2a/index.ts";
 
 // What is said to a remote agent, and what its tasks mean here.
 
@@ -67,6 +67,12 @@ export function artifactsOf(task: A2A.Task): Artifact[] {
       const about = { name, description: artifact.description || undefined };
       return split(about, { ...contentOf(artifact.parts), text: textOf(artifact) });
     });
+}
+
+/** The artifact with an agent's result: the one that a fleet sends, or else the last that has data. */
+export function resultArtifact({ artifacts }: A2A.Task): A2A.Artifact | undefined {
+  const withData = artifacts.filter(({ parts }) => parts.some(({ content }) => content?.$case === "data"));
+  return withData.find(({ artifactId }) => artifactId === DATA_ARTIFACT) ?? withData.at(-1);
 }
 
 /** The data and files of a message, whose text is the answer. */

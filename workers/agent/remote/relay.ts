@@ -6,9 +6,18 @@ import { derivedId, fingerprint, type Queryable } from "../../../shared/db/index
 import { answerOrWait } from "../context/ask.ts";
 import type { Frame } from "../context/frame.ts";
 import { noteAt } from "../history/stored-state.ts";
+import { jsonIn } from "../models/structured-output.ts";
 import type { Run } from "../run/run.ts";
 import { begin } from "./begin.ts";
-import { answerOf, artifactsOf, attachmentsOf, contentOf, sendRequest, withUniqueNames } from "./messages.ts";
+import {
+  answerOf,
+  artifactsOf,
+  attachmentsOf,
+  contentOf,
+  resultArtifact,
+  sendRequest,
+  withUniqueNames,
+} from "./messages.ts";
 import { failureOf, isRefusal, type Peer } from "./peer.ts";
 import { watchTask } from "./watch.ts";
 
@@ -21,7 +30,7 @@ const ENDED = new Map<TaskState | undefined, "completed" | "failed" | "canceled"
 ]);
 
 /** Runs a task through a remote one. Each run goes by what that task shows now, so a run can start at any point. */
-export async function relay(frame: Frame, db: Queryable, peer: Peer): Promise<string> {
+export async function relay(frame: Frame, db: Queryable, peer: Peer): Promise<unknown> {
   const reached = await peer.reach();
   const begun = await begin(frame.run, db, peer.agent, reached.client);
   if (typeof begun !== "string") return replyOf(frame, [], contentOf(begun.parts));
@@ -92,20 +101,31 @@ function progressTo({ run, context }: Frame): (task: A2A.Task) => void {
   };
 }
 
-function resultOf(frame: Frame, task: A2A.Task): string {
+function resultOf(frame: Frame, task: A2A.Task): unknown {
   const state = ENDED.get(task.status?.state);
   const closing = contentOf(task.status?.message?.parts);
   if (state === "completed") {
-    return replyOf(frame, artifactsOf(task), { ...closing, text: answerOf(task) ?? closing.text });
+    const result = frame.run.agent.returns && resultArtifact(task);
+    const reply = { ...closing, text: answerOf(task) ?? closing.text };
+    if (!result) return replyOf(frame, artifactsOf(task), reply);
+    const rest = { ...result, parts: result.parts.filter(({ content }) => content?.$case !== "data") };
+    const artifacts = task.artifacts
+      .map((each) => (each === result ? rest : each))
+      .filter(({ parts }) => parts.length > 0);
+    return replyOf(frame, artifactsOf({ ...task, artifacts }), { ...reply, data: contentOf(result.parts).data });
   }
   attach(frame, artifactsOf(task));
   const message = closing.text || `The task of the remote agent ${frame.run.agent.name} ended as ${state}`;
   throw new TaskError(message, state === "rejected" ? { state } : { code: `remote_${state}` });
 }
 
-function replyOf(frame: Frame, artifacts: Artifact[], reply: Message): string {
-  attach(frame, [...artifacts, ...attachmentsOf(reply)]);
-  return reply.text;
+/** What the agent's function returns: the text, or with `returns` the data, which some agents write as their text. */
+function replyOf(frame: Frame, artifacts: Artifact[], reply: Message): unknown {
+  const { agent, journal } = frame.run;
+  attach(frame, [...artifacts, ...attachmentsOf(agent.returns ? { ...reply, data: undefined } : reply)]);
+  if (!agent.returns) return reply.text;
+  journal.completeAnswer(reply.text);
+  return reply.data ?? jsonIn(reply.text);
 }
 
 function attach({ context }: Frame, artifacts: Artifact[]): void {

@@ -13,9 +13,10 @@ import {
   liveDependencies,
   partsOf,
   prepareAgent,
-  withListedTools,
+  withListings,
   type AgentDependencies,
 } from "../forms/prepare-agent.ts";
+import { accepting } from "../forms/typed-data.ts";
 import { requireGraphHistory } from "../langgraph/graph-run.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
 import { loadRun, runToOutcome, termsOf, type Code, type Execute } from "../run/run-task.ts";
@@ -141,8 +142,8 @@ function needsNothingNew({ key, kind, name }: Action, inside: Frame): boolean {
 /** A node is code of any kind, so a check runs none. It loads the checkpoints that the graph would go on from. */
 function checkGraph(agent: GraphAgent, db: Queryable, dependencies: AgentDependencies): Execute {
   const parts = partsOf(agent, dependencies);
-  return withListedTools(agent, (listed): Execute => {
-    const graph = buildGraph(listed, parts);
+  const execute = withListings(agent, (listed, typed): Execute => {
+    const graph = buildGraph(listed, parts, typed);
     return async (run) => {
       const { scope, contextId } = run.claim.task;
       const { saver } = dependencies.openCheckpoints(run, graph, new Suspensions());
@@ -153,4 +154,5 @@ function checkGraph(agent: GraphAgent, db: Queryable, dependencies: AgentDepende
       return "paused";
     };
   });
+  return accepting(agent, execute);
 }

@@ -116,8 +116,20 @@ function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): Stor
       const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
       const task = tasks.find(({ id }) => id === span?.taskId);
       if (!task || !isFinal(task.state)) return open;
-      const { id: taskId, state, text, error, artifacts } = task;
-      return { ...open, state, child: { taskId, agent: task.agent, state, text: text ?? "", error, artifacts } };
+      const { id: taskId, state, text, data, error, artifacts } = task;
+      return {
+        ...open,
+        state,
+        child: {
+          taskId,
+          agent: task.agent,
+          state,
+          text: text ?? "",
+          error,
+          artifacts,
+          ...(data !== undefined && { data }),
+        },
+      };
     }
   }
 }
@@ -126,5 +138,5 @@ function endingOf(outcome: RunOutcome): Ending | undefined {
   if (outcome.type === "handoff") return { handoff: outcome.to, note: outcome.note };
   if (outcome.type === "pause" || outcome.type === "release") return undefined;
   if (outcome.error) return { error: outcome.error.code, message: outcome.error.message };
-  return { answer: outcome.type === "end" ? (outcome.text ?? "") : "" };
+  return outcome.type === "end" ? { answer: outcome.text ?? "", data: outcome.data } : { answer: "" };
 }

@@ -15,7 +15,8 @@ export interface Segment {
   ending: Ending | undefined;
 }
 
-export type Ending = { answer: string } | { handoff: string; note: string } | { error: string; message: string };
+export type Ending =
+  { answer: string; data?: unknown } | { handoff: string; note: string } | { error: string; message: string };
 
 export function segmentsOf({ spans }: Trace, task: Task): Segment[] {
   const segments: Segment[] = [];
@@ -46,7 +47,7 @@ export function segmentsOf({ spans }: Trace, task: Task): Segment[] {
 }
 
 function endingOf({ outcome, error }: Span, task: Task): Ending | undefined {
-  if (outcome === "completed") return { answer: task.text ?? "" };
+  if (outcome === "completed") return { answer: task.text ?? "", data: task.data };
   const isOwn = outcome === "failed" || outcome === "rejected" || outcome === "error";
   return isOwn && error && error.code !== DEADLINE_EXCEEDED.code
     ? { error: error.code, message: error.message }

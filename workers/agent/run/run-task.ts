@@ -24,8 +24,14 @@ import { Run, type Runtime } from "./run.ts";
 const DEFAULT_ATTEMPTS = 3;
 const DEFAULT_DEADLINE_MS = 15 * 60_000;
 
+export interface Answer {
+  answer: unknown;
+  /** From an agent with `returns`. */
+  data?: unknown;
+}
+
 /** Runs an agent's code for one run, to its answer or to a wait. */
-export type Execute = (run: Run) => Promise<{ answer: unknown } | "paused">;
+export type Execute = (run: Run) => Promise<Answer | "paused">;
 
 /** One version of an agent, ready to run. */
 export interface Code {
@@ -129,19 +135,19 @@ async function drive(run: Run, execute: Execute): Promise<void> {
   try {
     const result = await Promise.race([owning(run.uncaught, () => execute(run)), run.uncaught.fatal]);
     if (result === "paused") return await run.pauseWhenQuiet();
-    await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result.answer))]);
+    await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result))]);
   } catch (error) {
     await fail(run, error);
   }
 }
 
-function completed({ journal, agent }: Run, answer: unknown): RunOutcome {
+function completed({ journal, agent }: Run, { answer, data }: Answer): RunOutcome {
   if (typeof answer !== "string") {
-    const message = `The answer of ${agent.name} must be a string, and is of type ${typeof answer}. Send data with ctx.artifact()`;
+    const message = `The answer of ${agent.name} must be a string, and is of type ${typeof answer}. To give data, declare its schema as "returns"`;
     throw new TaskError(message, { code: "invalid_answer" });
   }
   journal.completeAnswer(answer);
-  return { type: "end", state: "completed", text: answer };
+  return { type: "end", state: "completed", text: answer, data };
 }
 
 async function fail(run: Run, error: unknown): Promise<void> {

@@ -54,6 +54,8 @@ export class Run {
   readonly agent: Agent;
   readonly claim: Claim;
   readonly request: AgentRequest;
+  /** The request as the agent's own code sees it, with its data parsed by `accepts`. */
+  accepted: AgentRequest;
   readonly stored: StoredState;
   /** Names the code that is running: the process's build, and the agent's version within it. */
   readonly build: string;
@@ -79,6 +81,7 @@ export class Run {
     this.agent = agent;
     this.claim = claim;
     this.request = request;
+    this.accepted = request;
     this.stored = stored;
     this.outcome = new Promise((resolve) => (this.#settle = resolve));
     this.build = claim.terms.build;

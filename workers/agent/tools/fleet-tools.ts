@@ -26,5 +26,14 @@ export const fleetTools = {
   },
 };
 
-/** Sent as the user's turn, although it is no new request. */
+/** The form of `delegate` for a model that can reach an agent with `accepts`. */
+export const DelegationWithData = z
+  .object({ agent: z.string(), text: z.string().optional(), data: z.unknown().optional() })
+  .refine(({ text, data }) => Boolean(text) || data !== undefined, "Give a text, or data");
+
+/** Only an instructed agent with `returns` has this tool, so any other may have its own of the same name. */
+export const RESULT_TOOL = "give_result";
+
+/** Each is sent as the user's turn, although it is no new request. */
+export const RESULT_NUDGE = `[An answer in words does not end this task. Call ${RESULT_TOOL} with its result.]`;
 export const EMPTY_REPLY_NUDGE = "[Your reply was empty. Answer, or call a tool.]";
