@@ -15,6 +15,7 @@ import { growth } from "./014-growth.ts";
 import { writeCalls } from "./015-write-calls.ts";
 import { timers } from "./016-timers.ts";
 import { typedData } from "./019-typed-data.ts";
+import { toolLimits } from "./020-tool-limits.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -35,4 +36,5 @@ export const fleetMigrations: Record<string, string> = {
   "015-write-calls": writeCalls,
   ...timers,
   "019-typed-data": typedData,
+  ...toolLimits,
 };

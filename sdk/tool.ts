@@ -142,6 +142,15 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
   artifact?(output: z.output<Output>): Artifact | undefined;
   /** Default: `TASKFLEET_TOOL_TIMEOUT_MS`. */
   timeoutMs?: number;
+  /**
+   * The most calls that run at once, over the whole fleet. A task whose call must wait holds no worker.
+   *
+   * @example
+   * const gentle = defineTool({ ...refund, concurrency: 5, rateLimit: { max: 100, perMs: 60_000 } });
+   */
+  concurrency?: number;
+  /** The most calls that start within any `perMs`, over the whole fleet. */
+  rateLimit?: { max: number; perMs: number };
   run(input: z.output<Input>, context: ToolContext): z.input<Output> | Promise<z.input<Output>>;
 }
 

@@ -4,6 +4,7 @@ import { expireApprovals } from "../../shared/approvals/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
 import {
+  advanceLines,
   bringTimersForward,
   fireTimers,
   readRest,
@@ -29,7 +30,7 @@ export function testClock(backend: Backend): TestClock {
   const { db } = backend;
 
   async function fireDue(): Promise<void> {
-    await sweepSignals(backend);
+    await Promise.all([sweepSignals(backend), advanceLines(backend)]);
     await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend)]);
   }
 

@@ -21,6 +21,7 @@ export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
   /** For the tools' statements. */
   toolPool: ToolPool;
   crashGuard: CrashGuard;
+  withPlace: WithPlace;
   http: Http;
   log: Log;
   leaseMs: number;
@@ -33,6 +34,19 @@ export type CrashGuard = (
   run: () => Promise<CallReply>,
 ) => Promise<CallReply>;
 
+/** Runs one attempt at a call if the tool's limits allow it, and otherwise says that the tool is busy. */
+export type WithPlace = (call: Call, work: (call: Call) => Promise<CallReply>) => Promise<CallReply>;
+
+/** An attempt's leave to run the code of a tool that has limits. */
+export interface Place {
+  /** False if this process has frozen, or lost Postgres, for so long that another call may have been given it. */
+  stands(): boolean;
+  /** The code has begun. It keeps the place until it ends, even if the call has timed out or been canceled by then. */
+  runs(code: Promise<unknown>): void;
+  /** The attempt is over. It never rejects, and may be repeated. */
+  leave(): Promise<void>;
+}
+
 /** One call, with its place in the ledger. */
 export interface Call {
   tool: Tool;
@@ -44,7 +58,8 @@ export interface Call {
   scope: string;
   key: string;
   /** Null for a direct call. */
-  run: { task: TaskRef; lease: number; traceId: string } | null;
+  run: { task: TaskRef; lease: number; traceId: string; turn?: CallMeta["turn"] } | null;
+  place?: Place;
   /** Aborts when nobody can use the outcome any longer. Its reason is shown as the cause of an unknown outcome. */
   signal: AbortSignal;
 }

@@ -26,6 +26,7 @@ export const WaitReason = z.enum([
   "sleep",
   "signal",
   "scheduled",
+  "limit",
 ]);
 export type WaitReason = z.infer<typeof WaitReason>;
 
@@ -128,7 +129,7 @@ export const Task = z
       .object({
         reason: WaitReason,
         since: z.iso.datetime(),
-        name: z.string().optional().meta({ description: "Of the sleep or the signal." }),
+        name: z.string().optional().meta({ description: "Of the sleep, the signal, or the tool at its limit." }),
         until: z.iso.datetime().optional().meta({ description: "When it wakes, starts, or gives up on the signal." }),
       })
       .nullable(),

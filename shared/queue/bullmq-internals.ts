@@ -9,7 +9,7 @@ import { prefixOf } from "./redis.ts";
 // Jobs are ordered by start-time fair queuing. Each tenant has two lanes in an agent's queue: new tasks, and work that
 // has begun. A job's place is one step behind its lane's last job, or level with the head of the queue if the lane has
 // nothing waiting. So each lane keeps its order, lanes alternate, and a tenant that was idle goes next however long
-// the queue is.
+// the queue is. A third lane is for the few tasks that a tool keeps a place for, which must not wait behind a backlog.
 
 /** This many jobs of begun work are served for each new task, so that trees finish before more are opened. */
 const BEGUN_WEIGHT = 16;
@@ -44,10 +44,10 @@ export function fairAdder(redis: Redis): (queue: Queue, dispatches: Dispatch[]) 
   redis.defineCommand("addInFairOrder", { numberOfKeys: 3, lua: ADD_IN_FAIR_ORDER });
   return (queue, dispatches) => {
     const keys = ["prioritized", "marker", "lanes"].map((name) => queue.toKey(name));
-    const jobs = dispatches.flatMap(({ task, jobId, urgent }) => [
+    const jobs = dispatches.flatMap(({ task, jobId, urgent, hasPlace }) => [
       jobId,
       JSON.stringify(task),
-      `${urgent ? "begun" : "new"}/${task.tenant}`,
+      `${hasPlace ? "placed" : urgent ? "begun" : "new"}/${task.tenant}`,
       urgent ? 1 : BEGUN_WEIGHT,
     ]);
     return redis.addInFairOrder(...keys, queue.toKey(""), JSON.stringify(queue.jobsOpts), Date.now(), ...jobs);

@@ -17,6 +17,8 @@ export interface Dispatch {
   delayMs: number;
   /** Work that has begun goes ahead of its tenant's new tasks. */
   urgent: boolean;
+  /** A tool keeps a place for the task, which stands empty until it runs. */
+  hasPlace?: boolean;
 }
 
 /** Says that these URLs have deliveries to post. */

@@ -4,6 +4,7 @@
 //   store/     loads a tree under its lock, commits changes in batches, and announces them
 //   commands/  each change that a caller, a worker or maintenance can make
 //   queries/   reads
+//   tool-limits/  the places under a tool's limits, and the line of tasks that wait for one
 
 export { openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
 export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
@@ -90,3 +91,11 @@ export { storeInMemory } from "./store/memory-store.ts";
 export { KnownTrees } from "./store/known-trees.ts";
 export { storeRoutines } from "./store/routines.ts";
 export { createTaskStore, STORE_CONNECTIONS, type TaskStore } from "./store/store.ts";
+export { advanceLines } from "./tool-limits/lines.ts";
+export {
+  exchangePlaces,
+  updateToolLimits,
+  type Grant,
+  type PlaceNews,
+  type PlaceRequest,
+} from "./tool-limits/places.ts";

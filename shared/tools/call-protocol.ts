@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { ApprovalKind } from "../../sdk/client/schemas.ts";
+import type { Tool } from "../../sdk/index.ts";
 
 // What a worker and the tool service add to MCP, in `_meta`.
 
@@ -15,6 +16,8 @@ export const CallMeta = z.object({
   key: z.string(),
   /** Set when this run has sent the call before, and got no outcome. */
   again: z.literal(true).optional(),
+  /** Set while the task is at the front of the tool's line. `ticket` is the wait by which it was called from there. */
+  turn: z.object({ ticket: z.uuid().optional() }).optional(),
   /** The task's trace, and the number of this call's span within its run. */
   trace: z.object({ id: z.string(), call: z.int() }).optional(),
 });
@@ -60,6 +63,8 @@ export const CallReply = z.discriminatedUnion("status", [
     message: z.string(),
     code: z.string().optional(),
     retryAfterMs: z.number().optional(),
+    /** Set if the tool is at its limit: Postgres's time, by which the task takes its place in the tool's line. */
+    busyAt: z.number().optional(),
   }),
   /** The run cannot go on. */
   z.object({
@@ -69,6 +74,11 @@ export const CallReply = z.discriminatedUnion("status", [
   }),
 ]);
 export type CallReply = z.infer<typeof CallReply>;
+
+/** Whether a call needs a place before it may run. */
+export function hasLimits({ concurrency, rateLimit }: Tool): boolean {
+  return concurrency !== undefined || rateLimit !== undefined;
+}
 
 /** Carries one MCP message to a tool service in the same process, and gives what HTTP would have answered. */
 export type LocalExchange = (body: string) => Promise<{ status: number; body: string }>;

@@ -5,6 +5,7 @@ export {
   CallMeta,
   CallOutcome,
   CallReply,
+  hasLimits,
   REPLY_META,
   SILENCE_HEADER,
   type LocalExchange,

@@ -11,7 +11,7 @@ import type { Log } from "../../shared/log.ts";
 import { forgetOldMeasurements } from "../../shared/observability/index.ts";
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/index.ts";
-import { deleteExpired, fireTimers, forgetOldReceipts, sweepSignals } from "../../shared/tasks/index.ts";
+import { advanceLines, deleteExpired, fireTimers, forgetOldReceipts, sweepSignals } from "../../shared/tasks/index.ts";
 import { heldTaskOfferer } from "./offer-held-tasks.ts";
 import { deadWorkerReaper } from "./reap-dead-workers.ts";
 import { leaseReaper } from "./reap-leases.ts";
@@ -45,6 +45,7 @@ export function startMaintenance(
     }),
     repeat("offer held tasks", oftenMs, log, heldTaskOfferer(backend, code)),
     repeat("fire timers", TIMERS_EVERY_MS, log, (stopping) => fireTimers(backend, stopping)),
+    repeat("advance tools' lines", TIMERS_EVERY_MS, log, () => advanceLines(backend)),
     repeat("sweep signals", leaseMs / 4, log, () => sweepSignals(backend)),
     repeat("expire approvals", oftenMs, log, () => expireApprovals(backend)),
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),

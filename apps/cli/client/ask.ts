@@ -72,7 +72,7 @@ async function noteWhyIdle(client: Client, taskId: string): Promise<void> {
   const reason = await waitReasonOf(client, task);
   if (reason === "no-worker") note(`No worker is running ${task.agent}; the task waits for one.`);
   if (reason === "incompatible") note(`The task is held. ${task.error?.message}.`);
-  if (task.waiting && (reason === "sleep" || reason === "signal"))
+  if (task.waiting && (reason === "sleep" || reason === "signal" || reason === "limit"))
     note(`The task waits for ${describeWait(reason, task.waiting)}.`);
   if (reason === "paused") note(`${task.agent} is paused; the task waits until it is resumed.`);
 }

@@ -48,6 +48,7 @@ const WAITS_FOR: Record<Reason, string> = {
   sleep: "the end of its sleep",
   signal: "the signal",
   scheduled: "its start",
+  limit: "its turn to call the tool",
 };
 
 export function describeWait(reason: Reason, { name, until }: NonNullable<Task["waiting"]>): string {

@@ -11,6 +11,7 @@ export interface SpanWords {
 const QUEUES: Record<string, string> = {
   context: "Waits for its turn",
   scheduled: "Waits for its start",
+  limit: "Waits for a tool's limit",
   retry: "Waits to retry",
 };
 

@@ -20,6 +20,7 @@ const WAITS_FOR: Record<Reason, string> = {
   sleep: "the end of its sleep",
   signal: "the signal",
   scheduled: "its start",
+  limit: "its turn to call the tool",
 };
 
 /** These waits mean that something is wrong. */
@@ -74,6 +75,8 @@ function advice({ agent, error }: Task, reason: Reason) {
       );
     case "context":
       return "The tasks of one conversation run in order, and an earlier one is still running.";
+    case "limit":
+      return "The tool is at its concurrency or its rate limit, which holds over the whole fleet.";
     case "retry":
       return error && `The last attempt failed: ${error.message}`;
     case "incompatible":

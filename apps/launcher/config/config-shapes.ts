@@ -62,6 +62,7 @@ function objectSchema(io: "input" | "output") {
 
 const anySchema = z.instanceof(z.ZodType, { error: "a schema of zod 4, such as z.object(...)" });
 
+const YEAR_MS = 366 * 24 * 60 * 60_000;
 const reservedNames = Object.values(fleetTools).map(({ name }) => name);
 const approvalRule = fields(
   { when: callback.optional(), summary: callback.optional(), expiresInMs: count.optional() },
@@ -82,6 +83,8 @@ const OwnTool = fields(
     approval: either((value) => (typeof value === "boolean" ? flag : approvalRule)).optional(),
     artifact: callback.optional(),
     timeoutMs: timeout.optional(),
+    concurrency: count.optional(),
+    rateLimit: fields({ max: count, perMs: count.max(YEAR_MS, "at most a year") }, "{ max, perMs }").optional(),
     run: callback,
   } satisfies Fields<Tool>,
   "a tool made by defineTool",

@@ -25,7 +25,7 @@ function stands(outcome: CallOutcome, { taskId, lease }: Effect, { run }: Call):
   return outcome.status === "ok" || outcome.recorded === true || (run?.task.id === taskId && run.lease === lease);
 }
 
-/** The one path from a call with no `storedReply` to its tool: the gate, then the tool's kind. */
+/** The one path from a call with no `storedReply` to its tool: the gate, then the tool's limits and its kind. */
 export async function serveCall(host: ToolHost, call: Call, { effect, approval }: CallRecord): Promise<CallReply> {
   const admitted = await admit(host, call, approval);
   const isExternal = call.tool.kind === "external";
@@ -39,7 +39,7 @@ export async function serveCall(host: ToolHost, call: Call, { effect, approval }
     return { status: "halt", code: "incompatible_checkpoint", message };
   }
   if ("status" in admitted) return admitted;
-  if (call.tool.kind === "read") return readCall(host, call, admitted);
-  if (call.tool.kind === "write") return writeCall(host, call, admitted);
+  if (call.tool.kind === "read") return host.withPlace(call, (placed) => readCall(host, placed, admitted));
+  if (call.tool.kind === "write") return host.withPlace(call, (placed) => writeCall(host, placed, admitted));
   return externalCall(host, call, admitted, effect);
 }

@@ -1,8 +1,8 @@
 import type { Tool } from "../../../sdk/index.ts";
 import { fingerprint, sqlState } from "../../../shared/db/index.ts";
 import { LEASE_LOST_STATE } from "../../../shared/ledger/index.ts";
-import { isTaskOpen, leaseStands, refOf, timeZoneOf } from "../../../shared/tasks/index.ts";
-import type { CallMeta, CallReply } from "../../../shared/tools/index.ts";
+import { isTaskOpen, leaseStands, refOf, timeZoneOf, updateToolLimits } from "../../../shared/tasks/index.ts";
+import { hasLimits, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
 import { LEASE_LOST, type Call, type ToolHost } from "../call.ts";
 import { serveCall, storedReply } from "./serve-call.ts";
 
@@ -11,7 +11,7 @@ export const TASK_ENDED = "Its task ended during the call";
 /** A call that a worker makes for a task. Who is calling comes from the task's row. */
 export async function callForTask(
   host: ToolHost,
-  { taskId, lease, key, again }: CallMeta,
+  { taskId, lease, key, again, turn }: CallMeta,
   { tool, given, timezone }: { tool: Tool; given: Record<string, unknown>; timezone: string },
   controller: AbortController,
 ): Promise<CallReply> {
@@ -26,11 +26,13 @@ export async function callForTask(
     caller: { tenant, metadata, taskId, timezone: timeZoneOf(metadata, timezone) },
     scope,
     key,
-    run: { task: refOf(task), lease, traceId },
+    run: { task: refOf(task), lease, traceId, turn },
     signal: controller.signal,
   };
   const stored = storedReply(call, task.effect);
   if (stored) return stored;
+  // A deploy has lifted the tool's limits, but a tool service of the old config stored them again before it stopped.
+  if (turn?.ticket && !hasLimits(tool)) await updateToolLimits(host.db, [tool]);
 
   // Backs up the cancel message, which Redis may lose.
   const watch = setInterval(() => void abortIfUnwanted(host, call, controller).catch(() => {}), host.leaseMs / 3);

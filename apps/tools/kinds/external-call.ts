@@ -44,8 +44,10 @@ export async function externalCall(
 }
 
 function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
-  return inTurn(host, call, (connections) =>
-    attemptOn(toolDatabase(host, call, connections), host, call, admitted, before),
+  return host.withPlace(call, (placed) =>
+    inTurn(host, placed, (connections) =>
+      attemptOn(toolDatabase(host, placed, connections), host, placed, admitted, before),
+    ),
   );
 }
 

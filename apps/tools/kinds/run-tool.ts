@@ -44,7 +44,8 @@ export async function runTool(
   const { name } = call.tool;
   const { input, review } = admitted;
   const failure = (code: string, message: string): Failed => ({ ...failed(code, message), ...review });
-  if (call.signal.aborted) return { how: "put-off", outcome: { status: "later", message: "The call was cut off" } };
+  if (call.signal.aborted || call.place?.stands() === false)
+    return { how: "put-off", outcome: { status: "later", message: "The call was cut off" } };
 
   const controller = new AbortController();
   let stop: (end: ToolEnd) => void;
@@ -87,6 +88,7 @@ export async function runTool(
   }
 
   const late = run();
+  call.place?.runs(late);
   setImmediate(database.connections.begun);
   const timeoutMs = timeoutOf(host, call);
   const stopClock = database.connections.clock.start(timeoutMs, () => {

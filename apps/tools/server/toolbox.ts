@@ -10,11 +10,12 @@ import { createGuardedClient } from "../../../shared/outbound/index.ts";
 import { onInterrupted } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { catchStrays } from "../../../shared/strays.ts";
-import { createTaskStore, readCallingTasks } from "../../../shared/tasks/index.ts";
+import { createTaskStore, readCallingTasks, updateToolLimits } from "../../../shared/tasks/index.ts";
 import { isMounted, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
 import { failed, type ToolHost } from "../call.ts";
 import { createCrashGuard } from "../calls/crash-guard.ts";
 import { callDirectly } from "../calls/direct-calls.ts";
+import { createLimits } from "../calls/limits.ts";
 import { callForTask, TASK_ENDED } from "../calls/task-calls.ts";
 import { createToolPool } from "../connections/tool-pool.ts";
 import { mountServers } from "../mounts/mounts.ts";
@@ -61,6 +62,11 @@ export async function openToolbox(
   const toolPool = createToolPool(settings, log);
   const http = createGuardedClient(settings.allowHosts);
   const crashGuard = createCrashGuard(db, leaseMs);
+  const limits = createLimits({ db, log, leaseMs });
+  // Tasks may be waiting under a limit that this config has raised. Each call to a tool stores its limits too.
+  await updateToolLimits(db, config.tools).catch((error: unknown) =>
+    log.warn({ err: error }, "the tools' limits could not be stored"),
+  );
   // A call that finds Postgres away is answered with "later" at once, and its caller asks again.
   const store = createTaskStore({ pool: db, log, leaseMs, outageTimeoutMs: 0 });
   const timeoutMs = settings.toolTimeoutMs;
@@ -71,6 +77,7 @@ export async function openToolbox(
     store,
     toolPool,
     crashGuard,
+    withPlace: limits.withPlace,
     databaseUrl,
     embeddings,
     http,
@@ -138,6 +145,7 @@ export async function openToolbox(
       const cut = setTimeout(() => inFlight.forEach(({ controller }) => controller.abort(reason)), graceMs);
       while (inFlight.size > 0) await Promise.allSettled(Array.from(inFlight, ({ reply }) => reply));
       clearTimeout(cut);
+      await limits.close();
       stopListening();
       store.close();
       http.close();

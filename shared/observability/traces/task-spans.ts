@@ -124,8 +124,11 @@ function runSpans(run: SpanRow, stored: SpanRow[]): Draft[] {
 }
 
 function waitSpan(wait: TracedWait, agent: string): Draft {
-  const { id, kind, state, result, createdAt: startedAt, settledAt: endedAt } = wait;
-  const span = { id, agent, kind, startedAt, endedAt, input: wait.request };
+  const { id, state, result, createdAt: startedAt, settledAt: endedAt } = wait;
+  if (wait.kind === "limit") {
+    return { id, agent, kind: "queue", name: "limit", startedAt, endedAt, input: { tool: wait.request.name } };
+  }
+  const span = { id, agent, kind: wait.kind, startedAt, endedAt, input: wait.request };
   if (wait.kind === "question") return { ...span, name: agent, output: result ?? undefined };
   const output = state === "pending" ? undefined : Object.assign({ state }, result);
   if (wait.kind === "approval") return { ...span, name: wait.request.tool, output };

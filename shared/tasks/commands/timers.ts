@@ -5,6 +5,7 @@ import { schedule } from "../model/state-machine.ts";
 import { query, REF } from "../model/tables.ts";
 import type { OpenWait, TaskRef } from "../model/task.ts";
 import { wake } from "../model/waits.ts";
+import { moveWindowsOn, WINDOWS_MOVE } from "../tool-limits/lines.ts";
 import { matchSignals, type Stores } from "./signals.ts";
 
 // A timer is the `expires_at` of a wait: a sleep, a delayed start, or the timeout of a wait for a signal.
@@ -67,11 +68,12 @@ async function fire(stores: Stores, { task, waits, signalNames: names }: Due): P
 
 // The rest is for the test clock, which does not change the time. It brings all that waits for a time nearer.
 
-/** How long until each of the next timers, expiries of approvals and retries is due. */
+/** How long until each of the next timers, expiries of approvals, openings of rate limits and retries is due. */
 export async function timesUntilDue(db: Queryable): Promise<number[]> {
   const { rows } = await sql<{ ms: number }>`
     select distinct ceil(extract(epoch from at - now()) * 1000)::float as ms from (
       select expires_at as at from taskfleet.waits where state = 'pending' and expires_at is not null
+      union all ${sql.raw(WINDOWS_MOVE)}
       union all select due_at from taskfleet.tasks where phase = 'delayed') timers`.execute(query(db));
   return rows.map(({ ms }) => ms);
 }
@@ -87,6 +89,7 @@ export function bringTimersForward(db: Pool, ms: number): Promise<void> {
       .set({ dueAt: earlier("dueAt") })
       .where("phase", "=", "delayed")
       .execute();
+    await moveWindowsOn(connection, ms);
   });
 }
 

@@ -41,6 +41,7 @@ export const WAIT_KINDS = {
   child: { forPerson: false, reason: "children" },
   sleep: { forPerson: false, reason: "sleep" },
   signal: { forPerson: false, reason: "signal" },
+  limit: { forPerson: false, reason: "limit" },
   start: { forPerson: false, reason: "scheduled" },
 } as const satisfies Record<WaitRequest["kind"], { forPerson: boolean; reason: WaitReason }>;
 
@@ -270,7 +271,9 @@ function dispatch(tree: Tree, tasks: TaskRow[]): void {
     const jobId = randomUUID();
     tree.update(task, { jobId, dueAt: tree.after(delayMs) });
     const urgent = task.lastLease > 0 || task.parentId !== null;
-    tree.outbox.dispatches.push({ task: refOf(task), agent: task.agent, jobId, delayMs, urgent });
+    // A task that has just been woken still shows what it waited for.
+    const hasPlace = task.waiting === "limit";
+    tree.outbox.dispatches.push({ task: refOf(task), agent: task.agent, jobId, delayMs, urgent, hasPlace });
   }
 }
 

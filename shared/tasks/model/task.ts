@@ -156,7 +156,16 @@ export type WaitRequest =
   | { kind: "child"; request: { agent: string } }
   | { kind: "sleep"; request: { name: string } }
   | { kind: "signal"; request: SignalRequest }
+  | { kind: "limit"; request: LimitRequest }
   | { kind: "start"; request: Record<string, never> };
+
+/** A place in the line of a tool that is at its `concurrency` or its `rateLimit`. */
+export interface LimitRequest {
+  /** The tool's. */
+  name: string;
+  /** When the task arrived, in milliseconds by Postgres's clock. The line is in this order. */
+  since: number;
+}
 
 export interface SignalRequest {
   name: string;

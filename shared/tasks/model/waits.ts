@@ -4,7 +4,16 @@ import type { Handoff } from "../../../sdk/context.ts";
 import { derivedId } from "../../db/index.ts";
 import { payFor } from "./budgets.ts";
 import { addTask, dropWaits, endTask, pause, promptOf, resolveWait, schedule } from "./state-machine.ts";
-import type { ApprovalRequest, OpenWait, SignalRequest, TaskRow, WaitRequest, WaitRow, WaitState } from "./task.ts";
+import type {
+  ApprovalRequest,
+  LimitRequest,
+  OpenWait,
+  SignalRequest,
+  TaskRow,
+  WaitRequest,
+  WaitRow,
+  WaitState,
+} from "./task.ts";
 import type { Tree } from "./tree.ts";
 import { insertWait, settleWait } from "./writes.ts";
 
@@ -17,6 +26,7 @@ export type NewWait = { key: string; fingerprint: string } & (
   | { kind: "question"; request: Message }
   | { kind: "approval"; request: ApprovalRequest; expiresInMs: number | null }
   | { kind: "child"; request: { agent: string }; input: Message }
+  | { kind: "limit"; request: LimitRequest }
   | { kind: "sleep"; request: { name: string }; until: number | string }
   | { kind: "signal"; request: SignalRequest; expiresInMs: number | null }
 );
@@ -25,7 +35,7 @@ export interface Pause {
   /** The ids of the waits that were open when the run began and that it still needs. */
   open: string[];
   added: NewWait[];
-  /** The sleeps and the waits for a signal that lost a race, in a step or a node that has ended since. */
+  /** The sleeps and the waits for a signal that lost a race, in a step or a node that has ended since, and places in line that no call needs. */
   abandoned: string[];
 }
 
@@ -102,6 +112,7 @@ export function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
       if (expiresAt !== null && tree.until(expiresAt) <= 0) resolveWait(tree, wait, "expired", null);
       return;
     case "signal":
+    case "limit":
       return;
   }
 }

@@ -3,6 +3,7 @@ import { PAUSED_AGENTS } from "../../agents/index.ts";
 import { anyOf, NOW, type Queryable } from "../../db/index.ts";
 import { query } from "../model/tables.ts";
 import type { LeaseRow, TaskRow } from "../model/task.ts";
+import { awaitsPlace } from "../tool-limits/lines.ts";
 
 /** What one tenant's tasks ask of one agent at this moment. */
 export interface Load {
@@ -51,7 +52,7 @@ export function sumLoad(loads: Load[]): Omit<Load, "tenant" | "agent"> {
 }
 
 /**
- * Null while a task of the tree, or with no tree of the fleet, is about to run or is running. Otherwise a mark that
+ * Null while a task of the tree, or with no tree of the fleet, is about to run, is running, or waits for a call to end and free its place. Otherwise a mark that
  * stays the same for as long as none runs. The delay before a retry counts as rest only for the whole fleet.
  */
 export async function readRest(db: Queryable, rootId?: string): Promise<string | null> {
@@ -61,7 +62,9 @@ export async function readRest(db: Queryable, rootId?: string): Promise<string |
   const { mark } = await query(db)
     .selectFrom("tasks")
     .select(
-      sql<string | null>`case when bool_or(${isBusy}) then null else concat(count(*), '/', sum(last_lease)) end`.as(
+      sql<
+        string | null
+      >`case when bool_or(${isBusy}) or ${awaitsPlace(rootId)} then null else concat(count(*), '/', sum(last_lease)) end`.as(
         "mark",
       ),
     )

@@ -14,12 +14,12 @@ export interface StoredTask extends TaskRow {
   artifacts: Artifact[];
   /** Whether the task is due to run and its agent has no live worker. */
   unserved: boolean;
-  /** Of the sleep or the signal that it waits for. */
+  /** Of the sleep, the signal or the tool that it waits for. */
   awaited?: { name: string; until: string | null } | null;
 }
 
 /** Of several, the one that ends first. */
-const AWAITED = `case when t.waiting in ('sleep', 'signal') then (
+const AWAITED = `case when t.waiting in ('sleep', 'signal', 'limit') then (
   select json_build_object('name', request->>'name', 'until', expires_at) from taskfleet.waits
   where task_id = t.id and kind = t.waiting and state = 'pending' order by expires_at, id limit 1) end`;
 
@@ -99,6 +99,7 @@ function waitingOf({ state, waiting, waitingSince, unserved, awaited, requestedA
   if (!reason || !waitingSince) return null;
   const shown = { reason, since: utc(waitingSince) };
   if (reason === "scheduled") return { ...shown, until: utc(requestedAt) };
+  if (awaited && reason === "limit") return { ...shown, name: awaited.name };
   if (!awaited || (reason !== "sleep" && reason !== "signal")) return shown;
   return { ...shown, name: awaited.name, ...(awaited.until && { until: utc(awaited.until) }) };
 }

@@ -8,7 +8,7 @@ import type { LeaseRow, SpanRow, TaskRef, WaitRequest, WaitState } from "../mode
 import { readFamily, storedTasks, type StoredTask } from "./tasks.ts";
 
 /** A child has spans of its own, and a delayed start is time in the queue. */
-const TRACED = ["question", "approval", "sleep", "signal"] as const;
+const TRACED = ["question", "approval", "sleep", "signal", "limit"] as const;
 
 export type TracedWait = Extract<WaitRequest, { kind: (typeof TRACED)[number] }> & {
   id: string;

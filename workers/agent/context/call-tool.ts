@@ -3,12 +3,15 @@ import { ToolError, type Tool } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { LeaseLost } from "../../../shared/errors.ts";
 import type { SpanDetail } from "../../../shared/tasks/index.ts";
-import { CallOutcome, type NeedsApproval } from "../../../shared/tools/index.ts";
+import { CallOutcome, hasLimits, type CallMeta, type NeedsApproval } from "../../../shared/tools/index.ts";
 import type { Entry } from "../history/entry.ts";
 import { LIMITS } from "../limits.ts";
+import type { OpenSpan } from "../run/recorder.ts";
 import { never, type Run } from "../run/run.ts";
 import { sizeOf } from "../size-of.ts";
+import type { ToolReply } from "../tools/tool-client.ts";
 import { withComment } from "../tools/tool-failure.ts";
+import type { Send, ToolLine } from "../tools/tool-line.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 import { attach } from "./report.ts";
@@ -73,28 +76,36 @@ async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown
   if (run.claim.budget) await run.pay("toolCalls", key);
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
-  const { settings, tools } = run.runtime;
-  const span = run.recorder.begin("tool", tool.name, { input: given });
-  const reply = await tools
-    .call({
-      name: tool.name,
-      arguments: given,
-      meta: {
-        taskId: run.request.taskId,
-        lease: run.claim.lease,
-        key,
-        trace: { id: run.claim.task.traceId, call: span.number },
-      },
-      timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
-      signal: run.signal,
-    })
-    .catch((error: unknown) => run.stop(error));
+  let span: OpenSpan | undefined;
+  const send = (turn?: CallMeta["turn"]): Promise<ToolReply> => {
+    const { settings, tools } = run.runtime;
+    span ??= run.recorder.begin("tool", tool.name, { input: given });
+    const trace = { id: run.claim.task.traceId, call: span.number };
+    return tools
+      .call({
+        name: tool.name,
+        arguments: given,
+        meta: { taskId: run.request.taskId, lease: run.claim.lease, key, turn, trace },
+        timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
+        signal: run.signal,
+      })
+      .catch((error: unknown) => run.stop(error));
+  };
+  const sent = needsLine(run, tool, entry) ? undefined : await send();
+  // The tool service may know of a limit that this worker's config does not have yet.
+  const reply = sent && sent.status !== "busy" ? sent : await sendInLine(run, tool, key, send);
   if (run.over) return never();
+  if (reply.status === "in-line") {
+    span?.end({ cutOff: true });
+    if (!run.stored.steps.has(announcedKey(key))) run.note(announcedKey(key), undefined, "pause");
+    if (tool.kind !== "read") run.history.timelineOf(key).heldBack.add(reply.wait);
+    return suspend(frame, key, reply.wait);
+  }
   if (reply.status === "halt") {
     const { code, message } = reply;
     return code === "lease_lost" ? run.stop(new LeaseLost(run.request.taskId)) : run.diverge(entry, message);
   }
-  span.end(spanDetail(reply));
+  span?.end(spanDetail(reply));
   if (reply.status === "approval") {
     const { approvalId, status: _status, ...wait } = reply;
     return suspend(frame, key, approvalId ?? { kind: "approval", ...wait });
@@ -106,6 +117,21 @@ async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown
   finished(reply);
   return reply;
 }
+
+/** A call that the ledger or an open approval will answer takes no place, and so must not wait behind those that do. */
+function needsLine({ lines, stored }: Run, tool: Tool, { key, binding }: Entry): boolean {
+  if (binding?.finished || stored.waits.get(key)?.state === "pending") return false;
+  return hasLimits(tool) || lines.has(tool.name);
+}
+
+async function sendInLine(run: Run, tool: Tool, key: string, send: Send): ReturnType<ToolLine["call"]> {
+  if (run.over) return never();
+  const reply = await run.lineFor(tool).call(key, send);
+  if (reply.status !== "in-line") run.runtime.advanceLine?.(tool.name);
+  return reply;
+}
+
+const announcedKey = (key: string): string => `announced/${key}`;
 
 /** A write that fails is rolled back with its row. An external call has its row from before it starts. */
 function isInLedger({ kind }: Tool, outcome: CallOutcome): boolean {
@@ -122,10 +148,11 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
   return { review, error: { code: reply.code, message: reply.message } };
 }
 
-/** Emits `tool_start`, and returns the way to emit `tool_end`. A call that waited for approval has started already. */
+/** Emits `tool_start`, and returns the way to emit `tool_end`. A call that has waited has started already. */
 function announce(run: Run, { name }: Tool, given: unknown, key: string): (outcome: CallOutcome) => void {
   const call = { callId: fingerprint([run.claim.task.scope, key]).slice(0, 12), tool: name };
-  if (!run.stored.waits.has(key)) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
+  const hasWaited = run.stored.waits.has(key) || run.stored.steps.has(announcedKey(key));
+  if (!hasWaited) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
   const startedAt = performance.now();
   return (outcome) => {
     const durationMs = Math.round(performance.now() - startedAt);

@@ -21,6 +21,8 @@ export function describePause(wait: OpenWait | undefined): string {
       return `seek approval for ${wait.request.tool}`;
     case "child":
       return `delegate to ${wait.request.agent}`;
+    case "limit":
+      return `wait to call ${wait.request.name}`;
     case "sleep":
       return `sleep for ${quoted(wait.request.name)}`;
     case "signal":

@@ -94,7 +94,9 @@ function entriesOf({ steps, effects, waits }: StoredState): Iterable<Entry> {
   };
   for (const effect of effects) noteEffect(entryAt(effect.key), effect);
   for (const wait of [...waits.values()].toSorted((a, b) => (a.settledAt ?? 0) - (b.settledAt ?? 0))) {
-    if (!NOT_A_CALL.test(wait.key)) noteWait(entryAt(wait.key.replace(OUTCOME_APPROVAL, "")), wait);
+    // A call that has only stood in line has done nothing, so new code is free to leave it out.
+    if (wait.kind !== "limit" && !NOT_A_CALL.test(wait.key))
+      noteWait(entryAt(wait.key.replace(OUTCOME_APPROVAL, "")), wait);
   }
   return entries.values();
 }
@@ -129,6 +131,8 @@ function describeWait({ kind, request }: StoredWait): string {
       return `slept for ${quoted(request.name)}`;
     case "signal":
       return `waited for the signal ${quoted(request.name)}`;
+    case "limit":
+      return `waited to call ${request.name}`;
     case "start":
       return "waited for its start";
   }

@@ -1,5 +1,5 @@
 import { Activity } from "./activity.ts";
-import { bareRow, entryOf, type Entry, type EntryKind } from "./entry.ts";
+import { bareRow, entryOf, type Entry, type EntryKind, type OpenWait } from "./entry.ts";
 import { forget } from "./forget.ts";
 import { enclosingPaths, innerPaths } from "./keys.ts";
 
@@ -32,6 +32,8 @@ export class Timeline {
   readonly activity: Activity;
   /** The calls that are being made for real. They may yet lead to a call that the history expects. */
   readonly running = new Set<Entry>();
+  /** The waits of effects that only a tool's limit has kept from beginning. They are owed, though no code awaits them. */
+  readonly heldBack = new Set<OpenWait>();
 
   readonly #host: TimelineHost;
   readonly #entries = new Map<string, Entry>();

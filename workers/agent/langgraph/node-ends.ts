@@ -44,13 +44,17 @@ export class NodeEnds {
       run.uncaught.threw(error);
       await never();
     }
+    // The node runs again once its calls have their turn.
+    for (const wait of timeline.heldBack) run.waitFor(wait);
+    if (timeline.heldBack.size > 0) await run.pauseWhenQuiet();
   }
 }
 
 /** Any failed call counts, since it is not yet known whether the code has handled its rejection. */
-function hasLooseEnd({ unclaimed, running, entries }: Timeline): boolean {
+function hasLooseEnd({ unclaimed, running, heldBack, entries }: Timeline): boolean {
   return (
     Boolean(unclaimed) ||
+    heldBack.size > 0 ||
     [...running].some(({ kind }) => kind === "call") ||
     [...entries].some(({ failure }) => failure)
   );

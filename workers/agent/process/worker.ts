@@ -17,6 +17,7 @@ import { runTask, termsOf } from "../run/run-task.ts";
 import type { Run, Runtime } from "../run/run.ts";
 import { createToolClient } from "../tools/tool-client.ts";
 import { keepLeases, type HeldLease } from "./lease-keeper.ts";
+import { lineKeeper } from "./line-keeper.ts";
 
 const DEFAULT_CONCURRENCY = 100;
 /** How long the last writes of released runs may take. Past it, their leases expire instead. */
@@ -41,7 +42,17 @@ export async function startAgentWorker(
 ): Promise<{ stop(): Promise<void> }> {
   const id = randomUUID();
   const tools = createToolClient(toolService, settings.toolsToken);
-  const runtime = { store, registry, settings, log, tools, download: createDownloader(settings.allowHosts), build };
+  const download = createDownloader(settings.allowHosts);
+  const runtime = {
+    store,
+    registry,
+    settings,
+    log,
+    tools,
+    download,
+    build,
+    advanceLine: lineKeeper({ db, store }, log),
+  };
   const runs = createRuns(runtime, db, id);
   const joined = new Map<Agent, Joined>(
     agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, db, log)]),

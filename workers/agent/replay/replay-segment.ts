@@ -112,6 +112,8 @@ function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): Stor
         settledAt: Date.parse(span?.endedAt ?? "") / 1000,
       };
     }
+    case "limit":
+      return open;
     case "child": {
       const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
       const task = tasks.find(({ id }) => id === span?.taskId);

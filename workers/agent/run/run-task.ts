@@ -81,6 +81,8 @@ async function runAndStore(
     runtime.log.warn(about, "this code does not fit a task, which is held for other code");
   }
   if (outcome) await run.journal.finish(outcome);
+  // It may have joined a line whose last call has ended meanwhile, or have left a place unused.
+  for (const tool of run.lines.keys()) runtime.advanceLine?.(tool);
   if (outcome?.type === "pause") await takeEarlySignals(run, db, outcome.added);
 }
 

@@ -1,4 +1,4 @@
-import type { Agent, AgentRequest, Failure } from "../../../sdk/index.ts";
+import type { Agent, AgentRequest, Failure, Tool } from "../../../sdk/index.ts";
 import type { Backend } from "../../../shared/backend.ts";
 import { isDatabaseOutage, type PendingRow, type Queryable } from "../../../shared/db/index.ts";
 import { LeaseLost } from "../../../shared/errors.ts";
@@ -15,6 +15,7 @@ import type { StoredState } from "../history/stored-state.ts";
 import type { Timeline, TimelineHost } from "../history/timeline.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
+import { ToolLine } from "../tools/tool-line.ts";
 import { Journal, type RowUse } from "./journal.ts";
 import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
@@ -33,6 +34,8 @@ export interface Runtime extends Pick<Backend, "store" | "registry"> {
   settings: Omit<Settings, "databaseUrl" | "redisUrl">;
   log: Log;
   tools: ToolClient;
+  /** Says that the line of a tool with limits may be able to move. A replay has no lines. */
+  advanceLine?(tool: string): void;
   download: Downloader;
   /** Names the code that this process has loaded. */
   build: string;
@@ -61,6 +64,8 @@ export class Run {
   readonly build: string;
   readonly history: History;
   readonly activity = new Activity();
+  /** By name, for the tools with limits that it has called or has waited for. */
+  readonly lines = new Map<string, ToolLine>();
   readonly uncaught: UncaughtErrors;
   readonly journal: Journal;
   readonly recorder: Recorder;
@@ -104,6 +109,16 @@ export class Run {
     this.journal = new Journal(runtime.store, claim, this.history, pieces, (error) => void this.stop(error));
     this.uncaught = new UncaughtErrors(this, claim.task, runtime.log);
     this.recorder = new Recorder(this.journal, claim.task.updatedAt);
+    for (const wait of stored.waits.values()) {
+      const tool = wait.kind === "limit" && agent.tools?.find(({ name }) => name === wait.request.name);
+      if (tool) this.lineFor(tool);
+    }
+  }
+
+  lineFor(tool: Tool): ToolLine {
+    const line = this.lines.get(tool.name) ?? new ToolLine(tool, this.stored.waits.values(), this.signal);
+    this.lines.set(tool.name, line);
+    return line;
   }
 
   get signal(): AbortSignal {
@@ -183,7 +198,13 @@ export class Run {
     if (this.#over) return;
     try {
       this.uncaught.throwIfAnyUnhandled(this.history.open);
-      this.end(outcome());
+      const heldBack = this.history.open.flatMap((timeline) => [...timeline.heldBack]);
+      if (heldBack.length === 0) return this.end(outcome());
+      // The next run comes to this same end, and makes those calls on its way. Any other wait has lost a race.
+      this.#open.clear();
+      this.#added.clear();
+      for (const wait of heldBack) this.waitFor(wait);
+      this.#endPaused();
     } catch (error) {
       this.uncaught.threw(error);
     }
@@ -199,10 +220,14 @@ export class Run {
   async #pause(): Promise<void> {
     await this.#requireAllFit(describePause(this.#added.values().next().value));
     await this.activity.quiet();
-    if (this.#concluding || this.#closing) return;
+    if (!this.#concluding && !this.#closing) this.#endPaused();
+  }
+
+  #endPaused(): void {
     const abandoned = [...this.stored.waits.values()]
       .filter(
-        ({ id, kind, state }) => (kind === "sleep" || kind === "signal") && state === "pending" && !this.#open.has(id),
+        ({ id, kind, state }) =>
+          (kind === "sleep" || kind === "signal" || kind === "limit") && state === "pending" && !this.#open.has(id),
       )
       .map(({ id }) => id);
     this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()], abandoned });

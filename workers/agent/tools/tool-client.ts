@@ -31,12 +31,20 @@ export interface ToolRequest {
   signal: AbortSignal;
 }
 
+/** The tool is at its limit, and the call has not begun. */
+export interface Busy {
+  status: "busy";
+  since: number;
+}
+
+export type ToolReply = Exclude<CallReply, { status: "later" }> | Busy;
+
 export interface ToolClient {
   /**
    * Asks again under the same key whenever a reply is lost. It rejects with an `Outage` if that does not help, or if
    * the tool itself must be tried later, and with a `TaskError` if the call keeps killing the tool service.
    */
-  call(request: ToolRequest): Promise<Exclude<CallReply, { status: "later" }>>;
+  call(request: ToolRequest): Promise<ToolReply>;
   close(): Promise<void>;
 }
 
@@ -100,7 +108,8 @@ export function createToolClient(service: string | LocalExchange, token: string 
         if (reply.status === "halt" && reply.code === "tool_crashed")
           throw new TaskError(reply.message, { code: reply.code });
         if (reply.status !== "later") return reply;
-        const { code, message, retryAfterMs } = reply;
+        const { code, message, retryAfterMs, busyAt } = reply;
+        if (busyAt !== undefined) return { status: "busy", since: busyAt };
         if (code !== undefined) throw new Outage(message, { code, retryAfterMs });
         fault = message;
       }
