@@ -16,6 +16,7 @@ import { writeCalls } from "./015-write-calls.ts";
 import { timers } from "./016-timers.ts";
 import { typedData } from "./019-typed-data.ts";
 import { toolLimits } from "./020-tool-limits.ts";
+import { otherDatabases } from "./022-other-databases.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -37,4 +38,5 @@ export const fleetMigrations: Record<string, string> = {
   ...timers,
   "019-typed-data": typedData,
   ...toolLimits,
+  ...otherDatabases,
 };

@@ -22,5 +22,5 @@ export type { OfflineMove, OfflineResult, OfflineRules, OfflineTurn } from "./of
 export type { Skill } from "./skill.ts";
 export { remember } from "./remember.ts";
 export { defineRemoteAgent } from "./remote-agent.ts";
-export { defineTool } from "./tool.ts";
-export type { Database, Tool, ToolCaller, ToolContext } from "./tool.ts";
+export { defineDatabase, defineTool } from "./tool.ts";
+export type { Database, OtherDatabase, Tool, ToolCaller, ToolContext } from "./tool.ts";

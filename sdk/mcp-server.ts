@@ -14,7 +14,7 @@ type AnyObject = z.ZodObject<Record<never, never>, z.core.$loose>;
 
 /** Whatever is given here replaces what the server says. `kind` is `external` unless it is given. */
 export type MountOptions<Input extends z.ZodObject, Output extends z.ZodObject> = Partial<
-  Omit<Tool<Input, Output>, "run" | "kind">
+  Omit<Tool<Input, Output>, "run" | "kind" | "database">
 > & { kind?: "read" | "external" };
 
 export interface MountedTool<

@@ -4,7 +4,7 @@ import type { Artifact, Metadata, ToolKind } from "./client/schemas.ts";
 import type { Http } from "./http.ts";
 import type { Knowledge } from "./knowledge.ts";
 
-/** The fleet's Postgres database. For a `write` tool, every query is inside the ledger's transaction, and a `read` tool's cannot write. */
+/** A Postgres database. For a `write` tool, every query is inside the call's transaction, and a `read` tool's cannot write. */
 export interface Database {
   /**
    * Runs SQL, with `$1`, `$2` and so on standing for the values.
@@ -30,6 +30,33 @@ export interface Database {
   kysely<Tables>(): Kysely<Tables>;
 }
 
+/** A Postgres database that is not the fleet's, such as the one that your data already lives in. */
+export interface OtherDatabase {
+  /** The ledger knows the database by this, so keep it when the URL changes. */
+  name: string;
+  /** Only the tool service needs it. A function is called as that starts. */
+  url: string | undefined | (() => string | undefined | Promise<string | undefined>);
+  /**
+   * Makes the tables and rows of a local database that takes this one's place: in every test, and on local services
+   * while `url` is missing. It runs at each start, so it must be safe to repeat. It never runs on the real database.
+   */
+  standIn?: string | ((db: Database) => Promise<unknown>);
+}
+
+/**
+ * Declares another Postgres database, for a tool's `database`.
+ *
+ * @example
+ * const billing = defineDatabase({
+ *   name: "billing",
+ *   url: process.env.BILLING_URL,
+ *   standIn: "create table if not exists fees (invoice text, cents integer)",
+ * });
+ */
+export function defineDatabase(database: OtherDatabase): OtherDatabase {
+  return database;
+}
+
 /** Who is calling. It comes from the task's row, never from a model. */
 export interface ToolCaller {
   tenant: string;
@@ -47,7 +74,7 @@ export interface ToolCaller {
 
 export interface ToolContext extends ToolCaller {
   /**
-   * The fleet's database. In a `write` tool, its changes commit together with the call's result.
+   * The tool's `database`, or else the fleet's. In a `write` tool, its changes commit together with the call's result.
    *
    * @example
    * await context.db.query("insert into notes (tenant, text) values ($1, $2)", [context.tenant, "Buy milk"]);
@@ -70,7 +97,7 @@ export interface ToolContext extends ToolCaller {
    */
   loginUrl(this: void, user: string, password: string): string;
   /**
-   * The tenant's documents.
+   * The tenant's documents. They are always in the fleet's database.
    *
    * @example
    * const found = await context.knowledge.search("refund policy", { limit: 3 });
@@ -120,10 +147,12 @@ export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.
   description: string;
   /**
    * - `read` may run again, and cannot write through `db`.
-   * - `write` changes the fleet's database through `db`, exactly once.
+   * - `write` changes its database through `db`, exactly once.
    * - `external` acts anywhere else. Unless it returns or throws a `ToolError`, its outcome is unknown, and a person decides.
    */
   kind: ToolKind;
+  /** Where `db` leads. Default: the fleet's own database. */
+  database?: OtherDatabase;
   /** For an `external` tool: repeating a call under the same `idempotencyKey` is harmless, so no person is asked. */
   idempotent?: boolean | { when(input: z.output<Input>): boolean };
   input: Input;

@@ -13,6 +13,7 @@ import {
   type LocalServices,
   type ServiceAddresses,
 } from "./services/local-services.ts";
+import { lackingUrls, prepareStandIns, withStandIns } from "./services/stand-ins.ts";
 
 export type { MigrateOptions };
 
@@ -25,6 +26,7 @@ const noConfig: FleetConfig = {
   olderVersions: [],
   build: "",
   tools: [],
+  databases: [],
   migrations: [],
   sampleData: [],
   webhooks: [],
@@ -48,10 +50,23 @@ export async function startMissingServices(given: GivenSettings): Promise<LocalS
 
 /** Migrates a local Postgres, and loads the sample data. A database that was given is left to `taskfleet migrate`. */
 export async function prepareLocalDatabase({ given, config }: Plan, local: ServiceAddresses | undefined) {
-  if (local && !given.databaseUrl) await prepareDatabase(local.databaseUrl, config, { sampleData: true });
+  if (!local || given.databaseUrl) return;
+  await prepareDatabase(local.databaseUrl, config, { sampleData: true });
+  await prepareStandIns(local.databaseUrl, await lackingUrls(config));
 }
 
-export function startEveryRole({ given, config }: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
+/** The config for a tool service. On a local Postgres, a stand-in takes the place of each database that lacks its URL. */
+async function servedConfig({ given, config }: Omit<Plan, "models">, local: ServiceAddresses | undefined) {
+  if (!local || given.databaseUrl) return config;
+  const lacking = await lackingUrls(config);
+  const log = createLog(given.logLevel);
+  for (const { name } of lacking) log.warn(`the database "${name}" has no url, so a local stand-in takes its place`);
+  return withStandIns(config, local.databaseUrl, lacking);
+}
+
+export async function startEveryRole(plan: Plan, local: ServiceAddresses | undefined): Promise<RunningRoles> {
+  const { given } = plan;
+  const config = await servedConfig(plan, local);
   // A local database is this project's alone.
   const roles = { ...everyRole, worker: { prunes: !given.databaseUrl } };
   return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
@@ -73,17 +88,19 @@ export async function launchFleet(plan: Plan): Promise<RunningRoles> {
 
 /** One role. Where a URL is missing, it joins the `start` that is running on the data folder. */
 export async function launchRole(environment: Environment, roles: Roles): Promise<RunningRoles> {
-  const { given, config } = roles.gateway
+  const plan = roles.gateway
     ? { given: readSettings(environment), config: noConfig }
     : await planRoles(environment, roles);
+  const { given } = plan;
   const local = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
+  const config = roles.tools ? await servedConfig(plan, local) : plan.config;
   return startRoles({ settings: withServices(given, local), config, log: createLog(given.logLevel), roles });
 }
 
 /** The tools on stdin and stdout. Where a URL is missing, it joins the local services, or else starts them. */
 export async function launchStdioTools(environment: Environment) {
   const plan = await readPlan(environment, []);
-  const { given, config } = plan;
+  const { given } = plan;
   const local =
     given.databaseUrl && given.redisUrl ? undefined : await joinOrStartLocalServices({ ...given, detached: true });
   const own = local?.own;
@@ -91,6 +108,7 @@ export async function launchStdioTools(environment: Environment) {
     await prepareLocalDatabase(plan, own);
     await own?.publish(undefined);
     const settings = withServices(given, local);
+    const config = await servedConfig(plan, local);
     const tools = await startStdioTools({ settings, config, log: createLog(given.logLevel) });
     return { ...tools, stop: () => tools.stop().finally(() => own?.stop()) };
   } catch (error) {

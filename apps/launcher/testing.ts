@@ -7,7 +7,7 @@ import {
   type TaskEvent,
 } from "../../sdk/client/index.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
-import type { Config, Database, ModelChoice } from "../../sdk/index.ts";
+import type { Config, Database, ModelChoice, OtherDatabase } from "../../sdk/index.ts";
 import { fleetRedisUrl } from "../../shared/agents/index.ts";
 import { openBackend } from "../../shared/backend.ts";
 import { createUntimedPool, queryOn, userDatabase } from "../../shared/db/index.ts";
@@ -18,6 +18,7 @@ import { flattenConfig } from "./config/flatten-config.ts";
 import { startEveryRole } from "./launch.ts";
 import { prepareDatabase } from "./prepare-database.ts";
 import { startThrowAwayServices } from "./services/local-services.ts";
+import { prepareStandIns, standInUrl, withStandIns } from "./services/stand-ins.ts";
 import { testClock, type TestClock } from "./test-clock.ts";
 
 export interface FleetOptions {
@@ -51,6 +52,8 @@ export interface TestFleet {
   events(this: void, task: Task): Promise<TaskEvent[]>;
   /** The fleet's database, to arrange rows and to check them. */
   db: Database;
+  /** The same for the throw-away database that takes the place of one that tools name. The real one is never reached. */
+  database(this: void, database: OtherDatabase | string): Database;
   client: Client;
   url: string;
   /** Stops the fleet and deletes its data. */
@@ -93,17 +96,30 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
   const services = await startThrowAwayServices();
   try {
     await prepareDatabase(services.databaseUrl, config, { sampleData: true });
-    const roles = await startEveryRole(plan, services);
+    const { databases } = config;
+    await prepareStandIns(services.databaseUrl, databases);
+    const isolated = withStandIns(config, services.databaseUrl, databases);
+    const roles = await startEveryRole({ ...plan, config: isolated }, services);
     const log = createLog(given.logLevel);
     const pool = createUntimedPool(services.databaseUrl, log, 4);
+    const standIns = new Map(
+      databases.map((each) => [each.name, createUntimedPool(standInUrl(services.databaseUrl, each), log, 4)]),
+    );
     const urls = { databaseUrl: services.databaseUrl, redisUrl: await fleetRedisUrl(pool, services.redisUrl) };
     const backend = await openBackend({ ...given, ...urls }, log, { outageTimeoutMs: given.leaseMs });
-    const close = (): Promise<unknown> => Promise.all([pool.end(), backend.close()]);
+    const close = (): Promise<unknown> =>
+      Promise.all([...[pool, ...standIns.values()].map((each) => each.end()), backend.close()]);
     const url = String(roles.gatewayUrl);
     let stopped: Promise<void> | undefined;
     return {
       ...conversation(createClient({ url }), testClock(backend)),
       db: userDatabase(queryOn(pool), { inTransaction: false }),
+      database(database) {
+        const name = typeof database === "string" ? database : database.name;
+        const standIn = standIns.get(name);
+        if (!standIn) throw new Error(`No tool of this config has the database "${name}"`);
+        return userDatabase(queryOn(standIn), { inTransaction: false });
+      },
       url,
       stop: () => (stopped ??= roles.stop().finally(() => close().finally(() => services.stop()))),
     };
@@ -113,7 +129,7 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
   }
 }
 
-function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | "url" | "stop"> {
+function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | "database" | "url" | "stop"> {
   async function settled({ id }: Pick<Task, "id">): Promise<Task> {
     await clock.untilSettled(id);
     return client.get(id);

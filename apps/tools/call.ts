@@ -6,20 +6,23 @@ import type { Log } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import type { CallingTask, TaskRef, TaskStore } from "../../shared/tasks/index.ts";
 import type { CallMeta, CallOutcome, CallReply } from "../../shared/tools/index.ts";
+import type { OpenDatabase } from "./connections/other-databases.ts";
 import type { ToolPool } from "./connections/tool-pool.ts";
 
 const MAX_CAUSE_LENGTH = 2_000;
 
 /** What every call in one tool service shares. */
-export interface ToolHost extends Pick<Settings, "databaseUrl" | "embeddings"> {
+export interface ToolHost extends Pick<Settings, "embeddings"> {
   /** For the ledger's own statements. */
   db: Pool;
   /** The calls that arrive together share one statement. */
   callingTasks: { load(call: CallMeta): Promise<CallingTask | null> };
   /** For approvals. */
   store: TaskStore;
-  /** For the tools' statements. */
+  /** For the tools' statements in the fleet's database. */
   toolPool: ToolPool;
+  /** The other databases that tools name. */
+  databases: Map<string, OpenDatabase>;
   crashGuard: CrashGuard;
   withPlace: WithPlace;
   http: Http;
@@ -76,6 +79,13 @@ export type Later = Extract<CallReply, { status: "later" }>;
 
 /** Thrown by a mounted tool whose server acted, and gave a result that cannot be passed on. */
 export class UnusableResult extends Error {}
+
+/** Undefined for a tool that uses the fleet's own. */
+export function otherDatabaseOf({ databases }: ToolHost, { tool }: Call): OpenDatabase | undefined {
+  const other = tool.database && databases.get(tool.database.name);
+  if (tool.database && !other) throw new Error(`The database "${tool.database.name}" was not opened`);
+  return other;
+}
 
 export function failed(code: string, message: string): Failed {
   return { status: "error", code, message };

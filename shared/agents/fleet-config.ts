@@ -1,8 +1,9 @@
 import { z } from "zod";
 import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
-import type { Agent, Config, StandingWebhook, Tool } from "../../sdk/index.ts";
+import type { Agent, Config, OtherDatabase, StandingWebhook, Tool } from "../../sdk/index.ts";
 import type { RemoteAgent } from "../../sdk/remote-agent.ts";
 import type { NamedMigration } from "../db/index.ts";
+import { messageOf, SetupError } from "../errors.ts";
 import { describeTyping } from "./typed-data.ts";
 
 /** A config after its includes are flattened and its names checked. */
@@ -15,6 +16,8 @@ export interface FleetConfig {
   build: string;
   /** Every tool to serve, each once. */
   tools: Tool[];
+  /** Those that the tools name, each once. */
+  databases: OtherDatabase[];
   /** In the order that they run. */
   migrations: NamedMigration[];
   sampleData: Required<Config>["sampleData"][];
@@ -47,6 +50,16 @@ export function describeTool({ name, description, kind, input, output }: Tool): 
     inputSchema: z.toJSONSchema(input, { io: "input" }),
     outputSchema: z.toJSONSchema(output, { io: "output" }),
   };
+}
+
+/** A database's `url` as this process has it. A variable that is set to nothing counts as missing. */
+export async function givenUrl({ name, url }: OtherDatabase): Promise<string | undefined> {
+  try {
+    const given = typeof url === "function" ? await url() : url;
+    return String(given ?? "").trim() || undefined;
+  } catch (error) {
+    throw new SetupError(`The url function of the database "${name}" failed: ${messageOf(error)}`);
+  }
 }
 
 /** One version of an agent, as one build of the project has it. */

@@ -42,6 +42,11 @@ export async function joinFleet(db: Queryable, redisUrl: string, log: Log): Prom
   return fleetRedisUrl(db, redisUrl);
 }
 
+/** Tells one fleet from another, and unlike the id stays the same when the fleet is restored from a dump. */
+export async function readFleetSeed(db: Queryable): Promise<string> {
+  return (await query(db).selectFrom("identity").select("seed").executeTakeFirstOrThrow()).seed;
+}
+
 async function readIdentity(db: Queryable): Promise<{ id: string; seed: string }> {
   const { seed, database } = await query(db)
     .selectFrom("identity")

@@ -5,11 +5,12 @@ export {
   codeOf,
   describeAgent,
   describeTool,
+  givenUrl,
   isRemote,
   type AgentCode,
   type FleetConfig,
 } from "./fleet-config.ts";
-export { fleetRedisUrl, joinFleet } from "./fleet-id.ts";
+export { fleetRedisUrl, joinFleet, readFleetSeed } from "./fleet-id.ts";
 export {
   createRegistry,
   listAgents,

@@ -50,4 +50,5 @@ export {
   type RowOf,
   type Schema,
 } from "./schema.ts";
+export { serverAt } from "./server.ts";
 export { BY_INDEX, transaction, withConnection } from "./transaction.ts";

@@ -16,7 +16,7 @@ export interface LedgerCall {
   run: { task: { id: string; rootId: string }; lease: number } | null;
 }
 
-/** A row of the ledger. Only an external call's can lack its outcome. */
+/** A row of the ledger. Only an external call's, or that of a write in another database, can lack its outcome. */
 export interface Effect {
   fingerprint: string;
   outcome: CallOutcome | null;
@@ -28,6 +28,8 @@ export interface Effect {
   running: boolean;
   /** Why the last attempt left no outcome, if its tool service lived to say. */
   cause: string | null;
+  /** Of a write in another database that has no outcome: the try that may have committed there. */
+  inDoubt: { database: string; callId: string; tryId: string } | null;
 }
 
 /** What an external call stores before it acts. The arguments are for whoever may have to decide its outcome. */
@@ -44,7 +46,9 @@ export const ENDED_TRANSACTION_STATE = "TF002";
 export const effectAt = (scope: string, key: string): string => `
   (select json_build_object(
      'fingerprint', fingerprint, 'outcome', outcome, 'attempt', attempt, 'taskId', task_id, 'lease', lease, 'cause', cause,
-     'running', coalesce(outcome is null and running_until > now(), false))
+     'running', coalesce(outcome is null and running_until > now(), false),
+     'inDoubt', case when outcome is null and database is not null
+       then json_build_object('database', database, 'callId', call_id, 'tryId', try_id) end)
    from taskfleet.effects where scope = ${scope} and key = ${key})`;
 
 /** SQL: the external calls that have no outcome, with what a person needs to decide one. */

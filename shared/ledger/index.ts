@@ -1,6 +1,15 @@
 // The tool service's record of every call that has an effect.
 
 export {
+  announceWrite,
+  findSpentReceipts,
+  findWritesInDoubt,
+  forgetSpentReceipts,
+  isSpent,
+  settleWrite,
+  type AnnouncedWrite,
+} from "./announced-writes.ts";
+export {
   closeEffect,
   closeWrite,
   deleteOldDirectEffects,
@@ -21,6 +30,15 @@ export {
   type WriteLimits,
   type StoredEffect,
 } from "./effects.ts";
+export {
+  closeReceipt,
+  deleteReceipts,
+  lockEndedTries,
+  NO_GUARD_STATE,
+  openReceipt,
+  prepareReceipts,
+  readReceipts,
+} from "./receipts.ts";
 export {
   countOffRun,
   countRun,

@@ -20,6 +20,10 @@ export const effects = table("effects", {
   outcome: orNull(json<CallOutcome>()),
   arguments: orNull(json<unknown>()),
   cause: orNull(text),
+  // These three are set for a write in another database, whose row is stored just before that commits.
+  database: orNull(text),
+  callId: orNull(uuid),
+  tryId: orNull(uuid),
   createdAt: withDefault(time),
 });
 
@@ -30,4 +34,6 @@ export const unfinishedCalls = table("unfinished_calls", {
   runningUntil: time,
 });
 
-export const query = queryBuilder<typeof effects | typeof unfinishedCalls>();
+export const spentReceipts = table("spent_receipts", { tryId: uuid, callId: uuid, database: text, tenant: text });
+
+export const query = queryBuilder<typeof effects | typeof unfinishedCalls | typeof spentReceipts>();

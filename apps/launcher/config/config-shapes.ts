@@ -1,7 +1,7 @@
 import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
-import type { Agent, Config, StandingWebhook, Tool } from "../../../sdk/index.ts";
+import type { Agent, Config, OtherDatabase, StandingWebhook, Tool } from "../../../sdk/index.ts";
 import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
@@ -69,6 +69,16 @@ const approvalRule = fields(
   "true, false or { when, summary, expiresInMs }",
 );
 
+const database = fields(
+  {
+    name: matching(/^[\w-]{1,48}$/, "1 to 48 letters, digits, - or _"),
+    // What it holds is checked by the tool service, since no other role needs it.
+    url: z.union([z.string(), callback], "a string, or a function that gives one").optional(),
+    standIn: z.union([text, callback], "SQL, or a function of db").optional(),
+  } satisfies Fields<OtherDatabase>,
+  "a database made by defineDatabase",
+);
+
 const OwnTool = fields(
   {
     name: matching(/^[\w-]{1,64}$/, "1 to 64 letters, digits, - or _").refine(
@@ -77,6 +87,7 @@ const OwnTool = fields(
     ),
     description: text,
     kind: z.enum(["read", "write", "external"], '"read", "write" or "external"'),
+    database: database.optional(),
     idempotent: z.union([flag, z.object({ when: callback })], "true, false or { when }").optional(),
     input: objectSchema("input"),
     output: objectSchema("output"),
@@ -111,6 +122,7 @@ const MountedTool = OwnTool.extend({
     ["read", "external"],
     '"read" or "external", since a mounted tool has no part in the ledger\'s transaction',
   ),
+  database: z.undefined("left out, since a mounted tool has no db").optional(),
   mount: z.object({ server: either((value) => (has(value, "command") ? stdioServer : httpServer)), tool: text }),
 });
 

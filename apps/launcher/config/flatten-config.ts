@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { inspect } from "node:util";
 import type { z } from "zod";
-import type { Agent, Config, Migration, Tool } from "../../../sdk/index.ts";
+import type { Agent, Config, Migration, OtherDatabase, Tool } from "../../../sdk/index.ts";
 import { describeAgent, type FleetConfig } from "../../../shared/agents/index.ts";
 import { messageOf, SetupError } from "../../../shared/errors.ts";
 import { RESULT_TOOL } from "../../../workers/agent/tools/fleet-tools.ts";
@@ -19,6 +19,7 @@ interface Parts {
   /** By name and version. */
   agents: Map<string, Placed<Agent>>;
   tools: Map<string, Placed<Tool>>;
+  databases: Map<string, Placed<OtherDatabase>>;
   migrations: Map<string, Placed<Migration>>;
   sampleData: FleetConfig["sampleData"];
   webhooks: FleetConfig["webhooks"];
@@ -33,6 +34,7 @@ export function flattenConfig(config: unknown, source = "config", build: string 
     configs: new Set(),
     agents: new Map(),
     tools: new Map(),
+    databases: new Map(),
     migrations: new Map(),
     sampleData: [],
     webhooks: [],
@@ -53,6 +55,7 @@ export function flattenConfig(config: unknown, source = "config", build: string 
     olderVersions: versions.filter((agent) => !isFirst(agent)),
     build,
     tools: [...parts.tools.values()].map(({ part }) => part),
+    databases: [...parts.databases.values()].map(({ part }) => part),
     migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
     sampleData: parts.sampleData,
     webhooks: parts.webhooks,
@@ -98,7 +101,11 @@ function addAgent({ agents }: Parts, agent: Placed<Agent>): void {
 }
 
 function addTools(parts: Parts, tools: Tool[] | undefined, place: string): void {
-  for (const tool of checkList(tools, ToolShape, place)) addOnce(parts.tools, tool.part.name, tool);
+  for (const tool of checkList(tools, ToolShape, place)) {
+    addOnce(parts.tools, tool.part.name, tool);
+    const { database } = tool.part;
+    if (database) addOnce(parts.databases, database.name, { part: database, place: within(tool.place, "database") });
+  }
 }
 
 /** One part may be reached by several ways, as a tool that two agents share is; two parts may not share a name. */
@@ -172,9 +179,11 @@ function assertShape<Part>(value: unknown, shape: z.ZodType, place: string): ass
   throw new SetupError(`${subject} ${describe(found)}. It must be ${issue.message}.`);
 }
 
+const MAY_HOLD_PASSWORD = /:\/\/.*@|password=/is;
+
 function describe(value: unknown): string {
   if (value === undefined) return "is missing";
-  if (typeof value === "string") return `is ${JSON.stringify(value)}`;
+  if (typeof value === "string") return MAY_HOLD_PASSWORD.test(value) ? "is not valid" : `is ${JSON.stringify(value)}`;
   return Object(value) === value ? "is not valid" : `is ${inspect(value)}`;
 }
 

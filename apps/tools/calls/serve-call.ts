@@ -4,6 +4,7 @@ import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { diverged, type Call, type ToolHost } from "../call.ts";
 import { externalCall } from "../kinds/external-call.ts";
 import { readCall } from "../kinds/read-call.ts";
+import { settledEffect } from "../kinds/receipt-record.ts";
 import { writeCall } from "../kinds/write-call.ts";
 import { admit } from "./approval-gate.ts";
 
@@ -26,8 +27,10 @@ function stands(outcome: CallOutcome, { taskId, lease }: Effect, { run }: Call):
 }
 
 /** The one path from a call with no `storedReply` to its tool: the gate, then the tool's limits and its kind. */
-export async function serveCall(host: ToolHost, call: Call, { effect, approval }: CallRecord): Promise<CallReply> {
-  const admitted = await admit(host, call, approval);
+export async function serveCall(host: ToolHost, call: Call, record: CallRecord): Promise<CallReply> {
+  const effect = await settledEffect(host, call, record.effect);
+  if (effect?.outcome?.status === "ok") return effect.outcome;
+  const admitted = await admit(host, call, record.approval);
   const isExternal = call.tool.kind === "external";
   if (effect?.outcome?.status === "error" && ("status" in admitted || !admitted.idempotent || !isExternal)) {
     return { ...effect.outcome, recorded: true };

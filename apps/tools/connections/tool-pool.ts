@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tool } from "../../../sdk/index.ts";
-import { createUntimedPool, isDatabaseOutage, type Connection } from "../../../shared/db/index.ts";
+import { createUntimedPool, DatabaseUnavailable, isDatabaseOutage, type Connection } from "../../../shared/db/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { isMounted } from "../../../shared/tools/index.ts";
@@ -15,9 +15,18 @@ const RECONNECT_MS = 200;
 
 /** The connections that the tools' statements run on. */
 export interface ToolPool {
-  forCall(call: PoolUser): CallConnections;
+  /** `clock` is for a call that already has one, from another pool. */
+  forCall(call: PoolUser, clock?: CallClock): CallConnections;
   end(): Promise<void>;
 }
+
+/** How a pool's database is reached, and how its outages are told from another's. */
+interface Access {
+  reach(connect: () => Promise<Connection>): Promise<Connection>;
+  unavailable(this: void, cause: unknown): DatabaseUnavailable;
+}
+
+const TO_FLEET: Access = { reach: (connect) => connect(), unavailable: (cause) => new DatabaseUnavailable(cause) };
 
 interface PoolUser {
   tool: Tool;
@@ -28,7 +37,8 @@ interface PoolUser {
 }
 
 /** What one run of a tool's code borrows. */
-export interface CallConnections {
+export interface CallConnections extends Pick<Access, "unavailable"> {
+  databaseUrl: string;
   clock: CallClock;
   /**
    * Before the call begins, waits for the connection that its first statement will get, if it is likely to begin with
@@ -47,15 +57,15 @@ export interface CallConnections {
 export function createToolPool(
   { databaseUrl, toolConnections }: Pick<Settings, "databaseUrl" | "toolConnections">,
   log: Log,
+  access = TO_FLEET,
 ): ToolPool {
   const pool = createUntimedPool(databaseUrl, log, toolConnections);
   const borrowerFor = createShares(toolConnections);
   /** The tools whose last call did not begin with a statement. */
   const beginElsewhere = new Set<string>();
 
-  function forCall({ tool, caller, run, signal }: PoolUser): CallConnections {
+  function forCall({ tool, caller, run, signal }: PoolUser, clock = createCallClock()): CallConnections {
     const borrower = borrowerFor(caller.tenant, tool.name);
-    const clock = createCallClock();
     const lent = new Set<Connection>();
     let reserved: Connection | undefined;
     let hasBorrowed = false;
@@ -64,7 +74,7 @@ export function createToolPool(
     async function connect(): Promise<Connection | undefined> {
       if (!(await borrower.take())) return undefined;
       try {
-        const connection = await pool.connect();
+        const connection = await access.reach(() => pool.connect());
         lent.add(connection);
         return connection;
       } catch (error) {
@@ -108,6 +118,8 @@ export function createToolPool(
     }
 
     return {
+      databaseUrl,
+      unavailable: access.unavailable,
       clock,
       async reserve() {
         if (signal.aborted) return false;

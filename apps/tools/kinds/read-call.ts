@@ -1,4 +1,3 @@
-import { DatabaseUnavailable } from "../../../shared/db/index.ts";
 import type { CallReply } from "../../../shared/tools/index.ts";
 import { CUT_OFF, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { runTool } from "./run-tool.ts";
@@ -10,7 +9,7 @@ export function readCall(host: ToolHost, call: Call, admitted: Admitted): Promis
     const database = toolDatabase(host, call, connections);
     const { how, outcome } = await runTool(host, call, admitted, database);
     if (how === "aborted") return CUT_OFF;
-    if (database.outage && outcome.status === "error") throw new DatabaseUnavailable(database.outage);
+    if (database.outage && outcome.status === "error") throw database.outage;
     return outcome;
   });
 }

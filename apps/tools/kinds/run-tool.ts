@@ -1,4 +1,4 @@
-import { ToolError, type ToolContext } from "../../../sdk/index.ts";
+import { ToolError, type Knowledge, type ToolContext } from "../../../sdk/index.ts";
 import { derivedId, toJson } from "../../../shared/db/index.ts";
 import { describeIssues } from "../../../shared/errors.ts";
 import { openKnowledge } from "../../../shared/knowledge/index.ts";
@@ -108,22 +108,31 @@ export async function runTool(
   }
 }
 
-function contextOf(host: ToolHost, call: Call, { db, cacheDb }: ToolDatabase, signal: AbortSignal): ToolContext {
-  const { caller, scope, key, tool } = call;
-  const { tenant } = caller;
-  const knowledge = openKnowledge({ db, tenant }, host.embeddings);
-  // A search stores the vectors that are missing, which a read may do as it may fill any cache.
-  const searched = tool.kind === "read" ? openKnowledge({ db: cacheDb, tenant }, host.embeddings) : knowledge;
+function contextOf(host: ToolHost, call: Call, database: ToolDatabase, signal: AbortSignal): ToolContext {
+  const { caller, scope, key } = call;
+  const { db, cacheDb, connections } = database;
   return {
     ...caller,
     db,
     cacheDb,
-    loginUrl: (user, password) => loginUrl(host.databaseUrl, user, password),
-    knowledge: { ...knowledge, search: (...query) => searched.search(...query) },
+    loginUrl: (user, password) => loginUrl(connections.databaseUrl, user, password),
+    knowledge: knowledgeOf(host, call, database),
     http: host.http,
     signal,
     idempotencyKey: derivedId(scope, key),
   };
+}
+
+function knowledgeOf({ embeddings }: ToolHost, { caller, tool }: Call, { db, fleetDb }: ToolDatabase): Knowledge {
+  const { tenant } = caller;
+  const outside = openKnowledge({ db: fleetDb, tenant }, embeddings);
+  if (tool.database) {
+    const refusal = `A tool with a database can add to the knowledge only if it is "external", since that is the fleet's`;
+    return tool.kind === "external" ? outside : { ...outside, add: () => Promise.reject(new Error(refusal)) };
+  }
+  const inside = openKnowledge({ db, tenant }, embeddings);
+  // A search stores the vectors that are missing, which a read may do as it may fill any cache.
+  return tool.kind === "read" ? { ...inside, search: (...query) => outside.search(...query) } : inside;
 }
 
 export function checkedOutput({ tool }: Call, returned: unknown): CallOutcome {

@@ -1,5 +1,12 @@
 import { setTimeout as sleep } from "node:timers/promises";
-import { inOnePacket, lastResult, queryOn, type Connection, type Query } from "../../../shared/db/index.ts";
+import {
+  inOnePacket,
+  lastResult,
+  queryOn,
+  usesPgBouncer,
+  type Connection,
+  type Query,
+} from "../../../shared/db/index.ts";
 import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
 
 // Tools share a pool, so whatever one leaves on a connection would reach the next tenant's call.
@@ -28,7 +35,7 @@ export interface Session {
   close(): Promise<void>;
 }
 
-/** For a `write` tool: every statement is in the ledger's transaction, whose owner resets the connection. */
+/** For a `write` tool: every statement is in the call's transaction, whose owner resets the connection. */
 export function ledgerSession(connection: Connection, { clock }: CallConnections): Session {
   const query = queryOn(connection);
   let last: Promise<unknown> = Promise.resolve();
@@ -53,10 +60,8 @@ export function ledgerSession(connection: Connection, { clock }: CallConnections
  * it waits for an outside service. Only a call that sets something keeps its connection, until it ends. PgBouncer
  * lends a server connection for one transaction, so there nothing can be kept, and the reset goes with the COMMIT.
  */
-export function pooledSession(
-  connections: CallConnections,
-  { readOnly, pgBouncer }: { readOnly: boolean; pgBouncer: boolean },
-): Session {
+export function pooledSession(connections: CallConnections, { readOnly }: { readOnly: boolean }): Session {
+  const pgBouncer = usesPgBouncer(connections.databaseUrl);
   const begin = beginning(readOnly, pgBouncer);
   const held = new Set<Connection>();
   let kept: Promise<Connection> | undefined;

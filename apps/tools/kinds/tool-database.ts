@@ -3,12 +3,12 @@ import {
   isDatabaseOutage,
   sqlState,
   userDatabase,
-  usesPgBouncer,
   type Connection,
+  type DatabaseUnavailable,
   type Query,
 } from "../../../shared/db/index.ts";
 import type { CallReply } from "../../../shared/tools/index.ts";
-import { NOT_BEGUN, type Call, type ToolHost } from "../call.ts";
+import { NOT_BEGUN, otherDatabaseOf, type Call, type ToolHost } from "../call.ts";
 import { CALL_ENDED, type CallConnections } from "../connections/tool-pool.ts";
 import { ledgerSession, pooledSession, type Session } from "./sessions.ts";
 
@@ -20,9 +20,11 @@ export const NOT_AWAITED = "it ended while one of its statements was running. Aw
 export interface ToolDatabase {
   db: Database;
   cacheDb: Database;
+  /** The fleet's database, outside the ledger. It is `cacheDb`, unless the tool names another. */
+  fleetDb: Database;
   connections: CallConnections;
   /** The outage that a statement met. It is noted here, because the tool may swallow the error or wrap it. */
-  readonly outage: unknown;
+  readonly outage: DatabaseUnavailable | undefined;
   /** Whether a statement of `db` was still running at the close. */
   readonly interrupted: boolean;
   /** Rejects and cancels the statements that are running, and rejects any later one. It never rejects itself. */
@@ -35,7 +37,7 @@ export async function inTurn(
   call: Call,
   work: (connections: CallConnections) => Promise<CallReply>,
 ): Promise<CallReply> {
-  const connections = host.toolPool.forCall(call);
+  const connections = (otherDatabaseOf(host, call) ?? host).toolPool.forCall(call);
   try {
     return (await connections.reserve()) ? await work(connections) : NOT_BEGUN;
   } finally {
@@ -45,17 +47,17 @@ export async function inTurn(
 
 /** With `transaction`, for a `write` tool. */
 export function toolDatabase(
-  { databaseUrl }: ToolHost,
-  { tool }: Call,
+  host: ToolHost,
+  call: Call,
   connections: CallConnections,
   transaction?: Connection,
 ): ToolDatabase {
-  const pgBouncer = usesPgBouncer(databaseUrl);
+  const { tool } = call;
   const readOnly = tool.kind === "read";
-  const main = transaction
-    ? ledgerSession(transaction, connections)
-    : pooledSession(connections, { readOnly, pgBouncer });
-  const cache = pooledSession(connections, { readOnly: false, pgBouncer });
+  const main = transaction ? ledgerSession(transaction, connections) : pooledSession(connections, { readOnly });
+  const cache = pooledSession(connections, { readOnly: false });
+  const toFleet = tool.database ? host.toolPool.forCall(call, connections.clock) : connections;
+  const fleet = tool.database ? pooledSession(toFleet, { readOnly: false }) : cache;
   const running = new Set<{ session: Session; reject(error: Error): void }>();
   let closing: Promise<unknown> | undefined;
 
@@ -64,7 +66,8 @@ export function toolDatabase(
     if (sqlState(error) === READ_ONLY_STATE && session === main && (readOnly || transaction)) {
       return readOnly ? new Error(READ_CANNOT_WRITE, { cause: error }) : error;
     }
-    if (isDatabaseOutage(error) && !closing) database.outage ??= error;
+    if (isDatabaseOutage(error) && !closing)
+      database.outage ??= (session === fleet ? toFleet : connections).unavailable(error);
     return error;
   }
 
@@ -84,6 +87,7 @@ export function toolDatabase(
   const database: { -readonly [Field in keyof ToolDatabase]: ToolDatabase[Field] } = {
     db: userDatabase(queryIn(main), { inTransaction: transaction !== undefined }),
     cacheDb: userDatabase(queryIn(cache), { inTransaction: false }),
+    fleetDb: userDatabase(queryIn(fleet), { inTransaction: false }),
     connections,
     outage: undefined,
     interrupted: false,
@@ -92,7 +96,8 @@ export function toolDatabase(
       database.interrupted = [...running].some(({ session }) => session === main);
       for (const statement of running) statement.reject(new Error(`The call has ended: ${NOT_AWAITED}`));
       connections.close();
-      return (closing = Promise.all([main.close(), cache.close()]));
+      toFleet.close();
+      return (closing = Promise.all(Array.from(new Set([main, cache, fleet]), (session) => session.close())));
     },
   };
   return database;

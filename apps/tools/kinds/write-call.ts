@@ -1,55 +1,35 @@
-import {
-  DatabaseUnavailable,
-  inOnePacket,
-  isDatabaseOutage,
-  sqlState,
-  type Connection,
-} from "../../../shared/db/index.ts";
-import { messageOf } from "../../../shared/errors.ts";
-import {
-  closeWrite,
-  ENDED_TRANSACTION_STATE,
-  LEASE_LOST_STATE,
-  openWrite,
-  readEffect,
-  type WriteLimits,
-} from "../../../shared/ledger/index.ts";
-import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
+import { inOnePacket } from "../../../shared/db/index.ts";
+import type { CallReply } from "../../../shared/tools/index.ts";
+import { CUT_OFF, otherDatabaseOf, type Admitted, type Call, type ToolHost } from "../call.ts";
+import { receiptRecord } from "./receipt-record.ts";
 import { runTool, timeoutOf } from "./run-tool.ts";
-import { ENDED_TRANSACTION, RESET_SESSION } from "./sessions.ts";
-import { inTurn, NOT_AWAITED, READ_ONLY_STATE, toolDatabase, type ToolDatabase } from "./tool-database.ts";
+import { RESET_SESSION } from "./sessions.ts";
+import { inTurn, NOT_AWAITED, toolDatabase, type ToolDatabase } from "./tool-database.ts";
+import { ledgerRecord, unchanged, type Write, type WriteEnd, type WriteRecord } from "./write-record.ts";
 
-const FAILED_TRANSACTION_STATE = "25P02";
-
-/**
- * Undoes what the tool may have set that would stop the ledger's statement or weaken the commit. Its other settings
- * last until after the commit, since its deferred triggers may read them. Those run inside the COMMIT, where the lease
- * is locked and only the lock timeout applies. A setting of null is a reset.
- */
-const restoring = ({ idleMs, statementMs }: WriteLimits): string => `select
-  pg_catalog.set_config('session_authorization', null, false), pg_catalog.set_config('role', null, false),
-  pg_catalog.set_config('synchronous_commit', null, false), pg_catalog.set_config('client_encoding', null, false),
-  pg_catalog.set_config('idle_in_transaction_session_timeout', '${idleMs}', true),
-  pg_catalog.set_config('statement_timeout', '${statementMs}', true), pg_catalog.set_config('lock_timeout', '${statementMs}', true)`;
-
-/** The tool's change and its ledger row commit together, and only if the lease still stands. */
-export function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
+/** The tool's change and its record commit together, and only if the lease still stands. */
+export async function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promise<CallReply> {
+  const other = otherDatabaseOf(host, call);
+  await other?.prepared();
   return inTurn(host, call, async (connections) => {
     const { signal } = call;
     const connection = await connections.borrow();
     const database = toolDatabase(host, call, connections, connection);
+    const { leaseMs } = host;
+    const limits = { idleMs: Math.ceil(leaseMs / 2), statementMs: Math.ceil(timeoutOf(host, call)) + leaseMs };
+    const write = { host, call, connections, connection, limits };
     // Postgres ends the transaction of a frozen process. A live one shows that it is, however long its tool takes.
-    const heartbeat = setInterval(() => void connection.query("").catch(() => {}), host.leaseMs / 6);
+    const heartbeat = setInterval(() => void connection.query("").catch(() => {}), leaseMs / 6);
     // The ledger's own statements can be slow too: they wait for the call's key, and run the tool's deferred triggers.
     const cutOff = (): void => void connections.giveBack(connection, false);
     signal.addEventListener("abort", cutOff);
     let clean = false;
     try {
-      const { reply, isReset } = await transact(host, call, admitted, connection, database);
+      const record = other ? receiptRecord(write, other) : ledgerRecord(write);
+      const { reply, isOver } = await transact(write, record, admitted, database);
       // A ROLLBACK would wait behind a statement that is still running. Closing the connection rolls back too.
       const keeps = !database.interrupted && !signal.aborted;
-      if (keeps && !isReset) await connection.query(`rollback; ${RESET_SESSION}`);
+      if (keeps && !isOver) await control(write, `rollback; ${RESET_SESSION}`);
       clean = keeps;
       return reply;
     } catch (error) {
@@ -64,46 +44,26 @@ export function writeCall(host: ToolHost, call: Call, admitted: Admitted): Promi
 }
 
 async function transact(
-  host: ToolHost,
-  call: Call,
+  write: Write,
+  record: WriteRecord,
   admitted: Admitted,
-  connection: Connection,
   database: ToolDatabase,
-): Promise<{ reply: CallReply; isReset?: true }> {
-  const limits = { idleMs: Math.ceil(host.leaseMs / 2), statementMs: Math.ceil(timeoutOf(host, call)) + host.leaseMs };
-  const [, opened] = await inOnePacket(connection, () =>
-    Promise.all([connection.query("begin isolation level read committed"), openWrite(connection, call, limits)]),
+): Promise<WriteEnd> {
+  const { host, call, connection } = write;
+  const [, settled] = await inOnePacket(connection, () =>
+    Promise.all([control(write, "begin isolation level read committed"), record.open()]),
   );
-  if (!opened) {
-    const effect = await readEffect(connection, call);
-    return { reply: effect && effect.fingerprint !== call.fingerprint ? diverged(call) : (effect?.outcome ?? CUT_OFF) };
-  }
+  if (settled) return { reply: settled };
 
   const { how, outcome } = await runTool(host, call, admitted, database);
   if (how === "aborted") return { reply: CUT_OFF };
-  if (database.outage) throw new DatabaseUnavailable(database.outage);
+  if (database.outage) throw database.outage;
   if (outcome.status !== "ok") return { reply: outcome };
-  const unchanged = (cause: string): CallOutcome => failed("tool_error", `${call.tool.name} changed nothing: ${cause}`);
-  if (database.interrupted) return { reply: unchanged(NOT_AWAITED) };
+  if (database.interrupted) return { reply: unchanged(call, NOT_AWAITED) };
+  return record.commit(outcome);
+}
 
-  // If either of the first two fails, so has the transaction, and the COMMIT rolls it back.
-  const results = await inOnePacket(connection, () =>
-    Promise.allSettled([
-      connection.query(restoring(limits)),
-      closeWrite(connection, call, outcome),
-      connection.query(`commit; ${RESET_SESSION}`),
-    ]),
-  );
-  const failure = results.find((result) => result.status === "rejected");
-  if (!failure) return { reply: outcome, isReset: true };
-  const error: unknown = failure.reason;
-  const state = sqlState(error);
-  if (state === ENDED_TRANSACTION_STATE) return { reply: failed("tool_error", ENDED_TRANSACTION) };
-  // The ledger's first statement could write, so it is the tool that has made the transaction read-only.
-  if ((isDatabaseOutage(error) && state !== READ_ONLY_STATE) || state === LEASE_LOST_STATE) throw error;
-  const cause = state === FAILED_TRANSACTION_STATE ? "one of its statements failed, and it went on" : messageOf(error);
-  // The error may be the reset's, after a commit that stands.
-  const stored = (await readEffect(host.db, call))?.outcome;
-  if (!stored && call.signal.aborted) throw error;
-  return { reply: stored ?? unchanged(cause) };
+/** For a statement that only an outage can fail. */
+function control({ connections, connection }: Write, text: string): Promise<unknown> {
+  return connection.query(text).catch((error: unknown) => Promise.reject(connections.unavailable(error)));
 }

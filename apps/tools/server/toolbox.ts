@@ -17,6 +17,7 @@ import { createCrashGuard } from "../calls/crash-guard.ts";
 import { callDirectly } from "../calls/direct-calls.ts";
 import { createLimits } from "../calls/limits.ts";
 import { callForTask, TASK_ENDED } from "../calls/task-calls.ts";
+import { openOtherDatabases, OtherDatabaseUnavailable } from "../connections/other-databases.ts";
 import { createToolPool } from "../connections/tool-pool.ts";
 import { mountServers } from "../mounts/mounts.ts";
 
@@ -59,6 +60,7 @@ export async function openToolbox(
 ): Promise<Toolbox> {
   const { databaseUrl, embeddings, leaseMs, timezone } = settings;
   const db = createPool(databaseUrl, log, LEDGER_CONNECTIONS);
+  const databases = await openOtherDatabases(config, { settings, db, log });
   const toolPool = createToolPool(settings, log);
   const http = createGuardedClient(settings.allowHosts);
   const crashGuard = createCrashGuard(db, leaseMs);
@@ -78,7 +80,7 @@ export async function openToolbox(
     toolPool,
     crashGuard,
     withPlace: limits.withPlace,
-    databaseUrl,
+    databases,
     embeddings,
     http,
     log,
@@ -123,6 +125,9 @@ export async function openToolbox(
       try {
         return await reply;
       } catch (error) {
+        if (error instanceof OtherDatabaseUnavailable) {
+          return { status: "later", code: "tool_database_unavailable", message: error.message };
+        }
         if (isDatabaseOutage(error)) return { status: "later", message: "The database is unavailable" };
         log.error(
           { err: error, tool: name, traceId: meta?.trace?.id, taskId: meta?.taskId },
@@ -149,7 +154,7 @@ export async function openToolbox(
       stopListening();
       store.close();
       http.close();
-      await mounts.close();
+      await Promise.all([mounts.close(), ...Array.from(databases.values(), (other) => other.close())]);
       await Promise.all([db.end(), toolPool.end()]).finally(stopCatching);
     },
   };
