@@ -11,7 +11,13 @@ export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
 export { claimTask, type Claim, type Terms } from "./commands/claim.ts";
 export { eraseContext } from "./commands/erase.ts";
 export { expireLeasesOf, findOverdueRuns, reapLease, renewLeases } from "./commands/leases.ts";
-export { countDispatched, dispatchAgain, findOldestDispatched, offerHeldTasks } from "./commands/recover.ts";
+export {
+  countDispatched,
+  dispatchAgain,
+  findOldestDispatched,
+  offerHeldTasks,
+  resumePaused,
+} from "./commands/recover.ts";
 export {
   CONTEXT_STEP,
   forgetRemoteTasks,

@@ -1,12 +1,12 @@
 import { sql } from "kysely";
 import type { AgentCode } from "../../agents/index.ts";
-import { COUNT, type Queryable } from "../../db/index.ts";
+import { COUNT, type PendingRow, type Queryable } from "../../db/index.ts";
 import { schedule } from "../model/state-machine.ts";
 import { query, REF } from "../model/tables.ts";
 import { refOf, type TaskRef } from "../model/task.ts";
 import type { TaskStore } from "../store/store.ts";
 
-// How a task that nobody is working on gets a job again: one whose job was lost, and one that is held for other code.
+// How a task that nobody is working on gets a job again: its job was lost, it is held, or it paused too soon.
 
 const OFFERS_AT_ONCE = 1_000;
 /** A job that was sent this lately may still be on its way. */
@@ -71,6 +71,16 @@ export function offerAgain(store: TaskStore, ref: TaskRef, { anew = false } = {}
     const task = tree.openTask(ref.id);
     if (task?.phase !== "held") return;
     if (anew) tree.update(task, { misfits: [] });
+    schedule(tree, task);
+  });
+}
+
+/** Runs a task again, with this row added to its history, if it is still paused by the run that had this lease. */
+export function resumePaused(store: TaskStore, ref: TaskRef, lease: number, row: PendingRow): Promise<void> {
+  return store.change(ref, (tree) => {
+    const task = tree.openTask(ref.id);
+    if (task?.phase !== "paused" || task.lastLease !== lease) return;
+    tree.write(row);
     schedule(tree, task);
   });
 }

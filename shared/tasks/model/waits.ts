@@ -35,7 +35,7 @@ export interface Pause {
   /** The ids of the waits that were open when the run began and that it still needs. */
   open: string[];
   added: NewWait[];
-  /** The sleeps and the waits for a signal that lost a race, in a step or a node that has ended since, and places in line that no call needs. */
+  /** The open waits for a time, a signal or a place that no call needs, as after a race. One that is met again is made anew. */
   abandoned: string[];
 }
 

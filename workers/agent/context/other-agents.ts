@@ -77,6 +77,7 @@ export async function delegate(
 
 export async function handOff(frame: Frame, to: string, note: string): Promise<never> {
   const { run } = frame;
+  if (run.over) run.noteWentOn();
   frame.flow.stopIfPauseCaught?.();
   if (frame.flow.isLeaving?.()) return run.stop(pauseCaught());
   const words = answersSoFar(run).map(({ question, answer: { text, data } }) => [question, text, data]);

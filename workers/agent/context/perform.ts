@@ -27,7 +27,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   if (run.over) return never();
   for (const call of frame.within) call.entry.inner.push(entry);
 
-  const letGo = timeline.hold({ abandonable: kind === "model" });
+  const letGo = timeline.hold({ abandonable: kind === "model" || kind === "sleep" || kind === "signal" });
   const release = (): void => {
     timeline.running.delete(entry);
     letGo();
@@ -52,6 +52,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
  */
 function drop(frame: Frame, { key, kind }: Action): Promise<never> {
   const { claim, runtime, signal } = frame.run;
+  if (frame.run.over) frame.run.noteWentOn();
   const about = { traceId: claim.task.traceId, taskId: claim.task.id, key };
   if (kind === "call" && !signal.aborted)
     runtime.log.warn(about, "a call was not made, since its agent's code had ended");

@@ -1,9 +1,11 @@
+import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskError } from "../../../sdk/index.ts";
 import { describeIssues } from "../../../shared/errors.ts";
 import type { NewWait } from "../../../shared/tasks/index.ts";
 import { checkSize, LIMITS } from "../limits.ts";
+import { graceMs } from "../run/hasty-pause.ts";
 import { contentKey, suspend, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 
@@ -24,7 +26,7 @@ const Time = z
 
 const SleepArguments = z.object({
   name: Identifier,
-  until: z.union([Length, Time], "Expected a number of milliseconds, or a valid Date"),
+  until: z.union([Length, Time], "Expected a number of milliseconds, or a valid Date, within 100 years"),
 });
 const WaitForArguments = z.object({
   name: Identifier,
@@ -67,8 +69,12 @@ export async function waitFor(
 }
 
 function meet(frame: Frame, kind: "sleep" | "signal", key: string, newWait: () => NewWait): Promise<unknown> {
-  const live = (inside: Frame): Promise<never> =>
-    suspend(inside, key, frame.run.stored.waits.get(key)?.id ?? newWait());
+  async function live(inside: Frame): Promise<never> {
+    const wait = frame.run.stored.waits.get(key)?.id ?? newWait();
+    const ms = graceMs(frame.run);
+    if (ms > 0) await setTimeout(ms, undefined, { ref: false });
+    return suspend(inside, key, wait);
+  }
   return perform(frame, { key, kind, live });
 }
 

@@ -27,6 +27,8 @@ export class GraphRun {
   readonly #suspensions: Suspensions;
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place>();
+  /** Whether a call that comes now follows from the code's own I/O, and not from a `catch` or a `finally`. */
+  #pauseIsPast = false;
 
   constructor(run: Run, parts: AgentParts, checkpoints: GraphCheckpoints, suspensions: Suspensions) {
     this.#run = run;
@@ -39,7 +41,9 @@ export class GraphRun {
         suspend: (key, wait) => this.#suspend(key, wait),
         stopIfPauseCaught: () => {
           const key = this.#suspensions.waitIn(this.#place().prefix);
-          if (key !== undefined) this.#interrupt(key);
+          if (key === undefined) return;
+          if (this.#pauseIsPast) run.noteWentOn();
+          this.#interrupt(key);
         },
         isLeaving: () => this.#isLeaving(),
         beforeEffect: () => checkpoints.beforeEffect(),
@@ -91,6 +95,7 @@ export class GraphRun {
     if (timeline.closed || this.#suspensions.returned.has(graphTaskOf(key))) return never();
     run.waitFor(wait);
     this.#suspensions.allOvertaken &&= timeline.isOvertaken(key);
+    setImmediate(() => (this.#pauseIsPast = true));
     return this.#interrupt(key);
   }
 

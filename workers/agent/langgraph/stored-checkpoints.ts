@@ -138,6 +138,7 @@ export class StoredCheckpoints implements GraphCheckpoints {
       // A step has ended although a pause was thrown in it. If the call that paused had lost a `Promise.race`, the race
       // swallowed the exception through no fault of the code, and the run pauses as a function's would. Otherwise a
       // node caught it.
+      run.noteWentOn();
       await (this.#suspensions.allOvertaken ? run.pauseWhenQuiet() : run.stop(pauseCaught()));
     }
     for (const row of rows) run.journal.add(row, this.#use);

@@ -17,6 +17,7 @@ import {
 } from "../../../shared/tasks/index.ts";
 import { passedOver } from "../history/divergence.ts";
 import { loadStoredState } from "../history/stored-state.ts";
+import { resumeIfHasty } from "./hasty-pause.ts";
 import { loadProfile, pinProfile } from "./profile.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import { Run, type Runtime } from "./run.ts";
@@ -83,18 +84,18 @@ async function runAndStore(
   if (outcome) await run.journal.finish(outcome);
   // It may have joined a line whose last call has ended meanwhile, or have left a place unused.
   for (const tool of run.lines.keys()) runtime.advanceLine?.(tool);
-  if (outcome?.type === "pause") await takeEarlySignals(run, db, outcome.added);
+  if (outcome?.type === "pause") await afterPause(run, db, outcome.added);
 }
 
-/** The signals that came before the pause was stored have found no wait, or one whose task was running. */
-async function takeEarlySignals({ runtime, claim, stored }: Run, db: Queryable, added: NewWait[]): Promise<void> {
-  const open = [...added, ...[...stored.waits.values()].filter(({ state }) => state === "pending")];
+async function afterPause(run: Run, db: Queryable, added: NewWait[]): Promise<void> {
+  const { store, log } = run.runtime;
+  const { tenant, rootId, id: taskId } = run.claim.task;
+  const report = (error: unknown): void => log.warn({ err: error, taskId }, "a paused task could not be woken");
+  const open = [...added, ...[...run.stored.waits.values()].filter(({ state }) => state === "pending")];
+  if (open.some(({ kind }) => kind === "sleep" || kind === "signal")) resumeIfHasty(run).catch(report);
+  // The signals that came before the pause was stored have found no wait, or one whose task was running.
   const names = open.flatMap((wait) => (wait.kind === "signal" ? wait.request.name : []));
-  if (names.length === 0) return;
-  const { tenant, rootId } = claim.task;
-  await matchSignals({ db, store: runtime.store }, { tenant, names, rootId }).catch((error: unknown) =>
-    runtime.log.debug({ err: error }, "early signals are left to maintenance"),
-  );
+  if (names.length > 0) await matchSignals({ db, store }, { tenant, names, rootId }).catch(report);
 }
 
 export async function loadRun(runtime: Runtime, db: Queryable, agent: Agent, packed: Claim): Promise<Run> {
@@ -137,6 +138,7 @@ async function drive(run: Run, execute: Execute): Promise<void> {
   try {
     const result = await Promise.race([owning(run.uncaught, () => execute(run)), run.uncaught.fatal]);
     if (result === "paused") return await run.pauseWhenQuiet();
+    if (run.over) return run.noteWentOn();
     await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result))]);
   } catch (error) {
     await fail(run, error);
@@ -153,7 +155,7 @@ function completed({ journal, agent }: Run, { answer, data }: Answer): RunOutcom
 }
 
 async function fail(run: Run, error: unknown): Promise<void> {
-  if (run.over) return;
+  if (run.over) return run.noteWentOn();
   const outcome = outcomeOfError(error);
   const { task, terms } = run.claim;
   const { traceId, id: taskId, agent } = task;

@@ -11,6 +11,7 @@ import { describePause, divergence, passedOver } from "../history/divergence.ts"
 import { bareRow, type Entry, type OpenWait } from "../history/entry.ts";
 import { History } from "../history/history.ts";
 import { graphTaskOf } from "../history/keys.ts";
+import { supersededWaits } from "../history/race-losers.ts";
 import type { StoredState } from "../history/stored-state.ts";
 import type { Timeline, TimelineHost } from "../history/timeline.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
@@ -71,11 +72,15 @@ export class Run {
   readonly recorder: Recorder;
   /** Null if the lease was lost, and nothing more may be written. */
   readonly outcome: Promise<RunOutcome | null>;
+  /** Resolves if the code goes on after it was taken to be waiting, with how much later that was. */
+  readonly wentOn: Promise<number>;
 
   readonly #abort = new AbortController();
   readonly #open = new Set<string>();
   readonly #added = new Map<string, NewWait>();
   #settle: (outcome: RunOutcome | null) => void = () => {};
+  #tellWentOn: (lateMs: number) => void = () => {};
+  #waitingSince: number | undefined;
   #over = false;
   #concluding = false;
   #closing = false;
@@ -89,6 +94,7 @@ export class Run {
     this.accepted = request;
     this.stored = stored;
     this.outcome = new Promise((resolve) => (this.#settle = resolve));
+    this.wentOn = new Promise((resolve) => (this.#tellWentOn = resolve));
     this.build = claim.terms.build;
     const pacedNote = `paced/${this.build}`;
     const host: TimelineHost = {
@@ -224,12 +230,13 @@ export class Run {
   }
 
   #endPaused(): void {
+    for (const key of this.history.open.flatMap(({ entries }) => supersededWaits([...entries]))) {
+      this.#added.delete(key);
+      this.#open.delete(this.stored.waits.get(key)?.id ?? "");
+    }
     const abandoned = [...this.stored.waits.values()]
-      .filter(
-        ({ id, kind, state }) =>
-          (kind === "sleep" || kind === "signal" || kind === "limit") && state === "pending" && !this.#open.has(id),
-      )
-      .map(({ id }) => id);
+      .filter(({ kind, state }) => (kind === "sleep" || kind === "signal" || kind === "limit") && state === "pending")
+      .flatMap(({ id }) => (this.#open.has(id) ? [] : id));
     this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()], abandoned });
   }
 
@@ -239,8 +246,13 @@ export class Run {
 
   /** Notes that the run's pause must wait for this. */
   waitFor(wait: OpenWait): void {
+    this.#waitingSince = performance.now();
     if (typeof wait === "string") this.#open.add(wait);
     else this.#added.set(wait.key, wait);
+  }
+
+  noteWentOn(): void {
+    if (this.#waitingSince !== undefined) this.#tellWentOn(performance.now() - this.#waitingSince);
   }
 
   /** Notes a fact about the run that is no call's result. */
