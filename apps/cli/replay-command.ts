@@ -9,6 +9,8 @@ const SUBJECTS: Record<Difference["kind"], string> = {
   tool: "the call to",
   step: "the step",
   question: "the question of",
+  sleep: "the sleep",
+  signal: "the wait for the signal",
   delegation: "the delegation to",
   artifact: "the artifact",
   ending: "the ending",

@@ -30,7 +30,8 @@ function expectedEffects({ kind, label }: Step): ExpectedEffect[] {
   const part = (name: string, occurs: ExpectedEffect["occurs"]) => ({ name: `${label}/${name}`, occurs });
   if (kind === "race") return [part("booked", "once"), part("noted", "once"), part("refunded", "maybe")];
   if (kind === "reminder") return [part("mailed", "once"), part("closed", "once")];
-  if (kind === "ask" || kind === "delegate") return [];
+  if (kind === "signal") return [part("got", "once")];
+  if (kind === "ask" || kind === "delegate" || kind === "sleep") return [];
   return [{ name: label, occurs: kind === "refused" ? "never" : "once" }];
 }
 
@@ -42,6 +43,7 @@ function expectedAnswer(script: Script, effects: Effects): string {
   const resultOf = (step: Step): string => {
     if (step.kind === "delegate") return expectedAnswer(step.script, effects);
     if (step.kind === "ask") return answerTo(step.label);
+    if (step.kind === "signal") return effects.get(`${step.label}/got`)?.join() ?? "";
     if (step.kind !== "race" && step.kind !== "reminder") return step.kind === "refused" ? "refused" : step.label;
     const labels = expectedEffects(step).flatMap(({ name }) => effects.get(name) ?? []);
     return [...labels, answerTo(step.label)].join("+");
@@ -75,13 +77,15 @@ export interface Evidence {
   effects: Effects;
   /** The effects that the outside service never confirmed, and that no person was asked about. */
   unnoticed: Effects;
+  /** The labels of the signals that the fleet says a wait has taken. */
+  signalsTaken: Set<string>;
 }
 
 /** Holds one accepted task against its script. */
 export function audit(
   job: Job,
   { task, events }: Stored,
-  { effects, unnoticed }: Evidence,
+  { effects, unnoticed, signalsTaken }: Evidence,
   posts: Post[],
 ): Violation[] {
   const violations: Violation[] = [];
@@ -110,6 +114,12 @@ export function audit(
   if (unposted) found("webhookGaps", unposted);
   for (const fault of replayFaults(job, { task, events })) found("wrongResults", fault);
   if (task.state === "canceled" && job.cancelAfter !== undefined) return violations;
+  for (const step of allSteps(job.script)) {
+    if (step.kind !== "signal") continue;
+    const [outcome] = effects.get(`${step.label}/got`) ?? [];
+    const expected = step.sent === "before" || signalsTaken.has(step.label) ? "signal" : "timeout";
+    if (outcome && outcome !== `${step.label}/got=${expected}`) found("wrongResults", `${outcome}, and not the ${expected}`);
+  }
   const expected = expectedAnswer(job.script, effects);
   if (task.state !== "completed") found("wrongResults", `it ended as ${task.state}: ${task.error?.message}`);
   else if (task.text !== expected) found("wrongResults", `it answered "${task.text}", not "${expected}"`);

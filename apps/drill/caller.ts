@@ -1,9 +1,9 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { GatewayError, type Approval, type Client, type TaskEvent } from "../../sdk/client/index.ts";
+import { GatewayError, type Approval, type Client, type Signal, type TaskEvent } from "../../sdk/client/index.ts";
 import type { OutsideService } from "./outside-service.ts";
 import type { Random } from "./random.ts";
-import { answerTo, writeReminder, writeRequest, type Request } from "./script.ts";
+import { allSteps, answerTo, writeReminder, writeRequest, type Request } from "./script.ts";
 
 const RETRY_MS = 200;
 const REMINDER_ONE_IN = 16;
@@ -15,6 +15,10 @@ export interface Job extends Request {
   webhook: { url: string };
   /** The caller cancels the task once it has seen this many events. */
   cancelAfter: number | undefined;
+  /** The task is to start this long after it is sent. */
+  delayMs?: number | undefined;
+  /** The labels of the signals that the caller has sent. */
+  signaled: string[];
   /** Set for a reminder, whose caller leaves its question open until the deploy. */
   deploy?: { mayAnswer: boolean; held: boolean };
   /** Set once a gateway has accepted the task. */
@@ -33,12 +37,13 @@ export function planJobs(random: Random, count: number, webhookUrl: string): Job
     const label = `t${index}`;
     // Neighbours share a context, so that they queue for its turn.
     const contextId = random.below(4) === 0 ? `context-${Math.floor(index / 8)}` : undefined;
-    const common = { contextId, webhook: { url: webhookUrl }, cancelAfter: undefined, events: [] };
+    const common = { contextId, webhook: { url: webhookUrl }, cancelAfter: undefined, signaled: [], events: [] };
     if (index < reminders) {
       return { ...common, ...writeReminder(random, label), deploy: { mayAnswer: false, held: false } };
     }
     const cancelAfter = random.below(12) === 0 ? 1 + random.below(8) : undefined;
-    return { ...common, ...writeRequest(random, label), cancelAfter };
+    const delayMs = random.below(10) === 0 ? random.below(3_000) : undefined;
+    return { ...common, ...writeRequest(random, label), cancelAfter, delayMs };
   });
 }
 
@@ -46,7 +51,13 @@ export function planJobs(random: Random, count: number, webhookUrl: string): Job
 export async function play(job: Job, client: Client, outside: OutsideService, signal: AbortSignal): Promise<void> {
   const { script, agent, contextId, webhook } = job;
   const request = { agent, contextId, webhook, text: JSON.stringify(script), metadata: { outside: outside.url } };
-  const { id } = await persist(() => client.submit(request, { idempotencyKey: script.label }), signal);
+  const startAt = job.delayMs === undefined ? undefined : new Date(Date.now() + job.delayMs).toISOString();
+  const waits = new Map(allSteps(script).flatMap((step) => (step.kind === "signal" ? [[step.label, step]] : [])));
+  const send = (label: string) => sendSignal(client, label, signal).then(() => job.signaled.push(label));
+  const racing: Promise<unknown>[] = [];
+
+  for (const { label, sent } of waits.values()) if (sent === "before") await send(label);
+  const { id } = await persist(() => client.submit({ ...request, startAt }, { idempotencyKey: script.label }), signal);
   job.taskId = id;
 
   for await (const event of client.stream(id, { signal, patienceMs: Infinity })) {
@@ -57,8 +68,21 @@ export async function play(job: Job, client: Client, outside: OutsideService, si
       await respond(() => client.answer(id, { text: answerTo(data.text ?? ""), questionId: data.questionId }), signal);
     } else if (type === "hitl_request") {
       await respond(() => decide({ ...data, id: data.approvalId }, client, outside), signal);
+    } else if (type === "thought") {
+      const wait = waits.get(data.text);
+      if (wait?.sent !== "racing") continue;
+      // A failure is reported below, with the caller's others.
+      const sending = sleep(wait.afterMs).then(() => send(wait.label));
+      sending.catch(() => {});
+      racing.push(sending);
     }
   }
+  await Promise.all(racing);
+}
+
+/** A repeat sends nothing, and tells what has become of the signal. */
+export function sendSignal(client: Client, label: string, signal: AbortSignal): Promise<Signal> {
+  return persist(() => client.signal({ name: label, data: label }, { idempotencyKey: label }), signal);
 }
 
 /**

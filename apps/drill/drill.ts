@@ -2,7 +2,7 @@ import { setMaxListeners } from "node:events";
 import { setTimeout as sleep } from "node:timers/promises";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import { audit, groupEffects, readStored, type Evidence, type Violation } from "./audit.ts";
-import { clearInbox, persist, planJobs, play, type Job } from "./caller.ts";
+import { clearInbox, persist, planJobs, play, sendSignal, type Job } from "./caller.ts";
 import { LEASE_MS, startCluster, type Cluster } from "./cluster.ts";
 import { faults } from "./faults.ts";
 import { startOutsideService, type OutsideService } from "./outside-service.ts";
@@ -42,6 +42,10 @@ export interface DrillReport extends Record<Violation["kind"], number> {
   replies503: number;
   /** Races whose winner was acted on. */
   races: number;
+  sleeps: number;
+  /** Of the signals that were sent at about the time of their wait's timeout. */
+  signalsWon: number;
+  timeoutsWon: number;
   /** Tasks that were seen waiting as `incompatible` during the deploy. */
   held: number;
   /** Null if no killed worker held a task. */
@@ -70,12 +74,16 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
     const { injected, recoveriesMs } = await storm(options, cluster, outside, jobs, problem);
     await untilPosted(receiver, jobs, options.signal);
     options.progress("Auditing");
-    const evidence = await gatherEvidence(cluster, outside, options.signal);
+    const evidence = await gatherEvidence(cluster, outside, jobs, options.signal);
     violations.push(...(await auditAll(cluster, evidence, receiver, jobs)));
 
     const count = (kind: Violation["kind"]): number => violations.filter((violation) => violation.kind === kind).length;
     const accepted = jobs.filter(({ taskId }) => taskId !== undefined).length;
-    const races = jobs.flatMap(({ script }) => allSteps(script)).filter(({ kind }) => kind === "race");
+    const steps = jobs.flatMap(({ script }) => allSteps(script));
+    const races = steps.filter(({ kind }) => kind === "race");
+    const racing = steps.flatMap((step) => (step.kind === "signal" && step.sent === "racing" ? step.label : []));
+    const wins = (winner: string): number =>
+      racing.filter((label) => evidence.effects.get(`${label}/got`)?.includes(`${label}/got=${winner}`)).length;
     const p95 = recoveriesMs.toSorted((a, b) => a - b)[Math.ceil(0.95 * recoveriesMs.length) - 1];
     return {
       seed: options.seed,
@@ -89,6 +97,9 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
       faults: injected,
       ...outside.counts,
       races: races.filter(({ label }) => evidence.effects.has(`${label}/booked`)).length,
+      sleeps: steps.filter(({ kind }) => kind === "sleep").length,
+      signalsWon: wins("signal"),
+      timeoutsWon: wins("timeout"),
       held: jobs.filter(({ deploy }) => deploy?.held).length,
       recoveryMsP95: p95 === undefined ? null : Math.round(p95),
       leaseMs: LEASE_MS,
@@ -165,6 +176,7 @@ function untilPosted({ posts }: WebhookReceiver, jobs: Job[], signal: AbortSigna
 async function gatherEvidence(
   { client, query }: Cluster,
   outside: OutsideService,
+  jobs: Job[],
   signal: AbortSignal,
 ): Promise<Evidence> {
   let unnoticed: string[] = [];
@@ -177,7 +189,11 @@ async function gatherEvidence(
   await untilDoneOrStalled(allNoticed, () => unnoticed.length, signal);
   const written = await query<{ label: string }>("select label from drill_effects");
   const effects = groupEffects([...written.map(({ label }) => label), ...outside.effects]);
-  return { effects, unnoticed: groupEffects(unnoticed) };
+  const signalsTaken = new Set<string>();
+  for (const label of jobs.flatMap(({ signaled }) => signaled)) {
+    if ((await sendSignal(client, label, AbortSignal.timeout(AUDIT_MS))).state === "taken") signalsTaken.add(label);
+  }
+  return { effects, unnoticed: groupEffects(unnoticed), signalsTaken };
 }
 
 async function auditAll(

@@ -2,21 +2,35 @@ import { z } from "zod";
 import type { Random } from "./random.ts";
 
 // A drill task's text is a script: the steps that its agent takes. So its effects and its answer are known beforehand,
-// but for a race, whose answer follows from its effects.
+// but for the races, whose answers follow from its effects.
 
 /** The forms that are written as code, and so can race and be reworded. */
 const codedForms = ["function", "graph"] as const;
 export const forms = [...codedForms, "instructed"] as const;
 const effectKinds = ["write", "outside", "idempotent", "approved", "refused"] as const;
 const racers = ["children", "calls"] as const;
+const sendings = ["before", "racing", "never"] as const;
 const rewordings = ["mail", "question"] as const;
 
 /** A label is unique in the drill. It names the step's effect, or its question. */
 export type Step =
   | { kind: (typeof effectKinds)[number] | "ask"; label: string }
   | { kind: "delegate"; label: string; agent: string; script: Script }
+  | { kind: "sleep"; label: string; ms: number }
+  | SignalWait
   | Race
   | Reminder;
+
+export const SIGNAL_TIMEOUT_MS = 1_000;
+
+/** Waits for the signal that has its label for a name, and writes down whether that or the timeout came first. */
+export interface SignalWait {
+  kind: "signal";
+  label: string;
+  /** When the caller sends it: before the task, or `afterMs` after the wait began. */
+  sent: (typeof sendings)[number];
+  afterMs: number;
+}
 
 /**
  * Writes down the winner of a race, a model's random reply and a random failure, and then asks a question. None of the
@@ -51,6 +65,8 @@ export interface Script {
 export const Step: z.ZodType<Step> = z.union([
   z.object({ kind: z.enum([...effectKinds, "ask"]), label: z.string() }),
   z.object({ kind: z.literal("delegate"), label: z.string(), agent: z.string(), script: z.lazy(() => Script) }),
+  z.object({ kind: z.literal("sleep"), label: z.string(), ms: z.int() }),
+  z.object({ kind: z.literal("signal"), label: z.string(), sent: z.enum(sendings), afterMs: z.int() }),
   z.object({ kind: z.literal("race"), label: z.string(), between: z.enum(racers) }),
   z.object({ kind: z.literal("reminder"), label: z.string(), reworded: z.enum(rewordings) }),
 ]);
@@ -79,8 +95,13 @@ export function writeRequest(random: Random, label: string, depth = 0): Request 
       ...effectKinds,
       "ask",
       depth < 2 ? "delegate" : "write",
-      (handoff ?? agent) === "instructed" ? "write" : "race",
+      ...((handoff ?? agent) === "instructed" ? [] : (["race", "sleep", "signal", "signal"] as const)),
     ] as const);
+    if (kind === "sleep") return { kind, label: stepLabel, ms: random.below(3_000) };
+    if (kind === "signal") {
+      const sent = random.pick([...sendings, "racing", "racing"] as const);
+      return { kind, label: stepLabel, sent, afterMs: random.below(2 * SIGNAL_TIMEOUT_MS) };
+    }
     if (kind === "race") return { kind, label: stepLabel, between: random.pick(racers) };
     if (kind === "delegate") return { kind, label: stepLabel, ...writeRequest(random, stepLabel, depth + 1) };
     return { kind, label: stepLabel };

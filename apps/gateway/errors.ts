@@ -29,7 +29,7 @@ export const ERROR_STATUS = {
 } as const;
 type ErrorCode = keyof typeof ERROR_STATUS;
 
-const RETRY_SOON = { "Retry-After": "2" };
+const RETRY_AFTER: Partial<Record<ErrorCode, string>> = { unavailable: "2", too_many_signals: "60" };
 
 /** A failure as the caller may see it. */
 export class HttpError extends Error {
@@ -42,7 +42,8 @@ export class HttpError extends Error {
     super(message);
     this.status = ERROR_STATUS[code];
     this.code = code;
-    this.headers = code === "unavailable" ? RETRY_SOON : headers;
+    const seconds = RETRY_AFTER[code];
+    this.headers = seconds ? { "Retry-After": seconds } : headers;
   }
 }
 

@@ -140,7 +140,7 @@ async function prepareFilters({ site, url, client }: Fleet, stored: number): Pro
   await complete(client, { agent: "leaf", text: "go", metadata: { order: stored } });
   await site.db.query("update taskfleet.tasks set created_at = '2020-01-01' where agent = 'leaf'");
   const { rows } = await site.db.query<{ count: number }>("select count(*)::integer from taskfleet.tasks");
-  await fillHistory(site, url, { finished: stored - Number(rows[0]?.count), paused: 0 });
+  await fillHistory(site, url, { echo: stored - Number(rows[0]?.count) });
   const body = JSON.stringify({ jsonrpc: "2.0", id: 1, method: "ListTasks", params: {} });
   const headers = { "content-type": "application/json", "a2a-version": "1.0" };
   return async () => {

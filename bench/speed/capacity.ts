@@ -4,7 +4,8 @@ import { once } from "node:events";
 import pLimit from "p-limit";
 import { z } from "zod";
 import { spawnRole } from "../../apps/launcher/role-process.ts";
-import { CLIENTS, type Plan } from "./contenders.ts";
+import { CLIENTS, inOneProcess, type Plan } from "./contenders.ts";
+import { fillHistory } from "./history.ts";
 import { measure, quantile, type Ask } from "./load.ts";
 import { withSlowModel } from "./model-server.ts";
 import { residentMb } from "./proc.ts";
@@ -12,6 +13,8 @@ import { a2aAnswer, check, open, send } from "./requests.ts";
 import { BENCH_CONFIG, FREE_PORTS, type Rig } from "./rig.ts";
 
 const Submitted = z.object({ id: z.string() });
+const Answered = z.object({ text: z.string() });
+const ALARMS_APART_MS = 20;
 const IDLE_MS = 30_000;
 const NEVER_MS = 3_600_000;
 
@@ -28,6 +31,22 @@ export const capacities: Record<string, (rig: Rig, plan: Plan) => Promise<void>>
       const roundMs = Math.max(plan.roundMs, 60_000 * plan.scale);
       const { perSecond } = await measure(site, { ...plan, roundMs, rounds: 1 }, { ask, clients: CLIENTS });
       plan.report(`customer look-ups a second through router, for ${roundMs / 1000} s`, perSecond);
+    }),
+
+  timers: (rig, plan) =>
+    rig.withSite(async (site) => {
+      const url = await inOneProcess(site);
+      await fillHistory(site, url, { sleeper: 100_000 * plan.scale });
+      const count = 1_000 * plan.scale;
+      const firstAt = Date.now() + plan.warmUpMs;
+      const alarms = Array.from({ length: count }, async (_, number) => {
+        const text = new Date(firstAt + number * ALARMS_APART_MS).toISOString();
+        return Number(Answered.parse(await send(`${url}/api/tasks`, { agent: "alarm", text, wait: true })).text);
+      });
+      const lateMs = await Promise.all(alarms);
+      check(lateMs.filter((ms) => !(ms >= 0)).length, 0);
+      plan.report(`${count} timers, ms late at p50`, quantile(lateMs, 0.5));
+      plan.report(`${count} timers, ms late at p99`, quantile(lateMs, 0.99));
     }),
 
   streams: (rig, plan) =>

@@ -105,9 +105,15 @@ export const scaledOut =
       return measure(site, plan, { ask: a2aSend(`${url}/a2a/chat`, () => MODEL_ANSWER), clients: 2 * SLOTS * workers });
     });
 
+export const fleetWithSleepers: Contender = async (site, plan) => {
+  const url = await inOneProcess(site);
+  await fillHistory(site, url, { sleeper: 100_000 * plan.scale });
+  return measure(site, plan, { ask: a2aSend(`${url}/a2a/echo`), clients: CLIENTS });
+};
+
 export const fleetWithHistory: Contender = async (site, plan) => {
   const url = await inOneProcess(site);
-  await fillHistory(site, url, { finished: 1_000_000 * plan.scale, paused: 100_000 * plan.scale });
+  await fillHistory(site, url, { echo: 1_000_000 * plan.scale, asker: 100_000 * plan.scale });
   const figures = await measure(site, plan, { ask: a2aSend(`${url}/a2a/echo`), clients: CLIENTS });
   const { rows } = await site.db.query<{ id: string }>("select id from taskfleet.tasks order by random() limit 5000");
   const paths = {

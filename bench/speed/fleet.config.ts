@@ -26,6 +26,15 @@ export default defineConfig({
     }),
     defineAgent({ name: "chat", description: "Answers with the configured model", instructions: "Answer." }),
     defineAgent({ name: "paused", description: "Is paused", run: () => "" }),
+    defineAgent({ name: "sleeper", description: "Sleeps", run: (ctx) => ctx.sleep("a week", 7 * 24 * 60 * 60_000) }),
+    defineAgent({
+      name: "alarm",
+      description: "Sleeps until the time in its text, and answers how late it woke",
+      async run(ctx) {
+        await ctx.sleep("alarm", new Date(ctx.text));
+        return String(Date.now() - Date.parse(ctx.text));
+      },
+    }),
     defineAgent({ name: "asker", description: "Asks", run: async (ctx) => (await ctx.ask("And then?")).text }),
   ],
 });

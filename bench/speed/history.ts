@@ -2,24 +2,24 @@ import { z } from "zod";
 import { send } from "./requests.ts";
 import type { Site } from "./rig.ts";
 
-const Submitted = z.object({ id: z.string(), contextId: z.string() });
+const Submitted = z.object({ id: z.string(), contextId: z.string(), state: z.string(), waiting: z.object({ reason: z.string() }).nullable() });
 const CHUNK = 100_000;
 
-/** Stores many tasks, by copying every row of one that really finished and of one that really paused. */
-export async function fillHistory(
-  site: Site,
-  url: string,
-  counts: { finished: number; paused: number },
-): Promise<void> {
-  const run = async (agent: string) =>
-    Submitted.parse(await send(`${url}/api/tasks`, { agent, text: "An earlier request", wait: true }));
-  await copyTask(site, await run("echo"), counts.finished);
-  if (counts.paused > 0) await copyTask(site, await run("asker"), counts.paused);
+/** Stores so many tasks of each agent, by copying every row of one that has really run until it ended or waited. */
+export async function fillHistory(site: Site, url: string, counts: Record<string, number>): Promise<void> {
+  for (const [agent, count] of Object.entries(counts)) {
+    const { id } = Submitted.parse(await send(`${url}/api/tasks`, { agent, text: "An earlier request" }));
+    let task;
+    do task = Submitted.parse(await send(`${url}/api/tasks/${id}`));
+    while (task.state !== "completed" && (task.waiting?.reason ?? "queue") === "queue");
+    await copyTask(site, task, count);
+  }
   await site.db.query("vacuum analyze");
   await site.db.query("checkpoint");
 }
 
 async function copyTask({ db }: Site, task: z.infer<typeof Submitted>, count: number): Promise<void> {
+  if (count === 0) return;
   const { rows: tables } = await db.query<{ name: string; columns: { name: string; type: string }[] }>(
     `select table_name as name, json_agg(json_build_object('name', column_name, 'type', data_type)) as columns
      from information_schema.columns

@@ -43,6 +43,7 @@ const comparisons: Record<string, Comparison> = {
   "first-token": latency(contenders.firstToken("fleet"), contenders.firstToken("directly"), 1.05),
   "scale-out": throughput(contenders.scaledOut(4), contenders.scaledOut(1), 3.7),
   history: throughput(contenders.fleetWithHistory, echo, 0.9),
+  sleepers: throughput(contenders.fleetWithSleepers, echo, 0.9),
 };
 
 const { values: flags, positionals } = parseArgs({

@@ -10,13 +10,14 @@ interface Played {
   word: string;
   effects: string[];
   unnoticed?: string[];
+  taken?: string[];
   state?: Task["state"];
   held?: boolean;
   events?: [type: string, data: object][];
 }
 
 /** What the audit finds in a task of one step, its stream and its webhooks aside. */
-function findings({ step, word, effects, unnoticed = [], state = "completed", held, events = [] }: Played): string[] {
+function findings({ step, word, effects, unnoticed = [], taken = [], state = "completed", held, events = [] }: Played): string[] {
   const job: Job = {
     agent: "function",
     script: { label: "t", stages: [[step]], words: 0 },
@@ -25,13 +26,14 @@ function findings({ step, word, effects, unnoticed = [], state = "completed", he
     cancelAfter: state === "canceled" ? 1 : undefined,
     ...(held === undefined ? {} : { deploy: { mayAnswer: true, held } }),
     taskId: "root",
+    signaled: [],
     events: [],
   };
   const stored = {
     task: { id: "root", state, text: `t ${word} ` } as Task,
     events: events.map(([type, data], at) => ({ id: at + 1, type, data: { taskId: "root", ...data } }) as TaskEvent),
   };
-  return audit(job, stored, { effects: groupEffects(effects), unnoticed: groupEffects(unnoticed) }, [])
+  return audit(job, stored, { effects: groupEffects(effects), unnoticed: groupEffects(unnoticed), signalsTaken: new Set(taken) }, [])
     .filter(({ kind }) => kind !== "streamGaps" && kind !== "webhookGaps")
     .map(({ detail }) => detail);
 }
@@ -41,6 +43,11 @@ const race: Played = {
   step: { kind: "race", label: "s", between: "children" },
   word: "s/booked=left+s/noted=a+re-s",
   effects: ["s/booked=left", "s/noted=a"],
+};
+const signal: Played = {
+  step: { kind: "signal", label: "s", sent: "racing", afterMs: 0 },
+  word: "s/got=timeout",
+  effects: ["s/got=timeout"],
 };
 const diverged = { error: { code: "replay_diverged", message: "Other arguments" } };
 const asked = (questionId: string): [string, object] => ["status", { text: "s", questionId }];
@@ -52,12 +59,18 @@ const reminder: Played = {
   events: [asked("1"), asked("1"), ["status", diverged]],
 };
 
-it.each([call, race, reminder])("passes a step of the kind $step.kind that went as it should", (played) => {
+it.each([call, race, signal, reminder])("passes a step of the kind $step.kind that went as it should", (played) => {
   expect(findings(played)).toEqual([]);
 });
 
 it.each<[string, Played, string]>([
   ["an outside effect that was repeated", { ...call, effects: ["s", "s"] }, "s took effect 2 times"],
+  ["a signal that was taken by a wait that timed out", { ...signal, taken: ["s"] }, "and not the signal"],
+  [
+    "an early signal that was lost",
+    { ...signal, step: { kind: "signal", label: "s", sent: "before", afterMs: 0 } },
+    "and not the signal",
+  ],
   ["an outside effect that was lost", { ...call, effects: [] }, "s never took effect"],
   [
     "a canceled task's effect that nobody knows of",

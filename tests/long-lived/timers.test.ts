@@ -21,7 +21,8 @@ const napper = defineAgent({
       .addNode("long", nap("long", DAY))
       .addEdge(START, "short")
       .addEdge(START, "long")
-      .addEdge(["short", "long"], END)
+      .addEdge("short", END)
+      .addEdge("long", END)
       .compile();
   },
   input: () => ({}),

@@ -1,7 +1,8 @@
 import { randomInt, randomUUID } from "node:crypto";
 import { SimpleChatModel } from "@langchain/core/language_models/chat_models";
+import { z } from "zod";
 import type { AgentContext } from "../../../sdk/index.ts";
-import type { Reminder, Race, Script } from "../script.ts";
+import { SIGNAL_TIMEOUT_MS, type Reminder, type Race, type Script, type SignalWait } from "../script.ts";
 import { moment, quote, tools } from "./tools.ts";
 
 const SIDES = ["left", "right"];
@@ -50,6 +51,22 @@ export async function race(ctx: AgentContext, { label, between }: Race): Promise
   }
   const answer = await ctx.ask(label);
   return [...done, answer.text].join("+");
+}
+
+/** The drill's processes and its Postgres share one clock, so the task itself can tell if it was woken early. */
+export async function sleep(ctx: AgentContext, { label, ms }: { label: string; ms: number }): Promise<string> {
+  const before = await ctx.step(`${label}/before`, Date.now);
+  await ctx.sleep(label, ms);
+  const sleptMs = (await ctx.step(`${label}/after`, Date.now)) - before;
+  return sleptMs >= ms ? label : `woke-after-${sleptMs}-of-${ms}-ms`;
+}
+
+/** The outcome is part of the call's key, so a replay that came to the other outcome would write a second time. */
+export async function awaitSignal(ctx: AgentContext, { label }: SignalWait): Promise<string> {
+  ctx.think(label);
+  const signal = await ctx.waitFor(label, { timeoutMs: SIGNAL_TIMEOUT_MS, schema: z.literal(label) });
+  const outcome = `${label}/got=${signal ? "signal" : "timeout"}`;
+  return (await ctx.call(tools.write, { label: outcome }, { key: outcome })).label;
 }
 
 /** The one piece of code that differs between the builds. */

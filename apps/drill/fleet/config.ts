@@ -9,7 +9,7 @@ import {
 } from "../../../sdk/index.ts";
 import { builds } from "../builds.ts";
 import { forms, readScript, wording, type Script, type Step } from "../script.ts";
-import { reminder, race, RandomModel } from "./coded-steps.ts";
+import { awaitSignal, reminder, race, RandomModel, sleep } from "./coded-steps.ts";
 import { HANDED_OVER, ScriptModel } from "./script-model.ts";
 import { moment, quote, tools } from "./tools.ts";
 
@@ -32,6 +32,8 @@ async function begin(ctx: AgentContext): Promise<Script> {
 async function take(ctx: AgentContext, step: Step, isReworded: boolean): Promise<string> {
   const { label } = step;
   if (step.kind === "race") return race(ctx, step);
+  if (step.kind === "sleep") return sleep(ctx, step);
+  if (step.kind === "signal") return awaitSignal(ctx, step);
   if (step.kind === "reminder") return reminder(ctx, step, isReworded);
   if (step.kind === "ask") return (await ctx.ask(label)).text;
   if (step.kind === "delegate")
