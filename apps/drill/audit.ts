@@ -118,7 +118,8 @@ export function audit(
     if (step.kind !== "signal") continue;
     const [outcome] = effects.get(`${step.label}/got`) ?? [];
     const expected = step.sent === "before" || signalsTaken.has(step.label) ? "signal" : "timeout";
-    if (outcome && outcome !== `${step.label}/got=${expected}`) found("wrongResults", `${outcome}, and not the ${expected}`);
+    if (outcome && outcome !== `${step.label}/got=${expected}`)
+      found("wrongResults", `${outcome}, and not the ${expected}`);
   }
   const expected = expectedAnswer(job.script, effects);
   if (task.state !== "completed") found("wrongResults", `it ended as ${task.state}: ${task.error?.message}`);

@@ -2,7 +2,12 @@ import { z } from "zod";
 import { send } from "./requests.ts";
 import type { Site } from "./rig.ts";
 
-const Submitted = z.object({ id: z.string(), contextId: z.string(), state: z.string(), waiting: z.object({ reason: z.string() }).nullable() });
+const Submitted = z.object({
+  id: z.string(),
+  contextId: z.string(),
+  state: z.string(),
+  waiting: z.object({ reason: z.string() }).nullable(),
+});
 const CHUNK = 100_000;
 
 /** Stores so many tasks of each agent, by copying every row of one that has really run until it ended or waited. */

@@ -17,7 +17,16 @@ interface Played {
 }
 
 /** What the audit finds in a task of one step, its stream and its webhooks aside. */
-function findings({ step, word, effects, unnoticed = [], taken = [], state = "completed", held, events = [] }: Played): string[] {
+function findings({
+  step,
+  word,
+  effects,
+  unnoticed = [],
+  taken = [],
+  state = "completed",
+  held,
+  events = [],
+}: Played): string[] {
   const job: Job = {
     agent: "function",
     script: { label: "t", stages: [[step]], words: 0 },
@@ -33,7 +42,12 @@ function findings({ step, word, effects, unnoticed = [], taken = [], state = "co
     task: { id: "root", state, text: `t ${word} ` } as Task,
     events: events.map(([type, data], at) => ({ id: at + 1, type, data: { taskId: "root", ...data } }) as TaskEvent),
   };
-  return audit(job, stored, { effects: groupEffects(effects), unnoticed: groupEffects(unnoticed), signalsTaken: new Set(taken) }, [])
+  return audit(
+    job,
+    stored,
+    { effects: groupEffects(effects), unnoticed: groupEffects(unnoticed), signalsTaken: new Set(taken) },
+    [],
+  )
     .filter(({ kind }) => kind !== "streamGaps" && kind !== "webhookGaps")
     .map(({ detail }) => detail);
 }

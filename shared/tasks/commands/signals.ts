@@ -7,7 +7,7 @@ import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow } from "../model/task.ts";
 import type { Tree } from "../model/tree.ts";
 import { isOpen, wake } from "../model/waits.ts";
-import { passSignal, takeSignal } from "../model/writes.ts";
+import { takeSignal } from "../model/writes.ts";
 import {
   findListener,
   findOffers,
@@ -93,14 +93,22 @@ interface Pair {
 }
 
 /** Gives each pending signal, the oldest first, to the oldest wait that may take it. */
-export async function matchSignals({ db, store }: Stores, filter?: SignalFilter): Promise<void> {
+export async function matchSignals(stores: Stores, filter?: SignalFilter): Promise<void> {
   const putOff: string[] = [];
-  for (let offers; (offers = await findOffers(db, filter, putOff)).length > 0;) {
-    const deliveries = Array.from(pairsByTask(offers), async ([task, pairs]) => {
-      const left = await store.change(task, (tree) => deliver(tree, task, pairs), "wake").catch(unlessTaken);
-      putOff.push(...left.flatMap(({ signal, listener }) => [signal.id, listener.id]));
-    });
-    await Promise.all(deliveries);
+
+  async function offer(task: TaskRef, pairs: Pair[]): Promise<void> {
+    const fitting: Pair[] = [];
+    for (const pair of pairs) {
+      const fault = faultIn(pair.signal.data?.data, pair.listener);
+      if (fault === undefined) fitting.push(pair);
+      else await passOver(stores, pair, fault);
+    }
+    const left = await stores.store.change(task, (tree) => deliver(tree, task, fitting), "wake").catch(unlessTaken);
+    putOff.push(...left.flatMap(({ signal, listener }) => [signal.id, listener.id]));
+  }
+
+  for (let offers; (offers = await findOffers(stores.db, filter, putOff)).length > 0;) {
+    await Promise.all(Array.from(pairsByTask(offers), ([task, pairs]) => offer(task, pairs)));
   }
 }
 
@@ -128,16 +136,25 @@ function deliver(tree: Tree, ref: TaskRef, pairs: Pair[]): Pair[] {
     const wait = { id: listener.id, kind: "signal", taskId: ref.id } as const;
     if (!task || !isOpen(tree, wait)) return false;
     if (!isStill && !listener.isDue) return true;
-    const fault = faultIn(signal.data?.data, listener);
-    if (fault === undefined) {
-      tree.write(takeSignal({ id: signal.id, waitId: wait.id, taskId: task.id }));
-      wake(tree, wait, "answered", signal.data);
-    } else {
-      tree.write(passSignal({ id: signal.id, waitId: wait.id }));
-      const text = `A signal "${signal.name}" was passed over, since its data does not fit: ${fault}`;
-      tree.emit(task, { type: "thought", data: { text } });
-    }
+    tree.write(takeSignal({ id: signal.id, waitId: wait.id, taskId: task.id }));
+    wake(tree, wait, "answered", signal.data);
     return false;
+  });
+}
+
+/** The signal stays for other waits. Its sender has had a 202, so the task's log is where this can be told. */
+async function passOver({ db, store }: Stores, { signal, listener }: Pair, fault: string): Promise<void> {
+  const { numUpdatedRows } = await query(db)
+    .updateTable("signals")
+    .set({ misfits: sql`misfits || to_jsonb(${listener.id}::text)` })
+    .where("id", "=", signal.id)
+    .where(sql<boolean>`not misfits ? ${listener.id}`)
+    .executeTakeFirstOrThrow();
+  if (numUpdatedRows === 0n) return;
+  const text = `A signal "${signal.name}" was passed over, since its data does not fit: ${fault}`;
+  await store.change(listener.task, (tree) => {
+    const task = tree.openTask(listener.task.id);
+    if (task) tree.emit(task, { type: "thought", data: { text } });
   });
 }
 

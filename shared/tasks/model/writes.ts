@@ -91,12 +91,6 @@ export const takeSignal = rowWriter(
     update taskfleet.waits w set signal_id = r.id from ${rows} where w.id = r."waitId"`,
 );
 
-export const passSignal = rowWriter(
-  "pass-signals",
-  { id: uuid, waitId: uuid },
-  (rows) => `update taskfleet.signals s set misfits = misfits || to_jsonb(r."waitId") from ${rows} where s.id = r.id`,
-);
-
 /** A retry delegates again, and seeks approval again, unless the failure has its place in the task's history. */
 export const releaseFailedWaits = rowWriter(
   "release-failed-waits",
