@@ -114,6 +114,14 @@ export interface CallOptions {
   key?: string;
 }
 
+export interface MapOptions extends CallOptions {
+  /**
+   * A further child starts only while fewer than this are queued or running. One that waits frees its place, and goes on
+   * at once when it is woken. Default: 20. More than 1,000 counts as 1,000.
+   */
+  concurrency?: number;
+}
+
 /**
  * An agent's way to the fleet. After a pause or a crash the agent's code runs again, and is given the results that it
  * had from its calls here, in the order in which they first came.
@@ -219,6 +227,19 @@ export interface AgentContext extends AgentRequest {
     request: RequestTo<Target>,
     options?: CallOptions,
   ) => Promise<ResultOf<Target>>;
+  /**
+   * Runs a child task for each of up to 20,000 requests, and gives their results in order once the last has ended. A
+   * child that fails is a result, not an exception.
+   *
+   * @example
+   * const forecasts = await ctx.map("weather", ["Rain in London?", "Rain in Paris?"], { concurrency: 5 });
+   * ctx.write(`${forecasts.filter(({ error }) => error).length} failed`);
+   */
+  map: <Target extends string | Agent>(
+    agent: Target,
+    requests: readonly RequestTo<Target>[],
+    options?: MapOptions,
+  ) => Promise<ResultOf<Target>[]>;
   /**
    * Moves this task to another agent. Nothing after it runs.
    *

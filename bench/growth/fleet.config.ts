@@ -52,6 +52,15 @@ async function branch(ctx: AgentContext): Promise<string> {
   return "done";
 }
 
+/** Maps `napper` over as many items as its text says. */
+async function mapper(ctx: AgentContext): Promise<string> {
+  const requests = Array.from({ length: Number(ctx.text) }, (_, place) => `item ${place}`);
+  const results = await ctx.map("napper", requests);
+  const wrong = results.find(({ text }, place) => text !== requests[place]);
+  if (wrong) throw new Error(JSON.stringify(wrong));
+  return "done";
+}
+
 export default defineConfig({
   agents: [
     defineAgent({ name: "echo", description: "Echoes", run: ({ text }) => text }),
@@ -70,6 +79,12 @@ export default defineConfig({
       maxSteps: MAX_STEPS,
     }),
     defineAgent({ name: "branch", description: "Delegates", delegates: ["branch", "leaf"], run: branch }),
+    defineAgent({ name: "mapper", description: "Maps", delegates: ["napper"], run: mapper }),
+    defineAgent({
+      name: "napper",
+      description: "Sleeps, and then echoes",
+      run: (ctx) => ctx.sleep("nap", 500).then(() => ctx.text),
+    }),
     defineAgent({
       name: "leaf",
       description: "Streams a few words",

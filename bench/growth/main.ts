@@ -29,6 +29,7 @@ const heavyTasks: Record<string, (round: number) => NewTask> = {
     data: Array.from({ length: 150_000 }, (_, id) => ({ id, round })),
   }),
   "heavy-tree": () => ({ agent: "branch", text: "5 98", metadata: { notes: noise(260_000) } }),
+  "heavy-map": () => ({ agent: "mapper", text: "2000" }),
 };
 
 interface Cost {

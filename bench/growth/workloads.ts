@@ -85,6 +85,15 @@ export const workloads: Record<string, Workload> = {
     repeats: 1,
     prepare: (fleet, width) => () => runWideTree(fleet, width),
   },
+  map: {
+    size: 1_000,
+    unit: "children that sleep and wake",
+    repeats: 1,
+    prepare:
+      ({ client }, items) =>
+      () =>
+        complete(client, { agent: "mapper", text: String(items) }),
+  },
   "conversation-function": conversation("function"),
   "conversation-instructed": conversation("instructed"),
   "conversation-graph": conversation("graph"),

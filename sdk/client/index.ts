@@ -207,12 +207,12 @@ export interface Client {
   /** Each agent's backlog, throughput, latency and failures, over the last hour by default. */
   metrics(query?: MetricsQuery): Promise<Metrics>;
   /**
-   * What a task and its descendants have done, and when.
+   * What a task and its descendants have done, and when. `limit` is the most tasks, parents first.
    *
    * @example
    * const { spans } = await fleet.trace(task.id);
    */
-  trace(taskId: string, options?: Abortable): Promise<Trace>;
+  trace(taskId: string, options?: Abortable & { limit?: number }): Promise<Trace>;
 
   /** Whether the gateway asks for keys, and what this client's may do. A bad key throws, with status 401. */
   me(): Promise<Identity>;
@@ -309,7 +309,7 @@ export function createClient(options: ClientOptions): Client {
     resumeAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/resume`, { body: {} }),
     workers: async () => (await request(z.object({ items: z.array(WorkerInfo) }), "/workers")).items,
     metrics: (query) => request(Metrics, "/metrics", { query }),
-    trace: (id, call) => request(Trace, `${taskPath(id)}/trace`, call),
+    trace: (id, { limit, ...call } = {}) => request(Trace, `${taskPath(id)}/trace`, { ...call, query: { limit } }),
   };
 }
 

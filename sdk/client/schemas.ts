@@ -131,6 +131,10 @@ export const Task = z
         since: z.iso.datetime(),
         name: z.string().optional().meta({ description: "Of the sleep, the signal, or the tool at its limit." }),
         until: z.iso.datetime().optional().meta({ description: "When it wakes, starts, or gives up on the signal." }),
+        items: z
+          .object({ total: z.int(), ended: z.int(), failed: z.int() })
+          .optional()
+          .meta({ description: "Of its open maps. `failed` are those that have ended without completing." }),
       })
       .nullable(),
     input: Message,

@@ -99,6 +99,15 @@ export const Span = z
   .meta({ id: "Span" });
 export type Span = z.infer<typeof Span>;
 
+export const TraceQuery = z.object({
+  limit: z.coerce
+    .number()
+    .int()
+    .min(1)
+    .optional()
+    .meta({ description: "The most tasks, parents first and then the oldest. Default: all." }),
+});
+
 export const Trace = z
   .object({
     version: z.literal(1),
@@ -106,6 +115,7 @@ export const Trace = z
     traceId: z.string(),
     takenAt: z.iso.datetime().meta({ description: "Where the open spans have got to." }),
     tasks: z.array(Task).meta({ description: "The task and its descendants, parents first." }),
+    truncated: z.boolean().optional().meta({ description: "The request's `limit` has left some tasks out." }),
     spans: z.array(Span).meta({ description: "Depth first, and siblings in order of time: a waterfall's rows." }),
     replay: z
       .object({

@@ -7,6 +7,8 @@ import { prefixOf } from "./redis.ts";
 
 /** A job that is delayed for longer than this gets no timer, and is left to recovery. */
 const MAX_TIMER_MS = 15 * 60_000;
+/** Redis serves one command at a time, and one change can let all the children of a map run. */
+const JOBS_AT_ONCE = 500;
 
 export interface Dispatcher {
   /** Never fails: a job that does not reach Redis is sent again by recovery. */
@@ -75,7 +77,9 @@ export function createDispatcher(redis: Redis, log: Log): Dispatcher {
       const due = dispatches.filter(({ delayMs }) => delayMs === 0);
       for (const agent of new Set(due.map((dispatch) => dispatch.agent))) {
         const own = due.filter((dispatch) => dispatch.agent === agent);
-        send(agent, (to) => addInFairOrder(to, own));
+        for (let at = 0; at < own.length; at += JOBS_AT_ONCE) {
+          send(agent, (to) => addInFairOrder(to, own.slice(at, at + JOBS_AT_ONCE)));
+        }
       }
     },
     async setPaused(agent, paused) {

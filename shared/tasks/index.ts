@@ -78,6 +78,7 @@ export {
   type OpenTask,
 } from "./queries/list-tasks.ts";
 export { listLeases, readLoad, readPhases, readRest, sumLoad } from "./queries/load.ts";
+export { readMapResults, type MapResults } from "./queries/map-results.ts";
 export {
   isTaskOpen,
   leaseStands,

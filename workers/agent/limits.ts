@@ -19,6 +19,8 @@ export interface Limit {
 }
 
 const AS_ARTIFACT = "Send long content with ctx.artifact()";
+const IN_PARTS = "Map a part of the list at a time, each under its own { key }";
+const BY_TOOL = "Have each child store what is large with a tool, and answer with its name";
 
 export const LIMITS = {
   answer: { what: "An answer, with all that was streamed and then replaced,", bytes: 4 * MIB, advice: AS_ARTIFACT },
@@ -37,6 +39,8 @@ export const LIMITS = {
   handoff: { what: "A handoff's note and the task's answers, without their files,", bytes: 256 * KIB },
   signalSchema: { what: "The schema of a signal, as JSON Schema,", bytes: 64 * KIB },
   childInput: { what: "A request to another agent", bytes: 8 * MIB, withFiles: 64 * MIB },
+  mapRequests: { what: "A map", bytes: 32 * MIB, withFiles: 128 * MIB, count: [20_000, "requests"], advice: IN_PARTS },
+  mapResults: { what: "The results of a map, with their artifacts,", bytes: 128 * MIB, advice: BY_TOOL },
   reply: { what: "The model's reply, with its reasoning and calls,", bytes: 4 * MIB, count: [500_000, "chunks"] },
   replyCalls: { what: "The model's reply", bytes: Infinity, count: [500, "tool calls"] },
   modelEvent: { what: "The model's response, in one event,", bytes: 16 * MIB },

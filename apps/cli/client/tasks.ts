@@ -51,7 +51,9 @@ const WAITS_FOR: Record<Reason, string> = {
   limit: "its turn to call the tool",
 };
 
-export function describeWait(reason: Reason, { name, until }: NonNullable<Task["waiting"]>): string {
+export function describeWait(reason: Reason, { name, until, items }: NonNullable<Task["waiting"]>): string {
+  if (items)
+    return `${WAITS_FOR[reason]}: ${items.ended} of ${items.total} have ended, ${items.failed} without completing`;
   return `${WAITS_FOR[reason]}${name === undefined ? "" : ` ${JSON.stringify(name)}`}${until ? `, until ${localTime(until)}` : ""}`;
 }
 

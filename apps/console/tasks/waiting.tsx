@@ -34,6 +34,8 @@ function useWait({ agent, waiting }: Task) {
     <>
       Waiting <Elapsed since={waiting.since} /> for {WAITS_FOR[reason]}
       {waiting.name !== undefined && ` “${waiting.name}”`}
+      {waiting.items &&
+        `: ${waiting.items.ended.toLocaleString()} of ${waiting.items.total.toLocaleString()} have ended`}
       {waiting.until && `, until ${new Date(waiting.until).toLocaleString()}`}
     </>
   );

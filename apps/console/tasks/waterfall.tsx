@@ -1,25 +1,30 @@
-import { useQuery } from "@tanstack/react-query";
+import { useMutation, useQuery } from "@tanstack/react-query";
 import { useState } from "react";
 import type { Span, Task, Trace } from "../../../sdk/client/index.ts";
 import { isFinal } from "../../../sdk/client/schemas.ts";
 import { between, duration } from "../parts/figures.ts";
 import { Panel } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
+import { Refused } from "../parts/notice.tsx";
+import { href } from "../route.ts";
 import { useSession } from "../session/session.tsx";
 import { SpanDetails } from "./span-details.tsx";
 import { describeSpan } from "./span-words.ts";
 import { WaitingNotice } from "./waiting.tsx";
 
 const ROWS_AT_ONCE = 300;
+/** The timeline is fetched again and again, and the whole trace of a map can have tens of megabytes. */
+const TASKS_SHOWN = 500;
 
 export function Timeline({ task }: { task: Task }) {
   const { client } = useSession();
   const trace = useQuery({
     queryKey: ["trace", task.id],
-    queryFn: () => client.trace(task.id),
+    queryFn: () => client.trace(task.id, { limit: TASKS_SHOWN }),
     // The trace's own copy of the task says whether it is whole.
     refetchInterval: ({ state: { data } }) => (data?.tasks.every(({ state }) => isFinal(state)) ? false : 2_000),
   });
+  const download = useMutation({ mutationFn: () => client.trace(task.id), onSuccess: save });
   return (
     <Loaded query={trace} what="the timeline">
       {(loaded) => (
@@ -35,15 +40,22 @@ export function Timeline({ task }: { task: Task }) {
           ].map((delegated) => (
             <WaitingNotice key={delegated.id} task={delegated} onlyTrouble />
           ))}
+          <Refused error={download.error} />
           <Panel
             title="Timeline"
             aside={
-              <button className="link" onClick={() => save(loaded)}>
+              <button className="link" disabled={download.isPending} onClick={() => download.mutate()}>
                 Download the trace
               </button>
             }
           >
             <Waterfall trace={loaded} />
+            {loaded.truncated && (
+              <p className="padded muted">
+                These are the first {TASKS_SHOWN} tasks. The download has all, and so has{" "}
+                <a href={href("tasks", { find: task.contextId, delegated: "yes" })}>the list</a>.
+              </p>
+            )}
           </Panel>
         </>
       )}

@@ -1,5 +1,5 @@
 import { Metrics, MetricsQuery } from "../../../sdk/client/metrics.ts";
-import { Trace } from "../../../sdk/client/traces.ts";
+import { Trace, TraceQuery } from "../../../sdk/client/traces.ts";
 import { readMetrics, readTrace } from "../../../shared/observability/index.ts";
 import { allow } from "../access/allow.ts";
 import { replyJson } from "../http/json-pieces.ts";
@@ -15,12 +15,12 @@ export function addObservingRoutes(api: Api, services: Services): void {
       tags: ["Tasks"],
       summary: "Get the waits, runs, model calls and tool calls of a task and its descendants",
       middleware: allow("tasks"),
-      request: { params: idParam },
+      request: { params: idParam, query: TraceQuery },
       responses: { 200: json(Trace, "The trace so far"), ...errors },
     },
     async (c) => {
       const task = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
-      const trace = await readTrace(services, task, services.settings.timezone);
+      const trace = await readTrace(services, task, services.settings.timezone, c.req.valid("query").limit);
       if (!trace) throw noSuchTask(task.id);
       return replyJson(c, trace, 200);
     },

@@ -1,17 +1,19 @@
 import type { Span, Trace } from "../../../sdk/client/traces.ts";
 import type { Registry } from "../../agents/index.ts";
 import { utc, type Pool } from "../../db/index.ts";
+import { groupBy } from "../../group-by.ts";
 import { publicTask, readHistoryTurns, readTraceRows, timeZoneOf, type TaskRef } from "../../tasks/index.ts";
 import { withWholePrompts } from "./stored-prompt.ts";
-import { spansOfTask } from "./task-spans.ts";
+import { spansOfTasks } from "./task-spans.ts";
 
-/** Undefined if the task has been erased. `timezone` is the fleet's own. */
+/** Undefined if the task has been erased. `timezone` is the fleet's own, and `limit` the most tasks. */
 export async function readTrace(
   { db, registry }: { db: Pool; registry: Registry },
   ref: TaskRef,
   timezone: string,
+  limit?: number,
 ): Promise<Trace | undefined> {
-  const stored = await readTraceRows(db, ref);
+  const stored = await readTraceRows(db, ref, limit);
   const rows = { ...stored, spans: await withWholePrompts(db, stored.spans) };
   const task = rows.tasks[0];
   if (!task) return undefined;
@@ -21,7 +23,8 @@ export async function readTrace(
     traceId: task.traceId,
     takenAt: utc(rows.now),
     tasks: rows.tasks.map(publicTask),
-    spans: depthFirst(rows.tasks.flatMap((each) => spansOfTask(each, rows))),
+    ...(rows.truncated && { truncated: true }),
+    spans: depthFirst(await spansOfTasks(rows)),
     replay: {
       requestedAt: utc(task.requestedAt),
       timezone: timeZoneOf(task.metadata, timezone),
@@ -34,12 +37,12 @@ export async function readTrace(
 }
 
 function depthFirst(spans: Span[]): Span[] {
-  const children = new Map<string | null, Span[]>();
-  for (const span of spans.toSorted((a, b) => Date.parse(a.startedAt) - Date.parse(b.startedAt))) {
-    const siblings = children.get(span.parentId);
-    if (siblings) siblings.push(span);
-    else children.set(span.parentId, [span]);
-  }
-  const under = (id: string | null): Span[] => (children.get(id) ?? []).flatMap((span) => [span, ...under(span.id)]);
+  const childrenOf = groupBy(spans, ({ parentId }) => parentId);
+  // The times are all in UTC, and so sort as text.
+  const byStart = (a: Span, b: Span): number => Number(a.startedAt > b.startedAt) - Number(a.startedAt < b.startedAt);
+  const under = (id: string | null): Span[] =>
+    childrenOf(id)
+      .toSorted(byStart)
+      .flatMap((span) => [span, ...under(span.id)]);
   return under(null);
 }

@@ -1,17 +1,37 @@
+import { setImmediate } from "node:timers/promises";
 import { ModelInput, type Span } from "../../../sdk/client/traces.ts";
 import type { DeliveryAttempt } from "../../../sdk/client/webhooks.ts";
 import { utc } from "../../db/index.ts";
+import { groupBy } from "../../group-by.ts";
 import { CUT_OFF, type TracedWait, type SpanRow, type StoredTask, type TraceRows } from "../../tasks/index.ts";
 
 /** A span before it is given its task. Its parent is that task unless it names another. */
 type Draft = Omit<Span, "taskId" | "parentId"> & Partial<Pick<Span, "parentId">>;
 
+type OwnRows = Pick<TraceRows, "spans" | "leases" | "waits" | "deliveries">;
+
+/** Making the spans of a map's children takes long enough to hold up the process's other requests. */
+const TASKS_AT_ONCE = 200;
+
+export async function spansOfTasks({ tasks, ...rows }: TraceRows): Promise<Span[]> {
+  const spans = groupBy(rows.spans, ({ taskId }) => taskId);
+  const leases = groupBy(rows.leases, ({ taskId }) => taskId);
+  const waits = groupBy(rows.waits, ({ taskId }) => taskId);
+  const deliveries = groupBy(rows.deliveries, ({ taskId }) => taskId);
+  const made: Span[][] = [];
+  for (const task of tasks) {
+    const { id } = task;
+    const own = { spans: spans(id), leases: leases(id), waits: waits(id), deliveries: deliveries(id) };
+    if (made.push(spansOfTask(task, own, task === tasks[0])) % TASKS_AT_ONCE === 0) await setImmediate();
+  }
+  return made.flat();
+}
+
 /** A task's own span and those directly or indirectly under it, other than its child tasks'. */
-export function spansOfTask(task: StoredTask, rows: TraceRows): Span[] {
-  const own = <Row extends { taskId: string }>(list: Row[]): Row[] => list.filter(({ taskId }) => taskId === task.id);
-  const stored = own(rows.spans);
+function spansOfTask(task: StoredTask, rows: OwnRows, isTop: boolean): Span[] {
+  const stored = rows.spans;
   const runs = stored.filter(({ kind }) => kind === "run");
-  for (const { number: lease, claimedAt: startedAt, workerId, dueAt } of own(rows.leases)) {
+  for (const { number: lease, claimedAt: startedAt, workerId, dueAt } of rows.leases) {
     const { id: taskId, agent, attempts: attempt } = task;
     const detail = { attempt, workerId, dueAt };
     runs.push({ taskId, lease, number: 0, kind: "run", agent, name: agent, startedAt, endedAt: null, detail });
@@ -20,14 +40,14 @@ export function spansOfTask(task: StoredTask, rows: TraceRows): Span[] {
     runs.findLast(({ startedAt }) => Date.parse(startedAt) <= Date.parse(time))?.agent ?? task.agent;
 
   const drafts: Draft[] = [
-    taskSpan(task, task === rows.tasks[0]),
+    taskSpan(task, isTop),
     ...runs.flatMap((run, place) => [
       ...queueSpans(task, runs[place - 1], run.detail.dueAt, run.startedAt, run.agent),
       ...runSpans(run, stored),
     ]),
     ...lastWait(task, runs.at(-1)),
-    ...own(rows.waits).map((wait) => waitSpan(wait, agentAt(wait.createdAt))),
-    ...own(rows.deliveries).flatMap(({ id, type, attempts }) =>
+    ...rows.waits.map((wait) => waitSpan(wait, agentAt(wait.createdAt))),
+    ...rows.deliveries.flatMap(({ id, type, attempts }) =>
       attempts.map((attempt, place) => ({ id: `${id}/${place}`, agent: task.agent, name: type, ...postSpan(attempt) })),
     ),
   ];

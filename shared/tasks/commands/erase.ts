@@ -18,7 +18,7 @@ interface Root extends TaskRef {
   open: boolean;
 }
 
-const OF_TREE = ["events", "waits", "signals", "steps"] as const;
+const OF_TREE = ["events", "waits", "map_items", "signals", "steps"] as const;
 /** Tasks may keep arriving while the open ones are being canceled. */
 const MAX_ROUNDS = 10;
 

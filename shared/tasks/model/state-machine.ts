@@ -1,5 +1,5 @@
 import { randomUUID } from "node:crypto";
-import type { Failure, FinalState, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
+import type { Failure, FinalState, Message, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
 import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import {
   refOf,
@@ -14,7 +14,7 @@ import {
 } from "./task.ts";
 import type { NewEvent, TaskRequest, TaskUpdate, Tree } from "./tree.ts";
 import { noUsage, usageOf } from "./usage.ts";
-import { answerWait, deleteLease, insertLease, settleWait } from "./writes.ts";
+import { answerWait, deleteLease, deleteMapItems, insertLease, settleWait } from "./writes.ts";
 
 // The only module that changes a task's phase or its state.
 //
@@ -39,6 +39,7 @@ export const WAIT_KINDS = {
   question: { forPerson: true, reason: "question" },
   approval: { forPerson: true, reason: "approval" },
   child: { forPerson: false, reason: "children" },
+  map: { forPerson: false, reason: "children" },
   sleep: { forPerson: false, reason: "sleep" },
   signal: { forPerson: false, reason: "signal" },
   limit: { forPerson: false, reason: "limit" },
@@ -57,6 +58,8 @@ export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): T
     contextId,
     rootId,
     parentId: null,
+    mapId: null,
+    mapPlace: null,
     depth: 0,
     retryOf: null,
     fromCheckpoint: null,
@@ -91,6 +94,8 @@ export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): T
     outages: 0,
     handoffs: 0,
     children: 0,
+    maps: null,
+    mapped: 0,
     spentMs: 0,
     resumedAt: null,
     firstTokenAt: null,
@@ -102,6 +107,17 @@ export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): T
   tree.emit(task, { type: "status", data: { state: "submitted" } });
   addMilestone(tree, task, "submitted");
   return task;
+}
+
+export function addChild(tree: Tree, parent: TaskRow, fields: Omit<TaskFields, "traceId">, input: Message): void {
+  const { id: parentId, depth, traceId, requestedAt } = parent;
+  tree.emit(parent, { type: "delegate", data: { to: fields.entryAgent, childId: fields.id, text: input.text } });
+  addTask(tree, { ...fields, parentId, depth: depth + 1, traceId, requestedAt }, { input });
+}
+
+/** Whether a task is queued or running, or will be after a retry's delay. */
+export function isActive({ phase }: TaskRow): boolean {
+  return phase === "ready" || phase === "delayed" || phase === "running";
 }
 
 /** Asks for another run of a task, now or after a delay. `reconcile` gives it a job once its tree may run. */
@@ -172,7 +188,8 @@ export function endTask(tree: Tree, task: TaskRow, ending: Ending): void {
   addMilestone(tree, task, "ended");
 
   const { id, parentId } = task;
-  if (parentId !== null && !tree.hasClosed(id)) resolveWait(tree, { id, kind: "child", taskId: parentId }, state, null);
+  const hasOwnWait = parentId !== null && task.mapId === null && !tree.hasClosed(id);
+  if (hasOwnWait) resolveWait(tree, { id, kind: "child", taskId: parentId }, state, null);
   const inTranscript = task === tree.root && task.lastLease > 0;
   const reply = { state, text: text ?? error?.message ?? "", data, ...(error && { errorCode: error.code }) };
   if (inTranscript) tree.record({ kind: "reply", agent: task.agent, ...reply });
@@ -191,6 +208,13 @@ export function dropWaits(tree: Tree, task: TaskRow): void {
     const child = tree.openTask(wait.id);
     if (child) endTask(tree, child, { state: "canceled" });
   }
+  if (!task.maps) return;
+  for (const { id: mapId, next, size } of task.maps) {
+    tree.write(deleteMapItems({ rootId: task.rootId, mapId, first: next, last: size }));
+  }
+  tree.update(task, { maps: null });
+  for (const child of tree.mapChildrenOf(task))
+    if (child.phase !== "ended") endTask(tree, child, { state: "canceled" });
 }
 
 export function dropLease(tree: Tree, task: TaskRow, end: LeaseEnd): void {
@@ -243,7 +267,7 @@ export function reconcile(tree: Tree): void {
  */
 function updateTurn(tree: Tree, open: TaskRow[]): void {
   const { root, otherRoot } = tree;
-  if (open.some(({ phase }) => phase !== "paused" && phase !== "held") || hasActiveElsewhere(tree)) {
+  if (open.some((task) => isActive(task) || task.maps?.some(({ active }) => active > 0)) || hasActiveElsewhere(tree)) {
     if (root.turn === null) tree.update(root, { turn: otherRoot ? "waiting" : "holding" });
     return;
   }

@@ -1,7 +1,7 @@
 import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
 import type { AgentCode } from "../../agents/index.ts";
 import type { Subscriber } from "../../webhooks/index.ts";
-import type { LeaseRow, OpenWait, TaskRow, WaitRow, WaitState } from "./task.ts";
+import type { LeaseRow, MapItem, OpenWait, TaskRow, WaitRow, WaitState } from "./task.ts";
 
 // What a change knows of Postgres. It begins with a snapshot, whose size does not depend on the tree's. The few changes
 // that need more ask for just that. All of it is read under the context's lock, and is the state before the change.
@@ -65,12 +65,16 @@ export interface Stored {
   lineage(taskId: string): TreePart;
   /** A task's open descendants, and all the open waits of it and of them. */
   subtree(taskId: string): TreePart;
-  /** It stops counting at `limit`. */
-  countOpenChildren(rootId: string, except: string[], limit: number): number;
+  /** A task's open descendants, apart from those under a map of it or of them. It stops counting at `limit`. */
+  countDelegated(taskId: string, except: string[], limit: number): number;
   /** Whether a child of the tree is ready, delayed or running. */
   hasActiveChild(rootId: string, except: string[]): boolean;
   /** The children that are ready or delayed, in a tree that has waited for its turn. */
   childrenToRun(rootId: string): TaskRow[];
+  /** A map's next stored items, from a place on. */
+  mapItems(rootId: string, mapId: string, first: number, count: number): MapItem[];
+  /** The children of a map that completed in the trees which this one retries. */
+  completedItems(mapId: string): [place: number, scope: string][];
   /** When the last lease of a task's descendants expires. */
   lastExpiryBelow(rootId: string, taskId: string): string | null;
 }

@@ -14,6 +14,7 @@ import { column, fieldsOf, queryBuilder, table, type ColumnsFor } from "../../db
 import type {
   Account,
   LeaseRow,
+  OpenMap,
   Phase,
   SpanDetail,
   SpanRow,
@@ -35,6 +36,8 @@ const originColumns = {
   contextId: text,
   rootId: uuid,
   parentId: orNull(uuid),
+  mapId: orNull(uuid),
+  mapPlace: orNull(integer),
   depth: integer,
   retryOf: orNull(uuid),
   fromCheckpoint: orNull(text),
@@ -74,6 +77,8 @@ export const progressColumns = {
   outages: integer,
   handoffs: integer,
   children: integer,
+  maps: orNull(json<OpenMap[]>()),
+  mapped: withDefault(integer),
   spentMs: integer,
   resumedAt: orNull(time),
   firstTokenAt: orNull(time),
@@ -160,6 +165,15 @@ export const waits = table("waits", {
   signalId: orNull(uuid),
 });
 
+export const mapItems = table("map_items", {
+  rootId: uuid,
+  mapId: uuid,
+  place: integer,
+  tenant: text,
+  fingerprint: text,
+  input: packed(json<Message>()),
+});
+
 export const signals = table("signals", {
   id: uuid,
   tenant: text,
@@ -233,6 +247,7 @@ export const query = queryBuilder<
   | typeof turns
   | typeof artifacts
   | typeof waits
+  | typeof mapItems
   | typeof signals
   | typeof steps
   | typeof spans

@@ -28,6 +28,9 @@ export interface TaskRef extends TreeRef {
 /** The part of a task that never changes. Times are ISO 8601, by the database's clock. */
 export interface TaskOrigin extends TaskRef {
   parentId: string | null;
+  /** On a map's child: the map, and the place of its request there, from 0. */
+  mapId: string | null;
+  mapPlace: number | null;
   depth: number;
   retryOf: string | null;
   /** On a branch: the checkpoint whose state it starts from. */
@@ -82,7 +85,11 @@ export interface TaskProgress {
   crashes: number;
   outages: number;
   handoffs: number;
+  /** How often it has delegated. A map counts once. */
   children: number;
+  maps: OpenMap[] | null;
+  /** On a root: the open tasks under its tree's maps, and the items that those have yet to start. */
+  mapped: number;
   /** Time used of the agent's deadline. */
   spentMs: number;
   /** When a person, a timer or a signal last let the task go on, and when its answer began. Latency goes by these. */
@@ -91,6 +98,32 @@ export interface TaskProgress {
   /** The `updatedAt` of an ended task, in a column that can be indexed. Null if a role of 0.1.0 ended it. */
   endedAt: string | null;
   updatedAt: string;
+}
+
+/** A map that a task waits for. */
+export interface OpenMap extends MapRequest {
+  waitId: string;
+  concurrency: number;
+  /** No item before this place is still to start. */
+  next: number;
+  unstarted: number;
+  /** Its children that have not ended, those of them that are queued or running, and those that ended without completing. */
+  open: number;
+  active: number;
+  failed: number;
+}
+
+export interface MapRequest {
+  id: string;
+  agent: string;
+  size: number;
+}
+
+/** A request of a map that has no task yet. */
+export interface MapItem {
+  place: number;
+  fingerprint: string;
+  input: Message;
 }
 
 export interface Calls {
@@ -154,6 +187,7 @@ export type WaitRequest =
   | { kind: "question"; request: Message }
   | { kind: "approval"; request: ApprovalRequest }
   | { kind: "child"; request: { agent: string } }
+  | { kind: "map"; request: MapRequest }
   | { kind: "sleep"; request: { name: string } }
   | { kind: "signal"; request: SignalRequest }
   | { kind: "limit"; request: LimitRequest }

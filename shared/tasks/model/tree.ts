@@ -4,7 +4,7 @@ import type { PendingRow } from "../../db/index.ts";
 import type { Dispatch } from "../../queue/index.ts";
 import type { ApprovalEventType, Subscriber } from "../../webhooks/index.ts";
 import type { ClaimFacts, Stored, TreePart, TreeSnapshot } from "./stored.ts";
-import type { LeaseRow, OpenWait, SpanRow, TaskProgress, TaskRow, TreeRef, WaitRow } from "./task.ts";
+import type { LeaseRow, MapItem, OpenWait, SpanRow, TaskProgress, TaskRow, TreeRef, WaitRow } from "./task.ts";
 import { insertEvent, insertTask, insertTurn, updateTask } from "./writes.ts";
 
 export type TaskUpdate = Partial<Omit<TaskProgress, "phase">>;
@@ -63,10 +63,15 @@ export class Tree {
   readonly pausedAgents: string[];
   readonly subscribers: Map<string, Subscriber>;
   readonly approvalNotices: ApprovalNotice[] = [];
+  /** By map: the items of those that this change has opened. */
+  readonly newMapItems = new Map<string, MapItem[]>();
   readonly outbox: Outbox;
   turns: number;
 
   readonly #snapshot: TreeSnapshot;
+  readonly #asStored = new Map<string, TaskRow>();
+  /** By parent. */
+  readonly #mapChildren = new Map<string | null, TaskRow[]>();
   /** By task, and then by id. */
   readonly #waits = new Map<string, Map<string, OpenWait>>();
   readonly #newWaits = new Map<string, WaitRow>();
@@ -143,8 +148,28 @@ export class Tree {
   /** What the change has loaded before stands, since it may have altered that. */
   #include({ tasks, leases, waits }: TreePart): void {
     for (const lease of leases) if (!this.tasks.has(lease.taskId)) this.leases.set(lease.taskId, lease);
-    for (const task of tasks) if (!this.tasks.has(task.id)) this.tasks.set(task.id, { ...task });
+    for (const task of tasks) if (!this.tasks.has(task.id)) this.#noteTask(task);
     for (const wait of waits) this.#noteWait(wait);
+  }
+
+  #noteTask(stored: TaskRow): void {
+    const task = { ...stored };
+    this.tasks.set(task.id, task);
+    this.#asStored.set(task.id, stored);
+    if (task.mapId === null) return;
+    const siblings = this.#mapChildren.get(task.parentId) ?? [];
+    siblings.push(task);
+    this.#mapChildren.set(task.parentId, siblings);
+  }
+
+  /** A task as it was before this change, unless this has added it. */
+  asStored({ id }: TaskRow): TaskRow | undefined {
+    return this.#asStored.get(id);
+  }
+
+  /** The loaded ones among the stored children of a task's maps. */
+  mapChildrenOf({ id }: TaskRow): TaskRow[] {
+    return this.#mapChildren.get(id) ?? [];
   }
 
   /** The stored tasks and waits of which this change knows more than Postgres does. */

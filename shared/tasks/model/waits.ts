@@ -1,9 +1,10 @@
 import { v7 } from "uuid";
-import type { Message } from "../../../sdk/client/schemas.ts";
+import type { Failure, Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { derivedId } from "../../db/index.ts";
 import { payFor } from "./budgets.ts";
-import { addTask, dropWaits, endTask, pause, promptOf, resolveWait, schedule } from "./state-machine.ts";
+import { changedItem, countToStart, mappedBreach, openMap, type NewMap } from "./maps.ts";
+import { addChild, dropWaits, endTask, pause, promptOf, resolveWait, schedule } from "./state-machine.ts";
 import type {
   ApprovalRequest,
   LimitRequest,
@@ -27,6 +28,7 @@ export type NewWait = { key: string; fingerprint: string } & (
   | { kind: "approval"; request: ApprovalRequest; expiresInMs: number | null }
   | { kind: "child"; request: { agent: string }; input: Message }
   | { kind: "limit"; request: LimitRequest }
+  | ({ kind: "map" } & NewMap)
   | { kind: "sleep"; request: { name: string }; until: number | string }
   | { kind: "signal"; request: SignalRequest; expiresInMs: number | null }
 );
@@ -40,10 +42,7 @@ export interface Pause {
 }
 
 export function pauseTask(tree: Tree, task: TaskRow, { open, added, abandoned }: Pause): void {
-  const children = added.filter(({ kind }) => kind === "child").length;
-  if (children > 0 && !payFor(tree, task, { toolCalls: children })) return;
-  const breach = delegationBreach(tree, task, children);
-  if (breach) return endTask(tree, task, { state: "failed", error: { code: "delegation_limit", message: breach } });
+  if (!admitChildren(tree, task, added)) return;
 
   // A snapshot has only the oldest wait of each kind, and the task must show one of those that are left.
   if (abandoned.length > 0 && open.length > 0) tree.loadSubtree(task);
@@ -55,6 +54,21 @@ export function pauseTask(tree: Tree, task: TaskRow, { open, added, abandoned }:
   for (const wait of added) addWait(tree, task, wait);
   // A wait that was resolved while the task was still running woke nothing, so the task must go on at once.
   if (!areOpen(tree, open)) schedule(tree, task);
+}
+
+/** Pays for all the children of a pause before any starts. If they are refused, the task has ended. */
+function admitChildren(tree: Tree, task: TaskRow, added: NewWait[]): boolean {
+  const delegated = added.filter(({ kind }) => kind === "child").length;
+  const maps = added.filter((wait) => wait.kind === "map");
+  if (delegated + maps.length === 0) return true;
+  const items = maps.reduce((sum, map) => sum + countToStart(tree, task, map), 0);
+  if (!payFor(tree, task, { toolCalls: delegated + items })) return false;
+  const message = delegationBreach(tree, task, { delegated, maps: maps.length, items });
+  const error: Failure | undefined = message
+    ? { code: "delegation_limit", message }
+    : maps.map((map) => changedItem(tree, task, map)).find(Boolean);
+  if (error) endTask(tree, task, { state: "failed", error });
+  return !error;
 }
 
 function areOpen(tree: Tree, waitIds: string[]): boolean {
@@ -86,23 +100,43 @@ export function handOver(tree: Tree, task: TaskRow, to: string, handoff: Omit<Ha
   schedule(tree, task);
 }
 
-function delegationBreach(tree: Tree, task: TaskRow, children: number): string | undefined {
-  if (children === 0) return undefined;
+function delegationBreach(
+  tree: Tree,
+  task: TaskRow,
+  { delegated, maps, items }: Record<"delegated" | "maps" | "items", number>,
+): string | undefined {
   const { depth, childrenOfTask, openTasks } = treeLimits;
   if (task.depth >= depth) return `Delegation may go ${depth} levels deep`;
-  if (task.children + children > childrenOfTask) return `A task may delegate ${childrenOfTask} times`;
-  const { root } = tree;
-  const elsewhere = root.children > 0 ? tree.stored.countOpenChildren(root.id, tree.touchedIds(), openTasks) : 0;
-  if (elsewhere + tree.openTasks().length + children > openTasks) return `A tree may have ${openTasks} open tasks`;
-  return undefined;
+  if (task.children + delegated + maps > childrenOfTask) {
+    return `A task may delegate ${childrenOfTask} times${maps > 0 ? ", and a map counts once" : ""}`;
+  }
+  const head = headOf(tree, task);
+  if (delegated > 0) {
+    const elsewhere = head.children > 0 ? tree.stored.countDelegated(head.id, tree.touchedIds(), openTasks) : 0;
+    const loaded = tree.openTasks().filter((each) => headOf(tree, each) === head).length;
+    if (elsewhere + loaded + delegated > openTasks) return `A tree may have ${openTasks} open tasks`;
+  }
+  const mapped = items + (head === tree.root ? 0 : delegated);
+  return mapped > 0 ? mappedBreach(tree, mapped) : undefined;
+}
+
+/** For the limit on open tasks, each child of a map heads a tree of its own. */
+function headOf(tree: Tree, task: TaskRow): TaskRow {
+  return tree.lineage(task.id).find(({ mapId }) => mapId !== null) ?? tree.root;
 }
 
 export function addWait(tree: Tree, task: TaskRow, added: NewWait): void {
+  if (added.kind === "map") {
+    const { kind, key, fingerprint, request, items } = added;
+    const waitFor = (id: string): string =>
+      openWait(tree, task, { kind, key, fingerprint, request: { ...request, id, size: items.length } }, null).id;
+    return openMap(tree, task, added, waitFor);
+  }
   const expiresAt = expiryOf(tree, added);
   const wait = openWait(tree, task, added, expiresAt);
   switch (added.kind) {
     case "child":
-      return addChild(tree, task, wait.id, added);
+      return delegate(tree, task, wait.id, added);
     case "approval":
       tree.emit(task, { type: "hitl_request", data: { approvalId: wait.id, ...added.request } });
       return recordPrompt(tree, task, wait);
@@ -166,13 +200,9 @@ function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {
   tree.record({ kind: "question", agent: task.agent, text, data });
 }
 
-function addChild(tree: Tree, parent: TaskRow, id: string, wait: Extract<NewWait, { kind: "child" }>): void {
-  const { traceId, requestedAt } = parent;
-  const entryAgent = wait.request.agent;
+function delegate(tree: Tree, parent: TaskRow, id: string, wait: Extract<NewWait, { kind: "child" }>): void {
   tree.update(parent, { children: parent.children + 1 });
-  tree.emit(parent, { type: "delegate", data: { to: entryAgent, childId: id, text: wait.input.text } });
   // The scope follows from the call, so a child that a retry delegates again repeats none of its effects.
   const scope = derivedId(parent.scope, `child/${wait.key}/${wait.fingerprint}`);
-  const depth = parent.depth + 1;
-  addTask(tree, { id, parentId: parent.id, depth, scope, entryAgent, traceId, requestedAt }, { input: wait.input });
+  addChild(tree, parent, { id, scope, entryAgent: wait.request.agent }, wait.input);
 }

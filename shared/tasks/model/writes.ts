@@ -13,6 +13,7 @@ import {
   turns,
   waits,
 } from "./tables.ts";
+import type { MapItem } from "./task.ts";
 
 const { uuid, boolean } = column;
 
@@ -91,6 +92,23 @@ export const takeSignal = rowWriter(
     update taskfleet.waits w set signal_id = r.id from ${rows} where w.id = r."waitId"`,
 );
 
+export const insertMapItems = rowWriter(
+  "insert-map-items",
+  { rootId: uuid, mapId: uuid, tenant: column.text, items: column.packed(column.json<MapItem[]>()) },
+  (rows) => `
+    insert into taskfleet.map_items (root_id, map_id, tenant, place, fingerprint, input)
+    select r."rootId", r."mapId", r.tenant, item.*
+    from ${rows}, json_to_recordset(r.items) item (place integer, fingerprint text, input json)`,
+);
+
+export const deleteMapItems = rowWriter(
+  "delete-map-items",
+  { rootId: uuid, mapId: uuid, first: column.integer, last: column.integer },
+  (rows) => `
+    delete from taskfleet.map_items i using ${rows}
+    where i.root_id = r."rootId" and i.map_id = r."mapId" and i.place between r.first and r.last`,
+);
+
 /** A retry delegates again, and seeks approval again, unless the failure has its place in the task's history. */
 export const releaseFailedWaits = rowWriter(
   "release-failed-waits",
@@ -98,7 +116,7 @@ export const releaseFailedWaits = rowWriter(
   (rows) => `
     update taskfleet.waits w set key = null
     from ${rows} where w.root_id = r."rootId"
-      and (w.kind = 'child' and w.state <> 'completed' or w.request->>'kind' = 'call' and w.state in ('rejected', 'expired'))
+      and (w.kind in ('child', 'map') and w.state <> 'completed' or w.request->>'kind' = 'call' and w.state in ('rejected', 'expired'))
       and not exists (select from taskfleet.steps s where (s.scope, s.key) = (w.scope, w.key) and s.position is not null)`,
 );
 

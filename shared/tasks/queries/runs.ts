@@ -11,9 +11,10 @@ import {
 } from "../../ledger/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { query } from "../model/tables.ts";
-import { dataOf, type TaskRef, type TaskRow, type WaitRequest, type WaitState } from "../model/task.ts";
+import type { TaskRef, TaskRow, WaitRequest, WaitState } from "../model/task.ts";
 import type { ApprovalRow } from "./approvals.ts";
-import { artifactsOf, metadataOf } from "./tasks.ts";
+import type { MapResults } from "./map-results.ts";
+import { childResult, metadataOf, storedChild, type StoredChild } from "./tasks.ts";
 
 // What is read on behalf of a run: by its worker when it begins, and by the tool service for each of its calls.
 
@@ -28,6 +29,8 @@ export type StoredWait = WaitRequest & {
   child: ChildResult | null;
   /** Whether the child failed in a way that delegating again would only repeat. */
   childIsFinal?: boolean;
+  /** Of a map that has ended, once `readMapResults` has given them. */
+  mapResults?: MapResults | null;
 };
 
 /** What earlier runs have stored under a task's scope. */
@@ -48,9 +51,7 @@ const READ_SCOPE = `
       select w.id, w.key, w.fingerprint, w.kind, w.request, w.state, w.result,
         extract(epoch from least(w.settled_at, w.expires_at)) as "settledAt", ended.*
       from taskfleet.waits w left join lateral (
-        select t.failure_is_final as "childIsFinal",
-          json_build_object('taskId', t.id, 'agent', t.agent, 'state', t.state, 'text', coalesce(t.text, ''),
-            'dataJson', t.data_json, 'error', t.error, 'artifacts', ${artifactsOf("t.id")}) as child
+        select t.failure_is_final as "childIsFinal", ${storedChild("t")} as child
         from taskfleet.tasks t where w.kind = 'child' and w.state <> 'pending' and t.id = w.id) ended on true
       where w.scope = $1 and w.key is not null) wait) as waits`;
 
@@ -60,12 +61,6 @@ export async function readScope<Step>(db: Queryable, scope: string): Promise<Sco
   const { rows } = await db.query<Row>({ name: "read-scope", text: READ_SCOPE, values: [scope] });
   const { steps = [], effects = [], waits = [] } = (await unpack(db, rows[0])) ?? {};
   return { steps, effects, waits: waits.map((wait) => ({ ...wait, child: wait.child && childResult(wait.child) })) };
-}
-
-type StoredChild = ChildResult & Pick<TaskRow, "dataJson">;
-
-function childResult({ dataJson, ...child }: StoredChild): ChildResult {
-  return { ...child, ...dataOf({ state: child.state, dataJson }) };
 }
 
 /** What the approval gate needs of the approval that is bound to a call. */

@@ -1,11 +1,12 @@
 import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
 import type { Artifact, Message, Metadata, Task } from "../../../sdk/client/schemas.ts";
+import type { ChildResult } from "../../../sdk/index.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
 import { unpack } from "../../large-values/index.ts";
 import { query, TASK_FIELDS } from "../model/tables.ts";
-import { dataOf, type ContextRef, type TaskRef, type TaskRow } from "../model/task.ts";
+import { dataOf, type ContextRef, type OpenMap, type TaskRef, type TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
 
 export interface StoredTask extends TaskRow {
@@ -26,6 +27,17 @@ const AWAITED = `case when t.waiting in ('sleep', 'signal', 'limit') then (
 /** SQL: a task's artifacts as a JSON array, in the order that they first appeared. */
 export const artifactsOf = (taskId: string): string => `
   (select coalesce(json_agg(artifact order by event_id), '[]') from taskfleet.artifacts where task_id = ${taskId})`;
+
+export type StoredChild = ChildResult & Pick<TaskRow, "dataJson">;
+
+export function childResult({ dataJson, ...child }: StoredChild): ChildResult {
+  return { ...child, ...dataOf({ state: child.state, dataJson }) };
+}
+
+/** SQL: the `StoredChild` of a task that has ended. */
+export const storedChild = (task: string): string => `
+  json_build_object('taskId', ${task}.id, 'agent', ${task}.agent, 'state', ${task}.state, 'text', coalesce(${task}.text, ''),
+    'dataJson', ${task}.data_json, 'error', ${task}.error, 'artifacts', ${artifactsOf(`${task}.id`)})`;
 
 /** SQL: the metadata that holds for a task, which is its root's. */
 export const metadataOf = (task: string): string => `
@@ -94,14 +106,25 @@ export function publicTask(task: StoredTask): Task {
   };
 }
 
-function waitingOf({ state, waiting, waitingSince, unserved, awaited, requestedAt }: StoredTask): Task["waiting"] {
+function waitingOf(task: StoredTask): Task["waiting"] {
+  const { state, waiting, waitingSince, unserved, awaited, requestedAt, maps } = task;
   const reason = unserved && state !== "input-required" ? "no-worker" : waiting;
   if (!reason || !waitingSince) return null;
   const shown = { reason, since: utc(waitingSince) };
   if (reason === "scheduled") return { ...shown, until: utc(requestedAt) };
   if (awaited && reason === "limit") return { ...shown, name: awaited.name };
+  if (reason === "children" && maps) return { ...shown, items: progressOf(maps) };
   if (!awaited || (reason !== "sleep" && reason !== "signal")) return shown;
   return { ...shown, name: awaited.name, ...(awaited.until && { until: utc(awaited.until) }) };
+}
+
+function progressOf(maps: OpenMap[]): NonNullable<Task["waiting"]>["items"] {
+  const sum = (count: (map: OpenMap) => number): number => maps.reduce((total, map) => total + count(map), 0);
+  return {
+    total: sum(({ size }) => size),
+    ended: sum(({ size, unstarted, open }) => size - unstarted - open),
+    failed: sum(({ failed }) => failed),
+  };
 }
 
 /** A query for the root tasks of a context. */
@@ -115,16 +138,18 @@ export function rootIdOf(db: Queryable, taskId: string) {
   return query(db).selectFrom("tasks").select("rootId").where("id", "=", taskId);
 }
 
-/** The ids of a task and of its descendants. */
-export async function readFamily(db: Queryable, { id }: TaskRef): Promise<string[]> {
+/** The ids of a task and of its descendants, level by level. With a `limit`, only those that it has room for are read. */
+export async function readFamily(db: Queryable, { id }: TaskRef, limit?: number): Promise<string[]> {
+  const children = sql`lateral (select id from taskfleet.tasks where parent_id = family.id order by created_at, id offset 0)`;
   const family = await query(db)
     .withRecursive("family(id)", (statement) =>
       statement
         .selectNoFrom(sql<string>`${id}::uuid`.as("id"))
-        .unionAll(statement.selectFrom("tasks").innerJoin("family", "family.id", "parentId").select("tasks.id")),
+        .unionAll(sql<{ id: string }>`select child.id from family, ${children} child`),
     )
     .selectFrom("family")
     .select("id")
+    .limit(limit ?? null)
     .execute();
   return family.map((task) => task.id);
 }

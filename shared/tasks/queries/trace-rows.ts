@@ -24,16 +24,19 @@ export interface TraceRows {
   now: string;
   /** Parents first. */
   tasks: StoredTask[];
+  /** Whether the limit has left some out. */
+  truncated: boolean;
   spans: SpanRow[];
   leases: LeaseRow[];
   waits: TracedWait[];
   deliveries: { id: string; taskId: string; type: string; attempts: DeliveryAttempt[] }[];
 }
 
-/** In one snapshot, so that every part is of the same moment. */
-export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {
+/** In one snapshot, so that every part is of the same moment. `limit` is the most tasks. */
+export function readTraceRows(pool: Pool, task: TaskRef, limit?: number): Promise<TraceRows> {
   return transaction(pool, { oneSnapshot: true }, async (db) => {
-    const family = anyOf(await readFamily(db, task));
+    const ids = await readFamily(db, task, limit && limit + 1);
+    const family = anyOf(ids.slice(0, limit));
     const [{ now }, tasks, spans, leases, waits, deliveries] = await Promise.all([
       query(db)
         .selectNoFrom(sql<string>`clock_timestamp()`.as("now"))
@@ -51,12 +54,13 @@ export function readTraceRows(pool: Pool, task: TaskRef): Promise<TraceRows> {
         .selectFrom("waits")
         .select(["id", "taskId", "kind", "request", "state", "result", "createdAt", "settledAt"])
         .where("rootId", "=", task.rootId)
+        .where("taskId", "=", family)
         .where(sql`kind`, "in", TRACED)
         .orderBy("id")
         .$castTo<TracedWait>()
         .execute(),
       readTreeDeliveries(db, task.rootId),
     ]);
-    return unpack(db, { now, tasks, spans, leases, waits, deliveries });
+    return unpack(db, { now, tasks, truncated: ids.length > tasks.length, spans, leases, waits, deliveries });
   });
 }

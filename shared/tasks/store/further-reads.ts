@@ -4,7 +4,7 @@ import { weigh } from "../../large-values/index.ts";
 import { KINDS_FOR_PEOPLE } from "../model/state-machine.ts";
 import type { Stored, StoredApproval, TreePart } from "../model/stored.ts";
 import { isAwaited, taskColumns } from "../model/tables.ts";
-import type { TaskRow, WaitRow } from "../model/task.ts";
+import type { MapItem, TaskRow, WaitRow } from "../model/task.ts";
 import { ifWithin, IS_OPEN, lineagesOf, OPEN_WAIT, TASKS_AND_LEASES } from "./load-trees.ts";
 
 // The answers to what a change asks beyond its snapshot. Each is served by an index, and costs what it returns.
@@ -22,9 +22,11 @@ export class Unread extends Error {
 
 /** About what a task's row and its wait weigh together. */
 const TASK_BYTES = 1_500;
+const COMPLETED_ITEM_BYTES = 50;
 
 const OPEN_CHILD = "root_id = $1 and parent_id is not null and phase <> 'ended'";
 const NOT_EXCEPTED = "id not in (select unnest($2::uuid[]))";
+const ONE_OVER_LIMIT = "least($2::float + 1, 1e9)::integer";
 
 /** Each gives one row, whose column `answer` is null if there is none, or if it would be over the limit in `$2`. */
 const QUERIES = {
@@ -56,18 +58,27 @@ const QUERIES = {
     with recursive descent (task_id, wait_id) as (
         select $1::uuid, null::uuid
         union all
-        select case when w.kind = 'child' then w.id end, w.id
-        from descent, taskfleet.waits w where w.task_id = descent.task_id and ${IS_OPEN}),
-      found as materialized (select * from descent where wait_id is not null limit least($2::float + 1, 1e9)::integer),
+        select below.* from descent, taskfleet.waits w, lateral (
+          select case when w.kind = 'child' then w.id end, w.id
+          union all
+          select id, null from (
+            select id, phase from taskfleet.tasks
+            where map_id = case when w.kind = 'map' then (w.request->>'id')::uuid end offset 0) mapped
+          where phase <> 'ended') below
+        where w.task_id = descent.task_id and ${IS_OPEN}),
+      found as materialized (select * from descent where task_id is distinct from $1 limit ${ONE_OVER_LIMIT}),
       part as materialized (select t.* from found, lateral (select * from taskfleet.tasks where id = found.task_id offset 0) t)
     select to_json(subtree) as answer from (
       select ${TASKS_AND_LEASES},
         (select coalesce(json_agg(wait), '[]') from found, lateral (
           select ${OPEN_WAIT} from taskfleet.waits w where w.id = found.wait_id offset 0) wait) as waits
       where (select count(*) from found) <= $2::float) subtree`,
-  countOpenChildren: `
-    select count(*)::integer as answer from (
-      select from taskfleet.tasks where ${OPEN_CHILD} and ${NOT_EXCEPTED} limit $3) counted`,
+  countDelegated: `
+    with recursive descent (id) as (
+      select $1::uuid
+      union all
+      select w.id from descent, taskfleet.waits w where w.task_id = descent.id and w.kind = 'child' and w.state = 'pending')
+    select count(*)::integer as answer from (select from descent where id <> $1 and ${NOT_EXCEPTED} limit $3) counted`,
   hasActiveChild: `
     select exists (
       select from unnest('{ready,delayed,running}'::text[]) each_phase, lateral (
@@ -75,7 +86,19 @@ const QUERIES = {
   childrenToRun: `
     select coalesce(json_agg(task order by task.depth, task.id), '[]') as answer from (
       select ${selectList("t", taskColumns)} from taskfleet.tasks t
-      where ${OPEN_CHILD} and phase in ('ready', 'delayed')) task`,
+      where ${OPEN_CHILD} and phase in ('ready', 'delayed') limit ${ONE_OVER_LIMIT}) task
+    having count(*) <= $2::float`,
+  mapItems: `
+    with item as materialized (
+      select place, fingerprint, input from taskfleet.map_items
+      where root_id = $1 and map_id = $3 and place >= $4 order by place limit $5)
+    select (select coalesce(json_agg(item order by place), '[]') from item) as answer
+    where (select coalesce(sum(octet_length(input::text)), 0) from item) <= $2::float`,
+  completedItems: `
+    select coalesce(json_agg(json_build_array(map_place, scope) order by map_place), '[]') as answer from (
+      select * from (select map_place, scope, state from taskfleet.tasks where map_id = $1 offset 0) mapped
+      where state = 'completed' limit ${ONE_OVER_LIMIT}) completed
+    having count(*) <= $2::float`,
   lastExpiryBelow: `
     with recursive ascent (ancestor, expires_at) as (
         select t.parent_id, l.expires_at
@@ -117,18 +140,23 @@ export function furtherReads(connection: Queryable, maxBytes: number): FurtherRe
   const input = question<Message>("input");
   const metadata = question<Metadata>("metadata");
   const subtree = question<TreePart>("subtree");
+  const childrenToRun = question<TaskRow[]>("childrenToRun");
+  const mapItems = question<MapItem[]>("mapItems");
+  const completedItems = question<[number, string][]>("completedItems");
   const stored: Stored = {
     input: (taskId) => input(taskId, maxBytes),
     metadata: (rootId) => metadata(rootId, maxBytes),
     subtree: (taskId) => subtree(taskId, Math.floor(maxBytes / TASK_BYTES)),
+    childrenToRun: (rootId) => childrenToRun(rootId, Math.floor(maxBytes / TASK_BYTES)),
+    mapItems: (rootId, ...range) => mapItems(rootId, maxBytes, ...range),
+    completedItems: (mapId) => completedItems(mapId, Math.floor(maxBytes / COMPLETED_ITEM_BYTES)),
     approval: question<StoredApproval | null>("approval", null),
     openWait: question<WaitRow | null>("openWait", null),
     countOpenWaits: question("countOpenWaits", 0),
     nextForPerson: question<string | null>("nextForPerson", null),
     lineage: question<TreePart>("lineage", { tasks: [], leases: [], waits: [] }),
-    countOpenChildren: question("countOpenChildren", 0),
+    countDelegated: question("countDelegated", 0),
     hasActiveChild: question("hasActiveChild", false),
-    childrenToRun: question<TaskRow[]>("childrenToRun", []),
     lastExpiryBelow: question<string | null>("lastExpiryBelow", null),
   };
   return { stored, weight: () => weight };

@@ -33,9 +33,11 @@ export function storeInMemory(
     nextForPerson: () => null,
     lineage: () => NO_TASKS,
     subtree: () => NO_TASKS,
-    countOpenChildren: () => 0,
+    countDelegated: () => 0,
     hasActiveChild: () => false,
     childrenToRun: () => [],
+    mapItems: () => [],
+    completedItems: () => [],
     lastExpiryBelow: () => null,
   };
   const tree = new Tree({ tenant, contextId, rootId: id }, snapshot, stored);

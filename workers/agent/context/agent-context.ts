@@ -15,6 +15,7 @@ import { ask } from "./ask.ts";
 import { callTool, outputOf } from "./call-tool.ts";
 import { conversation } from "./conversation.ts";
 import { frames, uniqueKey, type Flow, type Frame, type MakeCall } from "./frame.ts";
+import { map } from "./map.ts";
 import { delegate, handOff, reachableAgents } from "./other-agents.ts";
 import { perform } from "./perform.ts";
 import { attach, think } from "./report.ts";
@@ -57,6 +58,8 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
       trusted<{ data: Data } | null>(await waitFor(frame(), name, options)),
     delegate: async <Target extends string | Agent>(agent: Target, request: RequestTo<Target>, options?: CallOptions) =>
       trusted<ResultOf<Target>>(await delegate(frame(), nameOf(agent), request, scoped(nameOf(agent), options))),
+    map: async <Target extends string | Agent>(agent: Target, requests: unknown, options?: object) =>
+      trusted<ResultOf<Target>[]>(await map(frame(), nameOf(agent), requests, options)),
     handoff: (agent, note = "") => handOff(frame(), nameOf(agent), note),
     step: async <Value>(name: string, compute: () => Value | Promise<Value>) =>
       trusted<Value>(await step(frame(), name, compute)),

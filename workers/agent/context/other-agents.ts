@@ -104,7 +104,7 @@ async function checkAccepted(run: Run, name: string, data: unknown): Promise<voi
   if (fault) throw new ToolError(fault, { code: "invalid_arguments" });
 }
 
-async function checkListed(run: Run, relation: Relation, agent: string): Promise<void> {
+export async function checkListed(run: Run, relation: Relation, agent: string): Promise<void> {
   const listed = run.agent[relation];
   if (listed !== "*" && listed?.includes(agent)) return;
   const names = (await listedAgents(run, relation)).map(({ name }) => name);

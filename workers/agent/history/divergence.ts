@@ -23,6 +23,8 @@ export function describePause(wait: OpenWait | undefined): string {
       return `delegate to ${wait.request.agent}`;
     case "limit":
       return `wait to call ${wait.request.name}`;
+    case "map":
+      return `map ${wait.request.agent} over ${wait.items.length} requests`;
     case "sleep":
       return `sleep for ${quoted(wait.request.name)}`;
     case "signal":

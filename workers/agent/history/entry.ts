@@ -2,7 +2,8 @@ import type { NewWait, StepTiming } from "../../../shared/tasks/index.ts";
 import type { StoredError } from "./stored-error.ts";
 
 /** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */
-export type EntryKind = "call" | "read" | "step" | "round" | "model" | "question" | "child" | "sleep" | "signal";
+export type EntryKind =
+  "call" | "read" | "step" | "round" | "model" | "question" | "child" | "map" | "sleep" | "signal";
 
 /** A wait that is stored, by its id, or one to store with the pause. */
 export type OpenWait = string | NewWait;

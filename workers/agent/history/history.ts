@@ -114,7 +114,8 @@ function noteWait(entry: Entry, wait: StoredWait): void {
 }
 
 /** Undefined while the wait is open, and for an approval, whose call goes to the tool service again. */
-function resultOf({ kind, state, result, child }: StoredWait): unknown {
+function resultOf({ kind, state, result, child, mapResults }: StoredWait): unknown {
+  if (kind === "map") return mapResults?.children;
   if (kind === "sleep" || kind === "signal") return state === "pending" ? undefined : result;
   return state === "answered" ? Message.parse(result) : (child ?? undefined);
 }
@@ -127,6 +128,8 @@ function describeWait({ kind, request }: StoredWait): string {
       return `sought approval for ${request.tool}`;
     case "child":
       return `delegated to ${request.agent}`;
+    case "map":
+      return `mapped ${request.agent} over ${request.size} requests`;
     case "sleep":
       return `slept for ${quoted(request.name)}`;
     case "signal":

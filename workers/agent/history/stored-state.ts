@@ -1,7 +1,14 @@
 import type { Turn } from "../../../sdk/index.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
 import type { StoredEffect } from "../../../shared/ledger/index.ts";
-import { readHistoryTurns, readScope, type Claim, type StoredWait } from "../../../shared/tasks/index.ts";
+import {
+  readHistoryTurns,
+  readMapResults,
+  readScope,
+  type Claim,
+  type StoredWait,
+} from "../../../shared/tasks/index.ts";
+import { LIMITS } from "../limits.ts";
 import type { StoredEntry } from "./entry.ts";
 
 /** What a run starts from: the transcript, and what earlier runs stored under the task's scope. */
@@ -20,6 +27,10 @@ export async function loadStoredState(db: Queryable, { task, resumed }: Claim): 
     resumed ? readScope<StoredEntry>(db, task.scope) : undefined,
   ]);
   const { steps = [], effects = [], waits = [] } = scope ?? {};
+  for (const wait of waits) {
+    if (wait.kind !== "map" || wait.state === "pending") continue;
+    wait.mapResults = await readMapResults(db, wait.request, LIMITS.mapResults.bytes);
+  }
   return { transcript, steps: byKey(steps), effects, waits: byKey(waits) };
 }
 

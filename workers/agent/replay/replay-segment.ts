@@ -2,9 +2,9 @@ import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { NIL, v7 } from "uuid";
 import { z } from "zod";
 import { Preferences } from "../../../sdk/client/memory.ts";
-import { isFinal, type Artifact } from "../../../sdk/client/schemas.ts";
-import type { Trace } from "../../../sdk/client/traces.ts";
-import type { Agent } from "../../../sdk/index.ts";
+import { isFinal, type Artifact, type Task } from "../../../sdk/client/schemas.ts";
+import type { Span, Trace } from "../../../sdk/client/traces.ts";
+import type { Agent, ChildResult } from "../../../sdk/index.ts";
 import { codeOf } from "../../../shared/agents/index.ts";
 import { claimTask, type NewWait, type RunOutcome, type StoredWait } from "../../../shared/tasks/index.ts";
 import { prepareAgent } from "../forms/prepare-agent.ts";
@@ -22,7 +22,12 @@ const RUN_LIMIT_MS = 60_000;
 
 const TimedEnd = z.object({ state: z.enum(["answered", "expired"]), data: z.unknown().optional() });
 
-export type Surroundings = Pick<Runtime, "settings" | "log" | "registry"> & { trace: Trace };
+export interface Surroundings extends Pick<Runtime, "settings" | "log" | "registry"> {
+  trace: Trace;
+  /** The trace's tasks by id, and its spans by parent. */
+  tasks: Map<string, Task>;
+  spansUnder(this: void, id: string): Span[];
+}
 
 export interface Replayed {
   tape: Tape;
@@ -37,7 +42,7 @@ export interface Replayed {
 export async function replaySegment(
   agent: Agent,
   segment: Segment,
-  { trace, ...given }: Surroundings,
+  { trace, tasks, spansUnder: _spansUnder, ...given }: Surroundings,
 ): Promise<Replayed> {
   const tape = new Tape(segment, { rerunsFromTop: agent.run !== undefined });
   const { row, store, artifacts } = loneTask(segment, trace.replay);
@@ -83,7 +88,7 @@ export async function replaySegment(
   for (;;) {
     const outcome = await runOnce();
     if (outcome?.type === "pause") {
-      const waits = outcome.added.map((wait) => settle(wait, agent, tape, trace));
+      const waits = outcome.added.map((wait) => settle(wait, agent, tape, tasks));
       for (const wait of waits) stored.waits.set(wait.key, wait);
       if (waits.some(({ state }) => state !== "pending")) continue;
     }
@@ -92,7 +97,8 @@ export async function replaySegment(
 }
 
 /** Gives a wait the result that it has in the trace, if it has one. */
-function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): StoredWait {
+function settle(wait: NewWait, agent: Agent, tape: Tape, tasks: Map<string, Task>): StoredWait {
+  if (wait.kind === "map") return settleMap(wait, tape, tasks);
   const open: StoredWait = { ...wait, id: v7(), state: "pending", result: null, child: null };
   switch (wait.kind) {
     case "question":
@@ -116,24 +122,38 @@ function settle(wait: NewWait, agent: Agent, tape: Tape, { tasks }: Trace): Stor
       return open;
     case "child": {
       const span = tape.take({ kind: "delegation", name: wait.request.agent, input: wait.input }, 0);
-      const task = tasks.find(({ id }) => id === span?.taskId);
-      if (!task || !isFinal(task.state)) return open;
-      const { id: taskId, state, text, data, error, artifacts } = task;
-      return {
-        ...open,
-        state,
-        child: {
-          taskId,
-          agent: task.agent,
-          state,
-          text: text ?? "",
-          error,
-          artifacts,
-          ...(data !== undefined && { data }),
-        },
-      };
+      const child = resultOf(span && tasks.get(span.taskId));
+      return child ? { ...open, state: child.state, child } : open;
     }
   }
+}
+
+function settleMap(map: Extract<NewWait, { kind: "map" }>, tape: Tape, tasks: Map<string, Task>): StoredWait {
+  const { kind, key, fingerprint, items } = map;
+  const request = { ...map.request, id: NIL, size: items.length };
+  const open: StoredWait = { kind, key, fingerprint, request, id: v7(), state: "pending", result: null, child: null };
+  const children: ChildResult[] = [];
+  let endedAt = 0;
+  let wasCutShort = false;
+  for (const { input } of items) {
+    const call = { kind: "delegation", name: request.agent, input } as const;
+    // A map that lost a race was canceled, and never started the rest of its requests.
+    if (wasCutShort && !tape.has(call)) break;
+    const span = tape.take(call, 0);
+    const child = resultOf(span && tasks.get(span.taskId));
+    if (child) children.push(child);
+    wasCutShort ||= child?.state === "canceled";
+    endedAt = Math.max(endedAt, Date.parse(span?.endedAt ?? "") || 0);
+  }
+  if (children.length < items.length) return open;
+  const state = children.every((child) => child.state === "completed") ? "completed" : "failed";
+  return { ...open, state, settledAt: endedAt / 1000, mapResults: { children, failuresAreFinal: false } };
+}
+
+function resultOf(task: Task | undefined): ChildResult | undefined {
+  if (!task || !isFinal(task.state)) return undefined;
+  const { id: taskId, agent, state, text, data, error, artifacts } = task;
+  return { taskId, agent, state, text: text ?? "", error, artifacts, ...(data !== undefined && { data }) };
 }
 
 function endingOf(outcome: RunOutcome): Ending | undefined {

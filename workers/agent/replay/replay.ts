@@ -4,6 +4,7 @@ import type { Agent } from "../../../sdk/index.ts";
 import { describeAgent, isRemote, type Registry } from "../../../shared/agents/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { SetupError } from "../../../shared/errors.ts";
+import { groupBy } from "../../../shared/group-by.ts";
 import { replaySegment, type Surroundings } from "./replay-segment.ts";
 import type { Difference, ReplayReport } from "./report.ts";
 import { segmentsOf } from "./segments.ts";
@@ -23,8 +24,16 @@ export async function replay(
       `This task is a retry, and began half way. Replay the trace of ${retryOf}, which it went on from.`,
     );
   }
+  if (trace.truncated) throw new SetupError("This trace lacks some of its tasks. Fetch it again, with no limit.");
   const own = agents.filter((agent) => !isRemote(agent));
-  const surroundings = { trace, log, settings: { ...settings, timezone }, registry: registryOf(trace, own) };
+  const surroundings: Surroundings = {
+    trace,
+    tasks: new Map(trace.tasks.map((task) => [task.id, task])),
+    spansUnder: groupBy(trace.spans, ({ parentId }) => parentId),
+    log,
+    settings: { ...settings, timezone },
+    registry: registryOf(trace, own),
+  };
   const report: ReplayReport = { taskId: trace.taskId, matches: true, tasks: 0, calls: 0, differences: [], notes: [] };
   for (const task of trace.tasks) await replayTask(task, own, surroundings, report);
   if (report.tasks === 0) {
@@ -46,7 +55,7 @@ async function replayTask(
   let ran = false;
   let whole = task.state === "completed";
 
-  for (const segment of segmentsOf(trace, task)) {
+  for (const segment of segmentsOf(surroundings.spansUnder, task)) {
     const place = { taskId: task.id, agent: segment.agent };
     const agent = agents.find(({ name }) => name === segment.agent);
     if (!agent) {

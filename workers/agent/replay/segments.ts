@@ -1,5 +1,5 @@
 import { Message, type Task } from "../../../sdk/client/schemas.ts";
-import type { Span, Trace } from "../../../sdk/client/traces.ts";
+import type { Span } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { DEADLINE_EXCEEDED } from "../../../shared/tasks/index.ts";
 
@@ -18,18 +18,19 @@ export interface Segment {
 export type Ending =
   { answer: string; data?: unknown } | { handoff: string; note: string } | { error: string; message: string };
 
-export function segmentsOf({ spans }: Trace, task: Task): Segment[] {
+/** `spansUnder` gives the spans that have this parent. */
+export function segmentsOf(spansUnder: (id: string) => Span[], task: Task): Segment[] {
   const segments: Segment[] = [];
   const answers: Handoff["answers"] = [];
   let handedOver: Handoff | null = null;
   let segment: Segment | undefined;
 
-  for (const span of spans.filter(({ parentId }) => parentId === task.id)) {
+  for (const span of spansUnder(task.id)) {
     if (span.kind === "run") {
       if (!segment)
         segments.push((segment = { task, agent: span.agent, handedOver, runs: [], calls: [], ending: undefined }));
       segment.runs.push(span);
-      segment.calls.push(...spans.filter(({ parentId }) => parentId === span.id));
+      segment.calls.push(...spansUnder(span.id));
       segment.ending = endingOf(span, task);
     } else if (segment && span.kind === "handoff") {
       const note = typeof span.input === "string" ? span.input : "";

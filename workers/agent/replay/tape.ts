@@ -1,5 +1,6 @@
 import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { groupBy } from "../../../shared/group-by.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import type { Difference } from "./report.ts";
 import type { Segment } from "./segments.ts";
@@ -25,6 +26,7 @@ type Finding = Omit<Difference, "taskId" | "agent">;
 export class Tape {
   readonly findings: Finding[] = [];
   readonly #recorded: Recorded[];
+  readonly #withPrint: (print: string) => Recorded[];
   readonly #isComplete: boolean;
   /** Code that runs again after a pause asks its model again, and enters again the step that it paused in. */
   readonly #given = new Map<string, { span: Span; run: number }>();
@@ -46,22 +48,29 @@ export class Tape {
       ({ kind, print, span, optional }) =>
         lastRun.get(print) === span.parentId || !(optional || (rerunsFromTop && kind === "model")),
     );
+    this.#withPrint = groupBy(this.#recorded, ({ print }) => print);
   }
 
   get used(): number {
     return this.#recorded.filter(({ used }) => used).length;
   }
 
+  /** Whether just this call is recorded, and has not been taken. */
+  has(request: Request): boolean {
+    return this.#withPrint(printOf(request)).some(({ used }) => !used);
+  }
+
   /** The recorded call that stands for this one, which the replay's run number `run` makes. Notes how they differ. */
   take(request: Request, run: number): Span | undefined {
     const { kind, name, input: replayed } = request;
     const print = printOf(request);
-    const unused = this.#recorded.filter((call) => !call.used && call.kind === kind);
-    const same = unused.find((call) => call.print === print);
+    const same = this.#withPrint(print).find(({ used }) => !used);
     const given = this.#given.get(print);
     if (!same && (kind === "model" || kind === "step") && given && given.run < run) return given.span;
 
-    const call = same ?? unused.find((each) => kind === "model" || kind === "question" || each.name === name);
+    const goesByOrder = kind === "model" || kind === "question";
+    const call =
+      same ?? this.#recorded.find((each) => !each.used && each.kind === kind && (goesByOrder || each.name === name));
     if (!call) {
       if (this.#isComplete) this.findings.push({ kind, name, change: "added", replayed });
       return undefined;
