@@ -14,6 +14,7 @@ import { largeValues } from "./013-large-values.ts";
 import { growth } from "./014-growth.ts";
 import { writeCalls } from "./015-write-calls.ts";
 import { timers } from "./016-timers.ts";
+import { schedules } from "./017-schedules.ts";
 import { maps } from "./018-maps.ts";
 import { typedData } from "./019-typed-data.ts";
 import { toolLimits } from "./020-tool-limits.ts";
@@ -37,6 +38,7 @@ export const fleetMigrations: Record<string, string> = {
   ...growth,
   "015-write-calls": writeCalls,
   ...timers,
+  "017-schedules": schedules,
   ...maps,
   "019-typed-data": typedData,
   ...toolLimits,

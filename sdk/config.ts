@@ -1,5 +1,6 @@
 import type { Kysely } from "kysely";
 import type { Agent } from "./agent.ts";
+import type { NewSchedule } from "./client/schedules.ts";
 import type { Webhook, WebhookEventType } from "./client/webhooks.ts";
 import type { Knowledge } from "./knowledge.ts";
 import type { Database, Tool } from "./tool.ts";
@@ -25,6 +26,16 @@ export interface Config {
   /** Runs when the config is loaded. Throw to stop the start, as for a setting that a tool needs and lacks. */
   check?(): void;
   webhooks?: StandingWebhook[];
+  /**
+   * Each makes a task of the default tenant at the times of its cron line.
+   *
+   * @example
+   * defineConfig({
+   *   agents: [notes],
+   *   schedules: [{ name: "weekdays", cron: "0 8 * * 1-5", timezone: "Europe/Berlin", agent: "notes", text: "Sum up" }],
+   * });
+   */
+  schedules?: NewSchedule[];
   /** Other configs, whose agents follow this one's and whose migrations run before this one's. */
   include?: Config[];
 }

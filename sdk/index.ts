@@ -9,6 +9,7 @@ export type {
   ModelChoice,
   TypedAgent,
 } from "./agent.ts";
+export type { NewSchedule } from "./client/schedules.ts";
 export type { AgentInfo, Artifact, Failure, FileContent, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
 export type { Config, Migration, StandingWebhook } from "./config.ts";

@@ -26,6 +26,7 @@ export class SetupError extends Error {
 
 type RefusalCode =
   | "invalid_request"
+  | "too_large"
   | "not_found"
   | "task_ended"
   | "no_open_question"
@@ -33,6 +34,10 @@ type RefusalCode =
   | "already_decided"
   | "context_busy"
   | "context_full"
+  | "schedule_exists"
+  | "schedule_in_config"
+  | "schedule_busy"
+  | "too_many_schedules"
   | "too_many_signals"
   | "idempotency_conflict";
 

@@ -16,6 +16,7 @@ import { addFleetRoutes, addPausingRoutes } from "./api/fleet.ts";
 import { addKnowledgeRoutes } from "./api/knowledge.ts";
 import { addMemoryRoutes } from "./api/memory.ts";
 import { addObservingRoutes } from "./api/observe.ts";
+import { addScheduleRoutes } from "./api/schedules.ts";
 import { addSignalRoute } from "./api/signals.ts";
 import { addTaskRoutes } from "./api/tasks.ts";
 import { addWebhookRoutes } from "./api/webhooks.ts";
@@ -61,6 +62,7 @@ export function createApp(services: Services): Api {
   addTaskRoutes(app, services);
   addEventRoute(app, services);
   addSignalRoute(app, services);
+  addScheduleRoutes(app, services);
   addApprovalRoutes(app, services);
   addContextRoutes(app, services);
   addMemoryRoutes(app, services);

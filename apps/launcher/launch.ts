@@ -30,6 +30,7 @@ const noConfig: FleetConfig = {
   migrations: [],
   sampleData: [],
   webhooks: [],
+  schedules: [],
 };
 
 const everyRole: Roles = { gateway: true, tools: true, worker: {} };
@@ -51,7 +52,7 @@ export async function startMissingServices(given: GivenSettings): Promise<LocalS
 /** Migrates a local Postgres, and loads the sample data. A database that was given is left to `taskfleet migrate`. */
 export async function prepareLocalDatabase({ given, config }: Plan, local: ServiceAddresses | undefined) {
   if (!local || given.databaseUrl) return;
-  await prepareDatabase(local.databaseUrl, config, { sampleData: true });
+  await prepareDatabase(local.databaseUrl, config, { sampleData: true, timezone: given.timezone });
   await prepareStandIns(local.databaseUrl, await lackingUrls(config));
 }
 
@@ -118,8 +119,9 @@ export async function launchStdioTools(environment: Environment) {
 }
 
 /** Migrates the given database, else that of the running `start`, else the data folder's. */
-export async function migrateDatabase(environment: Environment, options: MigrateOptions) {
+export async function migrateDatabase(environment: Environment, flags: MigrateOptions) {
   const { given, config } = await readPlan(environment, []);
+  const options = { ...flags, timezone: given.timezone };
   if (given.databaseUrl) return prepareDatabase(given.databaseUrl, config, options);
   const { databaseUrl, own } = await joinOrStartLocalServices(given);
   return prepareDatabase(databaseUrl, config, options).finally(() => own?.stop());

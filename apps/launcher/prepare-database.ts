@@ -11,6 +11,7 @@ import {
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
 import { openKnowledge } from "../../shared/knowledge/index.ts";
 import { createLog } from "../../shared/log.ts";
+import { registerSchedules } from "../../shared/schedules/index.ts";
 import { agentsWithOpenTasks, storeRoutines } from "../../shared/tasks/index.ts";
 import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 
@@ -18,6 +19,8 @@ export interface MigrateOptions {
   sampleData?: boolean;
   /** Not the default, because other configs may serve agents on the same database. */
   prune?: boolean;
+  /** The fleet's, for the schedules that name none. Default: UTC. */
+  timezone?: string;
 }
 
 /** While an index is built, one connection holds the migration lock and another works. */
@@ -39,6 +42,8 @@ export async function prepareDatabase(
       const pruned = options.prune ? await pruneAgents(connection, config) : undefined;
       await registerStandingWebhooks(connection, config.webhooks, { removeOthers: true });
       if (options.sampleData) await loadSampleData(connection, config);
+      const { timezone = "UTC", prune } = options;
+      await registerSchedules(connection, config, { timezone, remove: prune ? "all" : "own" });
       return { applied, pruned };
     });
   } finally {

@@ -1,11 +1,12 @@
 import type { Agent } from "../../sdk/index.ts";
 import { allVersions, codeOf, joinFleet, registerConfig, type FleetConfig } from "../../shared/agents/index.ts";
 import { createCommons, openBackend, type Commons } from "../../shared/backend.ts";
-import { checkSchema, createPool } from "../../shared/db/index.ts";
+import { checkSchema, createPool, transaction } from "../../shared/db/index.ts";
 import { httpUrl } from "../../shared/http/index.ts";
 import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
+import { registerSchedules } from "../../shared/schedules/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { storeRoutines } from "../../shared/tasks/index.ts";
 import type { LocalExchange } from "../../shared/tools/index.ts";
@@ -136,6 +137,11 @@ async function startWorker(
     await registerConfig(backend.db, { agents, tools }, { makeDefault: isWholeFleet && !choice.agents });
     if (choice.prunes) await pruneAgents(backend.db, config);
     await registerStandingWebhooks(backend.db, config.webhooks, { removeOthers: isWholeFleet });
+    const schedules = config.schedules.filter(({ agent }) => choice.agents?.includes(agent) ?? true);
+    const remove = choice.prunes ? "all" : isWholeFleet && !choice.agents ? "own" : "none";
+    await transaction(backend.db, {}, (connection) =>
+      registerSchedules(connection, { ...config, schedules }, { timezone: settings.timezone, remove }),
+    );
     const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
     const worker = await startAgentWorker(settings, log, backend, {
       agents: versions,

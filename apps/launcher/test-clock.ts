@@ -3,6 +3,8 @@ import { isSettled } from "../../sdk/client/schemas.ts";
 import { expireApprovals } from "../../shared/approvals/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
+import type { Log } from "../../shared/log.ts";
+import { bringSchedulesForward, findSchedule, timeUntilTick } from "../../shared/schedules/index.ts";
 import {
   advanceLines,
   bringTimersForward,
@@ -13,6 +15,7 @@ import {
   sweepSignals,
   timesUntilDue,
 } from "../../shared/tasks/index.ts";
+import { scheduleTicker } from "../../workers/maintenance/tick-schedules.ts";
 
 const POLL_MS = 10;
 /** Timers that are this close, as a share of the jump to them and in all, fire together. Else each would take a jump. */
@@ -21,17 +24,19 @@ const TOGETHER = { share: 0.01, maxMs: 60_000 };
 export interface TestClock {
   /** Resolves once the task's tree has ended or asks, or nothing more will happen in it until time passes. */
   untilSettled(this: void, taskId: string): Promise<void>;
-  /** Brings every timer `ms` nearer. They fire in order, and the fleet comes to rest after each. */
+  /** Brings every timer and tick `ms` nearer. They fire in order, and the fleet comes to rest after each. */
   skip(this: void, ms: number): Promise<void>;
+  nextTick(this: void, schedule: string): Promise<{ at: Date; inMs: number }>;
 }
 
 /** It does what maintenance would do a moment later, so that a test need not wait for that. */
-export function testClock(backend: Backend): TestClock {
+export function testClock(backend: Backend, log: Log): TestClock {
   const { db } = backend;
+  const tickSchedules = scheduleTicker(backend, log, Infinity);
 
   async function fireDue(): Promise<void> {
     await Promise.all([sweepSignals(backend), advanceLines(backend)]);
-    await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend)]);
+    await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend), tickSchedules()]);
   }
 
   /** A task that has just paused may have a signal or a timer that is ready for it. */
@@ -66,15 +71,24 @@ export function testClock(backend: Backend): TestClock {
     if (!Number.isFinite(ms) || ms < 0)
       throw new RangeError(`skip takes a number of milliseconds, and was given ${ms}`);
     for (let leftMs = ms; ;) {
-      while (!(await isAtRest())) await sleep(POLL_MS);
+      while (!(await isAtRest()) || (await timeUntilTick(db)) === 0) await sleep(POLL_MS);
       if (leftMs === 0) return;
-      const jumpMs = Math.min(leftMs, nextJump(await timesUntilDue(db)));
+      // No jump goes past a tick, since it could pass the next as well, and only one of the two would run.
+      const jumpMs = Math.min(leftMs, nextJump(await timesUntilDue(db)), await timeUntilTick(db));
       await bringTimersForward(db, jumpMs);
+      // These go last, so that the timers of a tick's task are not moved by the jump that led to it.
+      await bringSchedulesForward(db, jumpMs);
       leftMs -= jumpMs;
     }
   }
 
-  return { untilSettled, skip };
+  async function nextTick(name: string): ReturnType<TestClock["nextTick"]> {
+    const { paused, nextAt, now } = await findSchedule(db, { tenant: DEFAULT_TENANT, agents: null }, name);
+    if (paused) throw new Error(`The schedule "${name}" is paused, and so has no next tick`);
+    return { at: new Date(nextAt), inMs: Math.max(0, Date.parse(nextAt) - Date.parse(now)) };
+  }
+
+  return { untilSettled, skip, nextTick };
 }
 
 function nextJump(timesMs: number[]): number {

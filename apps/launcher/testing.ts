@@ -48,6 +48,13 @@ export interface TestFleet {
    * await fleet.skip(3 * 24 * 60 * 60_000);
    */
   skip(this: void, ms: number): Promise<void>;
+  /**
+   * A schedule's next tick: the time that it stands for, and how far to `skip` to reach it.
+   *
+   * @example
+   * await fleet.skip((await fleet.nextTick("weekdays")).inMs);
+   */
+  nextTick(this: void, schedule: string): Promise<{ at: Date; inMs: number }>;
   /** Every event of the task and its descendants, once it has ended. */
   events(this: void, task: Task): Promise<TaskEvent[]>;
   /** The fleet's database, to arrange rows and to check them. */
@@ -95,7 +102,7 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
 
   const services = await startThrowAwayServices();
   try {
-    await prepareDatabase(services.databaseUrl, config, { sampleData: true });
+    await prepareDatabase(services.databaseUrl, config, { sampleData: true, timezone: given.timezone });
     const { databases } = config;
     await prepareStandIns(services.databaseUrl, databases);
     const isolated = withStandIns(config, services.databaseUrl, databases);
@@ -112,7 +119,7 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
     const url = String(roles.gatewayUrl);
     let stopped: Promise<void> | undefined;
     return {
-      ...conversation(createClient({ url }), testClock(backend)),
+      ...conversation(createClient({ url }), testClock(backend, log)),
       db: userDatabase(queryOn(pool), { inTransaction: false }),
       database(database) {
         const name = typeof database === "string" ? database : database.name;
@@ -145,6 +152,7 @@ function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | 
   return {
     client,
     skip: clock.skip,
+    nextTick: clock.nextTick,
     ask: async (request, details) =>
       settled(await client.submit({ ...details, ...(typeof request === "string" ? { text: request } : request) })),
     answer: async (task, text, details) => settled(await client.answer(task.id, { ...details, text })),

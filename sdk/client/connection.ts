@@ -35,7 +35,7 @@ export class GatewayError extends Error {
 export interface Call {
   /** Makes it a POST. */
   body?: object;
-  method?: "DELETE";
+  method?: "PUT" | "DELETE";
   query?: Record<string, string | number | boolean | undefined>;
   headers?: Record<string, string>;
   signal?: AbortSignal;

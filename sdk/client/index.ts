@@ -17,6 +17,7 @@ import type {
   PageQuery,
   TaskQuery,
 } from "./requests.ts";
+import { NewSchedule, Schedule, type ScheduleQuery } from "./schedules.ts";
 import { AgentStatus, Approval, isSettled, Signal, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
 import { Trace } from "./traces.ts";
@@ -51,6 +52,7 @@ export type {
   WorkerInfo,
 } from "./schemas.ts";
 export type { Checkpoint, HistoryQuery, Profile } from "./memory.ts";
+export type { NewSchedule, Schedule, ScheduleQuery } from "./schedules.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
 export type { Span, Trace } from "./traces.ts";
@@ -162,6 +164,26 @@ export interface Client {
    */
   resolve(approvalId: string, result: unknown, details?: Remarks): Promise<Approval>;
 
+  /**
+   * Its tasks have its name as `metadata.schedule`.
+   *
+   * @example
+   * await fleet.createSchedule({ name: "digest", cron: "0 8 * * 1-5", agent: "support", text: "Sum up the tickets" });
+   */
+  createSchedule(schedule: NewSchedule): Promise<Schedule>;
+  /** In order of name. */
+  schedules(query?: ScheduleQuery): Promise<Page<Schedule>>;
+  schedule(name: string): Promise<Schedule>;
+  /** It keeps its pause, and its next tick unless `cron` or `timezone` changes. */
+  replaceSchedule(schedule: NewSchedule): Promise<Schedule>;
+  /** Its tasks go on. */
+  deleteSchedule(name: string): Promise<Schedule>;
+  pauseSchedule(name: string): Promise<Schedule>;
+  /** The ticks that came during the pause are not run. */
+  resumeSchedule(name: string): Promise<Schedule>;
+  /** Makes its task now, even while it is paused. Under `overlap: "skip"` it is refused while the last is open. */
+  runSchedule(name: string, options?: Abortable & Repeatable): Promise<Task>;
+
   /** Newest first. */
   deliveries(query?: DeliveryQuery): Promise<Page<Delivery>>;
   /** A delivery's id is the `webhook-id` of its posts. */
@@ -237,6 +259,7 @@ export interface Client {
 export function createClient(options: ClientOptions): Client {
   const taskPath = (id: string): string => `/tasks/${encodeURIComponent(id)}`;
   const deliveryPath = (id: string): string => `/webhook-deliveries/${encodeURIComponent(id)}`;
+  const schedulePath = (name: string): string => `/schedules/${encodeURIComponent(name)}`;
   const approvalPath = (id: string): string => `/approvals/${encodeURIComponent(id)}`;
 
   async function request<Reply>(reply: z.ZodType<Reply>, path: string, call?: Call): Promise<Reply> {
@@ -287,6 +310,20 @@ export function createClient(options: ClientOptions): Client {
     approve: (id, details) => decide(id, { ...details, decision: "approve" }),
     reject: (id, details) => decide(id, { ...details, decision: "reject" }),
     resolve: (id, result, details) => decide(id, { ...details, decision: "resolve", result }),
+    createSchedule: (body) => request(Schedule, "/schedules", { body }),
+    schedules: (query) => request(pageOf(Schedule), "/schedules", { query }),
+    schedule: (name) => request(Schedule, schedulePath(name)),
+    replaceSchedule(schedule) {
+      // One that was read and then edited still has the fields that only the fleet sets.
+      const own = Object.entries(schedule).filter(
+        ([field]) => field in NewSchedule.shape || !(field in Schedule.shape),
+      );
+      return request(Schedule, schedulePath(schedule.name), { method: "PUT", body: Object.fromEntries(own) });
+    },
+    deleteSchedule: (name) => request(Schedule, schedulePath(name), { method: "DELETE" }),
+    pauseSchedule: (name) => request(Schedule, `${schedulePath(name)}/pause`, { body: {} }),
+    resumeSchedule: (name) => request(Schedule, `${schedulePath(name)}/resume`, { body: {} }),
+    runSchedule: (name, call) => request(Task, `${schedulePath(name)}/run`, { ...repeatable(call), body: {} }),
     deliveries: (query) => request(pageOf(Delivery), "/webhook-deliveries", { query }),
     delivery: (id) => request(Delivery, deliveryPath(id)),
     redeliver: (id) => request(Delivery, `${deliveryPath(id)}/redeliver`, { body: {} }),

@@ -4,6 +4,7 @@ import type { Agent, Config, OtherDatabase, StandingWebhook, Tool } from "../../
 import type { RemoteAgent } from "../../sdk/remote-agent.ts";
 import type { NamedMigration } from "../db/index.ts";
 import { messageOf, SetupError } from "../errors.ts";
+import type { CheckedSchedule } from "../schedules/index.ts";
 import { describeTyping } from "./typed-data.ts";
 
 /** A config after its includes are flattened and its names checked. */
@@ -22,6 +23,7 @@ export interface FleetConfig {
   migrations: NamedMigration[];
   sampleData: Required<Config>["sampleData"][];
   webhooks: StandingWebhook[];
+  schedules: CheckedSchedule[];
 }
 
 export function isRemote(agent: Agent): agent is RemoteAgent {

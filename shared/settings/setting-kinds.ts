@@ -84,6 +84,10 @@ export const timezone = z.string().transform((timeZone, context) => {
   }
 });
 
+export function isTimezone(name: string): boolean {
+  return timezone.safeParse(name).success;
+}
+
 export const allowedHosts = z.string().transform((list, context) => {
   const entries = list.split(/[\s,]+/).filter(Boolean);
   const hosts = entries.flatMap((entry) => parseAllowedHost(entry) ?? []);

@@ -77,7 +77,7 @@ export {
   listTasks,
   type OpenTask,
 } from "./queries/list-tasks.ts";
-export { listLeases, readLoad, readPhases, readRest, sumLoad } from "./queries/load.ts";
+export { findStillOpen, listLeases, readLoad, readPhases, readRest, sumLoad } from "./queries/load.ts";
 export { readMapResults, type MapResults } from "./queries/map-results.ts";
 export {
   isTaskOpen,

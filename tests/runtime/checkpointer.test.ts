@@ -66,6 +66,7 @@ validate({
       migrations: [],
       sampleData: [],
       webhooks: [],
+      schedules: [],
     });
     db = new pg.Pool({ connectionString: services.databaseUrl, max: 1 });
   },

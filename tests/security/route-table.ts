@@ -15,6 +15,7 @@ export interface Things {
   /** The id of a push config of `asking`. */
   pushConfig: string;
   document: string;
+  schedule: string;
   user: string;
   hookUrl: string;
 }
@@ -38,6 +39,8 @@ const chat: Row = { may: ["tasks", "browser"] };
 const approvals: Row = { may: ["tasks", "approve"] };
 const deliveries: Row = { may: ["tasks", "admin"] };
 const owned = true;
+const ofSchedule = (end: string): Row => ({ ...tasks, owned, path: (t) => `/api/schedules/${t.schedule}${end}` });
+const yearly = { cron: "@yearly", agent: "city", text: "Hello" };
 
 export const gatewayRoutes: Record<string, Row> = {
   "GET /health": anyone,
@@ -79,6 +82,15 @@ export const gatewayRoutes: Record<string, Row> = {
   "POST /api/tasks/:id/cancel": { ...chat, owned, path: (t) => `/api/tasks/${t.asking}/cancel` },
   "POST /api/signals": { ...tasks, owned, body: (t) => ({ name: "paid", taskId: t.asking }) },
   "POST /api/tasks/:id/retry": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/retry` },
+
+  "GET /api/schedules": tasks,
+  "POST /api/schedules": { ...tasks, body: () => ({ ...yearly, name: randomUUID() }) },
+  "GET /api/schedules/:name": ofSchedule(""),
+  "PUT /api/schedules/:name": { ...ofSchedule(""), body: () => yearly },
+  "POST /api/schedules/:name/pause": ofSchedule("/pause"),
+  "POST /api/schedules/:name/resume": ofSchedule("/resume"),
+  "POST /api/schedules/:name/run": ofSchedule("/run"),
+  "DELETE /api/schedules/:name": ofSchedule(""),
 
   "GET /api/approvals": approvals,
   "GET /api/approvals/:id": { ...approvals, owned, path: (t) => `/api/approvals/${t.approval}` },

@@ -77,6 +77,7 @@ async function makeThings(): Promise<Things> {
   const document = `${randomUUID()}.md`;
   await client.addDocument({ source: document, title: KEPT, text: KEPT });
   await fleet.query("insert into taskfleet.profiles values ('owner', $1, $2)", [user, { city: KEPT }]);
+  const schedule = await client.createSchedule({ name: randomUUID(), cron: "0 0 29 2 *", agent: "router", text: SAID });
   return {
     ended,
     child: (await client.list({ parentId: ended })).items[0]!.id,
@@ -86,6 +87,7 @@ async function makeThings(): Promise<Things> {
     context,
     pushConfig,
     document,
+    schedule: schedule.name,
     user,
     hookUrl,
   };

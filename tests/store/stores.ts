@@ -24,7 +24,14 @@ const log = createLog("silent");
 /** A migrated database, and the way to open stores on it, each of which stands for one process. */
 export async function openDatabase() {
   const services = await createServices();
-  await prepareDatabase(services.databaseUrl, { agents: [], tools: [], migrations: [], sampleData: [], webhooks: [] });
+  await prepareDatabase(services.databaseUrl, {
+    agents: [],
+    tools: [],
+    migrations: [],
+    sampleData: [],
+    webhooks: [],
+    schedules: [],
+  });
   const db = createPool(services.databaseUrl, log, 2);
   const pools = [db];
   const proxies: { close(): void }[] = [];

@@ -16,15 +16,17 @@ import { heldTaskOfferer } from "./offer-held-tasks.ts";
 import { deadWorkerReaper } from "./reap-dead-workers.ts";
 import { leaseReaper } from "./reap-leases.ts";
 import { dropStaleJobs, jobRecoverer } from "./recover-jobs.ts";
+import { scheduleTicker } from "./tick-schedules.ts";
 
 const TIMERS_EVERY_MS = 250;
+const SCHEDULES_EVERY_MS = 500;
 const RETENTION_EVERY_MS = 60_000;
 const CHECK_ID_MS = 60_000;
 const TIDY_MS = 10 * 60_000;
 
 /** The duties that every worker does. Each is safe to run in many at once. `code` is what this one serves. */
 export function startMaintenance(
-  { leaseMs, redisUrl, retentionMs }: Settings,
+  { leaseMs, redisUrl, retentionMs, tenantLimits }: Settings,
   log: Log,
   backend: Backend,
   code: AgentCode[],
@@ -47,6 +49,7 @@ export function startMaintenance(
     repeat("fire timers", TIMERS_EVERY_MS, log, (stopping) => fireTimers(backend, stopping)),
     repeat("advance tools' lines", TIMERS_EVERY_MS, log, () => advanceLines(backend)),
     repeat("sweep signals", leaseMs / 4, log, () => sweepSignals(backend)),
+    repeat("tick schedules", SCHEDULES_EVERY_MS, log, scheduleTicker(backend, log, tenantLimits.queuedTasks)),
     repeat("expire approvals", oftenMs, log, () => expireApprovals(backend)),
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {

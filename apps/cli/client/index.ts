@@ -1,11 +1,13 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
 import { z } from "zod";
 import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
+import { Overlap } from "../../../sdk/client/schedules.ts";
 import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
 import * as documents from "./knowledge/commands.ts";
 import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
+import * as scheduling from "./schedules.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
 
@@ -88,6 +90,8 @@ export function addClientCommands(program: Command): void {
     .option("--comment <text>", "recorded, and shown to the agent")
     .action(withClient(rejectCommand));
 
+  addScheduleCommands(program);
+
   const knowledge = program.command("knowledge").description("add, list and remove the documents that agents search");
   knowledge
     .command("add")
@@ -102,6 +106,35 @@ export function addClientCommands(program: Command): void {
     .argument("<source...>")
     .option("--json", "print {items, failed}")
     .action(withClient(documents.removeCommand));
+}
+
+function addScheduleCommands(program: Command): void {
+  const schedules = program
+    .command("schedules")
+    .description("list, create, pause and run the schedules that make tasks at set times")
+    .addHelpText("afterAll", BASIC_EXIT_CODES_HELP);
+  const named = (name: string, description: string): Command => acting(schedules, name, description, "<name>");
+  const defining = (name: string, description: string): Command =>
+    named(name, description)
+      .requiredOption("--cron <line>", 'in quotes, such as "0 8 * * mon-fri" or @daily')
+      .option("--timezone <zone>", "such as Europe/Berlin; default: the fleet's")
+      .requiredOption("--agent <name>", "the agent that its tasks go to")
+      .option("--text <text>", "what each task asks")
+      .option("--data <json>", "each task's data", jsonObject)
+      .option("--metadata <json>", "each task's metadata", jsonObject)
+      .addOption(new Option("--overlap <rule>", "while the last task is open; default: skip").choices(Overlap.options));
+  listing(schedules, "list schedules, with their next and last ticks")
+    .option("--agent <name>", "only this agent's")
+    .action(withClient(scheduling.listCommand));
+  named("show", "show a schedule and its latest tasks").action(withClient(scheduling.showCommand));
+  defining("create", "create a schedule").action(withClient(scheduling.createCommand));
+  defining("replace", "replace all of a schedule's options").action(withClient(scheduling.replaceCommand));
+  named("delete", "delete a schedule; its tasks go on").action(withClient(scheduling.deleteCommand));
+  named("pause", "make no tasks until it is resumed").action(withClient(scheduling.pauseCommand));
+  named("resume", "go on from the next tick, running no missed one").action(withClient(scheduling.resumeCommand));
+  named("run", "make its task now")
+    .option("--key <key>", "an idempotency key: the same one makes only one task")
+    .action(withClient(scheduling.runCommand));
 }
 
 function conversing(command: Command): Command {
@@ -121,8 +154,8 @@ function listing(parent: Command, description: string): Command {
     .option("--json", "print {items, nextCursor}");
 }
 
-function acting(parent: Command, name: string, description: string): Command {
-  return parent.command(name).description(description).argument("<id>").option("--json", "print the result as JSON");
+function acting(parent: Command, name: string, description: string, target = "<id>"): Command {
+  return parent.command(name).description(description).argument(target).option("--json", "print the result as JSON");
 }
 
 const MAX_TIMEOUT_SECONDS = 7 * 24 * 3600;

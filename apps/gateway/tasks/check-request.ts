@@ -1,5 +1,6 @@
 import type { FileContent, Message, Metadata } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../../shared/errors.ts";
+import { isTimezone } from "../../../shared/settings/index.ts";
 import { MAX_BODY_BYTES, refuseSize } from "../http/body.ts";
 
 // What a caller's message and metadata must be, on every binding.
@@ -43,15 +44,6 @@ function sizeOf({ bytes, url }: FileContent): number {
 
 function bytesOf(value: object): number {
   return Buffer.byteLength(JSON.stringify(value));
-}
-
-function isTimezone(timeZone: string): boolean {
-  try {
-    new Intl.DateTimeFormat("en", { timeZone });
-    return true;
-  } catch {
-    return false;
-  }
 }
 
 function invalid(message: string): Refusal {

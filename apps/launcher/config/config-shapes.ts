@@ -1,7 +1,8 @@
 import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
+import { Overlap, ScheduleName } from "../../../sdk/client/schedules.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
-import type { Agent, Config, OtherDatabase, StandingWebhook, Tool } from "../../../sdk/index.ts";
+import type { Agent, Config, NewSchedule, OtherDatabase, StandingWebhook, Tool } from "../../../sdk/index.ts";
 import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
@@ -234,6 +235,20 @@ const webhook = fields(
   "{ url, events, secret }",
 );
 
+export const ScheduleShape = fields(
+  {
+    name: ScheduleName,
+    cron: z.string('a cron line, such as "0 8 * * 1-5"'),
+    timezone: z.string('a time zone, such as "Europe/Berlin"').optional(),
+    agent: z.string("an agent's name"),
+    text: z.string("some text").optional(),
+    data: z.unknown().optional(),
+    metadata: z.record(z.string(), z.unknown(), "an object").optional(),
+    overlap: Overlap.optional(),
+  } satisfies Fields<NewSchedule>,
+  "{ name, cron, timezone, agent, text }",
+);
+
 export const ConfigShape = fields(
   {
     agents: list.optional(),
@@ -242,6 +257,7 @@ export const ConfigShape = fields(
     sampleData: callback.optional(),
     check: callback.optional(),
     webhooks: z.array(webhook, "a list").optional(),
+    schedules: list.optional(),
     include: list.optional(),
   } satisfies Fields<Config>,
   "a config made by defineConfig",

@@ -1,12 +1,13 @@
 import { randomUUID } from "node:crypto";
 import { inspect } from "node:util";
 import type { z } from "zod";
-import type { Agent, Config, Migration, OtherDatabase, Tool } from "../../../sdk/index.ts";
-import { describeAgent, type FleetConfig } from "../../../shared/agents/index.ts";
-import { messageOf, SetupError } from "../../../shared/errors.ts";
+import type { Agent, Config, Migration, NewSchedule, OtherDatabase, Tool } from "../../../sdk/index.ts";
+import { describeAgent, faultInData, type FleetConfig } from "../../../shared/agents/index.ts";
+import { messageOf, Refusal, SetupError } from "../../../shared/errors.ts";
+import { checkSchedule, type CheckedSchedule } from "../../../shared/schedules/index.ts";
 import { RESULT_TOOL } from "../../../workers/agent/tools/fleet-tools.ts";
 import { loadSkills } from "../../../workers/agent/tools/load-skills.ts";
-import { AgentShape, ConfigShape, ToolShape } from "./config-shapes.ts";
+import { AgentShape, ConfigShape, ScheduleShape, ToolShape } from "./config-shapes.ts";
 
 /** A part of the config, and its place there, such as `include[0].agents["billing"]`. */
 interface Placed<Part> {
@@ -23,6 +24,7 @@ interface Parts {
   migrations: Map<string, Placed<Migration>>;
   sampleData: FleetConfig["sampleData"];
   webhooks: FleetConfig["webhooks"];
+  schedules: Map<string, Placed<NewSchedule>>;
 }
 
 /**
@@ -38,13 +40,16 @@ export function flattenConfig(config: unknown, source = "config", build: string 
     migrations: new Map(),
     sampleData: [],
     webhooks: [],
+    schedules: new Map(),
   };
+  let schedules: CheckedSchedule[];
   try {
     addConfig(parts, config, "");
     if (parts.agents.size + parts.tools.size === 0)
       throw new SetupError("there are no agents or tools. List one in `agents`.");
     const names = new Set(Array.from(parts.agents.values(), ({ part }) => part.name));
     for (const agent of parts.agents.values()) checkPartners(agent, [...names]);
+    schedules = Array.from(parts.schedules.values(), (schedule) => readSchedule(schedule, parts));
   } catch (error) {
     throw error instanceof SetupError ? new SetupError(`${source}: ${error.message}`) : error;
   }
@@ -59,6 +64,7 @@ export function flattenConfig(config: unknown, source = "config", build: string 
     migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
     sampleData: parts.sampleData,
     webhooks: parts.webhooks,
+    schedules,
   };
 }
 
@@ -87,6 +93,9 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
   }
   if (config.sampleData) parts.sampleData.push(config.sampleData.bind(config));
   parts.webhooks.push(...(config.webhooks ?? []));
+  for (const schedule of checkList(config.schedules, ScheduleShape, within(place, "schedules"))) {
+    addOnce(parts.schedules, schedule.part.name, schedule);
+  }
 }
 
 const nameAndVersion = (agent: Agent): string => `${agent.name} ${describeAgent(agent).version}`;
@@ -159,6 +168,23 @@ function checkPartners({ part, place }: Placed<Agent>, agents: string[]): void {
     throw new SetupError(
       `${place}.${option} names the unknown agent "${unknown}". The agents are ${agents.join(", ")}.`,
     );
+  }
+}
+
+function readSchedule({ part, place }: Placed<NewSchedule>, parts: Parts): CheckedSchedule {
+  const agents = Array.from(parts.agents.values(), (placed) => placed.part);
+  const agent = agents.find(({ name }) => name === part.agent);
+  if (!agent) {
+    const names = [...new Set(agents.map(({ name }) => name))].join(", ");
+    throw new SetupError(`${place}.agent names the unknown agent "${part.agent}". The agents are ${names}.`);
+  }
+  try {
+    const schedule = checkSchedule(part);
+    const fault = faultInData(describeAgent(agent), schedule.input.data);
+    if (fault !== undefined) throw new SetupError(`${place}.data: ${fault}.`);
+    return schedule;
+  } catch (error) {
+    throw error instanceof Refusal ? new SetupError(`${place}.${error.message}.`) : error;
   }
 }
 

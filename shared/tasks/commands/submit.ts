@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
-import { derivedId, sqlState } from "../../db/index.ts";
+import { derivedId, sqlState, type PendingRow } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { fingerprintWithFiles } from "../../large-values/index.ts";
 import type { Target } from "../../webhooks/index.ts";
@@ -32,6 +32,10 @@ export interface Submission {
   webhook?: Target;
   branch?: BranchPoint;
   startAt?: string;
+  /** A schedule gives these: the task's id, the time that its "today" goes by, and rows to commit with a new task. */
+  id?: string;
+  requestedAt?: string;
+  rows?: PendingRow[];
 }
 
 const UNIQUE_VIOLATION = "23505";
@@ -40,8 +44,8 @@ const FOREIGN_KEY_VIOLATION = "23503";
 const MAX_TURNS = 10_000;
 
 /** Where a submission will be stored. It is known beforehand, so that a caller can listen before anything happens. */
-export function submissionRef({ tenant, contextId, idempotencyKey }: Submission): TaskRef {
-  const id = idempotencyKey === undefined ? v7() : derivedId(NIL, JSON.stringify([tenant, idempotencyKey]));
+export function submissionRef({ id: given, tenant, contextId, idempotencyKey }: Submission): TaskRef {
+  const id = given ?? (idempotencyKey === undefined ? v7() : derivedId(NIL, JSON.stringify([tenant, idempotencyKey])));
   return { id, tenant, contextId: contextId ?? derivedId(id, "context"), rootId: id };
 }
 
@@ -80,11 +84,13 @@ export async function submitTask(
         const traceId = submission.traceId ?? randomUUID().replaceAll("-", "");
         const past = branch && { fromCheckpoint, historyEnd: branch.turns };
         const later = startAt !== undefined && tree.until(startAt) > 0 ? { requestedAt: startAt } : undefined;
-        const fields = { id: ref.id, entryAgent: agent, traceId, requestHash, ...past, ...later };
+        const requestedAt = submission.requestedAt ?? tree.now;
+        const fields = { id: ref.id, entryAgent: agent, traceId, requestHash, requestedAt, ...past, ...later };
         const task = existing ?? addTask(tree, fields, { input, metadata });
         if (later && !existing) delayStart(tree, task, later.requestedAt);
         if (branch && !existing) beginBranch(tree, task, branch);
         if (webhook) addWebhook(tree, task, webhook);
+        if (!existing) submission.rows?.forEach((row) => tree.write(row));
         return { task, created: !existing };
       },
       kind,

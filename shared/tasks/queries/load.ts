@@ -43,6 +43,18 @@ export function readPhases(db: Queryable, ids: string[]): Promise<Pick<TaskRow, 
   return query(db).selectFrom("tasks").select(["id", "phase", "lastLease"]).where("id", "=", anyOf(ids)).execute();
 }
 
+/** Those of these tasks that are open or go on in an open retry, each with the id of the open one. */
+export async function findStillOpen(db: Queryable, ids: string[]): Promise<Map<string, string>> {
+  if (ids.length === 0) return new Map();
+  const { rows } = await sql<{ first: string; id: string }>`
+    with recursive chain as (
+      select id as first, id, phase from taskfleet.tasks where id = any(${ids})
+      union all
+      select chain.first, retry.* from chain, lateral (select id, phase from taskfleet.tasks where retry_of = chain.id offset 0) retry)
+    select first, id from chain where phase <> 'ended'`.execute(query(db));
+  return new Map(rows.map(({ first, id }) => [first, id]));
+}
+
 export function sumLoad(loads: Load[]): Omit<Load, "tenant" | "agent"> {
   return {
     backlog: loads.reduce((sum, { backlog }) => sum + backlog, 0),

@@ -4,6 +4,7 @@ import { PAUSED_AGENTS } from "../../agents/index.ts";
 import { CHECKPOINT_WRITERS } from "../../checkpoints/index.ts";
 import { BY_INDEX, toJson, type NamedMigration, type PendingRow } from "../../db/index.ts";
 import { PIECE_WRITERS } from "../../large-values/index.ts";
+import { SCHEDULE_WRITERS } from "../../schedules/index.ts";
 import { hasWebhooks, STANDING_SUBSCRIBERS, WEBHOOK_WRITERS } from "../../webhooks/index.ts";
 import type { TreeSnapshot } from "../model/stored.ts";
 import { contextKey, type TreeRef } from "../model/task.ts";
@@ -20,7 +21,13 @@ import type { Receipt } from "./receipts.ts";
 /** The longest that a batch waits for a row which somebody has locked, since all its other changes wait too. */
 const LOCK_TIMEOUT_MS = 100;
 
-const STATEMENTS = [...Object.values(taskWriters), ...CHECKPOINT_WRITERS, ...PIECE_WRITERS, ...WEBHOOK_WRITERS]
+const STATEMENTS = [
+  ...Object.values(taskWriters),
+  ...CHECKPOINT_WRITERS,
+  ...PIECE_WRITERS,
+  ...WEBHOOK_WRITERS,
+  ...SCHEDULE_WRITERS,
+]
   .map(({ statement }) => statement)
   .sort((a, b) => Number(a.last) - Number(b.last) || (a.name < b.name ? -1 : 1));
 
