@@ -20,7 +20,7 @@ const toolOn = (database: unknown, name = "add_fee") =>
     database: database as OtherDatabase,
     input: z.object({}),
     output: z.object({}),
-    run: ({}, { db, taskId }) =>
+    run: (_input, { db, taskId }) =>
       db.query("insert into fees (task_id, text) values ($1, 'fee')", [taskId]).then(() => ({})),
   });
 
