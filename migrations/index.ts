@@ -18,6 +18,7 @@ import { schedules } from "./017-schedules.ts";
 import { maps } from "./018-maps.ts";
 import { typedData } from "./019-typed-data.ts";
 import { toolLimits } from "./020-tool-limits.ts";
+import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -42,5 +43,6 @@ export const fleetMigrations: Record<string, string> = {
   ...maps,
   "019-typed-data": typedData,
   ...toolLimits,
+  ...filters,
   ...otherDatabases,
 };

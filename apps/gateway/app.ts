@@ -8,6 +8,7 @@ import { addA2aRoutes } from "./a2a/routes.ts";
 import { gate } from "./access/gate.ts";
 import { addAccessRoutes } from "./api/access.ts";
 import { addApprovalRoutes } from "./api/approvals.ts";
+import { addBulkRoutes } from "./api/bulk.ts";
 import { addContextRoutes } from "./api/contexts.ts";
 import type { Api } from "./api/describe-route.ts";
 import { addDocs } from "./api/docs.ts";
@@ -60,6 +61,7 @@ export function createApp(services: Services): Api {
   app.use(gate(services));
   addAccessRoutes(app, services);
   addTaskRoutes(app, services);
+  addBulkRoutes(app, services);
   addEventRoute(app, services);
   addSignalRoute(app, services);
   addScheduleRoutes(app, services);

@@ -5,10 +5,11 @@ import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
 import { Checkpoint, Profile, type HistoryQuery } from "./memory.ts";
-import { pageOf } from "./requests.ts";
+import { BulkResult, pageOf } from "./requests.ts";
 import type {
   Answer,
   ApprovalQuery,
+  BulkRequest,
   DeliveryQuery,
   NewDataTask,
   NewSignal,
@@ -33,11 +34,14 @@ export type { AddedDocument, KnowledgeDocument, NewDocument } from "./knowledge.
 export type {
   Answer,
   ApprovalQuery,
+  BulkRequest,
+  BulkResult,
   DeliveryQuery,
   NewDataTask,
   NewSignal,
   NewTask,
   Page,
+  TaskFilters,
   TaskQuery,
 } from "./requests.ts";
 export type {
@@ -126,6 +130,20 @@ export interface Client {
    * if (task.state === "failed") await fleet.wait((await fleet.retry(task.id)).id);
    */
   retry(taskId: string): Promise<Task>;
+  /**
+   * Retries each failed task that fits the filters, unless that cannot be done or has been.
+   *
+   * @example
+   * const { count } = await fleet.retryAll({ agent: "support", errorCode: "deadline_exceeded", since: "2030-01-31" });
+   */
+  retryAll(request: BulkRequest, options?: Abortable): Promise<BulkResult>;
+  /**
+   * Cancels each open task that fits the filters, of which there must be one.
+   *
+   * @example
+   * const { count } = await fleet.cancelAll({ metadata: { customerId: 1 }, dryRun: true });
+   */
+  cancelAll(request: BulkRequest, options?: Abortable): Promise<BulkResult>;
   /**
    * Wakes the oldest `ctx.waitFor` of this name, or the next to begin. The same `idempotencyKey` sends it only once.
    *
@@ -291,6 +309,12 @@ export function createClient(options: ClientOptions): Client {
     return waits && !isSettled(task.state) ? wait(task.id, { signal: call.signal }) : task;
   }
 
+  function actOnAll(path: string, { metadata = {}, ...filters }: BulkRequest, call?: Abortable): Promise<BulkResult> {
+    // JSON would leave out a key whose value is undefined, and so widen the filter. The gateway refuses a null.
+    const values = Object.fromEntries(Object.entries(metadata).map(([key, value]) => [key, value ?? null]));
+    return request(BulkResult, path, { signal: call?.signal, body: { ...filters, metadata: values } });
+  }
+
   return {
     submit: (task, call) => post("/tasks", task, repeatable(call)),
     get,
@@ -303,6 +327,8 @@ export function createClient(options: ClientOptions): Client {
     answer: (id, answer, call = {}) => post(`${taskPath(id)}/messages`, answer, call),
     cancel: (id) => request(Task, `${taskPath(id)}/cancel`, { body: {} }),
     retry: (id) => request(Task, `${taskPath(id)}/retry`, { body: {} }),
+    retryAll: (filters, call) => actOnAll("/tasks/retry", filters, call),
+    cancelAll: (filters, call) => actOnAll("/tasks/cancel", filters, call),
     signal: (given, call) =>
       request(Signal, "/signals", { ...repeatable(call), body: typeof given === "string" ? { name: given } : given }),
     approvals: (query) => request(pageOf(Approval), "/approvals", { query }),

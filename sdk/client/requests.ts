@@ -15,6 +15,41 @@ export const Instant = z.union(
   'Expected a time with its offset, such as "2030-01-31T08:00:00+01:00"',
 );
 
+// In a query, an offset's "+" that was not escaped arrives as a space.
+const MOMENT = /^([12]\d{3}-\d\d-\d\d)(?:[T ](\d\d:\d\d(?::\d\d(?:\.\d+)?)?) ?(Z|[-+ ]\d\d:?\d\d)?)?$/i;
+
+function partsOf(moment: string): { day: string; time: string | undefined; offset: string | undefined } {
+  const [, day = "", time, offset] = MOMENT.exec(moment.trim()) ?? [];
+  return {
+    day,
+    time,
+    offset: offset
+      ?.toUpperCase()
+      .replace(" ", "+")
+      .replace(/(\d\d):?(\d\d)/, "$1:$2"),
+  };
+}
+
+/** A day or a time as people type one, with or without an offset. */
+export const Moment = z.string().refine((moment) => {
+  const { day, time = "00:00", offset = "Z" } = partsOf(moment);
+  return Instant.safeParse(`${day}T${time}${offset}`).success;
+}, 'Expected a day or a time, such as "2030-01-31" or "2030-01-31T08:00:00+01:00"');
+
+/** A `Moment` in UTC. With no offset it is by the clocks of `timeZone`, and a bare day stands for its start or its end. */
+export function instantOf(moment: string, timeZone: string, edge: "start" | "end"): string {
+  const { day, time, offset } = partsOf(moment);
+  const written = Date.parse(`${day}T${time ?? (edge === "start" ? "00:00" : "24:00")}${offset ?? "Z"}`);
+  if (offset) return new Date(written).toISOString();
+  const clock = new Intl.DateTimeFormat("sv-SE", { timeZone, dateStyle: "short", timeStyle: "medium" });
+  const aheadAt = (ms: number): number =>
+    Date.parse(`${clock.format(ms).replace(" ", "T")}Z`) - Math.floor(ms / 1000) * 1000;
+  // The clocks may change between the two readings. Of a time that they skip or repeat, this takes the later.
+  const choices = [-DAY_MS, DAY_MS].map((shift) => written - aheadAt(written + shift));
+  const exact = choices.filter((ms) => ms + aheadAt(ms) === written);
+  return new Date(Math.max(...(exact.length > 0 ? exact : choices))).toISOString();
+}
+
 const content = {
   text: z.string().meta({ example: "Hello" }),
   data: z.unknown().optional(),
@@ -72,7 +107,7 @@ export const PageQuery = z.object({
 });
 export type PageQuery = Partial<z.infer<typeof PageQuery>>;
 
-export const TaskQuery = PageQuery.extend({
+const taskFilters = {
   agent: Identifier.optional(),
   state: z
     .enum([...TaskState.options, "open"])
@@ -83,8 +118,31 @@ export const TaskQuery = PageQuery.extend({
     .union([z.uuid(), z.literal("none")], 'Expected a task id or "none"')
     .optional()
     .meta({ description: "`none` leaves out delegated tasks." }),
-});
-export type TaskQuery = Partial<z.infer<typeof TaskQuery>> & { metadata?: Record<string, string | number | boolean> };
+  since: Moment.optional().meta({ description: "Created then or later. With no offset, in the fleet's time zone." }),
+  until: Moment.optional().meta({ description: "Created before that time, or by the end of that day." }),
+  errorCode: Identifier.optional(),
+  q: Identifier.regex(/\S/, "Must not be blank")
+    .optional()
+    .meta({ description: "Text that its request, answer, data or error holds, in any case." }),
+};
+
+export const TaskQuery = PageQuery.extend(taskFilters);
+export type TaskQuery = PageQuery & TaskFilters;
+
+export const BulkRequest = z
+  .strictObject({
+    ...taskFilters,
+    metadata: z.record(z.string(), z.union([z.string(), z.number(), z.boolean()])).optional(),
+    dryRun: z.boolean().optional().meta({ description: "Only count." }),
+  })
+  .meta({ id: "BulkRequest", example: { agent: "dunning", since: "2030-01-31", dryRun: true } });
+export type BulkRequest = z.infer<typeof BulkRequest>;
+export type TaskFilters = Omit<BulkRequest, "dryRun">;
+
+export const BulkResult = z
+  .object({ count: z.int().meta({ description: "The tasks that this request acted on, or with `dryRun` would." }) })
+  .meta({ id: "BulkResult" });
+export type BulkResult = z.infer<typeof BulkResult>;
 
 // A misspelt filter is refused. Ignored, it would list the approvals of other tasks to a script that decides them.
 export const ApprovalQuery = PageQuery.extend({

@@ -122,6 +122,9 @@ export const Task = z
     id: z.uuid(),
     contextId: z.string(),
     parentId: z.uuid().nullable(),
+    // The defaults are for a gateway or a trace file of 0.1.0.
+    retryOf: z.uuid().nullable().default(null).meta({ description: "The failed task that this one goes on from." }),
+    retriedAs: z.uuid().nullable().default(null).meta({ description: "The task that goes on from this one." }),
     agent: z.string(),
     agentVersion: z.string().nullable().meta({ description: "Of the code that last ran the task." }),
     state: TaskState,

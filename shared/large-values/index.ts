@@ -10,5 +10,5 @@ export { hideReferences, isFile, isPlainJson, showReferences } from "./pieces/fo
 export { joinValues, MissingPiece } from "./pieces/join.ts";
 export { PIECE_WRITERS, PieceWriter } from "./pieces/writer.ts";
 export { LARGE_LENGTH, mapStrings, weigh, weighWhole } from "./references.ts";
-export { copyReferredValues, deleteContextValues, releaseValues, storeValues } from "./storage.ts";
+export { copyReferredValues, deleteContextValues, holdsText, releaseValues, storeValues } from "./storage.ts";
 export { unpack } from "./unpack.ts";

@@ -1,7 +1,8 @@
+import { sql, type RawBuilder } from "kysely";
 import { NIL } from "uuid";
 import { column, rowWriter, storableText, table, toJson, type RowWriter, type Queryable } from "../db/index.ts";
 import type { Origin, Use } from "./pack.ts";
-import { REFERENCE_PATTERN } from "./references.ts";
+import { MARK, REFERENCE_PATTERN } from "./references.ts";
 
 // Everything here runs under the lock of the contexts that it names. So a value that is found to be stored stays so.
 
@@ -101,4 +102,17 @@ export async function deleteContextValues(db: Queryable, contexts: Omit<Origin, 
 
 function contextColumns(contexts: Omit<Origin, "rootId">[]): string[][] {
   return [contexts.map(({ contextId }) => contextId), contexts.map(({ tenant }) => tenant)];
+}
+
+/** SQL: whether packed text, or a value that it refers to, holds `sought` in any case. `owner` is the row that it is from. */
+export function holdsText(packed: RawBuilder<unknown>, sought: string, owner: string): RawBuilder<boolean> {
+  const holds = (whole: RawBuilder<unknown>) => sql`strpos(lower(${whole}), lower(${sought})) > 0`;
+  return sql<boolean>`(
+    select case when strpos(words, ${MARK}) = 0 then ${holds(sql`words`)}
+    else ${holds(sql`regexp_replace(words, ${REFERENCE_PATTERN}, chr(10), 'g')`)} or exists (
+      select from regexp_matches(words, ${REFERENCE_PATTERN}, 'g') reference, lateral (
+        select value from taskfleet.large_values v
+        where (v.id, v.context_id, v.tenant) = (reference[1], ${sql.id(owner)}.context_id, ${sql.id(owner)}.tenant) offset 0) large
+      where ${holds(sql`large.value`)}) end
+    from (select ${packed} as words offset 0) packed)`;
 }

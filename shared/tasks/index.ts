@@ -8,6 +8,7 @@
 
 export { openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
 export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
+export { cancelAll, retryAll, type BulkAction } from "./commands/bulk.ts";
 export { claimTask, type Claim, type Terms } from "./commands/claim.ts";
 export { eraseContext } from "./commands/erase.ts";
 export { expireLeasesOf, findOverdueRuns, reapLease, renewLeases } from "./commands/leases.ts";
@@ -89,6 +90,7 @@ export {
   type StoredWait,
 } from "./queries/runs.ts";
 export { publicSignal } from "./queries/signals.ts";
+export type { TaskFilter } from "./queries/task-filter.ts";
 export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
 export { readTraceRows, type TracedWait, type TraceRows } from "./queries/trace-rows.ts";
 export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";

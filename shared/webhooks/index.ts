@@ -42,6 +42,6 @@ export {
   deleteTreeWebhooks,
   detachWebhook,
   readPushConfigs,
-  readTaskWebhook,
+  readTaskWebhooks,
   registerStandingWebhooks,
 } from "./webhooks.ts";

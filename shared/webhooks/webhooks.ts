@@ -14,14 +14,14 @@ export async function detachWebhook(db: Queryable, task: TaskIds, name: string):
   await remove(db, (eb) => eb("id", "=", derivedId(task.id, name)));
 }
 
-/** The webhook that came with a task through the task API. */
-export async function readTaskWebhook(db: Queryable, task: TaskIds): Promise<Target | undefined> {
-  const webhook = await query(db)
+/** By task id, the webhooks that came with these tasks through the task API. */
+export async function readTaskWebhooks(db: Queryable, tasks: TaskIds[]): Promise<Map<string | null, Target>> {
+  const rows = await query(db)
     .selectFrom("webhooks")
-    .select(["url", "format", "types", "secret", "headers", "pushConfig"])
-    .where("id", "=", derivedId(task.id, TASK_WEBHOOK))
-    .executeTakeFirst();
-  return webhook && { ...webhook, name: TASK_WEBHOOK };
+    .select(["taskId", "url", "format", "types", "secret", "headers", "pushConfig"])
+    .where("id", "=", anyOf(tasks.map(({ id }) => derivedId(id, TASK_WEBHOOK))))
+    .execute();
+  return new Map(rows.map(({ taskId, ...webhook }) => [taskId, { ...webhook, name: TASK_WEBHOOK }]));
 }
 
 /** Oldest first. */

@@ -74,7 +74,7 @@ describe("bad input", () => {
     ["malformed JSON", "/tasks", '{"text": ', 400, /not valid JSON/],
     ["no body", "/tasks", "", 400, /not valid JSON/],
     ["a body that is no object", "/tasks", "null", 400, /expected object/],
-    ["no text", "/tasks", {}, 400, /^text:/],
+    ["no text", "/tasks", {}, 400, /text is empty/],
     ["a blank text", "/tasks", { text: " \n" }, 400, /text is empty/],
     ["a misspelt field", "/tasks", { text: "x", context_id: "c" }, 400, /context_id/],
     ["an unknown agent", "/tasks", { text: "x", agent: "nobody" }, 404, /"nobody".*router, clerk/],
@@ -256,7 +256,7 @@ test("the API is described, and its pages load only the gateway's own files", as
   expect(Object.keys(body.paths)).toEqual(
     expect.arrayContaining(["/api/tasks", "/api/tasks/{id}/events", "/api/tools"]),
   );
-  expect(body.components.schemas.NewTask.required).toEqual(["text"]);
+  expect(body.components.schemas.Answer.required).toEqual(["text"]);
   const page = await (await fetch(`${rig.a.url}/docs`)).text();
   const files = [...page.matchAll(/(?:src|href)="(?!data:)(.+?)"/g)].map(([, file]) => file);
   expect(files).toHaveLength(2);

@@ -132,7 +132,7 @@ const agents: Agent[] = [
 ];
 const settings = { allowHosts: [{ range: "127.0.0.1/32" }], grpcPort: 0 };
 const fleet = await startTestFleet({ agents, include: [notesConfig] }, { settings });
-afterAll(() => Promise.all([fleet.stop(), model.stop(), receiver.stop()]));
+afterAll(() => Promise.all([fleet.stop(), model.stop()]).finally(() => receiver.stop()));
 
 const { client } = fleet;
 const ask = (agent: string, data: unknown, more = {}) => client.submit({ agent, data, wait: true, ...more });
@@ -338,6 +338,7 @@ describe("a model", () => {
       const [refused, result] = model.requests[2]!.results;
       expect(refused).toMatch(/^Error: .*data\.invoice/);
       expect(JSON.parse(result!).data).toEqual({ paid: true });
+      expect(JSON.parse(result!)).not.toHaveProperty("text");
       expect((await client.list({ parentId: task.id })).items).toHaveLength(1);
     },
   );

@@ -70,6 +70,8 @@ export const gatewayRoutes: Record<string, Row> = {
 
   "POST /api/tasks": { ...chat, body: () => ({ text: "Hello" }) },
   "GET /api/tasks": { ...tasks, path: (t) => `/api/tasks?parentId=${t.ended}` },
+  "POST /api/tasks/retry": { ...tasks, body: (t) => ({ contextId: t.context }) },
+  "POST /api/tasks/cancel": { ...tasks, body: (t) => ({ contextId: t.context, state: "working" }) },
   "GET /api/tasks/:id": { ...chat, owned, path: (t) => `/api/tasks/${t.child}` },
   "GET /api/tasks/:id/events": { ...chat, owned, path: (t) => `/api/tasks/${t.ended}/events` },
   "GET /api/tasks/:id/trace": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/trace` },

@@ -68,7 +68,7 @@ async function taskThen(
   const stored =
     taskId === null ? undefined : await readTask(db, tenant, taskId, (task) => withoutFiles(task, LONGEST_FILE));
   if (!stored) return undefined;
-  const task = { ...stored, ...(await unpack(db, moment)), unserved: false };
+  const task = { ...stored, ...(await unpack(db, moment)), unserved: false, retriedAs: null };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
   const events = await readOwnEvents(db, task, ["artifact"], task.lastEvent);

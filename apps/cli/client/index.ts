@@ -1,13 +1,13 @@
 import { InvalidArgumentError, Option, type Command } from "commander";
-import { z } from "zod";
-import { InexactNumberError, parseExactJson } from "../../../sdk/client/exact-json.ts";
 import { Overlap } from "../../../sdk/client/schedules.ts";
-import { ApprovalState, Metadata, TaskState } from "../../../sdk/client/schemas.ts";
+import { ApprovalState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
+import { jsonObject, jsonValue } from "./json-options.ts";
 import * as documents from "./knowledge/commands.ts";
 import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
 import * as scheduling from "./schedules.ts";
+import { filtering } from "./task-filters.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
 
@@ -35,14 +35,14 @@ export function addClientCommands(program: Command): void {
     .command("tasks")
     .description("list, show, cancel and retry tasks")
     .addHelpText("afterAll", BASIC_EXIT_CODES_HELP);
-  listing(tasks, "list tasks, newest first")
-    .addOption(new Option("--state <state>", "only those in this state").choices([...TaskState.options, "open"]))
-    .option("--agent <name>", "only this agent's")
-    .option("--context <id>", "only this conversation's")
-    .action(withClient(listTasksCommand));
+  filtering(listing(tasks, "list tasks, newest first")).action(withClient(listTasksCommand));
   acting(tasks, "show", "show a task").action(withClient(showCommand));
-  acting(tasks, "cancel", "cancel a task and its descendants").action(withClient(cancelCommand));
-  acting(tasks, "retry", "go on from a failed task, repeating none of its effects").action(withClient(retryCommand));
+  actingOnAny(tasks, "cancel", "cancel a task and its descendants, or all that fit the filters").action(
+    withClient(cancelCommand),
+  );
+  actingOnAny(tasks, "retry", "go on from a failed task, or from all that fit the filters, repeating no effect").action(
+    withClient(retryCommand),
+  );
 
   program
     .command("signal")
@@ -158,29 +158,22 @@ function acting(parent: Command, name: string, description: string, target = "<i
   return parent.command(name).description(description).argument(target).option("--json", "print the result as JSON");
 }
 
+function actingOnAny(parent: Command, name: string, description: string): Command {
+  return filtering(parent.command(name).description(description).argument("[id]"))
+    .option("--dry-run", "only count the tasks that fit the filters")
+    .option("--json", "print the task, or with filters {count}")
+    .hook("preAction", (command) => {
+      const { json: _json, dryRun, ...filters } = command.opts();
+      const [hasId, hasFilter] = [command.args.length > 0, Object.keys(filters).length > 0];
+      if (!hasId && !hasFilter) command.error("error: missing required argument 'id', or a filter such as --agent");
+      if (hasId && (hasFilter || dryRun)) command.error("error: a task's id takes no filter, and no --dry-run");
+    });
+}
+
 const MAX_TIMEOUT_SECONDS = 7 * 24 * 3600;
 
 function seconds(text: string): number {
   const value = Number(text);
   if (value > 0 && value <= MAX_TIMEOUT_SECONDS) return value;
   throw new InvalidArgumentError("It must be a number of seconds, up to a week's.");
-}
-
-function jsonObject(text: string): Metadata {
-  return readJson(text, Metadata, "a JSON object");
-}
-
-/** In a box, because commander takes a null for no value. */
-function jsonValue(text: string): { value: unknown } {
-  return { value: readJson(text, z.unknown(), `JSON, such as '{"invoice": "INV-7"}'`) };
-}
-
-function readJson<Value>(text: string, schema: z.ZodType<Value>, expected: string): Value {
-  try {
-    return schema.parse(parseExactJson(text));
-  } catch (error) {
-    throw new InvalidArgumentError(
-      error instanceof InexactNumberError ? `${error.message}.` : `It must be ${expected}.`,
-    );
-  }
 }

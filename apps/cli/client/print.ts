@@ -48,8 +48,8 @@ export function printPage<Item>(
   whenEmpty: string,
   columns: Record<string, (item: Item) => string>,
 ): void {
-  if (items.length === 0) return note(whenEmpty);
-  printTable([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
+  if (items.length === 0) note(whenEmpty);
+  else printTable([Object.keys(columns), ...items.map((item) => Object.values(columns).map((cell) => cell(item)))]);
   if (nextCursor) note(`There are more: add --cursor ${nextCursor}`);
 }
 

@@ -1,7 +1,8 @@
 import { dollars } from "../../../sdk/client/dollars.ts";
-import type { Client, Task, TaskState } from "../../../sdk/client/index.ts";
+import type { BulkResult, Client, Task } from "../../../sdk/client/index.ts";
 import type { WaitReason } from "../../../sdk/client/schemas.ts";
 import { brief, localTime, print, printJson, printPage, printTable } from "./print.ts";
+import { filtersOf, type FilterOptions } from "./task-filters.ts";
 
 export interface ListOptions {
   limit: number;
@@ -11,11 +12,11 @@ export interface ListOptions {
 
 export async function listTasksCommand(
   client: Client,
-  { json, context, ...query }: ListOptions & { state?: TaskState | "open"; agent?: string; context?: string },
+  { json, limit, cursor, ...filters }: ListOptions & FilterOptions,
 ): Promise<void> {
-  const page = await client.list({ ...query, contextId: context });
+  const page = await client.list({ ...filtersOf(filters), limit, cursor });
   if (json) return printJson(page);
-  printPage(page, "No tasks.", {
+  printPage(page, page.nextCursor ? "None among the tasks searched so far." : "No tasks.", {
     ID: ({ id }) => id,
     CREATED: ({ createdAt }) => localTime(createdAt),
     AGENT: ({ agent }) => agent,
@@ -66,6 +67,8 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
     "Waits for": waiting && reason && `${describeWait(reason, waiting)} (since ${localTime(waiting.since)})`,
     Context: task.contextId,
     Parent: task.parentId,
+    "Retry of": task.retryOf,
+    "Retried as": task.retriedAs,
     Created: localTime(task.createdAt),
     Updated: localTime(task.updatedAt),
     Attempts: String(task.attempts),
@@ -81,16 +84,29 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
   };
 }
 
-export async function cancelCommand(client: Client, id: string, { json }: { json?: boolean }): Promise<void> {
+type ActionOptions = FilterOptions & { dryRun?: boolean; json?: boolean };
+
+export async function cancelCommand(client: Client, id: string | undefined, options: ActionOptions): Promise<void> {
+  const { json, dryRun, ...filters } = options;
+  if (id === undefined)
+    return printCount(await client.cancelAll({ ...filtersOf(filters), dryRun }), "canceled", options);
   const task = await client.cancel(id);
   if (json) printJson(task);
   else print(`Task ${task.id} is canceled.`);
 }
 
-export async function retryCommand(client: Client, id: string, { json }: { json?: boolean }): Promise<void> {
+export async function retryCommand(client: Client, id: string | undefined, options: ActionOptions): Promise<void> {
+  const { json, dryRun, ...filters } = options;
+  if (id === undefined) return printCount(await client.retryAll({ ...filtersOf(filters), dryRun }), "retried", options);
   const task = await client.retry(id);
   if (json) printJson(task);
   else print(`Task ${task.id} goes on from it, and is ${task.state}.`);
+}
+
+function printCount({ count }: BulkResult, done: string, { json, dryRun }: ActionOptions): void {
+  if (json) return printJson({ count });
+  const [tasks, were] = count === 1 ? ["task", "was"] : ["tasks", "were"];
+  print(`${count.toLocaleString("en")} ${tasks} ${dryRun ? "would be" : were} ${done}.`);
 }
 
 export async function signalCommand(

@@ -168,6 +168,8 @@ function Details({ task }: { task: Task }) {
             ),
             "Trace id": <code className="id">{traceId}</code>,
             "Delegated by": parentId && <TaskLink id={parentId} />,
+            "Retry of": task.retryOf && <TaskLink id={task.retryOf} />,
+            "Retried as": task.retriedAs && <TaskLink id={task.retriedAs} />,
             Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
             Created: <Time time={createdAt} />,
             Attempts: attempts,

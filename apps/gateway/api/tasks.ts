@@ -1,18 +1,16 @@
-import type { Context } from "hono";
-import { z } from "zod";
-import { Answer, Identifier, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
+import { Answer, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { utc } from "../../../shared/db/index.ts";
-import { Refusal } from "../../../shared/errors.ts";
 import { readTraceparent } from "../../../shared/observability/index.ts";
 import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/tasks/index.ts";
-import { readTaskWebhook, taskTarget } from "../../../shared/webhooks/index.ts";
+import { readTaskWebhooks, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
 import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
-import { jsonBodyWithFiles, parse } from "../http/body.ts";
+import { jsonBodyWithFiles } from "../http/body.ts";
 import { replyJson } from "../http/json-pieces.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
+import { filterFor, metadataIn } from "../tasks/filter.ts";
 import { branchPointOf, findAllowedAgent, findTask, findTaskRow } from "../tasks/find.ts";
 import { answer, cancel, followFrom, submit, submitAndFollow } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
@@ -72,15 +70,8 @@ export function addTaskRoutes(api: Api, services: Services): void {
       responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
     },
     async (c) => {
-      const { limit, cursor, parentId, ...query } = c.req.valid("query");
-      const { tenant, agents } = c.var.caller;
-      const filter = {
-        ...query,
-        tenant,
-        agents,
-        parentId: parentId === "none" ? null : parentId,
-        metadata: metadataFilter(c),
-      };
+      const { limit, cursor, ...filters } = c.req.valid("query");
+      const filter = filterFor(services, c.var.caller, filters, metadataIn(c.req.query(), TaskQuery.shape));
       const { items, nextCursor } = await listTasks(services.db, filter, { by: "createdAt", limit, cursor });
       return replyJson(c, { items: items.map(publicTask), nextCursor }, 200);
     },
@@ -149,22 +140,9 @@ export function addTaskRoutes(api: Api, services: Services): void {
     },
     async (c) => {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
-      const webhook = await readTaskWebhook(services.db, failed);
+      const webhook = (await readTaskWebhooks(services.db, [failed])).get(failed.id);
       const { id } = await services.queueLimit(retryRef(failed), () => retryTask(services.store, failed, webhook));
       return replyJson(c, publicTask(await findTask(services, c.var.caller, id)), 202);
     },
-  );
-}
-
-const METADATA_PREFIX = "metadata.";
-
-/** The query's other parameters, each of which must be `metadata.<key>`. */
-function metadataFilter(c: Context): Record<string, string> {
-  const entries = Object.entries(c.req.query()).filter(([name]) => !Object.hasOwn(TaskQuery.shape, name));
-  const [unknown] = entries.find(([name]) => !name.startsWith(METADATA_PREFIX)) ?? [];
-  if (unknown !== undefined) throw new Refusal("invalid_request", `There is no filter ${JSON.stringify(unknown)}`);
-  const checked = parse(z.record(Identifier, Identifier), Object.fromEntries(entries));
-  return Object.fromEntries(
-    Object.entries(checked).map(([name, value]) => [name.slice(METADATA_PREFIX.length), value]),
   );
 }

@@ -16,12 +16,13 @@ const MAX_VALUES_IN_LARGE_BODY = 200_000;
 const REST_MS = 20;
 
 /** Reads a body as JSON whatever its Content-Type, since `curl -d` calls everything a form. */
-export async function readJson(c: Context<Env, string>, maxBytes: number): Promise<unknown> {
+export async function readJson(c: Context<Env, string>, maxBytes: number, ifEmpty?: object): Promise<unknown> {
   await limitBody(maxBytes, () => refuseSize(`A request's body may be ${maxBytes / MIB} MiB at most`))(
     c,
     async () => {},
   );
   const text = await c.req.text().catch(refuseSyntax);
+  if (ifEmpty && text === "") return ifEmpty;
   if (text.length > MAX_BODY_BYTES && hasManyValues(text)) {
     refuseSize(`A request's body may be ${MAX_BODY_BYTES / MIB} MiB at most, apart from its files`);
   }

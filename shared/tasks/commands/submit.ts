@@ -110,8 +110,13 @@ export function retryRef(failed: TaskRef): TaskRef {
  * Makes the task that goes on from a failed one. A task has one retry, so asking again gives the same one. A task that
  * is held has not failed, and is itself offered to the live workers again.
  */
-export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: Target): Promise<TaskRef> {
-  if (failed.phase === "held") return offerAgain(store, failed, { anew: true }).then(() => refOf(failed));
+export async function retryTask(
+  store: TaskStore,
+  failed: StoredTask,
+  webhook?: Target,
+): Promise<TaskRef & { created: boolean }> {
+  if (failed.phase === "held")
+    return offerAgain(store, failed, { anew: true }).then(() => ({ ...refOf(failed), created: false }));
   if (failed.parentId !== null) {
     throw new Refusal("not_retryable", `Task ${failed.id} was delegated: retry its root, ${failed.rootId}`);
   }
@@ -125,7 +130,7 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
   const ref = retryRef(failed);
   const { id } = ref;
   const stored = store.change(ref, (tree) => {
-    if (tree.tasks.has(id)) return;
+    if (tree.tasks.has(id)) return false;
     const { entryAgent, agent, scope, handedOver, handoffs, historyEnd, traceId, requestedAt } = failed;
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, traceId, requestedAt };
     const retry = addTask(
@@ -138,10 +143,11 @@ export async function retryTask(store: TaskStore, failed: StoredTask, webhook?: 
     const events = failed.artifacts.map((artifact) => ({ type: "artifact" as const, data: { artifact } }));
     addProgress(tree, retry, { events, usage: null, rows: [] });
     tree.write(releaseFailedWaits({ rootId: failed.id }));
+    return true;
   });
-  await stored.catch((error: unknown) => {
+  const created = await stored.catch((error: unknown) => {
     // The failed task was deleted after it was read.
     throw sqlState(error) === FOREIGN_KEY_VIOLATION ? new Refusal("not_found", `There is no task ${failed.id}`) : error;
   });
-  return ref;
+  return { ...ref, created };
 }

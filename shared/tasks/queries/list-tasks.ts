@@ -1,28 +1,14 @@
-import { sql, type ExpressionBuilder } from "kysely";
+import { sql } from "kysely";
 import { z } from "zod";
 import type { Page } from "../../../sdk/client/requests.ts";
-import { isFinal, type Message, type Metadata, type TaskState } from "../../../sdk/client/schemas.ts";
-import { badCursor, COUNT, type Queryable, type Schema } from "../../db/index.ts";
+import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
+import { anyOf, badCursor, COUNT, type Pool, type Queryable } from "../../db/index.ts";
 import { readPage } from "../../large-values/index.ts";
 import { withoutFiles } from "../model/files.ts";
-import { query, type tasks } from "../model/tables.ts";
+import { query } from "../model/tables.ts";
 import type { TaskRow } from "../model/task.ts";
-import { sentTo, storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
-
-export interface TaskFilter {
-  tenant: string;
-  /** Only the trees that were sent to these agents. */
-  agents?: string[] | null;
-  agent?: string;
-  entryAgent?: string;
-  state?: TaskState | "open";
-  contextId?: string;
-  /** Null finds roots. */
-  parentId?: string | null;
-  updatedSince?: Date;
-  /** Each key's value, as text. */
-  metadata?: Record<string, string>;
-}
+import { matching, SCAN_STEP, scanTasks, type Position, type TaskFilter } from "./task-filter.ts";
+import { storedTasks, tasksWithRequests, type StoredTask } from "./tasks.ts";
 
 export interface TaskPaging {
   /** The latest comes first. Only the roots that were sent to one agent have an index by `updatedAt`. */
@@ -34,12 +20,9 @@ export interface TaskPaging {
 const Cursor = z.tuple([z.iso.datetime({ offset: true }).regex(/^2.*[+-](0\d|1[0-4]):\d\d$/), z.uuid()]);
 
 /** The tasks' files come without their bytes. */
-export function listTasks(
-  db: Queryable,
-  filter: TaskFilter,
-  { by, limit, cursor }: TaskPaging,
-): Promise<Page<StoredTask>> {
+export function listTasks(db: Pool, filter: TaskFilter, { by, limit, cursor }: TaskPaging): Promise<Page<StoredTask>> {
   const before = cursor ? parseCursor(cursor) : undefined;
+  if (filter.q) return searchTasks(db, filter, limit, before && { createdAt: before[0], id: before[1] });
   const latest = (time: "createdAt" | "updatedAt" | "endedAt") => {
     const found = query(db)
       .selectFrom("tasks as t")
@@ -59,9 +42,35 @@ export function listTasks(
   const found = storedTasks(db).where("id", "=", sql<string>`any(array(${ids}))`);
   return readPage(db, found.orderBy(by, "desc").orderBy("id", "desc"), {
     limit,
-    cursorOf: (last) => Buffer.from(`${last[by]} ${last.id}`).toString("base64url"),
+    cursorOf: (last) => cursorAt(last[by], last.id),
     abridge: (task) => withoutFiles(task),
   });
+}
+
+/** A page of a search ends once it has looked at this many tasks, though it may be empty. */
+const MAX_SEARCHED = 50_000;
+
+async function searchTasks(db: Pool, filter: TaskFilter, limit: number, from?: Position): Promise<Page<StoredTask>> {
+  const ids: string[] = [];
+  let searched = 0;
+  let unsearched: Position | undefined;
+  for await (const { found, next } of scanTasks(db, filter, "desc", from)) {
+    ids.push(...found.map(({ id }) => id));
+    unsearched = next;
+    if (ids.length > limit || (searched += SCAN_STEP) >= MAX_SEARCHED) break;
+  }
+  const cursorOf = ({ createdAt, id }: Position): string => cursorAt(createdAt, id);
+  const tasks = storedTasks(db).where("id", "=", anyOf(ids.slice(0, limit + 1)));
+  const page = await readPage(db, tasks.orderBy("createdAt", "desc").orderBy("id", "desc"), {
+    limit,
+    cursorOf: (last) => cursorOf(last),
+    abridge: (task) => withoutFiles(task),
+  });
+  return { ...page, nextCursor: page.nextCursor ?? (unsearched ? cursorOf(unsearched) : null) };
+}
+
+function cursorAt(time: string, id: string): string {
+  return Buffer.from(`${time} ${id}`).toString("base64url");
 }
 
 export async function countTasks(db: Queryable, filter: TaskFilter): Promise<number> {
@@ -105,20 +114,4 @@ function parseCursor(cursor: string): [time: string, id: string] {
   const { data } = Cursor.safeParse(Buffer.from(cursor, "base64url").toString().split(" "));
   if (!data) throw badCursor();
   return data;
-}
-
-/** `time` is the column by which the query is ordered. An ended task's `endedAt` stands in for its `updatedAt`. */
-function matching(db: Queryable, filter: TaskFilter, time: "createdAt" | "updatedAt" | "endedAt") {
-  const { tenant, agents, agent, entryAgent, state, contextId, parentId, updatedSince, metadata = {} } = filter;
-  const labeled = (key: string, value: string) =>
-    query(db).selectFrom("labels").select("rootId").where("label", "=", [tenant, key, value].join("\n"));
-  return (eb: ExpressionBuilder<{ t: Schema<typeof tasks>["tasks"] }, "t">) =>
-    eb.and([
-      eb.and({ tenant, agent, entryAgent, contextId, parentId, state: state === "open" ? undefined : state }),
-      // The few open tasks have an index, so that finding them does not read the ended ones.
-      ...(state === "open" || (state && !isFinal(state)) ? [eb("phase", "<>", "ended")] : []),
-      ...(agents ? [sentTo(agents)(eb.ref("t.rootId"))] : []),
-      ...(updatedSince ? [eb(time === "endedAt" ? time : "updatedAt", ">=", updatedSince.toISOString())] : []),
-      ...Object.entries(metadata).map(([key, value]) => eb("rootId", "in", labeled(key, value))),
-    ]);
 }

@@ -4,7 +4,7 @@ import type { Artifact, Message, Metadata, Task } from "../../../sdk/client/sche
 import type { ChildResult } from "../../../sdk/index.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
-import { unpack } from "../../large-values/index.ts";
+import { readPage, unpack } from "../../large-values/index.ts";
 import { query, TASK_FIELDS } from "../model/tables.ts";
 import { dataOf, type ContextRef, type OpenMap, type TaskRef, type TaskRow } from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
@@ -17,7 +17,12 @@ export interface StoredTask extends TaskRow {
   unserved: boolean;
   /** Of the sleep, the signal or the tool that it waits for. */
   awaited?: { name: string; until: string | null } | null;
+  retriedAs?: string | null;
 }
+
+/** SQL: the id of the retry of the task `t`. */
+export const RETRIED_AS = `case when t.state = 'failed' then (
+  select id from taskfleet.tasks retry where retry.retry_of = t.id limit 1) end`;
 
 /** Of several, the one that ends first. */
 const AWAITED = `case when t.waiting in ('sleep', 'signal', 'limit') then (
@@ -58,6 +63,7 @@ export function storedTasks(db: Queryable) {
     sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"),
     sql.raw<boolean>(unserved).as("unserved"),
     sql.raw<StoredTask["awaited"]>(AWAITED).as("awaited"),
+    sql.raw<string | null>(RETRIED_AS).as("retriedAs"),
   ]);
 }
 
@@ -73,7 +79,18 @@ export async function readTask(
   return task?.tenant === tenant ? unpack(db, abridge(task)) : undefined;
 }
 
-/** The same, without all that may be large. */
+/** Yields those of these tasks that are stored, oldest first, as many at a time as `limit` and a page's bytes allow. */
+export async function* readSomeTasks(db: Queryable, ids: string[], limit: number): AsyncGenerator<StoredTask[], void> {
+  for (let left = ids; left.length > 0;) {
+    const next = storedTasks(db).where("id", "=", anyOf(left.slice(0, limit)));
+    const ordered = next.orderBy("createdAt").orderBy("id");
+    const { items, nextCursor } = await readPage(db, ordered, { limit, cursorOf: ({ id }) => id });
+    yield items;
+    left = nextCursor === null ? left.slice(limit) : left.filter((id) => !items.some((task) => task.id === id));
+  }
+}
+
+/** The same as `readTask`, without all that may be large. */
 export async function readTaskRow(db: Queryable, tenant: string, id: string): Promise<TaskRow | undefined> {
   const row = query(db).selectFrom("tasks").select(TASK_FIELDS).where("id", "=", id);
   const task = isUuid(id) ? await row.executeTakeFirst() : undefined;
@@ -87,6 +104,8 @@ export function publicTask(task: StoredTask): Task {
     id,
     contextId,
     parentId,
+    retryOf: task.retryOf,
+    retriedAs: task.retriedAs ?? null,
     agent,
     agentVersion,
     state,

@@ -137,6 +137,9 @@ export function refused(code: string, message: string): CallOutcome {
 
 /** A person's files are read as those of a request are, by URL too. */
 function resultOf(tool: string | undefined, output: unknown): { json: string; files: FileContent[] } {
+  // A typed child's text is often only its data again, which would be paid for twice.
+  const child = tool === fleetTools.delegate.name && Message.loose().safeParse(output).data;
+  if (child && child.text === JSON.stringify(child.data)) return splitResult({ ...child, text: undefined });
   const { files, ...answer } = (tool === fleetTools.ask.name && Message.safeParse(output).data) || {};
   return files ? { json: JSON.stringify(answer), files } : splitResult(output);
 }
