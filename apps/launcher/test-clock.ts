@@ -3,7 +3,7 @@ import { isSettled } from "../../sdk/client/schemas.ts";
 import { expireApprovals } from "../../shared/approvals/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
-import type { Log } from "../../shared/log.ts";
+import { createLog } from "../../shared/log.ts";
 import { bringSchedulesForward, findSchedule, timeUntilTick } from "../../shared/schedules/index.ts";
 import {
   advanceLines,
@@ -30,9 +30,9 @@ export interface TestClock {
 }
 
 /** It does what maintenance would do a moment later, so that a test need not wait for that. */
-export function testClock(backend: Backend, log: Log): TestClock {
+export function testClock(backend: Backend): TestClock {
   const { db } = backend;
-  const tickSchedules = scheduleTicker(backend, log, Infinity);
+  const tickSchedules = scheduleTicker(backend, createLog("silent"), Infinity);
 
   async function fireDue(): Promise<void> {
     await Promise.all([sweepSignals(backend), advanceLines(backend)]);

@@ -119,7 +119,7 @@ export async function startFleet(definition: Config, { model, env }: FleetOption
     const url = String(roles.gatewayUrl);
     let stopped: Promise<void> | undefined;
     return {
-      ...conversation(createClient({ url }), testClock(backend, log)),
+      ...conversation(createClient({ url }), testClock(backend)),
       db: userDatabase(queryOn(pool), { inTransaction: false }),
       database(database) {
         const name = typeof database === "string" ? database : database.name;

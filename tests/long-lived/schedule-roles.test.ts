@@ -53,7 +53,7 @@ test("with the roles apart, a worker that is killed inside a tick leaves it whol
   await runCommand(["migrate"], first);
   const [gateway, worker] = await Promise.all([startProcess(["gateway"], first), startProcess(["worker"], first)]);
   const client = createClient({ url: gateway.gatewayUrl! });
-  const answers = async () => (await client.list()).items.map(({ text }) => text).toSorted();
+  const answers = async () => (await client.list()).items.map(({ text }) => String(text)).toSorted();
 
   // The lock stops one tick after its task has been inserted, and before its schedule is advanced.
   await holder.connect();
