@@ -45,6 +45,7 @@ export interface TestFleet {
    * Moves the fleet's timers on, and resolves once all that this wakes has run. `Date.now()` and Postgres's `now()` stay.
    *
    * @example
+   * const fleet = await startFleet(config);
    * await fleet.skip(3 * 24 * 60 * 60_000);
    */
   skip(this: void, ms: number): Promise<void>;
@@ -52,6 +53,7 @@ export interface TestFleet {
    * A schedule's next tick: the time that it stands for, and how far to `skip` to reach it.
    *
    * @example
+   * const fleet = await startFleet(config);
    * await fleet.skip((await fleet.nextTick("weekdays")).inMs);
    */
   nextTick(this: void, schedule: string): Promise<{ at: Date; inMs: number }>;
