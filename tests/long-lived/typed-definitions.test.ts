@@ -64,6 +64,9 @@ const overdue = defineAgent({
       // @ts-expect-error
       result.data.paid;
     }
+    const invoices = [{ invoice: "INV-7" }];
+    const results = await ctx.map(dunning, invoices.map((data) => ({ data })));
+    const answers: (boolean | undefined)[] = results.map(({ data }) => data?.paid);
     await ctx.delegate(status, "Its data has defaults");
     await ctx.delegate("dunning", { data: 7 });
     // @ts-expect-error
