@@ -37,6 +37,8 @@ function inWords(report: DrillReport): string {
     "Replies of 503": report.replies503,
     Races: report.races,
     Sleeps: report.sleeps,
+    Ticks: report.ticks,
+    "Writes elsewhere": report.secondDatabaseWrites,
     "Signals that won": report.signalsWon,
     "Timeouts that won": report.timeoutsWon,
     "Held by a deploy": report.held,

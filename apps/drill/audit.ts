@@ -2,14 +2,14 @@ import { isDeepStrictEqual } from "node:util";
 import { GatewayError, type Client, type Task, type TaskEvent } from "../../sdk/client/index.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Job } from "./caller.ts";
-import { allSteps, answerTo, wording, type Script, type Step } from "./script.ts";
+import { allSteps, answerTo, childScripts, wording, type Script, type Step } from "./script.ts";
 import type { Post } from "./webhook-receiver.ts";
 
 // An effect is a row in a table or a request that the outside service acted on, and its label is all that it holds. A
 // step with several effects labels each as `<step>/<part>=<what the agent saw>`.
 
 /** For each effect's name (its label up to any `=`), the full label of every time that it took effect. */
-type Effects = Map<string, string[]>;
+export type Effects = Map<string, string[]>;
 
 export function groupEffects(labels: string[]): Effects {
   const effects: Effects = new Map();
@@ -31,7 +31,7 @@ function expectedEffects({ kind, label }: Step): ExpectedEffect[] {
   if (kind === "race") return [part("booked", "once"), part("noted", "once"), part("refunded", "maybe")];
   if (kind === "reminder") return [part("mailed", "once"), part("closed", "once")];
   if (kind === "signal") return [part("got", "once")];
-  if (kind === "ask" || kind === "delegate" || kind === "sleep") return [];
+  if (kind === "ask" || kind === "delegate" || kind === "map" || kind === "sleep") return [];
   return [{ name: label, occurs: kind === "refused" ? "never" : "once" }];
 }
 
@@ -41,7 +41,8 @@ function expectedEffects({ kind, label }: Step): ExpectedEffect[] {
  */
 function expectedAnswer(script: Script, effects: Effects): string {
   const resultOf = (step: Step): string => {
-    if (step.kind === "delegate") return expectedAnswer(step.script, effects);
+    const children = childScripts(step);
+    if (children.length > 0) return children.map((child) => expectedAnswer(child, effects)).join("&");
     if (step.kind === "ask") return answerTo(step.label);
     if (step.kind === "signal") return effects.get(`${step.label}/got`)?.join() ?? "";
     if (step.kind !== "race" && step.kind !== "reminder") return step.kind === "refused" ? "refused" : step.label;

@@ -20,6 +20,8 @@ const DRAIN_MS = 500;
 
 export interface Cluster {
   postgres: LocalServer;
+  /** A company's own, on another server. */
+  second: { server: LocalServer; proxy: TcpProxy };
   redis: LocalServer;
   /** Between every role and Postgres, and Redis. */
   postgresProxy: TcpProxy;
@@ -32,7 +34,8 @@ export interface Cluster {
   /** Each request goes to the next gateway. */
   client: Client;
   probe: RunProbe;
-  query<Row extends object>(this: void, text: string, values?: unknown[]): Promise<Row[]>;
+  /** The label of each row that a write tool has added, in either database. */
+  written(this: void): Promise<string[]>;
 }
 
 /**
@@ -53,24 +56,32 @@ export async function startCluster(
   );
   const postgres = keep(await startPostgres({ folder: join(cwd, "postgres") }), (server) => server.stop());
   const redis = keep(await startRedis({ folder: join(cwd, "redis") }), (server) => server.stop());
-  const db = keep(
-    new pg.Pool({ connectionString: postgres.url, max: 1 }).on("error", () => {}),
-    (pool) => pool.end(),
-  );
+  const secondServer = keep(await startPostgres({ folder: join(cwd, "second") }), (server) => server.stop());
+  const connect = ({ url }: LocalServer): pg.Pool =>
+    keep(
+      new pg.Pool({ connectionString: url, max: 1 }).on("error", () => {}),
+      (pool) => pool.end(),
+    );
+  const [db, secondDb] = [connect(postgres), connect(secondServer)];
+  await Promise.all([db, secondDb].map((pool) => pool.query("create table drill_effects (label text not null)")));
 
   const gatewayPorts = [await freePort(), await freePort(), ...(together ? [await freePort()] : [])];
   const toolPorts = [await freePort(), await freePort()];
   const toolsProxy = keep(await startTcpProxy(toolPorts), (proxy) => proxy.close());
-  const databaseUrl = new URL(postgres.url);
-  const postgresProxy = keep(await startTcpProxy([Number(databaseUrl.port)]), (proxy) => proxy.close());
-  databaseUrl.port = String(postgresProxy.port);
-  const redisUrl = new URL(redis.url);
-  const redisProxy = keep(await startTcpProxy([Number(redisUrl.port)]), (proxy) => proxy.close());
-  redisUrl.port = String(redisProxy.port);
+  async function proxied(server: LocalServer): Promise<[TcpProxy, url: string]> {
+    const url = new URL(server.url);
+    const proxy = keep(await startTcpProxy([Number(url.port)]), (started) => started.close());
+    url.port = String(proxy.port);
+    return [proxy, url.href];
+  }
+  const [postgresProxy, databaseUrl] = await proxied(postgres);
+  const [secondProxy, secondUrl] = await proxied(secondServer);
+  const [redisProxy, redisUrl] = await proxied(redis);
 
   const env = {
-    DATABASE_URL: databaseUrl.href,
-    REDIS_URL: redisUrl.href,
+    DATABASE_URL: databaseUrl,
+    DRILL_SECOND_URL: secondUrl,
+    REDIS_URL: redisUrl,
     TASKFLEET_CONFIG: join(packageRoot, "dist", "apps", "drill", "fleet", "config.js"),
     ...(!together && { TASKFLEET_TOOLS_URL: `http://${loopback}:${toolsProxy.port}/mcp` }),
     TASKFLEET_LEASE_MS: String(LEASE_MS),
@@ -103,8 +114,22 @@ export async function startCluster(
       return fetch(url, init);
     },
   });
-  const query = async <Row extends object>(text: string, values?: unknown[]) =>
-    (await db.query<Row>(text, values)).rows;
+  async function written(): Promise<string[]> {
+    const read = (pool: pg.Pool) => pool.query<{ label: string }>("select label from drill_effects");
+    return (await Promise.all([db, secondDb].map(read))).flatMap(({ rows }) => rows.map(({ label }) => label));
+  }
+  const second = { server: secondServer, proxy: secondProxy };
   const proxies = { postgresProxy, redisProxy, toolsProxy };
-  return { postgres, redis, ...proxies, gateways, workers, toolServices, client, query, probe: probeRuns(db) };
+  return {
+    postgres,
+    second,
+    redis,
+    ...proxies,
+    gateways,
+    workers,
+    toolServices,
+    client,
+    written,
+    probe: probeRuns(db),
+  };
 }

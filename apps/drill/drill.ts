@@ -9,6 +9,7 @@ import { startOutsideService, type OutsideService } from "./outside-service.ts";
 import { seededRandom } from "./random.ts";
 import { allSteps } from "./script.ts";
 import { untilDoneOrStalled } from "./stall.ts";
+import { auditTicks, startTicks, stopTicks } from "./ticks.ts";
 import { startWebhookReceiver, type WebhookReceiver } from "./webhook-receiver.ts";
 
 /** Each fault comes in the middle of its own wave of tasks, which arrive this far apart. */
@@ -43,6 +44,9 @@ export interface DrillReport extends Record<Violation["kind"], number> {
   /** Races whose winner was acted on. */
   races: number;
   sleeps: number;
+  ticks: number;
+  /** By the tasks' steps, apart from the ticks. */
+  secondDatabaseWrites: number;
   /** Of the signals that were sent at about the time of their wait's timeout. */
   signalsWon: number;
   timeoutsWon: number;
@@ -63,7 +67,7 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
     const processes = options.together
       ? " and 3 processes with every role"
       : ", 2 gateways, 3 workers and 2 tool services";
-    options.progress(`Starting Postgres, Redis${processes}`);
+    options.progress(`Starting two Postgres servers, Redis${processes}`);
     const cluster = await startCluster(cleanUp, options.together, problem);
     const outside = await startOutsideService(`${options.seed}/outside`);
     cleanUp.push(() => outside.close());
@@ -71,11 +75,13 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
     cleanUp.push(() => receiver.close());
 
     const jobs = planJobs(seededRandom(`${options.seed}/tasks`), options.tasks, receiver.url);
+    await startTicks(cluster.client);
     const { injected, recoveriesMs } = await storm(options, cluster, outside, jobs, problem);
+    const ticks = await stopTicks(cluster.client, problem, options.signal);
     await untilPosted(receiver, jobs, options.signal);
     options.progress("Auditing");
     const evidence = await gatherEvidence(cluster, outside, jobs, options.signal);
-    violations.push(...(await auditAll(cluster, evidence, receiver, jobs)));
+    violations.push(...(await auditAll(cluster, evidence, receiver, jobs)), ...auditTicks(ticks, evidence.effects));
 
     const count = (kind: Violation["kind"]): number => violations.filter((violation) => violation.kind === kind).length;
     const accepted = jobs.filter(({ taskId }) => taskId !== undefined).length;
@@ -98,6 +104,9 @@ export async function runDrill(options: DrillOptions): Promise<DrillReport> {
       ...outside.counts,
       races: races.filter(({ label }) => evidence.effects.has(`${label}/booked`)).length,
       sleeps: steps.filter(({ kind }) => kind === "sleep").length,
+      ticks: ticks.length,
+      secondDatabaseWrites: steps.filter(({ kind, label }) => kind === "elsewhere" && evidence.effects.has(label))
+        .length,
       signalsWon: wins("signal"),
       timeoutsWon: wins("timeout"),
       held: jobs.filter(({ deploy }) => deploy?.held).length,
@@ -174,7 +183,7 @@ function untilPosted({ posts }: WebhookReceiver, jobs: Job[], signal: AbortSigna
 }
 
 async function gatherEvidence(
-  { client, query }: Cluster,
+  { client, written }: Cluster,
   outside: OutsideService,
   jobs: Job[],
   signal: AbortSignal,
@@ -187,8 +196,7 @@ async function gatherEvidence(
     return unnoticed.length === 0;
   };
   await untilDoneOrStalled(allNoticed, () => unnoticed.length, signal);
-  const written = await query<{ label: string }>("select label from drill_effects");
-  const effects = groupEffects([...written.map(({ label }) => label), ...outside.effects]);
+  const effects = groupEffects([...(await written()), ...outside.effects]);
   const signalsTaken = new Set<string>();
   for (const label of jobs.flatMap(({ signaled }) => signaled)) {
     if ((await sendSignal(client, label, AbortSignal.timeout(AUDIT_MS))).state === "taken") signalsTaken.add(label);

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { Redis } from "ioredis";
+import type { LocalServer } from "../launcher/services/local-server.ts";
 import type { Job } from "./caller.ts";
 import { LEASE_MS, type Cluster } from "./cluster.ts";
 import { deployAndRollBack, hasEnded } from "./deploy.ts";
@@ -101,25 +102,15 @@ export const faults: Fault[] = [
       await redis.restart();
     },
   },
-  {
-    name: "Postgres killed and restarted",
-    async inject({ cluster: { postgres } }) {
-      await postgres.kill();
-      await sleep(LEASE_MS / 2);
-      await postgres.restart();
-    },
-  },
+  { name: "Postgres killed and restarted", inject: ({ cluster }) => crash(cluster.postgres) },
+  { name: "the second database killed and restarted", inject: ({ cluster }) => crash(cluster.second.server) },
   {
     name: "connections cut between a commit and its reply",
-    async inject({ cluster: { postgresProxy }, random, progress }) {
-      let cuts = 0;
-      postgresProxy.cutAt = (chunk) => tellsOfCommit(chunk) && random.below(3) === 0 && ++cuts > 0;
-      const giveUpAt = performance.now() + LEASE_MS;
-      const enough = (): boolean => cuts >= COMMITS_TO_CUT || performance.now() > giveUpAt;
-      while (!enough()) await sleep(POLL_MS);
-      postgresProxy.cutAt = undefined;
-      progress(`  ${cuts} commits lost their reply`);
-    },
+    inject: (scene) => cutCommits(scene, scene.cluster.postgresProxy),
+  },
+  {
+    name: "the second database's connections cut between a commit and its reply",
+    inject: (scene) => cutCommits(scene, scene.cluster.second.proxy),
   },
   {
     name: "connections to Postgres go silent",
@@ -143,6 +134,22 @@ export const faults: Fault[] = [
     },
   },
 ];
+
+async function crash(postgres: LocalServer): Promise<void> {
+  await postgres.kill();
+  await sleep(LEASE_MS / 2);
+  await postgres.restart();
+}
+
+async function cutCommits({ random, progress }: FaultScene, proxy: TcpProxy): Promise<void> {
+  let cuts = 0;
+  proxy.cutAt = (chunk) => tellsOfCommit(chunk) && random.below(3) === 0 && ++cuts > 0;
+  const giveUpAt = performance.now() + LEASE_MS;
+  const enough = (): boolean => cuts >= COMMITS_TO_CUT || performance.now() > giveUpAt;
+  while (!enough()) await sleep(POLL_MS);
+  proxy.cutAt = undefined;
+  progress(`  ${cuts} commits lost their reply`);
+}
 
 /** It lasts until the fleet has recovered, since a later fault's restart would hide a role that is stuck. */
 async function silence(

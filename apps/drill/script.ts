@@ -7,7 +7,7 @@ import type { Random } from "./random.ts";
 /** The forms that are written as code, and so can race and be reworded. */
 const codedForms = ["function", "graph"] as const;
 export const forms = [...codedForms, "instructed"] as const;
-const effectKinds = ["write", "outside", "idempotent", "approved", "refused"] as const;
+const effectKinds = ["write", "elsewhere", "outside", "idempotent", "approved", "refused"] as const;
 const racers = ["children", "calls"] as const;
 const sendings = ["before", "racing", "never"] as const;
 const rewordings = ["mail", "question"] as const;
@@ -17,6 +17,7 @@ export type Step =
   | { kind: (typeof effectKinds)[number] | "ask"; label: string }
   | { kind: "delegate"; label: string; agent: string; script: Script }
   | { kind: "sleep"; label: string; ms: number }
+  | { kind: "map"; label: string; agent: string; scripts: Script[] }
   | SignalWait
   | Race
   | Reminder;
@@ -65,6 +66,7 @@ export interface Script {
 export const Step: z.ZodType<Step> = z.union([
   z.object({ kind: z.enum([...effectKinds, "ask"]), label: z.string() }),
   z.object({ kind: z.literal("delegate"), label: z.string(), agent: z.string(), script: z.lazy(() => Script) }),
+  z.object({ kind: z.literal("map"), label: z.string(), agent: z.string(), scripts: z.array(z.lazy(() => Script)) }),
   z.object({ kind: z.literal("sleep"), label: z.string(), ms: z.int() }),
   z.object({ kind: z.literal("signal"), label: z.string(), sent: z.enum(sendings), afterMs: z.int() }),
   z.object({ kind: z.literal("race"), label: z.string(), between: z.enum(racers) }),
@@ -86,8 +88,7 @@ export interface Request {
   script: Script;
 }
 
-export function writeRequest(random: Random, label: string, depth = 0): Request {
-  const agent = random.pick(forms);
+export function writeRequest(random: Random, label: string, depth = 0, agent = random.pick(forms)): Request {
   const handoff = random.below(10) === 0 ? random.pick(forms) : undefined;
   const step = (stepLabel: string): Step => {
     const kind = random.pick([
@@ -96,7 +97,12 @@ export function writeRequest(random: Random, label: string, depth = 0): Request 
       "ask",
       depth < 2 ? "delegate" : "write",
       ...((handoff ?? agent) === "instructed" ? [] : (["race", "sleep", "signal", "signal"] as const)),
+      (handoff ?? agent) === "instructed" || depth > 0 ? "elsewhere" : "map",
     ] as const);
+    if (kind === "map") {
+      const scripts = [0, 1, 2].map((place) => writeRequest(random, `${stepLabel}.m${place}`, 2, "function").script);
+      return { kind, label: stepLabel, agent: "function", scripts };
+    }
     if (kind === "sleep") return { kind, label: stepLabel, ms: random.below(3_000) };
     if (kind === "signal") {
       const sent = random.pick([...sendings, "racing", "racing"] as const);
@@ -119,7 +125,12 @@ export function writeReminder(random: Random, label: string): Request {
 
 /** The script's steps and its children's. */
 export function allSteps({ stages }: Script): Step[] {
-  return stages.flat().flatMap((step) => (step.kind === "delegate" ? [step, ...allSteps(step.script)] : [step]));
+  return stages.flat().flatMap((step) => [step, ...childScripts(step).flatMap(allSteps)]);
+}
+
+export function childScripts(step: Step): Script[] {
+  if (step.kind === "map") return step.scripts;
+  return step.kind === "delegate" ? [step.script] : [];
 }
 
 export function answerTo(question: string): string {

@@ -2,6 +2,7 @@ import { expect, it } from "vitest";
 import { audit, groupEffects } from "../../apps/drill/audit.ts";
 import type { Job } from "../../apps/drill/caller.ts";
 import type { Step } from "../../apps/drill/script.ts";
+import { auditTicks } from "../../apps/drill/ticks.ts";
 import type { Task, TaskEvent } from "../../sdk/client/index.ts";
 
 interface Played {
@@ -109,4 +110,11 @@ it.each<[string, Played, string]>([
   ["a question that was put again", { ...reminder, events: [asked("1"), asked("2")] }, "lost the answer"],
 ])("finds %s", (_what, played, finding) => {
   expect(findings(played)).toContainEqual(expect.stringContaining(finding));
+});
+
+it("finds a tick that made two tasks, one that wrote twice, and one that never ended", () => {
+  const tick = (id: string, at: string, state = "completed") => ({ task: { id, state } as Task, at });
+  const ticks = [tick("a", "1"), tick("b", "1"), tick("c", "2"), tick("d", "3", "working"), tick("e", "4")];
+  const found = auditTicks(ticks, groupEffects(["a", "b", "c", "c", "e"]));
+  expect(found.map(({ kind }) => kind)).toEqual(["duplicateEffects", "duplicateEffects", "lost"]);
 });

@@ -35,6 +35,10 @@ async function take(ctx: AgentContext, step: Step, isReworded: boolean): Promise
   if (step.kind === "sleep") return sleep(ctx, step);
   if (step.kind === "signal") return awaitSignal(ctx, step);
   if (step.kind === "reminder") return reminder(ctx, step, isReworded);
+  if (step.kind === "map") {
+    const requests = step.scripts.map((script) => JSON.stringify(script));
+    return (await ctx.map(step.agent, requests, { concurrency: 2, key: label })).map(({ text }) => text).join("&");
+  }
   if (step.kind === "ask") return (await ctx.ask(label)).text;
   if (step.kind === "delegate")
     return (await ctx.delegate(step.agent, JSON.stringify(step.script), { key: label })).text;
@@ -101,11 +105,10 @@ function codedAgents({ version, isReworded }: { version: string; isReworded: boo
   ];
 }
 
-// Only workers are given a build. The tools and the tables are the same in all of them.
+// Only workers are given a build. The tools are the same in all of them.
 const versions = new Map(Object.entries(builds)).get(process.env.TASKFLEET_BUILD_ID ?? "") ?? builds.original;
 
 export default defineConfig({
-  migrations: { effects: "create table drill_effects (label text not null)" },
   agents: [
     ...versions.flatMap(codedAgents),
     defineAgent({
@@ -113,6 +116,11 @@ export default defineConfig({
       name: "instructed",
       model: new ScriptModel({}),
       instructions: ({ handedOver }) => (handedOver ? HANDED_OVER : "Follow the script."),
+    }),
+    defineAgent({
+      ...common,
+      name: "ticker",
+      run: async (ctx) => (await ctx.call(tools.elsewhere, { label: ctx.taskId })).label,
     }),
   ],
 });

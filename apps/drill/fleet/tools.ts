@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { z } from "zod";
-import { defineTool, ToolError } from "../../../sdk/index.ts";
+import { defineDatabase, defineTool, ToolError } from "../../../sdk/index.ts";
 
 const Labelled = z.object({ label: z.string() });
 
@@ -36,6 +36,7 @@ const idempotent = defineTool({
   name: "idempotent",
   description: "Calls a service that acts once for each key",
   idempotent: true,
+  concurrency: 2,
   run: ({ label }, { metadata, idempotencyKey, signal }) =>
     post(metadata.outside, { label, key: idempotencyKey }, signal),
 });
@@ -67,6 +68,11 @@ export const quote = defineTool({
 /** By the kind of step that calls each. The drill approves every call to `approved`, and none to `refused`. */
 export const tools = {
   write,
+  elsewhere: defineTool({
+    ...write,
+    name: "elsewhere",
+    database: defineDatabase({ name: "second", url: process.env.DRILL_SECOND_URL }),
+  }),
   outside,
   idempotent,
   approved: defineTool({ ...write, name: "approved", approval: true }),
