@@ -10,6 +10,7 @@ import {
 } from "../../shared/tasks/index.ts";
 import { wake } from "../../shared/tasks/model/waits.ts";
 import { claim, completed, openDatabase, submit, waitingFor, write } from "../store/stores.ts";
+import { queryOnce } from "../support/services.ts";
 
 // The tests play the workers themselves, one change at a time, so that what they count is the same in every run.
 
@@ -90,6 +91,44 @@ it("spends on a child of a large map what it does on one of a small map", async 
   }
 });
 
+/** Of a whole map whose children sleep and wake. Its database is new, so every plan is made while the tables are empty. */
+async function costOfMap(size: number) {
+  const fresh = await openDatabase();
+  const counted = await fresh.openCountedStore();
+  const { store } = counted;
+  const root = await submit(store);
+  await runOnce(store, root, mapOf(size, 25));
+  const children = new Set<TaskRef>();
+  for (let seen = 1; children.size < size;) {
+    const started = fresh.dispatched().slice(seen);
+    seen += started.length;
+    await Promise.all(started.map(({ task }) => (children.add(task), runOnce(store, task, asleep))));
+  }
+  const wakeUp = async (child: TaskRef) => {
+    await store.change(
+      child,
+      (tree) => wake(tree, tree.waitsOf(tree.openTask(child.id)!)[0]!, "expired", null),
+      "wake",
+    );
+    await runOnce(store, child, completed);
+  };
+  await Promise.all(Array.from(children, wakeUp));
+  expect(fresh.dispatched().at(-1)?.task.id).toBe(root.id);
+  await fresh.close();
+
+  // A connection reports what it has read as it ends.
+  const others = "select from pg_stat_activity where datname = current_database() and pid <> pg_backend_pid()";
+  await expect.poll(() => queryOnce(fresh.url, others)).toEqual([]);
+  const [{ rows }] = await queryOnce(fresh.url, "select sum(idx_tup_read)::float as rows from pg_stat_user_indexes");
+  return { bytes: counted.bytesRead, rows };
+}
+
+it("has Postgres look at and send at most 12 times as much for 10 times the children", async () => {
+  const [small, large] = [await costOfMap(100), await costOfMap(1_000)];
+  expect.soft(large.bytes / small.bytes).toBeLessThan(12);
+  expect.soft(large.rows / small.rows).toBeLessThan(12);
+});
+
 it("keeps its counts when several processes end its children at once, and wakes the parent once", async () => {
   const stores = [database.openStore(), database.openStore(), database.openStore()];
   const root = await submit(stores[0]!);
@@ -130,15 +169,15 @@ it("gives each child of a map its own 100 children and 500 open tasks", async ()
   );
 });
 
-it("refuses the map that would take a tree past 50,000 tasks", async () => {
+it("refuses the map that would take a tree past 25,000 tasks", async () => {
   const store = database.openStore();
   const root = await submit(store);
   await runOnce(store, root, mapOf(3, 3));
   const children = await childrenOf(root, "ready");
-  await database.rows("update taskfleet.tasks set mapped = mapped + 49000 where id = $1", [root.id]);
+  await database.rows("update taskfleet.tasks set mapped = mapped + 24000 where id = $1", [root.id]);
   await Promise.all(children.map((child) => runOnce(store, child, mapOf(400, 1))));
   const errors = await Promise.all(children.map(async (child) => (await rowOf(child)).error));
-  expect(errors.filter(Boolean)).toEqual([{ code: "delegation_limit", message: expect.stringContaining("50,000") }]);
+  expect(errors.filter(Boolean)).toEqual([{ code: "delegation_limit", message: expect.stringContaining("25,000") }]);
 });
 
 it("queues every child that woke while another task had the conversation's turn", async () => {

@@ -14,7 +14,7 @@ import { deleteMapItems, insertMapItems } from "./writes.ts";
 // depends on a later look by anybody, and a tree in which no task can run is truly at rest.
 
 /** Ending a task is one change, which loads all that is open below it. This bounds that. */
-const MAX_MAPPED = 50_000;
+const MAX_MAPPED = 25_000;
 
 /** A map as the run that met it describes it. */
 export interface NewMap {

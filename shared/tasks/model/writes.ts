@@ -63,13 +63,19 @@ export const putArtifact = rowInserter(
 
 export const insertWait = rowInserter(waits, newWaitColumns);
 
+/**
+ * With either condition as a plain `=`, a plan that was made while the table was small would read a whole index for each
+ * batch. This way it can only look each wait up by its id.
+ */
+const PENDING_WAIT = "w.id = any(array[r.id]) and w.state is not distinct from 'pending'";
+
 /** An answer may hold files. What a person decides about an approval is small, and is not packed. */
 export const answerWait = rowWriter(
   "answer-waits",
   { id: uuid, answer: column.packed(column.json<unknown>()) },
   (rows) => `
     update taskfleet.waits w set state = 'answered', result = r.answer, settled_at = now()
-    from ${rows} where w.id = r.id and w.state = 'pending'`,
+    from ${rows} where ${PENDING_WAIT}`,
 );
 
 /** With `releaseKey`, the call that asked will ask anew if it is ever made again. */
@@ -79,7 +85,7 @@ export const settleWait = rowWriter(
   (rows) => `
     update taskfleet.waits w
     set state = r.state, result = r.result, settled_at = now(), key = case when r."releaseKey" then null else w.key end
-    from ${rows} where w.id = r.id and w.state = 'pending'`,
+    from ${rows} where ${PENDING_WAIT}`,
   { last: true },
 );
 
@@ -89,7 +95,7 @@ export const takeSignal = rowWriter(
   { id: uuid, waitId: uuid, taskId: uuid },
   (rows) => `
     with taken as (update taskfleet.signals s set state = 'taken', data = null, taken_by = r."taskId" from ${rows} where s.id = r.id)
-    update taskfleet.waits w set signal_id = r.id from ${rows} where w.id = r."waitId"`,
+    update taskfleet.waits w set signal_id = r.id from ${rows} where w.id = any(array[r."waitId"])`,
 );
 
 export const insertMapItems = rowWriter(

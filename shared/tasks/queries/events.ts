@@ -10,7 +10,12 @@ import { readFamily } from "./tasks.ts";
 
 /** A page of a tree's events in order, from the one after `after`. */
 export async function readEvents(db: Queryable, rootId: string, after: number, limit: number): Promise<TaskEvent[]> {
-  const later = query(db).selectFrom("events").where("rootId", "=", rootId).where("id", ">", after);
+  // The log has no gaps, so the page and the event after it are a range. No plan can then sort all the rest for each page.
+  const later = query(db)
+    .selectFrom("events")
+    .where("rootId", "=", rootId)
+    .where("id", ">", after)
+    .where("id", "<=", after + limit + 1);
   const ordered = later.select(["id", "type", "data"]).orderBy("id").$castTo<TaskEvent>();
   const { items } = await readPage(db, ordered, { limit, cursorOf: ({ id }) => String(id) });
   for (const event of items) if (event.type === "done") event.data.usage = usageOf(event.data.usage);

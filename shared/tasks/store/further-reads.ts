@@ -38,8 +38,8 @@ const QUERIES = {
       from taskfleet.waits w where scope = $1 and key = $2 and kind = 'approval') found`,
   openWait: `
     select to_json(found) as answer from (
-      select ${OPEN_WAIT}, w.request, w.inherited from taskfleet.waits w
-      where w.id = $2 and w.root_id is not distinct from $1 and ${IS_OPEN}) found`,
+      select ${OPEN_WAIT}, w.request, w.inherited from (select * from taskfleet.waits where id = $2 offset 0) w
+      where w.root_id = $1 and ${IS_OPEN}) found`,
   countOpenWaits: `
     select count(*)::integer as answer from unnest($1::uuid[]) wanted (id),
       lateral (select state from taskfleet.waits where id = wanted.id offset 0) w

@@ -56,7 +56,8 @@ export const lineagesOf = (ids: string): string => `
   with recursive lineage (id) as (
       select unnest(${ids})
       union
-      select t.parent_id from lineage, taskfleet.tasks t where t.id = lineage.id and t.parent_id is not null),
+      select t.parent_id from lineage, lateral (select parent_id from taskfleet.tasks where id = lineage.id offset 0) t
+      where t.parent_id is not null),
     part as materialized (select t.* from lineage, lateral (select * from taskfleet.tasks where id = lineage.id offset 0) t)
   select ${TASKS_AND_LEASES},
     (select coalesce(json_agg(oldest), '[]') from part, unnest('{${KINDS}}'::text[]) each_kind, lateral (

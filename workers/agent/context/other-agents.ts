@@ -37,11 +37,11 @@ const ChildRequest = Message.partial({ text: true })
 export function childInput(request: unknown): Message {
   checkSize(LIMITS.childInput, request);
   const given = asStored(typeof request === "string" ? { text: request } : request);
-  const whole = Message.safeParse(given).data;
-  if (whole) return whole;
   // Strictly, since the likely mistake is to pass the data itself.
   const { data, error } = ChildRequest.safeParse(given);
   if (data) return { text: "", ...data };
+  const whole = Message.safeParse(given).data;
+  if (whole) return whole;
   const message = `A request to another agent is a text, or { text, data, files }. ${describeIssues(error)}`;
   throw new ToolError(message, { code: "invalid_arguments" });
 }
