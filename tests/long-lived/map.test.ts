@@ -23,7 +23,9 @@ const graph = defineAgent({
   graph: ({ context }) =>
     new StateGraph(Gathered)
       .addNode("short", async () => ({ all: [texts(await context().map("echo", ["a", "b"]))] }))
-      .addNode("long", async () => ({ all: [texts(await context().map("echo", [..."cdefg"], { concurrency: 1 }))] }))
+      .addNode("long", async () => ({
+        all: [texts(await context().map("echo", "cdefg".split(""), { concurrency: 1 }))],
+      }))
       .addEdge(START, "short")
       .addEdge(START, "long")
       .compile(),
@@ -300,7 +302,7 @@ describe("a retry", () => {
   const retried = async ({ id }: Task) => ended(fleet.client, (await fleet.client.retry(id)).id);
 
   async function overspend(): Promise<Task> {
-    Object.assign(spending, { requests: [..."abcd"], runs: [] });
+    Object.assign(spending, { requests: "abcd".split(""), runs: [] });
     const task = await fleet.ask("go", { agent: "thrifty" });
     expect(task.error?.code).toBe("budget_exceeded");
     expect(await notesIn(task)).toBe("a1,a2,b1,b2,c1");
@@ -317,10 +319,10 @@ describe("a retry", () => {
 
   it("may change a request that had not completed, and no other", async () => {
     const task = await overspend();
-    spending.requests = [..."azcd"];
+    spending.requests = "azcd".split("");
     const refused = await retried(task);
     expect(refused.error).toMatchObject({ code: "replay_diverged", message: expect.stringContaining("Request 1 ") });
-    spending.requests = [..."abcz"];
+    spending.requests = "abcz".split("");
     expect((await retried(refused)).text).toBe("a,b,c,z");
     expect(await notesIn(task)).toBe("a1,a2,b1,b2,c1,c2,z1,z2");
   });
