@@ -2,14 +2,25 @@ import { Annotation, START, StateGraph } from "@langchain/langgraph";
 import { afterAll, describe, expect, it } from "vitest";
 import { z } from "zod";
 import type { Task } from "../../sdk/client/index.ts";
-import { defineAgent, TaskError, type AgentContext, type ChildResult, type FunctionAgent } from "../../sdk/index.ts";
+import {
+  defineAgent,
+  defineTool,
+  TaskError,
+  type AgentContext,
+  type ChildResult,
+  type FunctionAgent,
+} from "../../sdk/index.ts";
 import { ended, gate, note, notesConfig } from "../support/notes.ts";
 import { DAY, HOUR, startScriptedFleet } from "./scripted-fleet.ts";
 
 const range = (length: number) => Array.from({ length }, (_, place) => place);
 const texts = (results: ChildResult[]) => results.map(({ text, error }) => error?.code ?? text).join();
 
-const echo = defineAgent({ name: "echo", description: "Echoes", run: ({ text, data }) => `${text}${data ?? ""}` });
+const echo = defineAgent({
+  name: "echo",
+  description: "Echoes",
+  run: ({ text, data }) => text + (JSON.stringify(data) ?? ""),
+});
 
 const Gathered = Annotation.Root({
   all: Annotation<string[]>({ reducer: (all, more) => [...all, ...more].toSorted() }),
@@ -79,9 +90,31 @@ const doubler = defineAgent({
   },
 });
 
+const mailing = gate();
+const mail = defineTool({
+  name: "mail",
+  description: "Sends one mail at a time",
+  kind: "external",
+  concurrency: 1,
+  input: z.object({}),
+  output: z.object({}),
+  run: () => mailing.pass().then(() => ({})),
+});
+const mailer = defineAgent({
+  name: "mailer",
+  description: "Maps itself, and mails as a child",
+  tools: [mail],
+  delegates: ["mailer"],
+  async run(ctx) {
+    if (ctx.text === "go") return texts(await ctx.map("mailer", ["a", "b", "c", "d"], { concurrency: 2 }));
+    await ctx.call(mail, {});
+    return ctx.text;
+  },
+});
+
 const { fleet, run, get } = await startScriptedFleet({
   include: [notesConfig],
-  agents: [echo, graph, thrifty, spender, lister, double, doubler],
+  agents: [echo, graph, thrifty, spender, lister, double, doubler, mailer],
 });
 afterAll(fleet.stop);
 
@@ -233,6 +266,14 @@ describe("concurrency", () => {
     await expect.poll(() => phasesUnder(task)).toBe("ended,running,running,running");
     held.open();
     expect((await ended(fleet.client, task.id)).text).toBe("yes,1,2,3,4,5");
+  });
+
+  it("does not count a child that waits for a place under a tool's limit", async () => {
+    const task = await fleet.client.submit({ agent: "mailer", text: "go" });
+    const phases = async () => (await childrenOf(task)).map(({ phase }) => phase).toSorted();
+    await expect.poll(phases).toEqual(["paused", "paused", "paused", "running"]);
+    mailing.open();
+    expect((await ended(fleet.client, task.id)).text).toBe("a,b,c,d");
   });
 
   it.for([
