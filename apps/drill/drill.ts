@@ -60,6 +60,8 @@ export interface DrillReport extends Record<Violation["kind"], number> {
 }
 
 export async function runDrill(options: DrillOptions): Promise<DrillReport> {
+  // Each server and role has a listener that ends it with this process.
+  process.setMaxListeners(0);
   const cleanUp: (() => unknown)[] = [];
   const violations: Violation[] = [];
   const problem = (detail: string): void => void violations.push({ kind: "wrongResults", detail });
