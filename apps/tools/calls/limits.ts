@@ -33,7 +33,7 @@ export function createLimits(services: Services): { withPlace: WithPlace; close(
     limiters.set(call.tool.name, limiter);
     const held = await limiter.take(call);
     if ("status" in held) return held;
-    const place = placeFor(limiter, held, abandoned);
+    const place = placeFor(limiter, held, call.tool, abandoned);
     try {
       return await work({ ...call, place });
     } finally {
@@ -50,12 +50,15 @@ export function createLimits(services: Services): { withPlace: WithPlace; close(
   };
 }
 
-function placeFor(limiter: Limiter, held: Held, abandoned: FinalizationRegistry<() => void>): Place {
+function placeFor(limiter: Limiter, held: Held, { kind }: Tool, abandoned: FinalizationRegistry<() => void>): Place {
   let isRunning = false;
   let hasLeft = false;
+  let freeing: Promise<void> | undefined;
+  const free = (): Promise<void> => (freeing ??= limiter.free(held));
   function ended(): void {
     isRunning = false;
-    if (hasLeft) void limiter.free(held);
+    // A write's work goes on until its commit. Any other call has only its outcome to store, which the next need not await.
+    if (hasLeft || kind !== "write") void free();
   }
   return {
     stands: () => performance.now() < held.standsUntil,
@@ -67,7 +70,7 @@ function placeFor(limiter: Limiter, held: Held, abandoned: FinalizationRegistry<
     },
     async leave() {
       hasLeft = true;
-      if (!isRunning) await limiter.free(held);
+      if (!isRunning) await free();
     },
   };
 }
@@ -127,7 +130,7 @@ class Limiter {
   }
 
   async free(held: Held): Promise<void> {
-    if (!this.#held.delete(held)) return;
+    this.#held.delete(held);
     const tookMs = performance.now() - held.takenAt;
     this.#callMs = tookMs * SMOOTHING + (this.#callMs ?? tookMs) * (1 - SMOOTHING);
     if (held.hasBegun && this.#tool.concurrency === undefined) return;

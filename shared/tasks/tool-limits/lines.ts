@@ -3,7 +3,7 @@ import type { Pool, Queryable } from "../../db/index.ts";
 import type { TaskRef } from "../model/task.ts";
 import { wake } from "../model/waits.ts";
 import type { TaskStore } from "../store/store.ts";
-import { IS_PAST, lineOf, ms, TICKETS, underToolLock } from "./tables.ts";
+import { hasLine, IS_PAST, lineOf, ms, TICKETS, underToolLock } from "./tables.ts";
 
 // The workers' side of a tool's limits: they call tasks from its line, as many as there is room for.
 
@@ -58,11 +58,9 @@ const CALL_NEXT = `
     from taskfleet.tasks where id = called.task_id) as task
   from called order by turn`;
 
-const HAS_LINE = `(select true from ${lineOf("l.tool")} limit 1)`;
-
 const NEED_A_LOOK = `
   select tool from taskfleet.tool_limits l where tool = coalesce($1, tool) and coalesce(
-    ${HAS_LINE},
+    ${hasLine("l.tool")},
     (select true from taskfleet.tool_places where $1 is null and tool = l.tool and held_until < now() limit 1),
     (select true from taskfleet.tool_starts s where $1 is null and ${IS_PAST} order by started_by limit 1))`;
 
@@ -93,7 +91,7 @@ export const awaitsPlace = (rootId: string | undefined): RawBuilder<boolean> => 
 /** SQL: the times at which a rate limit makes room for a task that waits. */
 export const WINDOWS_MOVE = `
   select started_by + ${ms("per_ms")} from taskfleet.tool_limits l join taskfleet.tool_starts using (tool)
-  where per_ms is not null and ${HAS_LINE}`;
+  where per_ms is not null and ${hasLine("l.tool")}`;
 
 export async function moveWindowsOn(db: Queryable, byMs: number): Promise<void> {
   await db.query(`update taskfleet.tool_starts set started_by = started_by - ${ms("$1::float")}`, [byMs]);

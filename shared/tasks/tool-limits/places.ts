@@ -1,6 +1,6 @@
 import type { Tool } from "../../../sdk/index.ts";
 import { toJson, type Pool, type Queryable } from "../../db/index.ts";
-import { lineOf, ms, TICKETS, underToolLock } from "./tables.ts";
+import { hasLine, ms, TICKETS, underToolLock } from "./tables.ts";
 
 // The tool service's side of a tool's limits.
 
@@ -72,7 +72,7 @@ const GRANT = `
       select wanted.id, tenant, ticket, ordinality,
         case when "hasTurn" then coalesce(called_at, '-infinity') else 'infinity' end as rank
       from wanted left join tickets on tickets.id = ticket
-      where "hasTurn" or (select true from ${lineOf("$1")} limit 1) is null
+      where "hasTurn" or ${hasLine("$1")} is null
       union all
       select null, null, null, null, called_at from tickets where not exists (select from wanted where ticket = tickets.id)),
     granted as (

@@ -53,6 +53,9 @@ export const ms = (count: string | number): string => `(${count}) * interval '1 
 export const lineOf = (tool: string): string => `
   taskfleet.waits w where w.kind = 'limit' and w.state = 'pending' and w.expires_at is null and w.request->>'name' = ${tool}`;
 
+/** SQL: true if anybody is in a tool's line, or else null. The order keeps it to the line's own index. */
+export const hasLine = (tool: string): string => `(select true from ${lineOf(tool)} order by w.tenant limit 1)`;
+
 /** SQL: the tickets for the tool `$1` that keep a place, which they do only while their tasks are on their way. */
 export const TICKETS = `
   select w.id, w.expires_at as called_at from taskfleet.waits w
@@ -73,9 +76,10 @@ export interface Statement {
   values?: unknown[];
 }
 
+// These rows live for moments. A bitmap scan would visit the dead ones again and again, until the next vacuum.
 const LOCK: Statement = {
   name: "lock-tool",
-  text: "select pg_advisory_xact_lock(hashtextextended('taskfleet-tool/' || $1, 0))",
+  text: `select set_config('enable_bitmapscan', 'off', true), pg_advisory_xact_lock(hashtextextended('taskfleet-tool/' || $1, 0))`,
 };
 
 const DROP_EXPIRED: Statement = {
