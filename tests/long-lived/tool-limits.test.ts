@@ -3,7 +3,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { setFlagsFromString } from "node:v8";
 import { runInNewContext } from "node:vm";
 import { Annotation, END, Send, START, StateGraph } from "@langchain/langgraph";
-import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished } from "vitest";
+import { afterAll, afterEach, beforeAll, describe, expect, it, onTestFinished, vi } from "vitest";
 import { z } from "zod";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { startRoles } from "../../apps/launcher/roles.ts";
@@ -34,7 +34,7 @@ const log = createLog(process.env.TEST_LOG ?? "silent");
 
 /** What the tools have done in the current test. */
 let seen = { starts: [] as { label: string; at: number }[], running: 0, most: 0 };
-const behaviours = new Map<string, (context: ToolContext) => unknown>();
+const behaviours = new Map<string, (context: ToolContext) => Promise<unknown>>();
 const labels = () => seen.starts.map(({ label }) => label);
 
 function limited(name: string, options: Partial<Tool>) {
@@ -125,7 +125,8 @@ beforeAll(async () => {
   backend = await openBackend(fleet.settings, log, { outageTimeoutMs: 0 });
 });
 afterEach(async () => {
-  await expect.poll(() => fleet.query("select tool from taskfleet.tool_places")).toEqual([]);
+  // No test may leave a place taken.
+  await vi.waitUntil(async () => (await fleet.query("select from taskfleet.tool_places")).length === 0, 20_000);
   seen = { starts: [], running: 0, most: 0 };
   behaviours.clear();
 });
@@ -140,7 +141,7 @@ function script(code: FunctionAgent["run"]): string {
   return text;
 }
 const calling = (tool: Tool, label: string, ms = 0) =>
-  script(async (ctx) => `${(await ctx.call(tool, { label, ms })).label}`);
+  script(async (ctx) => String((await ctx.call(tool, { label, ms })).label));
 const submit = (text: string, agent = "scripted") => fleet.client.submit({ agent, text });
 const outcome = ({ id }: { id: string }) => ended(fleet.client, id);
 const runsOf = async (...tasks: { id: string }[]): Promise<number> => {
@@ -185,7 +186,7 @@ describe("concurrency", () => {
 
     holder.open();
     for (const task of tasks) expect(await outcome(task)).toMatchObject({ state: "completed", attempts: 1 });
-    expect(labels()).toEqual(["holder", ..."abcdef"]);
+    expect(labels()).toEqual(["holder", "a", "b", "c", "d", "e", "f"]);
     expect(seen.most).toBe(1);
     const types = (await eventsOf(fleet.client, tasks[0]!.id)).map(({ type }) => type);
     expect(types.filter((type) => type.startsWith("tool_"))).toEqual(["tool_start", "tool_end"]);
@@ -203,7 +204,7 @@ describe("concurrency", () => {
 
   it("serves a tree's children with about one more run each, over two tool services", async () => {
     const children = Array.from({ length: 100 }, (_, n) => calling(five, `${n}`, 20));
-    const holders = await Promise.all([..."vwxyz"].map((label) => occupy(five, label)));
+    const holders = await Promise.all(["v", "w", "x", "y", "z"].map((label) => occupy(five, label)));
     const parent = await submit(
       script(async (ctx) => {
         await ctx.step("all", () => Promise.all(children.map((text) => ctx.delegate("scripted", text, { key: text }))));
@@ -358,7 +359,7 @@ describe("concurrency", () => {
   });
 
   it("holds direct calls to the same limit", async () => {
-    const replies = await Promise.all([..."abcd"].map((label) => callDirectly("one", label)));
+    const replies = await Promise.all(["a", "b", "c", "d"].map((label) => callDirectly("one", label)));
     expect(replies.map(({ status }) => status)).toEqual([200, 200, 200, 200]);
     expect(seen.most).toBe(1);
   });
@@ -377,7 +378,8 @@ describe("concurrency", () => {
     const text = script(async (ctx) => {
       await ctx.call(free, { label: "first" });
       return (
-        (await Promise.all([..."aab"].map((label, n) => ctx.call(one, { label }, { key: `${n}` })))).length + " sent"
+        (await Promise.all(["a", "a", "b"].map((label, n) => ctx.call(one, { label }, { key: `${n}` })))).length +
+        " sent"
       );
     });
     const task = await inLine(submit(text));
@@ -416,11 +418,11 @@ describe("rateLimit", () => {
   it("is moved on by the test clock", async () => {
     const clock = testClock(backend);
     for (const label of "abcde") await clock.untilSettled((await submit(calling(hourly, label))).id);
-    expect(labels()).toEqual([..."ab"]);
+    expect(labels()).toEqual(["a", "b"]);
     await clock.skip(HOUR - 60_000);
-    expect(labels()).toEqual([..."ab"]);
+    expect(labels()).toEqual(["a", "b"]);
     await clock.skip(HOUR + 120_000);
-    expect(labels().toSorted()).toEqual([..."abcde"]);
+    expect(labels().toSorted()).toEqual(["a", "b", "c", "d", "e"]);
   });
 
   it("tells a direct caller when to come back", async () => {
@@ -462,7 +464,7 @@ describe("the config", () => {
     const mounting = await startTestFleet({ tools: [server.tool("free", { concurrency: 1 })] });
     onTestFinished(mounting.stop);
     for (const label of "abc") behaviours.set(label, () => sleep(30));
-    await Promise.all([..."abc"].map((label) => callDirectly("free", label, mounting.toolsUrl)));
+    await Promise.all(["a", "b", "c"].map((label) => callDirectly("free", label, mounting.toolsUrl)));
     expect(seen).toMatchObject({ starts: { length: 3 }, most: 1 });
   });
 

@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, expect, it } from "vitest";
-import { columnName } from "../../shared/db/index.ts";
+import { BY_INDEX, columnName } from "../../shared/db/index.ts";
 import { readTask, submitTask } from "../../shared/tasks/index.ts";
 import { query } from "../../shared/tasks/model/tables.ts";
+import { answerWait, settleWait } from "../../shared/tasks/model/writes.ts";
 import { openDatabase, submit, type TestDatabase } from "./stores.ts";
 
 let database: TestDatabase;
@@ -44,6 +45,14 @@ it.for(["UTC", "Asia/Kolkata", "America/St_Johns"])("reads a time as the batch p
   ]);
   connection.release(true);
   expect(built).toEqual(plain.rows);
+});
+
+it.for([answerWait.statement, settleWait.statement])("plans $name by id while there are no waits", async ({ text }) => {
+  const connection = await database.db.connect();
+  await connection.query(`${BY_INDEX.map((setting) => `set ${setting};`).join("")} prepare settle(json) as ${text}`);
+  const { rows } = await connection.query("explain execute settle('[]')");
+  connection.release(true);
+  expect(JSON.stringify(rows)).toMatch(/waits_pkey.*Index Cond: \(id = /);
 });
 
 it("leaves the keys inside stored JSON as they were written", async () => {

@@ -52,7 +52,7 @@ const CALL_NEXT = `
       where tool = $1 and exists (table chosen)),
     called as (
       update taskfleet.waits w set expires_at = statement_timestamp() + turn * interval '1 microsecond'
-      from chosen where w.id = chosen.id returning w.id, w.task_id, turn)
+      from chosen where w.id = any(array[chosen.id]) returning w.id, w.task_id, turn)
   select id, (
     select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
     from taskfleet.tasks where id = called.task_id) as task
