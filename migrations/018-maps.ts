@@ -24,7 +24,16 @@ begin
   return new;
 end $$;
 create trigger keep_maps_from_older_worker before insert on taskfleet.leases
-  for each row when (new.build is null) execute function taskfleet.keep_maps_from_older_worker();`,
+  for each row when (new.build is null) execute function taskfleet.keep_maps_from_older_worker();
+
+-- Nor may one of its gateways cancel such a task. It is known by leaving out ended_at.
+create function taskfleet.keep_maps_from_older_gateway() returns trigger language plpgsql as $$
+begin
+  raise 'task % is part of a map, and only a later release can end it', new.id;
+end $$;
+create trigger keep_maps_from_older_gateway before update on taskfleet.tasks for each row
+  when (new.phase = 'ended' and new.ended_at is null and (new.map_id is not null or new.maps is not null))
+  execute function taskfleet.keep_maps_from_older_gateway();`,
 
   "018-tasks-in-map":
     "create index concurrently tasks_in_map on taskfleet.tasks (map_id, map_place) where map_id is not null",

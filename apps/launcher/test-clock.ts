@@ -7,6 +7,7 @@ import { createLog } from "../../shared/log.ts";
 import { bringSchedulesForward, findSchedule, timeUntilTick } from "../../shared/schedules/index.ts";
 import {
   advanceLines,
+  bringDatesForward,
   bringTimersForward,
   fireTimers,
   readRest,
@@ -34,7 +35,10 @@ export function testClock(backend: Backend): TestClock {
   const { db } = backend;
   const tickSchedules = scheduleTicker(backend, createLog("silent"), Infinity);
 
+  const jumps: { at: string; ms: number }[] = [];
+
   async function fireDue(): Promise<void> {
+    if (jumps.length > 0) await bringDatesForward(db, jumps);
     await Promise.all([sweepSignals(backend), advanceLines(backend)]);
     await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend), tickSchedules()]);
   }
@@ -59,7 +63,7 @@ export function testClock(backend: Backend): TestClock {
     return look.done;
 
     async function watch(): Promise<void> {
-      await last?.done;
+      await last?.done.catch(() => {});
       look.hasBegun = true;
       for (let root; (root = await readTaskRow(db, DEFAULT_TENANT, rootId)); await sleep(POLL_MS)) {
         if (isSettled(root.state) || (await isAtRest(rootId))) return;
@@ -75,6 +79,7 @@ export function testClock(backend: Backend): TestClock {
       if (leftMs === 0) return;
       // No jump goes past a tick, since it could pass the next as well, and only one of the two would run.
       const jumpMs = Math.min(leftMs, nextJump(await timesUntilDue(db)), await timeUntilTick(db));
+      jumps.push({ at: new Date().toISOString(), ms: jumpMs });
       await bringTimersForward(db, jumpMs);
       // These go last, so that the timers of a tick's task are not moved by the jump that led to it.
       await bringSchedulesForward(db, jumpMs);

@@ -150,7 +150,7 @@ export interface Client {
    * @example
    * await fleet.signal({ name: "payment/INV-7", data: { cents: 4000 } }, { idempotencyKey: "transfer-81" });
    */
-  signal(signal: string | NewSignal, options?: Abortable & Repeatable): Promise<Signal>;
+  signal(signal: string | NewSignal, options?: Omit<NewSignal, "name"> & Abortable & Repeatable): Promise<Signal>;
 
   /**
    * Newest first.
@@ -329,8 +329,10 @@ export function createClient(options: ClientOptions): Client {
     retry: (id) => request(Task, `${taskPath(id)}/retry`, { body: {} }),
     retryAll: (filters, call) => actOnAll("/tasks/retry", filters, call),
     cancelAll: (filters, call) => actOnAll("/tasks/cancel", filters, call),
-    signal: (given, call) =>
-      request(Signal, "/signals", { ...repeatable(call), body: typeof given === "string" ? { name: given } : given }),
+    signal(given, { idempotencyKey, signal, ...fields } = {}) {
+      const body = { ...(typeof given === "string" ? { name: given } : given), ...fields };
+      return request(Signal, "/signals", { ...repeatable({ idempotencyKey, signal }), body });
+    },
     approvals: (query) => request(pageOf(Approval), "/approvals", { query }),
     approval: (id) => request(Approval, approvalPath(id)),
     approve: (id, details) => decide(id, { ...details, decision: "approve" }),

@@ -5,6 +5,9 @@ import { isTimezone } from "../settings/index.ts";
 import { readCronLine } from "./cron.ts";
 import type { ScheduleRow } from "./tables.ts";
 
+/** Node takes these for zones, and not always the ones that people mean: its BST is Bangladesh's time. */
+const ABBREVIATION = /^(?!UTC|GMT|CET|EET|WET)[A-Z]{3}$/i;
+
 // What a schedule must be, whether the config or the API gives it. The caller checks it against its agent.
 
 export type ScheduleDefinition = Pick<
@@ -22,7 +25,7 @@ const MAX_BYTES = 16 * 1024;
 export function checkSchedule(given: NewSchedule): CheckedSchedule {
   const { name, agent, text = "", data, metadata = {}, overlap = "skip" } = given;
   const timezone = given.timezone?.trim();
-  if (timezone !== undefined && !isTimezone(timezone)) {
+  if (timezone !== undefined && (!isTimezone(timezone) || ABBREVIATION.test(timezone))) {
     throw invalid(`timezone: ${JSON.stringify(timezone.slice(0, 100))} is not a time zone, such as "Europe/Berlin"`);
   }
   const cron = readCronLine(given.cron);

@@ -32,7 +32,13 @@ export { answerQuestion, attachWebhook, cancelTask } from "./commands/respond.ts
 export { deleteExpired } from "./commands/retention.ts";
 export { matchSignals, sendSignal, sweepSignals } from "./commands/signals.ts";
 export { retryRef, retryTask, submissionRef, submitTask, type Submission } from "./commands/submit.ts";
-export { bringTimersForward, fireTimers, startDueRetries, timesUntilDue } from "./commands/timers.ts";
+export {
+  bringDatesForward,
+  bringTimersForward,
+  fireTimers,
+  startDueRetries,
+  timesUntilDue,
+} from "./commands/timers.ts";
 export { writeRun, type Progress, type RunOutcome } from "./commands/write-run.ts";
 export { DEADLINE_EXCEEDED } from "./model/failed-runs.ts";
 export { withoutFileBytes, withoutFiles } from "./model/files.ts";

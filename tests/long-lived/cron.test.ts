@@ -128,6 +128,7 @@ describe("a config's schedule", () => {
     [{ cron: "" }, 'schedules["daily"].cron: The cron line is empty'],
     [{ cron: undefined }, 'schedules["daily"].cron is missing. It must be a cron line'],
     [{ timezone: "Europe/Berlim" }, 'schedules["daily"].timezone: "Europe/Berlim" is not a time zone'],
+    [{ timezone: "BST" }, 'schedules["daily"].timezone: "BST" is not a time zone'],
     [{ timezone: "" }, 'schedules["daily"].timezone: "" is not a time zone'],
     [{ timeZone: "UTC" }, 'schedules["daily"] has no option "timeZone"'],
     [{ agent: "plane" }, 'schedules["daily"].agent names the unknown agent "plane". The agents are plain, typed.'],

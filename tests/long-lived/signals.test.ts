@@ -144,6 +144,46 @@ describe("ctx.waitFor", () => {
     expect(await fleet.signal("halt")).toMatchObject({ state: "completed", text: "4 rounds" });
   });
 
+  it("loses no signal to those rounds while the loop is busy with another", async () => {
+    const task = await run(async (ctx) => {
+      const got = [];
+      while (got.length < 2) {
+        const message = await Promise.race([ctx.waitFor("message"), ctx.sleep("idle", HOUR)]);
+        if (message) await ctx.sleep("busy", HOUR).then(() => got.push(message.data));
+      }
+      return JSON.stringify(got);
+    });
+    await fleet.skip(2.5 * HOUR);
+    await fleet.signal("message", 1);
+    await fleet.signal("message", 2);
+    await fleet.skip(3 * HOUR);
+    expect(await get(task)).toMatchObject({ text: "[1,2]" });
+  });
+
+  it("gives a loop over a race of two names both of the signals that were there", async () => {
+    for (const name of ["left", "right"]) await client.signal(name, { data: name });
+    const next = async (ctx: AgentContext) => (await Promise.race([ctx.waitFor("left"), ctx.waitFor("right")]))?.data;
+    expect(await run(async (ctx) => JSON.stringify([await next(ctx), await next(ctx)]))).toMatchObject({
+      text: '["left","right"]',
+    });
+  });
+
+  it("takes all the data that its schema does", async () => {
+    await waiter("loose", {
+      schema: z.object({
+        cents: z.coerce.number(),
+        id: z
+          .string()
+          .trim()
+          .regex(/^[\u{1F600}-\u{1F64F}]$/u),
+      }),
+    });
+    expect(await fleet.signal("loose", { cents: "5", id: " 😀 " })).toMatchObject({
+      text: '{"data":{"cents":5,"id":"😀"}}',
+    });
+    await expect(client.signal("loose", { cents: 5 } as object)).rejects.toMatchObject({ status: 400 });
+  });
+
   it("lets the winner of a race go on, though it awaits work of its own and the signal never comes", async () => {
     const tasks = [
       await run(async (ctx) => {

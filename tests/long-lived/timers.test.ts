@@ -62,10 +62,10 @@ describe("ctx.sleep", () => {
     expect(await run((ctx) => ctx.sleep("past", until))).toMatchObject({ state: "completed" });
   });
 
-  it("keeps the time that it was first given, and may be repeated in a loop", async () => {
+  it("may be repeated in a loop", async () => {
     const task = await run(async (ctx) => {
       for (const day of [1, 2, 3]) {
-        await ctx.sleep("next day", new Date(Date.now() + DAY));
+        await ctx.sleep("next day", DAY);
         await ctx.call(note, { text: `day ${day}` }, { key: `${day}` });
       }
     });
@@ -73,6 +73,20 @@ describe("ctx.sleep", () => {
     expect(await notes(task)).toEqual(["day 1", "day 2"]);
     await fleet.skip(DAY);
     expect(await get(task)).toMatchObject({ state: "completed" });
+  });
+
+  it("wakes on each of two dates, which have been through a step", async () => {
+    const task = await run(async (ctx) => {
+      const dates = await ctx.step("dates", () => [11, 14].map((days) => new Date(Date.now() + days * DAY)));
+      for (const [key, date] of dates.entries()) {
+        await ctx.sleep("until", date);
+        await ctx.call(note, { text: `date ${key}` }, { key: `${key}` });
+      }
+    });
+    await fleet.skip(14 * DAY - HOUR);
+    expect(await notes(task)).toEqual(["date 0"]);
+    await fleet.skip(HOUR);
+    expect(await notes(task)).toEqual(["date 0", "date 1"]);
   });
 
   it("gives a race to the sleep that was due first, though both are noticed together", async () => {
@@ -113,10 +127,10 @@ describe("ctx.sleep", () => {
 
   it.each<[unknown[], RegExp]>([
     [[1000], /name: .*string/],
-    [["x", "3 days"], /until: Expected a number of milliseconds, or a valid Date/],
+    [["x", "3 days"], /until: Expected a length in milliseconds, or a valid Date/],
     [["x", Number.NaN], /until: Expected/],
     [["x", new Date("soon")], /until: Expected/],
-    [["x", 1e15], /100 years/],
+    [["x", Date.now() + 1000], /50 years/],
     [["", 5], /name: /],
   ])("fails the task at once for %j", async (given, message) => {
     const task = await run((ctx) => ctx.sleep(...(given as [string, number])));

@@ -18,9 +18,12 @@ const CLEARED =
     " ",
   );
 /** Tables that a duty of their own keeps small, and those that hold what somebody chose to store. */
-const SELF_CLEARING = "leases measurements receipts remote_tasks tokens unfinished_calls workers".split(" ");
+const SELF_CLEARING =
+  "leases map_items measurements receipts remote_tasks signals spent_receipts tokens tool_places tool_starts unfinished_calls workers".split(
+    " ",
+  );
 const KEPT =
-  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles secrets tools".split(
+  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles schedule_counts schedules secrets tool_limits tools".split(
     " ",
   );
 

@@ -70,6 +70,11 @@ export async function deleteTrees(db: Queryable, roots: TaskRef[]): Promise<void
     .with("gone", (statement) => statement.deleteFrom("tasks").where("rootId", "=", anyOf(ids)).returning("id"))
     .deleteFrom("artifacts")
     .where("taskId", "=", sql<string>`any(array(select id from gone))`);
+  const taken = query(db).selectFrom("waits").select("signalId").where("rootId", "=", anyOf(ids));
+  await query(db)
+    .deleteFrom("signals")
+    .where("id", "=", sql<string>`any(array(${taken}))`)
+    .execute();
   await Promise.all([
     ...OF_TREE.map((table) => query(db).deleteFrom(table).where("rootId", "=", anyOf(ids)).execute()),
     deleteTreeEffects(db, ids),

@@ -1,8 +1,8 @@
 import { sql } from "kysely";
 import { NIL, v7 } from "uuid";
-import { z } from "zod";
+import { faultIn } from "../../agents/index.ts";
 import { COUNT, derivedId, fingerprint, fromNow, NOW, sqlState, toJson, type Queryable } from "../../db/index.ts";
-import { describeIssues, Refusal } from "../../errors.ts";
+import { Refusal } from "../../errors.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow } from "../model/task.ts";
 import type { Tree } from "../model/tree.ts";
@@ -41,6 +41,8 @@ export interface SentSignal {
 }
 
 const MAX_PENDING = 10_000;
+/** A task that can take signals of more names at once is gathering them, and is spared a run for each. */
+const MOST_IN_A_RACE = 8;
 const UNIQUE_VIOLATION = "23505";
 
 /** Resolves once the signal is stored, and has been given to a wait if one is ready for it. */
@@ -72,7 +74,7 @@ async function admit(db: Queryable, { tenant, data, task }: SentSignal, listener
   if (task?.phase === "ended")
     throw new Refusal("task_ended", `Task ${task.id} has already ended: it is ${task.state}`);
   if (listener) {
-    const fault = faultIn(data, listener);
+    const fault = faultFor(listener, data);
     if (fault === undefined) return;
     throw new Refusal("invalid_request", `The data does not fit what task ${listener.task.id} waits for: ${fault}`);
   }
@@ -82,9 +84,8 @@ async function admit(db: Queryable, { tenant, data, task }: SentSignal, listener
   throw new Refusal("too_many_signals", message);
 }
 
-function faultIn(data: unknown, { schema }: Listener): string | undefined {
-  const error = schema && z.fromJSONSchema(schema).safeParse(data).error;
-  return error ? describeIssues(error) : undefined;
+function faultFor({ schema }: Listener, data: unknown): string | undefined {
+  return schema ? faultIn(schema, data) : undefined;
 }
 
 interface Pair {
@@ -99,7 +100,7 @@ export async function matchSignals(stores: Stores, filter?: SignalFilter): Promi
   async function offer(task: TaskRef, pairs: Pair[]): Promise<void> {
     const fitting: Pair[] = [];
     for (const pair of pairs) {
-      const fault = faultIn(pair.signal.data?.data, pair.listener);
+      const fault = faultFor(pair.listener, pair.signal.data?.data);
       if (fault === undefined) fitting.push(pair);
       else await passOver(stores, pair, fault);
     }
@@ -128,14 +129,18 @@ function pairsByTask(offers: Offer[]): Iterable<[TaskRef, Pair[]]> {
 /**
  * Returns the pairs that it has put off. A task that has been woken may be past its wait, which has then lost a race and
  * would swallow the signal. So the signal stays pending until the task pauses with that wait again, or the wait is due.
+ * The same holds if a sleep or another signal is about to wake the task.
  */
 function deliver(tree: Tree, ref: TaskRef, pairs: Pair[]): Pair[] {
   const task = tree.openTask(ref.id);
   const isStill = task?.phase === "paused" || task?.phase === "held";
+  const names = new Set(pairs.map(({ signal }) => signal.name));
+  const [winner] = names;
   return pairs.filter(({ signal, listener }) => {
     const wait = { id: listener.id, kind: "signal", taskId: ref.id } as const;
     if (!task || !isOpen(tree, wait)) return false;
-    if (!isStill && !listener.isDue) return true;
+    const mayLose = listener.isOutrun || (signal.name !== winner && names.size <= MOST_IN_A_RACE);
+    if ((!isStill || mayLose) && !listener.isDue) return true;
     tree.write(takeSignal({ id: signal.id, waitId: wait.id, taskId: task.id }));
     wake(tree, wait, "answered", signal.data);
     return false;

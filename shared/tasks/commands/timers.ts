@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "kysely";
-import { transaction, type Pool, type Queryable } from "../../db/index.ts";
+import { toJson, transaction, type Pool, type Queryable } from "../../db/index.ts";
 import { schedule } from "../model/state-machine.ts";
 import { query, REF } from "../model/tables.ts";
 import type { OpenWait, TaskRef } from "../model/task.ts";
@@ -105,4 +105,16 @@ export async function startDueRetries({ db, store }: Stores): Promise<void> {
       if (task?.phase === "delayed" && tree.until(task.dueAt ?? tree.now) <= 0) schedule(tree, task);
     });
   await Promise.all((await due.execute()).map(start));
+}
+
+/**
+ * A sleep until a date must count what was skipped before it began: since its tree was made, or all of it for a tick's
+ * tree, whose day is the schedule's. `jumps` has when each was made, and how far it went.
+ */
+export async function bringDatesForward(db: Queryable, jumps: { at: string; ms: number }[]): Promise<void> {
+  await sql`
+    update taskfleet.waits w set expires_at = (w.request->>'until')::timestamptz - interval '1 ms' * (
+      select coalesce(sum(ms), 0) from json_to_recordset(${toJson(jumps)}) as jump (at timestamptz, ms float), taskfleet.tasks root
+      where root.id = w.root_id and (jump.at > root.created_at or root.metadata ? 'schedule'))
+    where w.kind = 'sleep' and w.state = 'pending' and json_typeof(w.request->'until') = 'string'`.execute(query(db));
 }

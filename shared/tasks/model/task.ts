@@ -188,7 +188,7 @@ export type WaitRequest =
   | { kind: "approval"; request: ApprovalRequest }
   | { kind: "child"; request: { agent: string } }
   | { kind: "map"; request: MapRequest }
-  | { kind: "sleep"; request: { name: string } }
+  | { kind: "sleep"; request: { name: string; until: number | string } }
   | { kind: "signal"; request: SignalRequest }
   | { kind: "limit"; request: LimitRequest }
   | { kind: "start"; request: Record<string, never> };

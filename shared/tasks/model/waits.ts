@@ -29,7 +29,7 @@ export type NewWait = { key: string; fingerprint: string } & (
   | { kind: "child"; request: { agent: string }; input: Message }
   | { kind: "limit"; request: LimitRequest }
   | ({ kind: "map" } & NewMap)
-  | { kind: "sleep"; request: { name: string }; until: number | string }
+  | Extract<WaitRequest, { kind: "sleep" }>
   | { kind: "signal"; request: SignalRequest; expiresInMs: number | null }
 );
 
@@ -175,7 +175,8 @@ export function isOpen(tree: Tree, { id, taskId }: Pick<OpenWait, "id" | "taskId
 }
 
 function expiryOf(tree: Tree, wait: NewWait): string | null {
-  if (wait.kind === "sleep") return typeof wait.until === "string" ? wait.until : tree.after(wait.until);
+  if (wait.kind === "sleep")
+    return typeof wait.request.until === "string" ? wait.request.until : tree.after(wait.request.until);
   return "expiresInMs" in wait && wait.expiresInMs !== null ? tree.after(wait.expiresInMs) : null;
 }
 

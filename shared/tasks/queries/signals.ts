@@ -13,6 +13,8 @@ export interface Listener {
   schema: SignalRequest["schema"] | null;
   /** Whether its timeout has come. */
   isDue: boolean;
+  /** Whether its task has a sleep that is due. */
+  isOutrun: boolean;
 }
 
 /** A pending signal, with the oldest of the waits that may take it. */
@@ -31,11 +33,14 @@ const OFFERS_AT_ONCE = 64;
 
 /**
  * SQL: the oldest `Listener`s for the signal `s`. A wait may take a signal if their times overlap. So the winner of a
- * race with a timeout does not depend on how late anybody looks. Each half of the union has its own index.
+ * race with a timeout does not depend on how late anybody looks. Each part of the union has its own index.
  */
 function listenersFor(limit: string, except: string[] = []): RawBuilder<Listener> {
   const oldest = (scope: string): RawBuilder<unknown> => sql`(
     select w.id, w.request->'schema' as schema, coalesce(w.expires_at <= now(), false) as "isDue",
+      exists (
+        select from taskfleet.waits
+        where task_id = w.task_id and kind = 'sleep' and state = 'pending' and expires_at <= now() offset 0) as "isOutrun",
       (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
        from taskfleet.tasks where id = w.task_id) as task
     from taskfleet.waits w
@@ -45,7 +50,8 @@ function listenersFor(limit: string, except: string[] = []): RawBuilder<Listener
       and (s.agents is null or s.agents ? (select entry_agent from taskfleet.tasks where id = w.root_id))
     order by w.id limit ${sql.raw(limit)})`;
   return sql`${oldest("s.root_id is null and w.tenant = s.tenant")}
-    union all ${oldest("w.root_id = s.root_id and s.task_id in (w.root_id, w.task_id)")}`;
+    union all ${oldest("s.task_id = s.root_id and w.root_id = s.root_id")}
+    union all ${oldest("s.task_id <> s.root_id and w.task_id = s.task_id")}`;
 }
 
 /** SQL: whether any open wait may take the signal `s`. */

@@ -2,7 +2,8 @@ import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskError } from "../../../sdk/index.ts";
-import { describeIssues } from "../../../shared/errors.ts";
+import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
+import { describeIssues, messageOf } from "../../../shared/errors.ts";
 import type { NewWait } from "../../../shared/tasks/index.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import { graceMs } from "../run/hasty-pause.ts";
@@ -12,8 +13,9 @@ import { perform } from "./perform.ts";
 // `ctx.sleep` and `ctx.waitFor`. Each is known by its name and by how often that has been used, so a loop may repeat it.
 // Its time is stored once, with the pause, and what a later run would make of it does not count.
 
-const MAX_MS = 100 * 365 * 24 * 60 * 60_000;
-const TOO_FAR = "Too far away: the most is 100 years";
+/** Less than `Date.now()`, so that a timestamp is not taken for a length. */
+const MAX_MS = 50 * 365 * 24 * 60 * 60_000;
+const TOO_FAR = "Too far away: the most is 50 years";
 /** A negative length is a time that has passed, as when it is worked out from a due date. */
 const Length = z
   .number()
@@ -24,9 +26,15 @@ const Time = z
   .refine((date) => date.getTime() <= Date.now() + MAX_MS, TOO_FAR)
   .transform((date) => new Date(Math.max(0, date.getTime())).toISOString());
 
+/** A Date that has been through a step or a request. */
+const StoredDate = z.iso
+  .datetime({ offset: true })
+  .transform((text) => new Date(text))
+  .pipe(Time);
+
 const SleepArguments = z.object({
   name: Identifier,
-  until: z.union([Length, Time], "Expected a number of milliseconds, or a valid Date, within 100 years"),
+  until: z.union([Length, Time, StoredDate], "Expected a length in milliseconds, or a valid Date, within 50 years"),
 });
 const WaitForArguments = z.object({
   name: Identifier,
@@ -40,7 +48,7 @@ const Taken = z.object({ data: z.unknown().optional() }).nullable();
 export async function sleep(frame: Frame, givenName: unknown, givenUntil: unknown): Promise<void> {
   const { name, until } = checked("ctx.sleep(name, until)", SleepArguments, { name: givenName, until: givenUntil });
   const key = contentKey(frame, "sleep", name);
-  await meet(frame, "sleep", key, () => ({ kind: "sleep", key, fingerprint: "", request: { name }, until }));
+  await meet(frame, "sleep", key, () => ({ kind: "sleep", key, fingerprint: "", request: { name, until } }));
 }
 
 export async function waitFor(
@@ -53,7 +61,7 @@ export async function waitFor(
   const { timeoutMs = null, schema } = options;
   const key = contentKey(frame, "signal", name);
   const newWait = (): NewWait => {
-    const request = { name, schema: schema && z.toJSONSchema(schema, { io: "input", unrepresentable: "any" }) };
+    const request = { name, schema: schema && describe(schema) };
     checkSize(LIMITS.signalSchema, request.schema);
     return { kind: "signal", key, fingerprint: "", request, expiresInMs: timeoutMs };
   };
@@ -66,6 +74,17 @@ export async function waitFor(
   throw new TaskError(`The data of the signal "${name}" does not fit: ${describeIssues(error)}`, {
     code: "invalid_signal",
   });
+}
+
+function describe(schema: z.ZodType): Record<string, unknown> {
+  try {
+    const described = inputSchemaOf(schema);
+    // If it could not be read back, that would only show in whichever process matches the signal.
+    faultIn(described, null);
+    return described;
+  } catch (error) {
+    throw new TaskError(`The schema of a signal must take JSON: ${messageOf(error)}`, { code: "invalid_wait" });
+  }
 }
 
 function meet(frame: Frame, kind: "sleep" | "signal", key: string, newWait: () => NewWait): Promise<unknown> {

@@ -17,7 +17,7 @@ import {
 } from "../../../shared/tasks/index.ts";
 import { passedOver } from "../history/divergence.ts";
 import { loadStoredState } from "../history/stored-state.ts";
-import { resumeIfHasty } from "./hasty-pause.ts";
+import { resumeIfHasty, spendGrace } from "./hasty-pause.ts";
 import { loadProfile, pinProfile } from "./profile.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import { Run, type Runtime } from "./run.ts";
@@ -81,18 +81,19 @@ async function runAndStore(
     const about = { traceId, taskId, agent: agent.name, build: outcome.build, reason: outcome.error.message };
     runtime.log.warn(about, "this code does not fit a task, which is held for other code");
   }
+  const graceMs = outcome?.type === "pause" ? spendGrace(run) : 0;
   if (outcome) await run.journal.finish(outcome);
   // It may have joined a line whose last call has ended meanwhile, or have left a place unused.
   for (const tool of run.lines.keys()) runtime.advanceLine?.(tool);
-  if (outcome?.type === "pause") await afterPause(run, db, outcome.added);
+  if (outcome?.type === "pause") await afterPause(run, db, outcome.added, graceMs);
 }
 
-async function afterPause(run: Run, db: Queryable, added: NewWait[]): Promise<void> {
+async function afterPause(run: Run, db: Queryable, added: NewWait[], graceMs: number): Promise<void> {
   const { store, log } = run.runtime;
   const { tenant, rootId, id: taskId } = run.claim.task;
   const report = (error: unknown): void => log.warn({ err: error, taskId }, "a paused task could not be woken");
   const open = [...added, ...[...run.stored.waits.values()].filter(({ state }) => state === "pending")];
-  if (open.some(({ kind }) => kind === "sleep" || kind === "signal")) resumeIfHasty(run).catch(report);
+  if (open.some(({ kind }) => kind === "sleep" || kind === "signal")) resumeIfHasty(run, graceMs).catch(report);
   // The signals that came before the pause was stored have found no wait, or one whose task was running.
   const names = open.flatMap((wait) => (wait.kind === "signal" ? wait.request.name : []));
   if (names.length > 0) await matchSignals({ db, store }, { tenant, names, rootId }).catch(report);

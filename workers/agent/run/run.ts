@@ -230,7 +230,8 @@ export class Run {
   }
 
   #endPaused(): void {
-    for (const key of this.history.open.flatMap(({ entries }) => supersededWaits([...entries]))) {
+    const superseded = this.history.open.flatMap(({ entries }) => supersededWaits([...entries]));
+    for (const key of superseded.length < this.#open.size + this.#added.size ? superseded : []) {
       this.#added.delete(key);
       this.#open.delete(this.stored.waits.get(key)?.id ?? "");
     }
