@@ -33,7 +33,7 @@ function mapOf(size: number, concurrency: number): RunOutcome {
 const asleep: RunOutcome = {
   type: "pause",
   open: [],
-  added: [{ kind: "sleep", key: "nap", fingerprint: "", request: { name: "nap" }, until: 3_600_000 }],
+  added: [{ kind: "sleep", key: "nap", fingerprint: "", request: { name: "nap", until: 3_600_000 } }],
   abandoned: [],
 };
 
