@@ -8,20 +8,13 @@ const GROWTH = {
   loading: { youngFactor: 1, oldPercent: 0 },
   /** V8's defaults. Smaller heaps cost a process that runs agents a tenth of its speed or more. */
   working: { youngFactor: 2, oldPercent: 0 },
-  /** Saves a third of a gateway's memory with 10,000 streams, and makes it stall for longer on a large body. */
+  /** A gateway by itself mostly holds connections. */
   holding: { youngFactor: 1, oldPercent: 30 },
 };
 
-const MANY_CONNECTIONS = 500;
+export type HeapUse = keyof typeof GROWTH;
 
-export function setHeapGrowth(use: keyof typeof GROWTH): void {
+export function setHeapGrowth(use: HeapUse): void {
   const { youngFactor, oldPercent } = GROWTH[use];
   setFlagsFromString(`--semi-space-growth-factor=${youngFactor} --heap-growing-percent=${oldPercent}`);
-}
-
-/** For a gateway by itself. Nearly all of a process's active resources are sockets, once there are many. */
-export function saveMemoryWhileCrowded(): void {
-  const look = (): void =>
-    setHeapGrowth(process.getActiveResourcesInfo().length > MANY_CONNECTIONS ? "holding" : "working");
-  setInterval(look, 1_000).unref();
 }

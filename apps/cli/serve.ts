@@ -1,6 +1,6 @@
 import { constants } from "node:os";
 import type { RunningRoles } from "../launcher/launch.ts";
-import { setHeapGrowth } from "./heap-growth.ts";
+import { setHeapGrowth, type HeapUse } from "./heap-growth.ts";
 
 /** `npm start` passes on the Ctrl-C that the terminal has already sent us, and that must not count as a second one. */
 const echoMs = 250;
@@ -9,7 +9,10 @@ const echoMs = 250;
  * Starts something and runs it until a signal comes, the parent process disconnects, or its one stdio client leaves.
  * Then it drains and exits. A second signal, or one that comes during the start, exits at once.
  */
-export async function serve(start: () => Promise<RunningRoles & { clientLeft?: Promise<void> }>): Promise<never> {
+export async function serve(
+  start: () => Promise<RunningRoles & { clientLeft?: Promise<void> }>,
+  use: HeapUse = "working",
+): Promise<never> {
   let drain: (() => void) | undefined;
   let firstSignalAt: number | undefined;
   for (const signal of ["SIGINT", "SIGTERM", "SIGHUP"] as const) {
@@ -23,7 +26,7 @@ export async function serve(start: () => Promise<RunningRoles & { clientLeft?: P
   process.once("disconnect", () => (drain ? drain() : process.exit(1)));
 
   const running = await start();
-  setHeapGrowth("working");
+  setHeapGrowth(use);
   await new Promise<void>((resolve) => {
     drain = resolve;
     void running.clientLeft?.then(resolve);

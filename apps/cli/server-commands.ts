@@ -10,7 +10,6 @@ import {
 import type { Plan } from "../launcher/plan.ts";
 import type { Ready } from "../launcher/role-process.ts";
 import { printJson, shellWord, type Output } from "./client/print.ts";
-import { saveMemoryWhileCrowded } from "./heap-growth.ts";
 import { serve } from "./serve.ts";
 
 export function startCommand({ json }: Output): Promise<never> {
@@ -26,9 +25,8 @@ export function gatewayCommand({ json }: Output): Promise<never> {
   return serve(async () => {
     const gateway = await launchRole(process.env, { gateway: true });
     console.log(json ? addresses(gateway) : `The gateway is ready at ${gateway.gatewayUrl}`);
-    saveMemoryWhileCrowded();
     return gateway;
-  });
+  }, "holding");
 }
 
 export function workerCommand({
