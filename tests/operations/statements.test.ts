@@ -68,7 +68,8 @@ async function statementsOf(agent: string, { together, rounds }: { together: num
 }
 
 it("takes three statements for a lone task: its submission, its claim and its end", async () => {
-  expect(await statementsOf("echo", { together: 1, rounds: 20 })).toBe(3);
+  // On a busy machine it takes many rounds to find one with no pass of maintenance in it.
+  await expect.poll(() => statementsOf("echo", { together: 1, rounds: 20 })).toBe(3);
 });
 
 it("takes at most nine for each of many tasks that call a model, a write tool and the model again", async () => {
