@@ -21,23 +21,4 @@ begin
     raise 'a write tool may not end the transaction that it is given' using errcode = 'TF002';
   end if;
 end $$;
-
--- The checks that 001 has, in one statement.
-create or replace function taskfleet.check_effect() returns trigger language plpgsql set enable_seqscan = off as $$
-declare
-  holds_lease boolean;
-  has_outcome boolean;
-begin
-  select
-    exists (select from taskfleet.leases where task_id = new.task_id and number = new.lease for key share),
-    exists (select from taskfleet.effects where scope = new.scope and key = new.key and outcome is not null)
-  into holds_lease, has_outcome;
-  if new.task_id is not null and not holds_lease then
-    raise 'lease % of task % no longer stands', new.lease, new.task_id using errcode = 'TF001';
-  end if;
-  if new.kind = 'write' and not has_outcome then
-    raise 'a write tool may not end the transaction that it is given' using errcode = 'TF002';
-  end if;
-  return null;
-end $$;
 `;

@@ -20,7 +20,7 @@ end $$;
 create trigger spend_receipt after delete on taskfleet.effects
   for each row when (old.database is not null) execute function taskfleet.spend_receipt();
 
--- As in 015, but the row of a write in another database commits before it has an outcome.
+-- The checks that 001 has, in one statement. The row of a write in another database commits before it has an outcome.
 create or replace function taskfleet.check_effect() returns trigger language plpgsql set enable_seqscan = off as $$
 declare
   holds_lease boolean;
