@@ -1,6 +1,6 @@
 // Connections, transactions, query building and migrations. It knows none of the fleet's domains.
 
-export { DatabaseUnavailable, isDatabaseOutage, sqlState } from "./errors.ts";
+export { DatabaseUnavailable, isDatabaseOutage, isUniqueViolation, sqlState } from "./errors.ts";
 export { DatabaseClock } from "./clock.ts";
 export { asStored, derivedId, fingerprint, storableText, toJson } from "./json.ts";
 export {

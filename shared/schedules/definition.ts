@@ -5,9 +5,6 @@ import { isTimezone } from "../settings/index.ts";
 import { readCronLine } from "./cron.ts";
 import type { ScheduleRow } from "./tables.ts";
 
-/** Node takes these for zones, and not always the ones that people mean: its BST is Bangladesh's time. */
-const ABBREVIATION = /^(?!UTC|GMT|CET|EET|WET)[A-Z]{3}$/i;
-
 // What a schedule must be, whether the config or the API gives it. The caller checks it against its agent.
 
 export type ScheduleDefinition = Pick<
@@ -18,6 +15,8 @@ export type ScheduleDefinition = Pick<
 /** A config is checked before the fleet's time zone is known. */
 export type CheckedSchedule = Omit<ScheduleDefinition, "timezone"> & { timezone: string | undefined };
 
+/** Node takes these for zones, and not always the ones that people mean: its BST is Bangladesh's time. */
+const ABBREVIATION = /^(?!UTC|GMT|CET|EET|WET)[A-Z]{3}$/i;
 /** A round of ticks reads hundreds of schedules. */
 const MAX_BYTES = 16 * 1024;
 

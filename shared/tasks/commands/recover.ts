@@ -2,7 +2,7 @@ import { sql } from "kysely";
 import type { AgentCode } from "../../agents/index.ts";
 import { COUNT, type PendingRow, type Queryable } from "../../db/index.ts";
 import { schedule } from "../model/state-machine.ts";
-import { query, REF } from "../model/tables.ts";
+import { query, REF, tasks, withTenantsOf } from "../model/tables.ts";
 import { refOf, type TaskRef } from "../model/task.ts";
 import type { TaskStore } from "../store/store.ts";
 
@@ -16,11 +16,7 @@ export type DispatchedTask = TaskRef & { jobId: string };
 
 // Each tenant's oldest comes before any tenant's second, so one's backlog does not hide another's lost job.
 const OLDEST_DISPATCHED = `
-  with recursive tenants as (
-    select min(tenant) as tenant from taskfleet.tasks where agent = $1 and job_id is not null
-    union all
-    select (select min(tenant) from taskfleet.tasks where agent = $1 and job_id is not null and tenant > tenants.tenant)
-    from tenants where tenant is not null)
+  ${withTenantsOf(tasks, "agent = $1 and job_id is not null")}
   select id, tenant, context_id as "contextId", root_id as "rootId", job_id as "jobId"
   from tenants, lateral (
     select id, context_id, root_id, job_id, due_at from taskfleet.tasks

@@ -1,7 +1,16 @@
 import { sql } from "kysely";
 import { NIL, v7 } from "uuid";
 import { faultIn } from "../../agents/index.ts";
-import { COUNT, derivedId, fingerprint, fromNow, NOW, sqlState, toJson, type Queryable } from "../../db/index.ts";
+import {
+  COUNT,
+  derivedId,
+  fingerprint,
+  fromNow,
+  isUniqueViolation,
+  NOW,
+  toJson,
+  type Queryable,
+} from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { query } from "../model/tables.ts";
 import type { TaskRef, TaskRow } from "../model/task.ts";
@@ -43,7 +52,6 @@ export interface SentSignal {
 const MAX_PENDING = 10_000;
 /** A task that can take signals of more names at once is gathering them, and is spared a run for each. */
 const MOST_IN_A_RACE = 8;
-const UNIQUE_VIOLATION = "23505";
 
 /** Resolves once the signal is stored, and has been given to a wait if one is ready for it. */
 export async function sendSignal(stores: Stores, sent: SentSignal): Promise<SignalRow> {
@@ -165,7 +173,7 @@ async function passOver({ db, store }: Stores, { signal, listener }: Pair, fault
 
 /** Another process has given one of the signals to another wait. The next look will know. */
 function unlessTaken(error: unknown): Pair[] {
-  if (sqlState(error) === UNIQUE_VIOLATION) return [];
+  if (isUniqueViolation(error)) return [];
   throw error;
 }
 

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { NIL, v7 } from "uuid";
 import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
-import { derivedId, sqlState, type PendingRow } from "../../db/index.ts";
+import { derivedId, isUniqueViolation, sqlState, type PendingRow } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { fingerprintWithFiles } from "../../large-values/index.ts";
 import type { Target } from "../../webhooks/index.ts";
@@ -38,7 +38,6 @@ export interface Submission {
   rows?: PendingRow[];
 }
 
-const UNIQUE_VIOLATION = "23505";
 const FOREIGN_KEY_VIOLATION = "23503";
 /** A task may read its whole transcript, so that must have an end. */
 const MAX_TURNS = 10_000;
@@ -97,7 +96,7 @@ export async function submitTask(
     );
   } catch (error) {
     // One key sent to two contexts at once is not serialized by either context's lock.
-    throw sqlState(error) === UNIQUE_VIOLATION ? conflict() : error;
+    throw isUniqueViolation(error) ? conflict() : error;
   }
 }
 

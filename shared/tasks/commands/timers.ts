@@ -2,7 +2,7 @@ import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "kysely";
 import { toJson, transaction, type Pool, type Queryable } from "../../db/index.ts";
 import { schedule } from "../model/state-machine.ts";
-import { query, REF } from "../model/tables.ts";
+import { query, REF, refAt, waits as waitsTable, withTenantsOf } from "../model/tables.ts";
 import type { OpenWait, TaskRef } from "../model/task.ts";
 import { wake } from "../model/waits.ts";
 import { moveWindowsOn, WINDOWS_MOVE } from "../tool-limits/lines.ts";
@@ -17,14 +17,9 @@ const IS_TIMER = "state = 'pending' and expires_at is not null and kind <> 'appr
 
 /** Each tenant has its share of every round, so that one's burst makes no other's timers late. */
 const DUE_TIMERS = `
-  with recursive tenants as (
-    select min(tenant) as tenant from taskfleet.waits where ${IS_TIMER}
-    union all
-    select (select min(tenant) from taskfleet.waits where ${IS_TIMER} and tenant > tenants.tenant)
-    from tenants where tenant is not null)
+  ${withTenantsOf(waitsTable, IS_TIMER)}
   select
-    (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
-     from taskfleet.tasks where id = due.task_id) as task,
+    ${refAt("due.task_id")} as task,
     json_agg(json_build_object('id', id, 'kind', kind, 'taskId', task_id)) as waits,
     coalesce(json_agg(request->>'name') filter (where kind = 'signal'), '[]') as "signalNames"
   from tenants, lateral (

@@ -262,3 +262,16 @@ export const isAwaited = (row: string): string => `exists (
 
 /** The fields of a `TaskRef`. */
 export const REF = ["id", "tenant", "contextId", "rootId"] as const;
+
+/** SQL: the `TaskRef` of the task with this id, as JSON. */
+export const refAt = (taskId: string): string => `
+  (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
+   from taskfleet.tasks where id = ${taskId})`;
+
+/** SQL: begins a statement with `tenants`, those that have such a row. It costs one look in an index for each. */
+export const withTenantsOf = ({ name }: typeof tasks | typeof waits, condition: string): string => `
+  with recursive tenants as (
+    select min(tenant) as tenant from taskfleet.${name} where ${condition}
+    union all
+    select (select min(tenant) from taskfleet.${name} where ${condition} and tenant > tenants.tenant)
+    from tenants where tenant is not null)`;

@@ -5,7 +5,7 @@ import { ApprovalState } from "../../../sdk/client/schemas.ts";
 import { badCursor, NOW, type Queryable } from "../../db/index.ts";
 import { readPage } from "../../large-values/index.ts";
 import { effectAt, OPEN_CALLS, type Effect } from "../../ledger/index.ts";
-import { isAwaited, query } from "../model/tables.ts";
+import { isAwaited, query, refAt } from "../model/tables.ts";
 import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
 import { rootIdOf, rootsOf, sentTo } from "./tasks.ts";
 
@@ -25,10 +25,6 @@ export interface ApprovalRow {
   expiresAt: string | null;
   settledAt: string | null;
 }
-
-const refAt = (taskId: string): string => `
-  (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
-   from taskfleet.tasks where id = ${taskId})`;
 
 function approvals(db: Queryable) {
   return query(db)

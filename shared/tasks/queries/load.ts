@@ -64,8 +64,9 @@ export function sumLoad(loads: Load[]): Omit<Load, "tenant" | "agent"> {
 }
 
 /**
- * Null while a task of the tree, or with no tree of the fleet, is about to run, is running, or waits for a call to end and free its place. Otherwise a mark that
- * stays the same for as long as none runs. The delay before a retry counts as rest only for the whole fleet.
+ * Null while a task of the tree, or with no tree of the fleet, is about to run, is running, or waits for a call to end
+ * and free its place. Otherwise a mark that stays the same for as long as none runs. The delay before a retry counts as
+ * rest only for the whole fleet.
  */
 export async function readRest(db: Queryable, rootId?: string): Promise<string | null> {
   const isBusy = rootId

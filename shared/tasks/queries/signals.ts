@@ -1,7 +1,7 @@
 import { sql, type RawBuilder } from "kysely";
 import type { Signal } from "../../../sdk/client/schemas.ts";
 import { toJson, utc, type Queryable, type RowOf } from "../../db/index.ts";
-import { query, type signals } from "../model/tables.ts";
+import { query, refAt, type signals } from "../model/tables.ts";
 import type { SignalRequest, TaskRef } from "../model/task.ts";
 
 export type SignalRow = RowOf<typeof signals.columns>;
@@ -41,8 +41,7 @@ function listenersFor(limit: string, except: string[] = []): RawBuilder<Listener
       exists (
         select from taskfleet.waits
         where task_id = w.task_id and kind = 'sleep' and state = 'pending' and expires_at <= now() offset 0) as "isOutrun",
-      (select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
-       from taskfleet.tasks where id = w.task_id) as task
+      ${sql.raw(refAt("w.task_id"))} as task
     from taskfleet.waits w
     where ${sql.raw(scope)} and w.state = 'pending' and w.kind = 'signal' and w.request->>'name' = s.name
       and w.created_at <= s.expires_at and coalesce(s.created_at <= w.expires_at, true)

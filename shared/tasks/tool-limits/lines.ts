@@ -1,5 +1,6 @@
 import { sql, type RawBuilder } from "kysely";
 import type { Pool, Queryable } from "../../db/index.ts";
+import { refAt } from "../model/tables.ts";
 import type { TaskRef } from "../model/task.ts";
 import { wake } from "../model/waits.ts";
 import type { TaskStore } from "../store/store.ts";
@@ -53,9 +54,7 @@ const CALL_NEXT = `
     called as (
       update taskfleet.waits w set expires_at = statement_timestamp() + turn * interval '1 microsecond'
       from chosen where w.id = any(array[chosen.id]) returning w.id, w.task_id, turn)
-  select id, (
-    select json_build_object('id', id, 'tenant', tenant, 'contextId', context_id, 'rootId', root_id)
-    from taskfleet.tasks where id = called.task_id) as task
+  select id, ${refAt("called.task_id")} as task
   from called order by turn`;
 
 const NEED_A_LOOK = `
