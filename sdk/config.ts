@@ -14,6 +14,32 @@ export interface StandingWebhook extends Webhook {
   events?: (WebhookEventType | "task.*" | "approval.*" | "*")[];
 }
 
+/** A LangChain embedding model, as far as the store uses it. */
+export interface EmbeddingModel {
+  embedDocuments(texts: string[]): Promise<number[][]>;
+  embedQuery(text: string): Promise<number[]>;
+}
+
+/** Of the store that graphs get as `config.store`. */
+export interface StoreOptions {
+  /** How a search with a `query` goes by meaning. */
+  index?: {
+    /** `openai:<name>`, a LangChain embedding model, or a function. Default: `TASKFLEET_EMBEDDINGS`. */
+    embed?: string | EmbeddingModel | ((texts: string[]) => number[][] | Promise<number[][]>);
+    /** The length of the model's vectors. */
+    dims?: number;
+    /** The paths in a value that are searched, such as `title` or `chapters[*].text`. Default: `["$"]`, the whole. */
+    fields?: string[];
+  };
+  /** Without it, an item is kept until it is deleted. */
+  ttl?: {
+    /** How long an item lasts after it is put. */
+    minutes: number;
+    /** Whether that time starts again when a get or a search gives the item. Default: true. */
+    refreshOnRead?: boolean;
+  };
+}
+
 export interface Config {
   /** The first is the default. Their tools are served without being listed again. */
   agents?: Agent[];
@@ -36,6 +62,8 @@ export interface Config {
    * });
    */
   schedules?: NewSchedule[];
+  /** A fleet has one store, so only one of its configs may have this. */
+  store?: StoreOptions;
   /** Other configs, whose agents follow this one's and whose migrations run before this one's. */
   include?: Config[];
 }

@@ -12,7 +12,7 @@ export type {
 export type { NewSchedule } from "./client/schedules.ts";
 export type { AgentInfo, Artifact, Failure, FileContent, Message, Metadata, Turn } from "./client/schemas.ts";
 export { defineConfig } from "./config.ts";
-export type { Config, Migration, StandingWebhook } from "./config.ts";
+export type { Config, Migration, StandingWebhook, StoreOptions } from "./config.ts";
 export type { AgentContext, AgentRequest, ChildResult, Handoff } from "./context.ts";
 export { TaskError, ToolError } from "./errors.ts";
 export type { Http, HttpReply, HttpRequest } from "./http.ts";

@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { AgentInfo, ToolInfo } from "../../sdk/client/schemas.ts";
-import type { Agent, Config, OtherDatabase, StandingWebhook, Tool } from "../../sdk/index.ts";
+import type { Agent, Config, OtherDatabase, StandingWebhook, StoreOptions, Tool } from "../../sdk/index.ts";
 import type { RemoteAgent } from "../../sdk/remote-agent.ts";
 import type { NamedMigration } from "../db/index.ts";
 import { messageOf, SetupError } from "../errors.ts";
@@ -24,6 +24,7 @@ export interface FleetConfig {
   sampleData: Required<Config>["sampleData"][];
   webhooks: StandingWebhook[];
   schedules: CheckedSchedule[];
+  store?: StoreOptions | undefined;
 }
 
 export function isRemote(agent: Agent): agent is RemoteAgent {

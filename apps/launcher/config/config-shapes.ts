@@ -2,7 +2,15 @@ import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
 import { Overlap, ScheduleName } from "../../../sdk/client/schedules.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
-import type { Agent, Config, NewSchedule, OtherDatabase, StandingWebhook, Tool } from "../../../sdk/index.ts";
+import type {
+  Agent,
+  Config,
+  NewSchedule,
+  OtherDatabase,
+  StandingWebhook,
+  StoreOptions,
+  Tool,
+} from "../../../sdk/index.ts";
 import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
@@ -249,6 +257,29 @@ export const ScheduleShape = fields(
   "{ name, cron, timezone, agent, text }",
 );
 
+const embedder = z.custom(
+  (value) =>
+    typeof value === "string"
+      ? /\S/.test(value)
+      : typeof value === "function" || (hasMethod(value, "embedDocuments") && hasMethod(value, "embedQuery")),
+  'a name such as "openai:text-embedding-3-small", a LangChain embedding model, or a function of texts',
+);
+const minutesError = "a number of minutes above 0, and at most a hundred years";
+const minutes = z
+  .number(minutesError)
+  .positive(minutesError)
+  .max((100 * YEAR_MS) / 60_000, minutesError);
+const store = fields(
+  {
+    index: fields(
+      { embed: embedder.optional(), dims: count.optional(), fields: texts.optional() },
+      "{ embed, dims, fields }",
+    ).optional(),
+    ttl: fields({ minutes, refreshOnRead: flag.optional() }, "{ minutes, refreshOnRead }").optional(),
+  } satisfies Fields<StoreOptions>,
+  "{ index, ttl }",
+);
+
 export const ConfigShape = fields(
   {
     agents: list.optional(),
@@ -258,6 +289,7 @@ export const ConfigShape = fields(
     check: callback.optional(),
     webhooks: z.array(webhook, "a list").optional(),
     schedules: list.optional(),
+    store: store.optional(),
     include: list.optional(),
   } satisfies Fields<Config>,
   "a config made by defineConfig",

@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { inspect } from "node:util";
 import type { z } from "zod";
-import type { Agent, Config, Migration, NewSchedule, OtherDatabase, Tool } from "../../../sdk/index.ts";
+import type { Agent, Config, Migration, NewSchedule, OtherDatabase, StoreOptions, Tool } from "../../../sdk/index.ts";
 import { describeAgent, faultInData, type FleetConfig } from "../../../shared/agents/index.ts";
 import { messageOf, Refusal, SetupError } from "../../../shared/errors.ts";
 import { checkSchedule, type CheckedSchedule } from "../../../shared/schedules/index.ts";
@@ -25,6 +25,7 @@ interface Parts {
   sampleData: FleetConfig["sampleData"];
   webhooks: FleetConfig["webhooks"];
   schedules: Map<string, Placed<NewSchedule>>;
+  store?: Placed<StoreOptions>;
 }
 
 /**
@@ -64,6 +65,7 @@ export function flattenConfig(config: unknown, source = "config", build: string 
     migrations: [...parts.migrations].map(([name, { part }]) => ({ name, migration: part })),
     sampleData: parts.sampleData,
     webhooks: parts.webhooks,
+    store: parts.store?.part,
     schedules,
   };
 }
@@ -96,6 +98,13 @@ function addConfig(parts: Parts, config: unknown, place: string): void {
   for (const schedule of checkList(config.schedules, ScheduleShape, within(place, "schedules"))) {
     addOnce(parts.schedules, schedule.part.name, schedule);
   }
+  if (config.store) addStore(parts, { part: config.store, place: within(place, "store") });
+}
+
+function addStore(parts: Parts, store: Placed<StoreOptions>): void {
+  parts.store ??= store;
+  if (parts.store.part === store.part) return;
+  throw new SetupError(`${parts.store.place} and ${store.place} both set up the fleet's one store. Remove one.`);
 }
 
 const nameAndVersion = (agent: Agent): string => `${agent.name} ${describeAgent(agent).version}`;
