@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ApprovalKind, Artifact, Failure, TaskState, Usage } from "./schemas.ts";
+import { ApprovalKind, ApprovalTerms, Artifact, Failure, TaskState, Usage } from "./schemas.ts";
 
 const origin = z.object({ taskId: z.uuid(), agent: z.string() });
 
@@ -32,6 +32,7 @@ export const eventData = {
     tool: z.string(),
     arguments: z.unknown(),
     summary: z.string(),
+    ...ApprovalTerms.shape,
   }),
   /** `offset` counts UTF-16 code units, as `String.length` does. Zero starts the answer afresh. */
   token: origin.extend({ offset: z.int(), text: z.string() }),

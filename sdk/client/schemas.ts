@@ -179,6 +179,31 @@ export const ApprovalKind = z.enum(["call", "outcome"]).meta({
 });
 export type ApprovalKind = z.infer<typeof ApprovalKind>;
 
+const JsonSchema = z.record(z.string(), z.unknown());
+
+/** `edit` is `approve` with other `arguments`. */
+export const AllowedDecision = z.enum(["approve", "edit", "reject", "resolve"]);
+export type AllowedDecision = z.infer<typeof AllowedDecision>;
+
+/** What an approval says of the ways to decide it, if its kind and its tool's name do not say all. */
+export const ApprovalTerms = z.object({
+  allowedDecisions: z.array(AllowedDecision).optional().meta({
+    description:
+      "Default: all but `resolve` for a call, and all but `edit` for an outcome. `edit` is `approve` with other `arguments`.",
+  }),
+  inputSchema: JsonSchema.optional().meta({
+    description: "What edited arguments must fit. Default: the schema of the fleet's tool of this name.",
+  }),
+});
+export type ApprovalTerms = z.infer<typeof ApprovalTerms>;
+
+export function allowedDecisionsOf({
+  kind,
+  allowedDecisions,
+}: { kind: ApprovalKind } & ApprovalTerms): AllowedDecision[] {
+  return allowedDecisions ?? (kind === "call" ? ["approve", "edit", "reject"] : ["approve", "reject", "resolve"]);
+}
+
 export const Approval = z
   .object({
     id: z.uuid(),
@@ -188,6 +213,7 @@ export const Approval = z
     arguments: z.unknown().meta({ description: "As the caller gave them." }),
     editedArguments: z.unknown().optional(),
     summary: z.string(),
+    ...ApprovalTerms.shape,
     state: ApprovalState,
     comment: z.string().nullable(),
     createdAt: z.iso.datetime(),
@@ -203,7 +229,7 @@ export const Decision = z
   .object({
     decision: z.enum(["approve", "reject", "resolve"]),
     arguments: z.record(z.string(), z.unknown()).optional().meta({ description: "With `approve`: run these instead." }),
-    result: z.unknown().optional().meta({ description: "With `resolve`: what the outside call returned." }),
+    result: z.unknown().optional().meta({ description: "With `resolve`: what the call returned, or is taken to." }),
     comment: z.string().optional(),
     onBehalfOf: z.string().optional(),
   })
@@ -221,8 +247,6 @@ export const Turn = Message.extend({
   createdAt: z.iso.datetime(),
 }).meta({ id: "Turn" });
 export type Turn = z.infer<typeof Turn>;
-
-const JsonSchema = z.record(z.string(), z.unknown());
 
 export const AgentInfo = z
   .object({

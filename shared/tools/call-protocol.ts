@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ApprovalKind } from "../../sdk/client/schemas.ts";
+import { ApprovalKind, ApprovalTerms } from "../../sdk/client/schemas.ts";
 import type { Tool } from "../../sdk/index.ts";
 
 // What a worker and the tool service add to MCP, in `_meta`.
@@ -46,7 +46,7 @@ const NeedsApproval = z.object({
   status: z.literal("approval"),
   key: z.string(),
   fingerprint: z.string(),
-  request: z.object({ kind: ApprovalKind, tool: z.string(), arguments: z.unknown(), summary: z.string() }),
+  request: ApprovalTerms.extend({ kind: ApprovalKind, tool: z.string(), arguments: z.unknown(), summary: z.string() }),
   expiresInMs: z.number().nullable(),
   /** Set if the approval is already stored. A task's is stored by its worker, together with the pause. */
   approvalId: z.uuid().optional(),

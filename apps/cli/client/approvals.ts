@@ -30,9 +30,9 @@ export function callOf({ tool, arguments: given, editedArguments }: Approval): s
 export async function approveCommand(
   client: Client,
   id: string,
-  { json, result, ...details }: DecideOptions & { arguments?: Record<string, unknown>; result?: unknown },
+  { json, result, ...details }: DecideOptions & { arguments?: Record<string, unknown>; result?: { value: unknown } },
 ): Promise<void> {
-  report(await (result === undefined ? client.approve(id, details) : client.resolve(id, result, details)), json);
+  report(await (result === undefined ? client.approve(id, details) : client.resolve(id, result.value, details)), json);
 }
 
 export async function rejectCommand(client: Client, id: string, { json, comment }: DecideOptions): Promise<void> {

@@ -80,8 +80,11 @@ export function addClientCommands(program: Command): void {
   acting(approvals, "approve", "let a call run, or run again if its outcome is unknown")
     .option("--arguments <json>", "run it with these arguments instead", jsonObject)
     .addOption(
-      new Option("--result <json>", "for an unknown outcome: the call did take effect, and returned this")
-        .argParser(jsonObject)
+      new Option(
+        "--result <json>",
+        "do not run it, and take this as its result: for an unknown outcome, or a review that allows it",
+      )
+        .argParser(jsonValue)
         .conflicts("arguments"),
     )
     .option("--comment <text>", "recorded, and shown to the agent")

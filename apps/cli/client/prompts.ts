@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import { GatewayError, parseExactJson, type Approval, type Client } from "../../../sdk/client/index.ts";
-import { Metadata } from "../../../sdk/client/schemas.ts";
+import { allowedDecisionsOf, Metadata } from "../../../sdk/client/schemas.ts";
 import { callOf } from "./approvals.ts";
 import { note } from "./print.ts";
 
@@ -37,13 +37,17 @@ export async function readText(keyboard: Keyboard): Promise<string | undefined> 
   }
 }
 
+const CHOICES = { approve: "[y]es", reject: "[n]o", edit: "[e]dit", resolve: "[a]nswer in the tool's place" };
+
 /** Asks until a decision is accepted. Resolves with false if the input ends first. */
 export async function promptForDecision(client: Client, keyboard: Keyboard, approval: Approval): Promise<boolean> {
   const { id, kind } = approval;
   note(`${approval.summary}\n  ${callOf(approval)}`);
+  const allowed: string[] = allowedDecisionsOf(approval);
+  const choices = Object.entries(CHOICES).flatMap(([decision, words]) => (allowed.includes(decision) ? words : []));
   const prompt =
     kind === "call"
-      ? "Approve? [y]es, [n]o, [e]dit: "
+      ? `Approve? ${choices.join(", ")}: `
       : "Its outcome is unknown. Run it again? [y]es, [n]o, it was [d]one: ";
   for (;;) {
     const choice = (await keyboard.read(prompt))?.toLowerCase();
@@ -54,6 +58,10 @@ export async function promptForDecision(client: Client, keyboard: Keyboard, appr
         await client.reject(id, { comment: (await keyboard.read("Why? (optional) ")) || undefined });
       } else if (kind === "call" && (choice === "e" || choice === "edit")) {
         await client.approve(id, { arguments: await readObject(keyboard, "Its arguments, as JSON: ") });
+      } else if (kind === "call" && (choice === "a" || choice === "answer")) {
+        const answer = await keyboard.read("Your answer: ");
+        if (!answer) continue;
+        await client.resolve(id, answer);
       } else if (kind === "outcome" && (choice === "d" || choice === "done")) {
         await client.resolve(id, await readObject(keyboard, "What it returned, as JSON: "));
       } else continue;

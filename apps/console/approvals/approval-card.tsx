@@ -1,6 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import type { Approval } from "../../../sdk/client/index.ts";
+import { allowedDecisionsOf } from "../../../sdk/client/schemas.ts";
 import { Badge, StateBadge } from "../parts/badge.tsx";
 import { Disclosure } from "../parts/disclosure.tsx";
 import { Icon } from "../parts/icon.tsx";
@@ -20,22 +21,27 @@ function Pending({ approval }: { approval: Approval }) {
   const { client, may } = useSession();
   const asked = pretty(approval.arguments);
   const [typed, setTyped] = useState(asked);
-  const [result, setResult] = useState("{}");
+  const [result, setResult] = useState(kind === "outcome" ? "{}" : "");
   const [comment, setComment] = useState("");
   const edited = typed !== asked;
+  const allowed = allowedDecisionsOf(approval);
+  const mayEdit = allowed.includes("edit");
 
   const decide = useMutation({
     async mutationFn(decision: "approve" | "reject" | "resolve") {
       const remarks = { comment: comment.trim() || undefined };
       if (decision === "reject") return client.reject(id, remarks);
-      if (decision === "resolve") return client.resolve(id, parseJson(result, "The result"), remarks);
-      return client.approve(id, { ...remarks, arguments: edited ? parseObject(typed, "The arguments") : undefined });
+      if (decision === "resolve") {
+        return client.resolve(id, kind === "call" ? result : parseJson(result, "The result"), remarks);
+      }
+      const isEdit = edited || !allowed.includes("approve");
+      return client.approve(id, { ...remarks, arguments: isEdit ? parseObject(typed, "The arguments") : undefined });
     },
   });
   const button = (decision: "approve" | "reject" | "resolve", words: string, className?: string) => (
     <button
       className={className}
-      disabled={decide.isPending || decide.isSuccess}
+      disabled={decide.isPending || decide.isSuccess || (decision === "resolve" && result.trim() === "")}
       // A decided card leaves the inbox, so the second half of a double click would land on the next one.
       onClick={({ detail: clicks }) => clicks < 2 && decide.mutate(decision)}
     >
@@ -70,14 +76,20 @@ function Pending({ approval }: { approval: Approval }) {
           retry of the task can run the call again.
         </p>
       )}
-      {kind === "call" && may("approve") ? (
+      {mayEdit && may("approve") ? (
         <JsonField label="Arguments" value={typed} onChange={setTyped} />
       ) : (
         <Verbatim label="Arguments" value={approval.arguments} />
       )}
       {may("approve") ? (
         <>
-          {kind === "outcome" && <JsonField label="Result, if it took effect" value={result} onChange={setResult} />}
+          {allowed.includes("resolve") && (
+            <JsonField
+              label={kind === "call" ? "Or answer in the tool's place" : "Result, if it took effect"}
+              value={result}
+              onChange={setResult}
+            />
+          )}
           <Refused error={decide.error} />
           <div className="actions">
             <input
@@ -87,11 +99,19 @@ function Pending({ approval }: { approval: Approval }) {
               onChange={(event) => setComment(event.target.value)}
             />
             {edited && <button onClick={() => setTyped(asked)}>Undo edits</button>}
-            {button("reject", kind === "call" ? "Reject" : "Do not run it again")}
-            {kind === "call"
-              ? button("approve", edited ? "Approve with edits" : "Approve", "primary")
-              : button("approve", "Run it again")}
-            {kind === "outcome" && button("resolve", "It took effect", "primary")}
+            {allowed.includes("reject") && button("reject", kind === "call" ? "Reject" : "Do not run it again")}
+            {kind === "call" ? (
+              <>
+                {allowed.includes("resolve") && button("resolve", "Send the answer")}
+                {(mayEdit || allowed.includes("approve")) &&
+                  button("approve", edited ? "Approve with edits" : "Approve", "primary")}
+              </>
+            ) : (
+              <>
+                {button("approve", "Run it again")}
+                {button("resolve", "It took effect", "primary")}
+              </>
+            )}
           </div>
         </>
       ) : (

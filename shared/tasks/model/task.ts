@@ -1,6 +1,7 @@
 import type { Budget } from "../../../sdk/agent.ts";
 import type {
   ApprovalKind,
+  ApprovalTerms,
   ApprovalState,
   Failure,
   FinalState,
@@ -175,7 +176,7 @@ export interface StepTiming {
   build: string | null;
 }
 
-export interface ApprovalRequest {
+export interface ApprovalRequest extends ApprovalTerms {
   kind: ApprovalKind;
   tool: string;
   arguments: unknown;
