@@ -154,6 +154,17 @@ interface GraphForm<State, Given = unknown, Result = string> {
   input?(context: AgentContext & Given): unknown;
   /** The answer. Default: the text of the state's last message. With `returns`, the data: by default its `structuredResponse`, or itself. */
   output?(state: State, context: AgentContext & Given): Result;
+  /**
+   * True lets a request's `data` set the fields of the graph's input, and makes the fields of its output the task's
+   * `data`, as on LangGraph's own server. Default: false, except for the graphs of a `langgraph.json`.
+   */
+  exposesState?: boolean;
+  /** Default: `metadata.userId`, also as `user_id`, and the keys of the metadata that the graph's context schema declares. */
+  configurable?(context: AgentContext & Given): object | Promise<object>;
+  /** The graph's `runtime.context`. Default: as for `configurable`. */
+  runtimeContext?(context: AgentContext & Given): object | Promise<object>;
+  /** Whether its models' words go out as they are written. Default: unless the graph has middleware that may change them. */
+  stream?: boolean;
   /** `steps` (default) stores every step. `effects` stores less often, and suits nodes that may safely run twice. */
   checkpoints?: "steps" | "effects";
   /** The most graph steps in one run. Default: 100. */

@@ -15,6 +15,8 @@ export const eventData = {
     error: Failure.optional(),
   }),
   thought: origin.extend({ text: z.string() }),
+  /** What a graph gave to `config.writer`. */
+  progress: origin.extend({ data: z.unknown() }),
   delegate: origin.extend({ to: z.string(), childId: z.uuid(), text: z.string() }),
   handoff: origin.extend({ to: z.string(), note: z.string() }),
   tool_start: origin.extend({ callId: z.string(), tool: z.string(), arguments: z.unknown() }),

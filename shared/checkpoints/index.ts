@@ -4,13 +4,17 @@ export { copyCheckpoints, copyCheckpointPieces } from "./copy.ts";
 export { deleteThreads, deleteTreeCheckpoints } from "./erase.ts";
 export { findInHistory, readHistory } from "./history.ts";
 export {
+  AGENT_HOOK_NODE,
+  AGENT_MODEL_NODE,
   CHANNEL_KIND,
   CHANNEL_MARK,
   CHECKPOINT_MAP_KEY,
   CHECKPOINTER_KEY,
+  CONTEXT_SCHEMA,
   DELTA_KIND,
   GRAPH_TASK_SEPARATOR,
   hasGraphTask,
+  INPUT_DEFINITION,
   INTERNAL_CHANNELS,
   INTERRUPT_CHANNEL,
   INTERRUPT_COUNTER,
@@ -20,10 +24,14 @@ export {
   NO_INTERRUPT_YET,
   NODE_INPUT,
   nodesIn,
+  POST_MODEL_NODE,
   PREVIOUS_CHANNEL,
+  READ_ARGUMENTS,
   REDUCING_KINDS,
   RESUME_VALUES,
   SCRATCHPAD_KEY,
+  STRUCTURED_RESPONSE,
+  STRUCTURED_RESPONSE_PREFIX,
   TRIGGER_PREFIX,
 } from "./langgraph-internals.ts";
 export {

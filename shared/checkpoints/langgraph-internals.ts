@@ -39,6 +39,25 @@ export const CHECKPOINT_MAP_KEY = "checkpoint_map";
 /** In a node: an object that lasts for one execution of it, through all the tries that its retry policy gives it. */
 export const SCRATCHPAD_KEY = "__pregel_scratchpad";
 
+// Fields of a graph's builder.
+
+/** The channels of the graph's input. */
+export const INPUT_DEFINITION = "_inputDefinition";
+/** The schema of its runtime context, if that is zod's. */
+export const CONTEXT_SCHEMA = "_configRuntimeSchema";
+/** The method that reads the builder's arguments. Only what it returns has a context that is an `Annotation`. */
+export const READ_ARGUMENTS = "_normalizeToStateGraphInit";
+
+// The graphs that LangChain's `createAgent` and LangGraph's `createReactAgent` make.
+
+export const AGENT_MODEL_NODE = "model_request";
+/** Matches the node of a middleware's hook, with the middleware's name and whether it runs before or after. */
+export const AGENT_HOOK_NODE = /^(.*)\.(before|after)_(?:model|agent)$/;
+export const POST_MODEL_NODE = "post_model_hook";
+export const STRUCTURED_RESPONSE = "structuredResponse";
+/** Opens the message that an agent adds when its model has given a structured response by a tool call. */
+export const STRUCTURED_RESPONSE_PREFIX = "Returning structured response: ";
+
 // Fields of the scratchpad.
 
 /** The number of the last `interrupt()` in this try, from 0. Each try begins by setting it to `NO_INTERRUPT_YET`. */

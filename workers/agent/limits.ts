@@ -28,6 +28,7 @@ export const LIMITS = {
   artifact: { what: "An artifact", bytes: 36 * MIB },
   artifacts: { what: "The artifacts of a task", bytes: 128 * MIB, count: [10_000, "artifacts"] },
   thought: { what: "A thought", bytes: 4 * MIB, advice: AS_ARTIFACT },
+  progress: { what: "What a graph gives to its writer", bytes: 4 * MIB, advice: AS_ARTIFACT },
   events: { what: "The thoughts and tool calls of a run", bytes: 128 * MIB, count: [100_000, "events"] },
   toolArguments: { what: "A tool's arguments", bytes: 4 * MIB },
   step: { what: "A step's value", bytes: 36 * MIB },

@@ -83,6 +83,7 @@ function unlessTooLate<Result>(reply: Promise<Result>): Promise<Result | undefin
 
 function describe({ type, data }: TaskEvent): string | undefined {
   if (type === "thought") return data.text;
+  if (type === "progress") return brief(typeof data.data === "string" ? data.data : JSON.stringify(data.data));
   if (type === "delegate") return `asks ${data.to}: ${brief(data.text)}`;
   if (type === "handoff") return `hands over to ${data.to}`;
   if (type === "tool_start") return `calls ${data.tool} ${JSON.stringify(data.arguments)}`;

@@ -33,6 +33,10 @@ export function advance(before: Progress, event: TaskEvent): Progress {
   switch (event.type) {
     case "thought":
       return add({ ...from, kind: "thought", text: event.data.text });
+    case "progress": {
+      const { data } = event.data;
+      return add({ ...from, kind: "thought", text: typeof data === "string" ? data : JSON.stringify(data) });
+    }
     case "delegate":
       return add({ ...from, ...event.data, kind: "delegate" });
     case "handoff":

@@ -154,12 +154,13 @@ function announce(run: Run, { name }: Tool, given: unknown, key: string): (outco
   const hasWaited = run.stored.waits.has(key) || run.stored.steps.has(announcedKey(key));
   if (!hasWaited) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
   const startedAt = performance.now();
+  const isShown = (output: unknown): boolean => !run.isGuarded && JSON.stringify(output).length <= MAX_SHOWN_OUTPUT;
   return (outcome) => {
     const durationMs = Math.round(performance.now() - startedAt);
     const result =
       outcome.status === "error"
         ? { ok: false, error: { code: outcome.code, message: outcome.message } }
-        : { ok: true, output: JSON.stringify(outcome.output).length <= MAX_SHOWN_OUTPUT ? outcome.output : undefined };
+        : { ok: true, output: isShown(outcome.output) ? outcome.output : undefined };
     run.journal.count({ toolCalls: 1 });
     run.journal.emit({ type: "tool_end", data: { ...call, durationMs, ...result } });
   };

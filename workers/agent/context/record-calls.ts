@@ -117,6 +117,7 @@ export function modelHost(run: Run, span?: OpenSpan): ModelHost {
     signal,
     agents: () => listedAgents(run, "delegates", "handoffs"),
     think: (text) => journal.emit({ type: "thought", data: { text } }),
+    isGuarded: run.isGuarded,
     pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
     replied: (tokens, provider) => meter.count(provider.name, tokens, span),
     waitOut: (outage) => run.stop(outage),

@@ -18,7 +18,16 @@ const attached = new WeakMap<Run, Allowance>();
 
 export function think(frame: Frame, text: string): void {
   checkSize(LIMITS.thought, text);
-  const event: NewEvent = { type: "thought", data: { text } };
+  report(frame, { type: "thought", data: { text } });
+}
+
+/** What a graph gives to `config.writer`. */
+export function progress(frame: Frame, data: unknown): void {
+  checkSize(LIMITS.progress, data);
+  report(frame, { type: "progress", data: { data: asStored(data) ?? null } });
+}
+
+function report(frame: Frame, event: NewEvent): void {
   const key = unusedKey(frame, event);
   if (key !== undefined) emitOnce(frame.run, key, event);
 }

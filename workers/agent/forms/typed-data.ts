@@ -1,4 +1,4 @@
-import { TaskError, type Agent } from "../../../sdk/index.ts";
+import { TaskError, type Agent, type Failure } from "../../../sdk/index.ts";
 import { dataToParse, describeFaults, faultIn, unfitRequest } from "../../../shared/agents/index.ts";
 import { asStored, toJson } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
@@ -18,13 +18,19 @@ export function accepting({ name, accepts }: Agent, execute: Execute): Execute {
       run.accepted = { ...request, data };
       return execute(run);
     }
-    const failure = { code: "invalid_data", message: unfitRequest(name, request.data, describeFaults(error)) };
-    if (wasBegunByOtherCode(run)) return run.holdForOtherCode(failure);
-    throw new TaskError(failure.message, { state: "rejected", code: failure.code });
+    return refuseRequest(run, {
+      code: "invalid_data",
+      message: unfitRequest(name, request.data, describeFaults(error)),
+    });
   };
 }
 
-/** Then a deploy has narrowed `accepts` under a task that has acted or waited, which must not end it. */
+export function refuseRequest(run: Run, failure: Failure): Promise<never> {
+  if (wasBegunByOtherCode(run)) return run.holdForOtherCode(failure);
+  throw new TaskError(failure.message, { state: "rejected", code: failure.code });
+}
+
+/** Then a deploy has narrowed a schema under a task that has acted or waited, which must not end it. */
 function wasBegunByOtherCode({ stored: { steps, effects, waits }, build }: Run): boolean {
   return effects.length + waits.size > 0 && ![...steps.values()].some((step) => step.build === build);
 }
@@ -39,7 +45,11 @@ export async function answerWith(run: Run, value: unknown, words = ""): Promise<
   checkSize(LIMITS.data, value);
   const parsed = await returns.safeParseAsync(value);
   if (parsed.error) throw unfitResult(name, name, describeFaults(parsed.error));
-  const data = asJson(name, parsed.data);
+  return answerWithData(run, parsed.data, words);
+}
+
+export async function answerWithData(run: Run, value: unknown, words: string): Promise<Answer> {
+  const data = asJson(run.agent.name, value);
   await keepPromise(run, data);
   return { answer: words || textOf(data), data };
 }

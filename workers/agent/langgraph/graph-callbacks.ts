@@ -7,13 +7,9 @@ import { plainMessage, recordPrompt } from "../context/record-calls.ts";
 import { Allowance, checkCount, checkSize, LIMITS } from "../limits.ts";
 import { FLEET_MODEL_NAME } from "../models/fleet-model.ts";
 import { saleOf, tokensOf } from "../models/prices.ts";
-import type { Journal } from "../run/journal.ts";
 import { Meter } from "../run/metering.ts";
 import type { OpenSpan, Recorder } from "../run/recorder.ts";
 import type { Run } from "../run/run.ts";
-
-/** LangGraph's own tags for a model whose words are not for the user. */
-const SILENT_TAGS = new Set(["nostream", "langsmith:nostream"]);
 
 interface ForeignCall {
   name: string;
@@ -22,7 +18,7 @@ interface ForeignCall {
   streamed: Allowance;
 }
 
-/** Watches a user's graph: streams its models' words, counts their cost, and notices tools that it runs itself. */
+/** Watches a user's graph: counts the cost of its own models, and notices tools that it runs itself. */
 export class GraphCallbacks extends BaseCallbackHandler {
   readonly name = "taskfleet";
   override readonly awaitHandlers = true;
@@ -30,19 +26,14 @@ export class GraphCallbacks extends BaseCallbackHandler {
   readonly lc_prefer_streaming = true;
 
   readonly #run: Run;
-  readonly #journal: Journal;
   readonly #recorder: Recorder;
   readonly #onTool: (name: string) => void;
   /** Models that the graph made itself. The fleet's own records itself. */
   readonly #foreign = new Map<string, ForeignCall>();
-  /** Model calls that have not spoken yet, and the one whose words are the answer. */
-  readonly #unheard = new Set<string>();
-  #speaker: string | undefined;
 
   constructor(run: Run, onTool: (name: string) => void) {
     super();
     this.#run = run;
-    this.#journal = run.journal;
     this.#recorder = run.recorder;
     this.#onTool = onTool;
   }
@@ -53,10 +44,9 @@ export class GraphCallbacks extends BaseCallbackHandler {
     id: string,
     _parent?: string,
     _extra?: unknown,
-    tags: string[] = [],
+    _tags?: string[],
     metadata: Record<string, unknown> = {},
   ): Promise<void> {
-    if (!tags.some((tag) => SILENT_TAGS.has(tag))) this.#unheard.add(id);
     if (model.id.at(-1) === FLEET_MODEL_NAME) return;
     const name = typeof metadata.ls_model_name === "string" ? metadata.ls_model_name : String(model.id.at(-1));
     const served = { name, model: name, ...saleOf(model, metadata) };
@@ -73,19 +63,9 @@ export class GraphCallbacks extends BaseCallbackHandler {
   ): Promise<void> {
     try {
       this.#foreign.get(id)?.streamed.spend(bytesIn(token, fields?.chunk));
-      this.#speak(token, id);
     } catch (error) {
       await this.#run.stop(error);
     }
-  }
-
-  #speak(token: string, id: string): void {
-    if (token === "") return;
-    if (this.#unheard.delete(id) && this.#speaker === undefined) {
-      this.#speaker = id;
-      this.#journal.restartAnswer();
-    }
-    if (this.#speaker === id) this.#journal.append(token);
   }
 
   override async handleLLMEnd({ generations }: LLMResult, id: string): Promise<void> {
@@ -111,7 +91,6 @@ export class GraphCallbacks extends BaseCallbackHandler {
 
   /** Gives the call, if the model is the graph's own. */
   #leave(id: string): ForeignCall | undefined {
-    if (this.#speaker === id) this.#speaker = undefined;
     const call = this.#foreign.get(id);
     this.#foreign.delete(id);
     return call;

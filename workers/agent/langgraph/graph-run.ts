@@ -1,18 +1,21 @@
 import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
-import type { AgentContext } from "../../../sdk/index.ts";
 import { CHECKPOINTER_KEY } from "../../../shared/checkpoints/index.ts";
 import { rootFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Frame, type Place } from "../context/frame.ts";
+import { progress } from "../context/report.ts";
 import { describePause } from "../history/divergence.ts";
 import type { OpenWait } from "../history/entry.ts";
 import { graphTaskAt, graphTaskOf } from "../history/keys.ts";
 import { never, type Run } from "../run/run.ts";
 import { FLEET_WAIT } from "./graph-interrupts.ts";
 import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
+import type { RunValues } from "./run-values.ts";
 import type { GraphCheckpoints } from "./stored-checkpoints.ts";
 import { Suspensions } from "./suspensions.ts";
 
-export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "signal"> & { durability: "sync" };
+export type GraphConfig = Pick<LangGraphRunnableConfig, "configurable" | "context" | "signal" | "writer"> & {
+  durability: "sync";
+};
 
 /** If the task has made calls outside any node, an earlier version of the agent made them, which was no graph. */
 export function requireGraphHistory(run: Run): Promise<void> {
@@ -21,8 +24,8 @@ export function requireGraphHistory(run: Run): Promise<void> {
 
 /** One run of a LangGraph graph: the keys and the pauses of the calls that its nodes make. */
 export class GraphRun {
+  readonly frame: Frame;
   readonly #run: Run;
-  readonly #frame: Frame;
   readonly #checkpoints: GraphCheckpoints;
   readonly #suspensions: Suspensions;
   readonly #outside: Place = { prefix: "", uses: new Map() };
@@ -34,7 +37,7 @@ export class GraphRun {
     this.#run = run;
     this.#checkpoints = checkpoints;
     this.#suspensions = suspensions;
-    this.#frame = rootFrame(
+    this.frame = rootFrame(
       run,
       {
         place: () => this.#place(),
@@ -52,15 +55,18 @@ export class GraphRun {
     );
   }
 
-  get context(): AgentContext {
-    return this.#frame.context;
-  }
-
-  async invoke<Result>(start: (config: GraphConfig) => Promise<Result>): Promise<Result> {
+  async invoke<Result>(values: RunValues, start: (config: GraphConfig) => Promise<Result>): Promise<Result> {
     const { request, signal } = this.#run;
     await requireGraphHistory(this.#run);
-    const configurable = { thread_id: request.contextId, [CHECKPOINTER_KEY]: this.#checkpoints.saver };
-    return frames.run(this.#frame, () => start({ configurable, signal, durability: "sync" }));
+    const writer = (data: unknown): void => progress(this.frame, data);
+    const configurable = {
+      ...values.configurable,
+      thread_id: request.contextId,
+      [CHECKPOINTER_KEY]: this.#checkpoints.saver,
+      // LangGraph's function `writer()` looks for it here.
+      writer,
+    };
+    return frames.run(this.frame, () => start({ ...values, configurable, writer, signal, durability: "sync" }));
   }
 
   #place(): Place {

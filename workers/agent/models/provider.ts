@@ -125,6 +125,8 @@ export interface ModelHost {
   signal: AbortSignal;
   agents(): Promise<AgentInfo[]>;
   think(text: string): void;
+  /** A guard may yet take something out of the reply, which its reasoning must not give away. */
+  isGuarded?: boolean;
   /**
    * Resolves once any budget has paid for a request to a real model, with the way to give that back. It rejects with a
    * `TaskError` if a budget is in money and the model's price is unknown.

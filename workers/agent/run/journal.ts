@@ -129,7 +129,7 @@ export class Journal {
     } catch (error) {
       // The failure does not wait for a flood to be stored. A retry emits its events anew, and needs no notes.
       if (!this.#closed && allowance === this.#allowed.events) {
-        this.#events = this.#events.filter(({ type }) => type !== "thought");
+        this.#events = this.#events.filter(({ type }) => type !== "thought" && type !== "progress");
         this.#rows = this.#rows.filter(({ use }) => use !== "note");
       }
       this.#onFailure(error);

@@ -60,6 +60,8 @@ export class Run {
   readonly request: AgentRequest;
   /** The request as the agent's own code sees it, with its data parsed by `accepts`. */
   accepted: AgentRequest;
+  /** Whether code may yet take something out of what a model says, so that no event may show that or its sources. */
+  isGuarded = false;
   readonly stored: StoredState;
   /** Names the code that is running: the process's build, and the agent's version within it. */
   readonly build: string;

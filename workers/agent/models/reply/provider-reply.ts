@@ -51,7 +51,7 @@ export async function* providerReply(
     let begun = false;
     try {
       const deltas = timedDeltas(wire, request, provider.timeoutMs, signal);
-      for await (const text of readInto(reply, deltas, (thought) => host.think(thought))) {
+      for await (const text of readInto(reply, deltas, host.isGuarded ? () => {} : (thought) => host.think(thought))) {
         // Text in place of a required call may turn out to be that call, or be asked for again, so it is held back.
         if (substitute) continue;
         begun = true;

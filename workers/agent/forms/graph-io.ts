@@ -1,0 +1,107 @@
+import { AIMessage, BaseMessage } from "@langchain/core/messages";
+import { z } from "zod";
+import type { GraphAgent } from "../../../sdk/agent.ts";
+import { TaskError, type AgentContext } from "../../../sdk/index.ts";
+import { AGENT_MODEL_NODE, STRUCTURED_RESPONSE } from "../../../shared/checkpoints/index.ts";
+import { conversationToKeep } from "../context/conversation.ts";
+import { readFiles, reportUnread } from "../context/read-files.ts";
+import { structuredResponse } from "../langgraph/answer/structured-response.ts";
+import type { Declarations } from "../langgraph/graph-declarations.ts";
+import type { GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
+import { LIMITS } from "../limits.ts";
+import { jsonIn } from "../models/structured-output.ts";
+import type { Answer } from "../run/run-task.ts";
+import type { Run } from "../run/run.ts";
+import { sizeOf } from "../size-of.ts";
+import { answerWith, answerWithData } from "./typed-data.ts";
+
+// Both ends of a graph's task: the input that a request makes, and the answer that the last state makes.
+
+const Fields = z.record(z.string(), z.unknown());
+const Messages = z.array(z.unknown());
+
+export interface GraphTask {
+  agent: GraphAgent;
+  declared: Declarations;
+  run: Run;
+  context: AgentContext;
+}
+
+export async function inputOf(task: GraphTask, checkpoints: GraphCheckpoints): Promise<unknown> {
+  const { agent, declared, run, context } = task;
+  const own = agent.input?.(context);
+  if (own !== undefined && own !== null) return own;
+  const { data, text } = context;
+  if (!agent.exposesState) return { messages: await openingMessages(run, checkpoints, run.request.data) };
+
+  const { inputFields } = declared;
+  if (!inputFields) return data ?? text;
+  if (!inputFields.includes("messages")) return fieldsAlone(task, inputFields);
+
+  const given = Object.entries(Fields.safeParse(data).data ?? {});
+  const fields = Object.fromEntries(given.filter(([name]) => inputFields.includes(name)));
+  const others = given.filter(([name]) => !inputFields.includes(name));
+  // What is no field of the state is told to the model, as the data of any other agent is.
+  const told = given.length === 0 ? data : others.length > 0 ? Object.fromEntries(others) : undefined;
+  const hasWords = text !== "" || told !== undefined || Boolean(context.files?.length);
+  const opening = await openingMessages(run, checkpoints, told);
+  return { ...fields, messages: [fields.messages ?? [], hasWords ? opening : opening.slice(0, -1)].flat() };
+}
+
+/** A chat window can send only text, so that may be the JSON of the fields, or the value of the only one. */
+function fieldsAlone({ agent, context: { data, text } }: GraphTask, inputFields: string[]): Record<string, unknown> {
+  const [only, another] = inputFields;
+  const asText = only !== undefined && another === undefined ? { [only]: text } : undefined;
+  const fields = Fields.safeParse(data ?? (text.trimStart().startsWith("{") ? jsonIn(text) : undefined)).data;
+  const unknown = Object.keys(fields ?? {}).find((name) => !inputFields.includes(name));
+  if (fields && unknown === undefined) return fields;
+  if (asText && data === undefined) return asText;
+  const problem = unknown === undefined ? "has no messages in its input" : `has no input "${unknown}"`;
+  throw new TaskError(`The graph of ${agent.name} ${problem}. Send "data" with its fields: ${inputFields.join(", ")}`, {
+    state: "rejected",
+    code: "invalid_data",
+  });
+}
+
+/** Files are read before they enter the state. So they are read once, and a model of the graph's own gets them too. */
+async function openingMessages(run: Run, checkpoints: GraphCheckpoints, data: unknown): Promise<BaseMessage[]> {
+  const conversation = conversationToKeep({ ...run.request, data }, await checkpoints.unseenTurns());
+  const { messages, unread } = await readFiles(conversation, run);
+  reportUnread(run, unread);
+  return messages;
+}
+
+export function answerOf(task: GraphTask, state: unknown, lastReply: string | undefined): Promise<Answer> {
+  const { agent, declared, run, context } = task;
+  const { messages: all, [STRUCTURED_RESPONSE]: response, ...fields } = Fields.safeParse(state).data ?? {};
+  const messages = Messages.safeParse(all).data ?? [];
+  const last = BaseMessage.isInstance(state) ? state : messages.at(-1);
+  const structured = structuredResponse(declared, { messages, response, lastReply, isGuarded: run.isGuarded });
+  const modelsWords = structured?.words ?? (AIMessage.isInstance(last) ? last.text : "");
+
+  if (agent.output) {
+    const value = agent.output(state, context);
+    const isBeside = structured && !agent.returns && typeof value === "string";
+    return isBeside ? answerWithData(run, structured.data, value) : answerWith(run, value, modelsWords);
+  }
+  if (agent.returns) return answerWith(run, structured ? structured.data : state);
+  if (structured) return answerWithData(run, structured.data, structured.words);
+  if (typeof state === "string") return answerWith(run, state);
+
+  const words = BaseMessage.isInstance(last) ? last.text : run.journal.answer;
+  // The other fields of an agent's state are its middleware's, and no guard looks at them.
+  if (agent.exposesState && last !== state && !declared.nodes.includes(AGENT_MODEL_NODE)) {
+    if (!BaseMessage.isInstance(last)) return answerWithState(task, state, words);
+    if (Object.keys(fields).length > 0) return answerWithState(task, fields, modelsWords);
+  }
+  if (BaseMessage.isInstance(last) || words !== "") return answerWith(run, words);
+  const message = `The graph of ${agent.name} ended with no messages in its state: give the agent an "output" function`;
+  throw new TaskError(message, { code: "no_output" });
+}
+
+/** Nobody chose this data, so its size must not fail the task. */
+function answerWithState({ run, context }: GraphTask, state: unknown, words: string): Promise<Answer> {
+  if (sizeOf(state, LIMITS.data.bytes).total <= LIMITS.data.bytes) return answerWithData(run, state, words);
+  context.artifact({ name: "state", data: state });
+  return answerWith(run, words);
+}
