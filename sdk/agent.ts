@@ -146,10 +146,16 @@ export interface Graph<State = unknown> {
   invoke(input: never, config: never): Promise<State>;
 }
 
+/** Builds a graph for each run of a task, from what LangGraph's own server gives such a function. */
+export type GraphFactory<State = unknown> = (
+  config: { configurable: Record<string, unknown>; context: Record<string, unknown>; signal: AbortSignal },
+  runtime: { accessContext: "threads.create_run"; executionRuntime: { context: Record<string, unknown> } },
+) => Graph<State> | Promise<Graph<State>>;
+
 export interface GraphAgent<State = unknown> extends AgentBase, GraphForm<State> {}
 
 interface GraphForm<State, Given = unknown, Result = string> {
-  graph(kit: GraphKit<Given>): Graph<State>;
+  graph(kit: GraphKit<Given>): Graph<State> | GraphFactory<State>;
   /** The graph's input. Default: `{ messages }`, holding the request and the turns that the graph has not seen. */
   input?(context: AgentContext & Given): unknown;
   /** The answer. Default: the text of the state's last message. With `returns`, the data: by default its `structuredResponse`, or itself. */

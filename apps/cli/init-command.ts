@@ -1,7 +1,7 @@
 import { existsSync, mkdirSync, readFileSync, writeFileSync } from "node:fs";
 import { basename, dirname, join, relative, resolve } from "node:path";
 import { z } from "zod";
-import { CONFIG_NAMES } from "../launcher/config/load-config.ts";
+import { CONFIG_NAMES, LANGGRAPH_FILE } from "../launcher/config/find-config.ts";
 import { SetupError } from "../launcher/environment.ts";
 import { packageRoot } from "../launcher/package-root.ts";
 import { printJson, shellWord, type Output } from "./client/print.ts";
@@ -20,16 +20,31 @@ const tsconfig = {
   },
 };
 
-/** Copies examples/starter into a folder, with what a project needs round it. It overwrites no file but package.json. */
+const appConfig = `import { defineConfig } from "taskfleet";
+import { loadLangGraphApp } from "taskfleet/langgraph";
+
+// Give a graph options under its id, such as { agent: { budget: { costUsd: 1 } } }.
+const app = await loadLangGraphApp(new URL("${LANGGRAPH_FILE}", import.meta.url), {});
+
+export default defineConfig({ include: [app] });
+`;
+
+/**
+ * Copies examples/starter into a folder, with what a project needs round it. It overwrites no file but package.json. A
+ * LangGraph app gets only a config that keeps its graphs, which the starter's would take out of the fleet.
+ */
 export function initCommand(dir: string, output: Output): void {
   const folder = resolve(dir);
   const existing = readManifest(folder);
   // In a CommonJS project, only this extension makes a file an ES module.
   const extension = isProject(existing) && existing?.type !== "module" ? "mts" : "ts";
-  const code = starterFiles.map((name) => ({
-    name: `${name}.${extension}`,
-    text: ownFile(`examples/starter/${name}.ts`).replaceAll('.ts"', `.${extension}"`),
-  }));
+  const isApp = existsSync(join(folder, LANGGRAPH_FILE));
+  const code = isApp
+    ? [{ name: `taskfleet.config.${extension}`, text: appConfig }]
+    : starterFiles.map((name) => ({
+        name: `${name}.${extension}`,
+        text: ownFile(`examples/starter/${name}.ts`).replaceAll('.ts"', `.${extension}"`),
+      }));
   const taken = [...CONFIG_NAMES, ...code.map(({ name }) => name)].find((name) => existsSync(join(folder, name)));
   if (taken) throw new SetupError(`${join(dir, taken)} exists, so nothing was written. Choose another folder.`);
 
@@ -39,7 +54,7 @@ export function initCommand(dir: string, output: Output): void {
     { name: ".gitignore", text: "node_modules\n.env\n" },
   ].filter(({ name }) => !existsSync(join(folder, name)));
   const manifest = { name: "package.json", text: json(completeManifest(folder, existing, `*.test.${extension}`)) };
-  const files = [...code, ...surroundings, manifest];
+  const files = isApp ? code : [...code, ...surroundings, manifest];
   try {
     mkdirSync(folder, { recursive: true });
     for (const { name, text } of files) writeFileSync(join(folder, name), text);
@@ -48,11 +63,14 @@ export function initCommand(dir: string, output: Output): void {
   }
 
   if (output.json) return printJson({ folder, files: files.map(({ name }) => name) });
-  const steps = [
-    ...(relative(".", folder) ? [`cd ${shellWord(dir)}`] : []),
+  const starterSteps = [
     "npm install",
     existing?.scripts?.dev ? "npx taskfleet start --watch" : "npm run dev",
     existing?.scripts?.test ? `npx tsx --test notes.test.${extension}` : "npm test",
+  ];
+  const steps = [
+    ...(relative(".", folder) ? [`cd ${shellWord(dir)}`] : []),
+    ...(isApp ? ["npx taskfleet start --watch"] : starterSteps),
   ];
   console.log(`Wrote ${files.map(({ name }) => name).join(", ")}\n\nNext:\n\n  ${steps.join("\n  ")}\n`);
 }

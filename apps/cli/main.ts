@@ -1,9 +1,10 @@
 #!/usr/bin/env node
-import { loadEnvFile } from "../launcher/environment.ts";
+import { loadEnvironment } from "../launcher/environment.ts";
 import { exitOnFailure } from "./failure.ts";
 import { program } from "./program.ts";
 
 await exitOnFailure(async () => {
-  loadEnvFile(".env", process.env);
+  // In a hook, so that a broken langgraph.json does not stop --help.
+  program.hook("preAction", () => loadEnvironment(process.env));
   await program.parseAsync();
 });

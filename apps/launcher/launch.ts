@@ -3,6 +3,8 @@ import { checkSchema, createPool, type Pool } from "../../shared/db/index.ts";
 import { SetupError } from "../../shared/errors.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings, type Environment, type GivenSettings, type Settings } from "../../shared/settings/index.ts";
+import { findConfigFile, isFile, isLangGraphFile } from "./config/find-config.ts";
+import { readLangGraphFile } from "./config/langgraph-file.ts";
 import { readPlan, type Plan } from "./plan.ts";
 import { prepareDatabase, type MigrateOptions } from "./prepare-database.ts";
 import { importRoles, startRoles, startStdioTools } from "./roles.ts";
@@ -42,6 +44,14 @@ export async function planRoles(environment: Environment, roles: Roles = everyRo
   // Loading a config installs module hooks, which double the time of every later import.
   await importRoles(roles);
   return readPlan(environment, roles.worker ? roles.worker.agents : []);
+}
+
+function planGateway(environment: Environment): Omit<Plan, "models"> {
+  const given = readSettings(environment);
+  const file = given.configFile ?? findConfigFile(undefined);
+  // The gateway is what an app's `auth` should guard, so it is refused here too.
+  if (file !== undefined && isLangGraphFile(file) && isFile(file)) readLangGraphFile(file);
+  return { given, config: noConfig };
 }
 
 /** Starts the servers whose URLs were not given. Undefined if both were. */
@@ -89,9 +99,7 @@ export async function launchFleet(plan: Plan): Promise<RunningRoles> {
 
 /** One role. Where a URL is missing, it joins the `start` that is running on the data folder. */
 export async function launchRole(environment: Environment, roles: Roles): Promise<RunningRoles> {
-  const plan = roles.gateway
-    ? { given: readSettings(environment), config: noConfig }
-    : await planRoles(environment, roles);
+  const plan = roles.gateway ? planGateway(environment) : await planRoles(environment, roles);
   const { given } = plan;
   const local = given.databaseUrl && given.redisUrl ? undefined : await joinLocalServices(given.dataDir);
   const config = roles.tools ? await servedConfig(plan, local) : plan.config;

@@ -3,7 +3,8 @@ import { allVersions, type FleetConfig } from "../../shared/agents/index.ts";
 import { SetupError } from "../../shared/errors.ts";
 import { readSettings, type Environment, type GivenSettings, type ModelSettings } from "../../shared/settings/index.ts";
 import { chooseProvider } from "../../workers/agent/models/providers/choose-provider.ts";
-import { findConfigFile, loadConfig } from "./config/load-config.ts";
+import { findConfigFile, isLangGraphFile } from "./config/find-config.ts";
+import { loadConfig } from "./config/load-config.ts";
 
 export { readSettings };
 
@@ -18,14 +19,16 @@ export interface Plan {
 /** `agents` names those that this process will run, so that it needs no other agent's model key. Default: all. */
 export async function readPlan(environment: Environment, agents?: string[]): Promise<Plan> {
   const given = readSettings(environment);
-  const config = await loadConfig(findConfigFile(given.configFile));
+  const file = findConfigFile(given.configFile);
+  const config = await loadConfig(file);
   const names = config.agents.map(({ name }) => name);
   const unknown = agents?.find((name) => !names.includes(name));
   if (unknown !== undefined) {
     throw new SetupError(`--agents names the unknown agent "${unknown}". The agents are ${names.join(", ")}.`);
   }
   const running = allVersions(config).filter(({ name }) => agents?.includes(name) ?? true);
-  return { given, config, models: checkModels(running, given.model) };
+  // The graphs of a LangGraph app build their own models.
+  return { given, config, models: file && isLangGraphFile(file) ? [] : checkModels(running, given.model) };
 }
 
 /** The names of the models that these agents use. An unknown model or a missing key is a SetupError. */

@@ -3,6 +3,6 @@
 export { hostOf, type AllowedHost } from "./allowed-hosts.ts";
 export { loadEnvFile, type Environment } from "./env-file.ts";
 export type { OtlpSettings } from "./otlp-settings.ts";
-export { readClientSettings, readSettings, Variables, type GivenSettings } from "./read-settings.ts";
+export { readClientSettings, readConfigSetting, readSettings, Variables, type GivenSettings } from "./read-settings.ts";
 export { isTimezone, longestTimerMs, postgresUrl } from "./setting-kinds.ts";
 export type { EmbeddingSettings, ModelSettings, Settings } from "./settings.ts";

@@ -150,6 +150,11 @@ export function readClientSettings({ PORT, TASKFLEET_URL, TASKFLEET_API_KEY }: E
   return { url: env.TASKFLEET_URL ?? `http://127.0.0.1:${env.PORT}`, apiKey: env.TASKFLEET_API_KEY };
 }
 
+/** The config file that is named, which is needed before the other settings are all there. */
+export function readConfigSetting({ TASKFLEET_CONFIG }: Environment): string | undefined {
+  return checkVariables({ TASKFLEET_CONFIG }).TASKFLEET_CONFIG;
+}
+
 function checkVariables(environment: Environment): z.infer<typeof Variables> {
   const given = Object.fromEntries(Object.keys(Variables.shape).map((name) => [name, tidy(environment[name])]));
   const result = Variables.safeParse(given);

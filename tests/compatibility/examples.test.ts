@@ -8,7 +8,7 @@ import { root, typeErrors } from "../support/type-check.ts";
 const sources = readdirSync(join(root, "sdk"), { recursive: true, encoding: "utf8" })
   .filter((name) => name.endsWith(".ts"))
   .map((name) => `sdk/${name}`)
-  .concat("apps/launcher/testing.ts");
+  .concat("apps/launcher/testing.ts", "apps/launcher/config/langgraph-app.ts");
 
 /** An example uses these without importing them. */
 const IMPORTS = `

@@ -72,7 +72,7 @@ async function checkNewProject(name, source) {
   expect(await tryStart(project)).toMatchObject({ agent: "notes", text: expect.stringMatching(/^Saved: /) });
   expect(await run(project, "npm", "test")).toMatch(/pass 1\b/);
   await run(project, "npm", "run", "typecheck");
-  const entries = ["taskfleet", "taskfleet/client", "taskfleet/bundled", "taskfleet/testing"];
+  const entries = ["taskfleet", "taskfleet/client", "taskfleet/bundled", "taskfleet/langgraph", "taskfleet/testing"];
   await run(project, "node", "--input-type=module", "-e", entries.map((entry) => `import "${entry}";`).join(""));
 }
 

@@ -1,6 +1,6 @@
 import { execFile } from "node:child_process";
-import { writeFile } from "node:fs/promises";
-import { join } from "node:path";
+import { mkdir, writeFile } from "node:fs/promises";
+import { dirname, join } from "node:path";
 import { onTestFailed, onTestFinished } from "vitest";
 import { commandFile, neutralEnvironment, spawnRole } from "../../apps/launcher/role-process.ts";
 import type { Environment } from "../../shared/settings/index.ts";
@@ -60,6 +60,9 @@ export function runProgram(program: string, args: string[], options: { cwd: stri
 /** A new folder that holds these files. */
 export async function projectFolder(files: Record<string, string | Buffer>): Promise<string> {
   const folder = await scratchFolder();
-  for (const [name, content] of Object.entries(files)) await writeFile(join(folder, name), content);
+  for (const [name, content] of Object.entries(files)) {
+    await mkdir(dirname(join(folder, name)), { recursive: true });
+    await writeFile(join(folder, name), content);
+  }
   return folder;
 }

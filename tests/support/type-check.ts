@@ -16,6 +16,7 @@ export async function typeErrors(files: Record<string, string>): Promise<string>
   const paths = {
     taskfleet: [join(root, "dist/sdk/index.d.ts")],
     "taskfleet/client": [join(root, "dist/sdk/client/index.d.ts")],
+    "taskfleet/langgraph": [join(root, "dist/apps/launcher/config/langgraph-app.d.ts")],
     "taskfleet/testing": [join(root, "dist/apps/launcher/testing.d.ts")],
     "project/*": [join(root, "*")],
   };

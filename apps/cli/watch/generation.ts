@@ -1,6 +1,6 @@
 // One version of the project's code, in a process of its own, because Node cannot unload a module.
 import { once } from "node:events";
-import { loadEnvFile } from "../../launcher/environment.ts";
+import { loadEnvironment } from "../../launcher/environment.ts";
 import { planRoles, prepareLocalDatabase, startEveryRole } from "../../launcher/launch.ts";
 import { exitOnFailure } from "../failure.ts";
 import { serve } from "../serve.ts";
@@ -16,7 +16,7 @@ const portOf = (url: string | undefined) => (url ? Number(new URL(url).port) : 0
 
 await exitOnFailure(() =>
   serve(async () => {
-    loadEnvFile(".env", process.env);
+    loadEnvironment(process.env);
     const plan = await planRoles(process.env);
     const { local, last } = StartOptions.parse(await tellSupervisor("loaded"));
     plan.given.port ||= portOf(last?.gatewayUrl);

@@ -1,7 +1,7 @@
 import { fork } from "node:child_process";
-import { basename, dirname, extname, relative, resolve, sep } from "node:path";
+import { basename, dirname, extname, join, relative, resolve, sep } from "node:path";
 import { watch, type FSWatcher } from "chokidar";
-import type { Environment } from "../../launcher/environment.ts";
+import { environmentFiles, type Environment } from "../../launcher/environment.ts";
 import { startMissingServices } from "../../launcher/launch.ts";
 import { readSettings } from "../../launcher/plan.ts";
 import { Ready } from "../../launcher/role-process.ts";
@@ -88,18 +88,18 @@ async function prepareGeneration(env: Environment, options: StartOptions): Promi
 /** Editors save in several steps, and formatters save again. */
 const quietMs = 100;
 
-/** Calls back after the code in the config's folder changes, or `.env` does. */
+/** Calls back after the code in the config's folder changes, or a file that the environment comes from. */
 async function watchProject(
   { configFile, dataDir }: { configFile: string | undefined; dataDir: string },
   onChange: () => void,
 ): Promise<FSWatcher> {
   const folder = resolve(dirname(configFile ?? "."));
-  const watcher = watch([folder, "."], {
+  const settings = environmentFiles(process.env);
+  const watcher = watch([folder, ".", ...settings.map((file) => dirname(file))], {
     ignoreInitial: true,
     ignored(path, stats) {
       const file = resolve(path);
-      if (file === resolve(".") || file === resolve(".env")) return false;
-      if (folder.startsWith(file + sep)) return false;
+      if ([folder, ...settings].some((wanted) => wanted === file || wanted.startsWith(join(file, sep)))) return false;
       const isHidden = relative(folder, file)
         .split(sep)
         .some((name) => name.startsWith(".") || name === "node_modules");

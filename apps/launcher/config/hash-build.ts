@@ -1,13 +1,14 @@
 import { createHash } from "node:crypto";
 import { existsSync } from "node:fs";
 import { readFile } from "node:fs/promises";
-import { dirname, join, resolve } from "node:path";
+import { dirname, join } from "node:path";
 
 const LOCK_FILES = ["package-lock.json", "npm-shrinkwrap.json", "pnpm-lock.yaml", "yarn.lock", "bun.lock", "bun.lockb"];
 
 /** Names a project's code by its content alone, so that every machine that has the same code agrees on the name. */
-export async function hashBuild(configFile: string, loadedFiles: string[]): Promise<string> {
-  const files = [...loadedFiles, ...lockFilesFor(dirname(resolve(configFile)))];
+export async function hashBuild(loadedFiles: string[]): Promise<string> {
+  const folders = [...new Set(loadedFiles.map((file) => dirname(file)))];
+  const files = [...loadedFiles, ...new Set(folders.flatMap(lockFilesFor))];
   const digests = await Promise.all(files.map(async (file) => sha256(await readFile(file))));
   return sha256(digests.toSorted().join()).slice(0, 12);
 }

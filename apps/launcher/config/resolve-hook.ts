@@ -1,36 +1,108 @@
-// A module hook, which Node runs for every import once a config is loaded.
-import type { InitializeHook, ResolveHook } from "node:module";
+// Module hooks, which Node runs for every import once a project's code is loaded.
+import { readFile } from "node:fs/promises";
+import type { InitializeHook, LoadHook, ResolveFnOutput, ResolveHook } from "node:module";
+import { dirname } from "node:path";
+import { fileURLToPath } from "node:url";
+import { compileFunction } from "node:vm";
 import type { MessagePort } from "node:worker_threads";
+import { SHARED_PACKAGE } from "./shared-packages.ts";
 
-/** A second copy of one of these, from the project's own node_modules, would have classes that ours does not know. */
-const sharedPackages = /^(taskfleet|langchain|@langchain\/(core|langgraph|langgraph-checkpoint))(\/|$)/;
-
-/** The config, and each file that it imports from outside node_modules, at any depth. */
+/** The files that we import for the project, and each that they import from outside node_modules, at any depth. */
 const projectFiles = new Set<string | undefined>();
-let report: MessagePort | undefined;
+/** Those that we import, and then whatever imports `langchain`. With pnpm, each may see other packages. */
+const langChainUsers = new Set<string | undefined>();
+let given: { importer: string; port: MessagePort } | undefined;
 
-export const initialize: InitializeHook<{ configUrl: string; port: MessagePort }> = ({ configUrl, port }) => {
-  projectFiles.add(configUrl);
-  report = port;
+export const initialize: InitializeHook<typeof given> = (data) => {
+  given = data;
 };
 
 export const resolve: ResolveHook = async (specifier, context, next) => {
-  const asTaskfleet = { ...context, parentURL: import.meta.url };
-  if (sharedPackages.test(specifier)) return next(specifier, asTaskfleet);
+  // Node merges each context that `next` is given into this one.
+  const { parentURL } = context;
+  const from = (parent: string | undefined) => next(specifier, { ...context, parentURL: parent });
 
-  let resolved;
-  try {
-    resolved = await next(specifier, context);
-  } catch (error) {
-    // Copies of zod 4 work together, so ours is only for a project that has none yet.
-    if (specifier === "zod") return next(specifier, asTaskfleet);
-    throw error;
+  if (SHARED_PACKAGE.test(specifier)) {
+    if (!specifier.startsWith("langchain")) return from(import.meta.url);
+    langChainUsers.add(parentURL);
+    // Version 1 dropped modules such as `langchain/text_splitter`. The project's own run on our @langchain/core.
+    return firstFound([import.meta.url, parentURL], from);
   }
-  const isProjectFile = resolved.url.startsWith("file:") && !resolved.url.includes("/node_modules/");
-  if (isProjectFile && projectFiles.has(context.parentURL)) {
-    projectFiles.add(resolved.url);
-    report?.postMessage(resolved.url);
+  // `initChatModel` imports a provider by name, and our copy of it is not where the project's packages are.
+  if (specifier.startsWith("@langchain/") && parentURL?.includes("/node_modules/langchain/")) {
+    return firstFound([...langChainUsers, parentURL], from);
   }
-  // As CommonJS, the project's TypeScript would go round this hook, and load second copies of LangChain and zod too.
-  return isProjectFile && /\.tsx?$/.test(resolved.url) ? { ...resolved, format: "module" } : resolved;
+  // Copies of zod 4 work together, so ours is only for a project that has none yet.
+  if (/^zod(\/|$)/.test(specifier)) return firstFound([parentURL, import.meta.url], from);
+
+  const resolved = await next(specifier, context);
+  const { url } = resolved;
+  const isEntry = parentURL === given?.importer && specifier.startsWith("file:");
+  if (isEntry) langChainUsers.add(url);
+  if (!isEntry && !isOutsidePackages(url)) return resolved;
+  if ((isEntry || projectFiles.has(parentURL)) && !projectFiles.has(url)) {
+    projectFiles.add(url);
+    given?.port.postMessage(url);
+  }
+  // As CommonJS, the project's code would go round these hooks and tsx's.
+  const isModule = isTypeScript(url) || (!resolved.format && /\.jsx?$/.test(url) && !(await parsesAsCommonJs(url)));
+  return isModule ? { ...resolved, format: "module" } : resolved;
 };
+
+/** The TypeScript of a CommonJS project is loaded as a module too, so it is given the names that it would have had. */
+export const load: LoadHook = async (url, context, next) => {
+  const loaded = await next(url, context);
+  if (!projectFiles.has(url) || !isTypeScript(url) || !loaded.source) return loaded;
+  const source = typeof loaded.source === "string" ? loaded.source : new TextDecoder().decode(loaded.source);
+  const file = fileURLToPath(url);
+  const names: [name: string, use: RegExp, value: string][] = [
+    ["__filename", /\b__filename\b/, JSON.stringify(file)],
+    ["__dirname", /\b__dirname\b/, JSON.stringify(dirname(file))],
+    ["require", /\brequire(\(|\.\w)/, `process.getBuiltinModule("module").createRequire(${JSON.stringify(file)})`],
+    ["module", /\brequire\.main\b/, "{}"],
+  ];
+  const lacking = names.filter(([name, use]) => use.test(source) && !declares(source, name));
+  if (lacking.length === 0) return loaded;
+  // On the first line, so that every line keeps its number.
+  const declarations = lacking.map(([name, , value]) => `const ${name} = ${value};`).join("");
+  return { ...loaded, source: declarations + source.replace(/^#!/, "//") };
+};
+
+function declares(source: string, name: string): boolean {
+  return new RegExp(`\\b(const|let|var|function|import)\\s+(\\{[^}]*)?\\b${name}\\b`).test(source);
+}
+
+/** If no parent can import it, the error is the first one's. */
+async function firstFound(
+  parents: (string | undefined)[],
+  from: (parent: string | undefined) => ResolveFnOutput | Promise<ResolveFnOutput>,
+): Promise<ResolveFnOutput> {
+  const errors: unknown[] = [];
+  for (const parent of parents) {
+    try {
+      return await from(parent);
+    } catch (error) {
+      errors.push(error);
+    }
+  }
+  throw errors[0];
+}
+
+function isOutsidePackages(url: string): boolean {
+  return url.startsWith("file:") && !url.includes("/node_modules/");
+}
+
+function isTypeScript(url: string): boolean {
+  return /\.tsx?$/.test(url);
+}
+
+/** Node's own test, for a file whose package.json has no "type". */
+async function parsesAsCommonJs(url: string): Promise<boolean> {
+  const source = await readFile(new URL(url), "utf8");
+  try {
+    compileFunction(source.replace(/^#!/, "//"));
+    return true;
+  } catch {
+    return false;
+  }
+}

@@ -16,6 +16,7 @@ import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-ch
 import { Suspensions } from "../langgraph/suspensions.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
+import { graphFrom } from "./graph-factory.ts";
 import { answerOf, inputOf } from "./graph-io.ts";
 import { langChainTools } from "./langchain-tools.ts";
 import { refuseRequest } from "./typed-data.ts";
@@ -31,18 +32,28 @@ export interface GraphDependencies {
 
 interface BuiltGraph extends CheckpointedGraph {
   compiled: { invoke(input: unknown, config: object): Promise<unknown> };
-  toolNames: string[];
 }
 
-export function buildGraph(agent: GraphAgent, { model, currentFrame }: AgentParts, typed: AgentInfo[]): BuiltGraph {
+/** A graph is built and checked once, unless the agent gives a factory of graphs. */
+export function buildGraph(
+  agent: GraphAgent,
+  parts: AgentParts,
+  typed: AgentInfo[],
+): { toolNames: string[]; graphFor: (run: Run) => Promise<BuiltGraph> } {
+  const { model, currentFrame } = parts;
   const tools = langChainTools(agent, typed, currentFrame);
-  const compiled = agent.graph({ model, tools, context: () => currentFrame().context });
-  return {
+  const toolNames = tools.map(({ name }) => name);
+  const checked = (compiled: BuiltGraph["compiled"]): BuiltGraph => ({
     compiled,
-    toolNames: tools.map(({ name }) => name),
     everyStep: agent.checkpoints !== "effects",
     checkResumable: resumableOn(agent.name, compiled),
-  };
+  });
+  const given = agent.graph({ model, tools, context: () => currentFrame().context });
+  if (typeof given === "function") {
+    return { toolNames, graphFor: async (run) => checked(await graphFrom(given, agent, run, parts)) };
+  }
+  const graph = checked(given);
+  return { toolNames, graphFor: async () => graph };
 }
 
 /** Runs a graph that the user wrote. */
@@ -52,10 +63,10 @@ export function graphAgent(
   typed: AgentInfo[],
   dependencies: GraphDependencies,
 ): Execute {
-  const graph = buildGraph(agent, parts, typed);
+  const { toolNames, graphFor } = buildGraph(agent, parts, typed);
   const recursionLimit = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
-  const seenTools = new Set(graph.toolNames);
+  const seenTools = new Set(toolNames);
   const warnOfLocalTool = (tool: string): void => {
     if (seenTools.has(tool)) return;
     seenTools.add(tool);
@@ -66,6 +77,7 @@ export function graphAgent(
   };
 
   return async (run) => {
+    const graph = await graphFor(run);
     const suspensions = new Suspensions();
     const checkpoints = dependencies.openCheckpoints(run, graph, suspensions);
     const graphRun = new GraphRun(run, parts, checkpoints, suspensions);

@@ -143,10 +143,10 @@ function needsNothingNew({ key, kind, name }: Action, inside: Frame): boolean {
 function checkGraph(agent: GraphAgent, db: Queryable, dependencies: AgentDependencies): Execute {
   const parts = partsOf(agent, dependencies);
   const execute = withListings(agent, (listed, typed): Execute => {
-    const graph = buildGraph(listed, parts, typed);
+    const { graphFor } = buildGraph(listed, parts, typed);
     return async (run) => {
       const { scope, contextId } = run.claim.task;
-      const { saver } = dependencies.openCheckpoints(run, graph, new Suspensions());
+      const { saver } = dependencies.openCheckpoints(run, await graphFor(run), new Suspensions());
       await requireGraphHistory(run);
       for (const namespace of await findNamespaces(db, scope)) {
         await saver.getTuple({ configurable: { thread_id: contextId, checkpoint_ns: namespace } });

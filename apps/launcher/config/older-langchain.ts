@@ -1,0 +1,29 @@
+// Importing this lets code that was written for LangChain 0.2 or 0.3 run on our @langchain/core.
+import { BaseMessage } from "@langchain/core/messages";
+import { Runnable, RunnableBinding, RunnableEach } from "@langchain/core/runnables";
+
+// Version 1 removed these two shorthands and kept their classes. An app needs them even if its own code does not, because
+// the `bindTools` of that time's providers calls `bind`.
+const shorthands = {
+  bind(this: Runnable, kwargs: object): Runnable {
+    return new RunnableBinding({ bound: this, kwargs, config: {} });
+  },
+  map(this: Runnable): Runnable {
+    return new RunnableEach({ bound: this });
+  },
+};
+for (const [name, value] of Object.entries(shorthands)) {
+  Object.defineProperty(Runnable.prototype, name, { value, writable: true, configurable: true });
+}
+
+// When @langchain/anthropic 0.3 streams with tools bound, it leaves a reply's words in a block of the type `text_delta`.
+Object.defineProperty(BaseMessage.prototype, "text", {
+  configurable: true,
+  get(this: BaseMessage): string {
+    return this.contentBlocks
+      .map((block: { type: string; text?: unknown }) =>
+        /^text(_delta)?$/.test(block.type) && typeof block.text === "string" ? block.text : "",
+      )
+      .join("");
+  },
+});
