@@ -173,7 +173,7 @@ interface GraphForm<State, Given = unknown, Result = string> {
   stream?: boolean;
   /** `steps` (default) stores every step. `effects` stores less often, and suits nodes that may safely run twice. */
   checkpoints?: "steps" | "effects";
-  /** The most graph steps in one run. Default: 100. */
+  /** The most graph steps in one run. Default: the graph's own `recursionLimit`, or else 100. */
   maxSteps?: number;
   instructions?: never;
   run?: never;

@@ -11,6 +11,7 @@ import {
   START_CHANNEL,
   TRIGGER_PREFIX,
 } from "./langgraph-internals.ts";
+import { showState } from "./state-format.ts";
 import { IN_PIECES, query } from "./tables.ts";
 
 const Sends = z.array(z.object({ node: z.string() })).catch([]);
@@ -111,7 +112,7 @@ async function publicCheckpoint(
   const stored: [string, unknown][] = [];
   for (const [name, { type, text }] of Object.entries(channels ?? {})) {
     if (text === null) stored.push([name, undefined]);
-    else stored.push([name, type === IN_PIECES ? (await joinValues(db, [text]))[0] : JSON.parse(text)]);
+    else stored.push([name, showState(type === IN_PIECES ? (await joinValues(db, [text]))[0] : JSON.parse(text))]);
   }
   const next = stored.flatMap(([name, value]) => {
     if (name === SENDS_CHANNEL) return Sends.parse(Array.isArray(value) ? value.flat() : []).map(({ node }) => node);

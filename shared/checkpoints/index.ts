@@ -6,10 +6,12 @@ export { findInHistory, readHistory } from "./history.ts";
 export {
   AGENT_HOOK_NODE,
   AGENT_MODEL_NODE,
+  CALL_COUNTER,
   CHANNEL_KIND,
   CHANNEL_MARK,
   CHECKPOINT_MAP_KEY,
   CHECKPOINTER_KEY,
+  CLASS_MARK,
   CONTEXT_SCHEMA,
   DELTA_KIND,
   GRAPH_TASK_SEPARATOR,
@@ -28,11 +30,21 @@ export {
   PREVIOUS_CHANNEL,
   READ_ARGUMENTS,
   REDUCING_KINDS,
+  RESULT_CHANNEL,
   RESUME_VALUES,
+  RETURN_CHANNEL,
+  RUN_LOOP,
+  SCHEDULE_CALL,
   SCRATCHPAD_KEY,
+  SENDS_CHANNEL,
+  SETTLE_OPTIONS,
+  START_CHANNEL,
+  STORE_WRITES,
   STRUCTURED_RESPONSE,
   STRUCTURED_RESPONSE_PREFIX,
+  SUBGRAPH_COUNTER,
   TRIGGER_PREFIX,
+  UNTRACKED_KIND,
 } from "./langgraph-internals.ts";
 export {
   countUpdates,
@@ -49,6 +61,7 @@ export {
   type LeftState,
   type StoredCheckpoint,
 } from "./read.ts";
+export { isMarked, KIND, showState, type Marked } from "./state-format.ts";
 export {
   deleteThread,
   fromHex,

@@ -21,14 +21,31 @@ export const PER_CALL_NAMESPACE = ":";
 
 /** Holds the state of the functional API, although `INTERNAL_CHANNELS` matches it. */
 export const PREVIOUS_CHANNEL = "__previous__";
+/** Holds what an entrypoint returns. */
+export const RESULT_CHANNEL = "__end__";
+/** A `task()` writes its result to this channel. */
+export const RETURN_CHANNEL = "__return__";
+/** The field in which a `Send`, a `Command`, an `Overwrite` and a `DeltaSnapshot` each name their class. */
+export const CLASS_MARK = "lg_name";
 /** Every channel object has this field. */
 export const CHANNEL_MARK = "lg_is_channel";
 /** The field of a channel object that names its kind. */
 export const CHANNEL_KIND = "lc_graph_name";
 /** The kind of channel whose value is rebuilt from the writes of a checkpoint's ancestors. */
 export const DELTA_KIND = "DeltaChannel";
+/** The kind of channel that is never stored. */
+export const UNTRACKED_KIND = "UntrackedValue";
 /** The kinds of channel that combine an update with their value, where the others replace it. */
 export const REDUCING_KINDS: readonly string[] = ["BinaryOperatorAggregate", DELTA_KIND, "Topic"];
+
+/** The method of a graph that is given each invocation's config. It returns a list with its checkpointer and its cache. */
+export const SETTLE_OPTIONS = "_defaults";
+/** The method of a graph that is given each invocation's `loop`, with its `config`. */
+export const RUN_LOOP = "_runLoop";
+/** The method of a loop that is given each `task()`, after the graph task that calls it and its number there. */
+export const SCHEDULE_CALL = "acceptPush";
+/** The method of a loop that is given a graph task's id when that has ended, in whatever way. */
+export const STORE_WRITES = "putWrites";
 
 // Keys of a config's `configurable`.
 
@@ -65,6 +82,10 @@ export const INTERRUPT_COUNTER = "interruptCounter";
 export const NO_INTERRUPT_YET = -1;
 /** The answers that the node's `interrupt()` calls have been given, in order. */
 export const RESUME_VALUES = "resume";
+/** How many subgraphs the node has invoked. It is part of the next one's namespace, and no new try resets it. */
+export const SUBGRAPH_COUNTER = "subgraphCounter";
+/** The same for the `task()`s that it has called, and for their ids. */
+export const CALL_COUNTER = "callCounter";
 /** What the node was called with. */
 export const NODE_INPUT = "currentTaskInput";
 

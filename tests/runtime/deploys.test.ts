@@ -7,11 +7,11 @@ import { queryOnce } from "../support/services.ts";
 import { held, site } from "./site.ts";
 
 const State = Annotation.Root({ text: Annotation<string> });
-const asking = (version: string, node: string, options = {}) =>
+const asking = (version: string, node: string) =>
   new StateGraph(State)
     .addNode(node, () => ({ text: `v${version} ${interrupt("Name?")}` }))
     .addEdge(START, node)
-    .compile(options);
+    .compile();
 const graphAgent = (version: string, graph: () => { invoke(input: never): Promise<typeof State.State> }) =>
   defineAgent({
     name: "a",
@@ -170,11 +170,4 @@ it("releases a run that outlasts the drain, at no cost to its attempts", async (
   const client = await deploy(agent(async () => {}));
   expect(await ended(client, task.id)).toMatchObject({ text: "done", attempts: 1, usage: { toolCalls: 1 } });
   expect(await notesOf({ settings }, task.id)).toEqual(["x"]);
-});
-
-it("refuses to start with a graph that pauses by a breakpoint", async () => {
-  const { deploy } = await site();
-  await expect(deploy(graphAgent("1", () => asking("1", "ask", { interruptBefore: ["ask"] })))).rejects.toThrow(
-    /call interrupt\(\)/,
-  );
 });

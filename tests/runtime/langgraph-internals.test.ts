@@ -4,14 +4,17 @@ import {
   entrypoint,
   interrupt,
   MemorySaver,
+  Overwrite,
   Send,
   START,
   StateGraph,
+  task,
+  UntrackedValueChannel,
   type LangGraphRunnableConfig,
 } from "@langchain/langgraph";
 import { DeltaChannel, LastValue, Topic } from "@langchain/langgraph/channels";
-import type { CheckpointTuple } from "@langchain/langgraph-checkpoint";
-import { describe, expect, test } from "vitest";
+import { DeltaSnapshot, InMemoryCache, type CheckpointTuple } from "@langchain/langgraph-checkpoint";
+import { describe, expect, test, vi } from "vitest";
 import * as internals from "../../shared/checkpoints/langgraph-internals.ts";
 
 const State = Annotation.Root({
@@ -173,6 +176,53 @@ describe("a node's config", () => {
       .invoke({ text: "hi" });
     expect(scratchpads.size, changed("SCRATCHPAD_KEY")).toBe(1);
     expect(counters, changed("NO_INTERRUPT_YET")).toEqual([internals.NO_INTERRUPT_YET, internals.NO_INTERRUPT_YET]);
+  });
+});
+
+describe("an invocation", () => {
+  test("LangGraph's own classes and its untracked channel are marked", () => {
+    const marks = [new Send("a", 1), new Command({}), new Overwrite(1), new DeltaSnapshot(1)].map((value) =>
+      Reflect.get(value, internals.CLASS_MARK),
+    );
+    expect(marks, changed("CLASS_MARK")).toEqual(["Send", "Command", "Overwrite", "DeltaSnapshot"]);
+    expect(new UntrackedValueChannel()[internals.CHANNEL_KIND], changed("UNTRACKED_KIND")).toBe(
+      internals.UNTRACKED_KIND,
+    );
+  });
+
+  test("a graph settles its options and runs a loop, which is shown each task() and its writes", async () => {
+    const [checkpointer, cache] = [new MemorySaver(), new InMemoryCache()];
+    const inner = oneNode(() => ({})).compile();
+    let scratchpad: unknown;
+    const graph = entrypoint({ name: "flow", checkpointer, cache }, async (_text: string, { configurable }) => {
+      scratchpad = configurable?.[internals.SCRATCHPAD_KEY];
+      await inner.invoke({ text: "hi" });
+      return task("inner", async () => "result")();
+    });
+    type Methods = Record<string, (...given: never[]) => unknown>;
+    const methods = graph as unknown as Methods;
+    const settle = vi.spyOn(methods, internals.SETTLE_OPTIONS);
+    const runLoop = methods[internals.RUN_LOOP]!.bind(graph);
+    const spies: { mock: { calls: unknown[][] } }[] = [];
+    methods[internals.RUN_LOOP] = (given: { loop: Methods }) => {
+      spies.push(vi.spyOn(given.loop, internals.SCHEDULE_CALL), vi.spyOn(given.loop, internals.STORE_WRITES));
+      return runLoop(given as never);
+    };
+    await graph.invoke("hi", thread);
+
+    expect(settle.mock.results[0]?.value, changed("SETTLE_OPTIONS")).toEqual(
+      expect.arrayContaining([checkpointer, cache]),
+    );
+    const [scheduled, stored] = spies.map(({ mock }) => mock.calls);
+    expect(scheduled, changed("RUN_LOOP", "SCHEDULE_CALL")).toMatchObject([[{ name: "flow" }, 0, { name: "inner" }]]);
+    expect(
+      stored?.map(([, writes]) => writes),
+      changed("STORE_WRITES", "RETURN_CHANNEL", "RESULT_CHANNEL"),
+    ).toEqual([[[internals.RETURN_CHANNEL, "result"]], expect.arrayContaining([[internals.RESULT_CHANNEL, "result"]])]);
+    expect(scratchpad, changed("SUBGRAPH_COUNTER", "CALL_COUNTER")).toMatchObject({
+      [internals.SUBGRAPH_COUNTER]: 1,
+      [internals.CALL_COUNTER]: 1,
+    });
   });
 });
 

@@ -1,13 +1,8 @@
 import { isDeepStrictEqual } from "node:util";
-import { Document } from "@langchain/core/documents";
-import { AIMessage, HumanMessage, ToolMessage } from "@langchain/core/messages";
-import { Send } from "@langchain/langgraph";
-import { DeltaSnapshot, MemorySaver } from "@langchain/langgraph-checkpoint";
 import fc from "fast-check";
 import { describe, expect, it } from "vitest";
 import type { Queryable } from "../../shared/db/index.ts";
 import { joinValues, packRows, PieceWriter } from "../../shared/large-values/index.ts";
-import { fromStateJson, toStateJson } from "../../workers/agent/langgraph/checkpoints/state-json.ts";
 import { forgetCachedValues, png, words } from "./meter.ts";
 
 const origin = { tenant: "t", contextId: "c", rootId: "r" };
@@ -91,54 +86,5 @@ describe("pieces", () => {
     const [first, second] = [await put(before), await put(next)];
     expect(second.bytes).toBeLessThan(first.bytes / 20);
     expect(isDeepStrictEqual(await get(second.text), next)).toBe(true);
-  });
-});
-
-describe("a state's JSON", () => {
-  const { serde } = new MemorySaver();
-  const reply = () =>
-    new AIMessage({
-      id: "1",
-      content: [{ type: "text", text: "Hi" }],
-      tool_calls: [{ id: "c", name: "f", args: { lc: 1 } }],
-    });
-  const loop: Record<string, unknown> = { name: "loop" };
-  loop.self = loop;
-
-  it.for<[string, unknown]>([
-    ["plain data", { a: [1, NaN, undefined, null], b: undefined, c: new Date(0), lc: 3 }],
-    [
-      "messages",
-      [
-        new HumanMessage("Hi"),
-        reply(),
-        new ToolMessage({ content: "", tool_call_id: "c", artifact: new Map([[1, 2]]) }),
-      ],
-    ],
-    ["sends", [new Send("tools", { messages: [reply()] })]],
-    ["a snapshot", new DeltaSnapshot([reply()])],
-    [
-      "other classes",
-      [new Set([1]), /a/g, new Error("no"), new Uint8Array([1]), Buffer.from("a"), new Document({ pageContent: "a" })],
-    ],
-    ["a value that holds itself", loop],
-    ["nothing", undefined],
-  ])("is what LangGraph makes of %s", async ([, value]) => {
-    const [type, bytes] = await serde.dumpsTyped(value);
-    const json = await toStateJson(serde, value);
-    expect(JSON.stringify(json)).toBe(new TextDecoder().decode(bytes));
-    for (let time = 0; time < 2; time++)
-      expect(await fromStateJson(serde, json)).toStrictEqual(await serde.loadsTyped(type, bytes));
-  });
-
-  it("has what a node changed in place, which no other run sees", async () => {
-    const json = await toStateJson(serde, { messages: [reply()], list: [{ n: 1 }] });
-    const load = async () => (await fromStateJson(serde, json)) as { messages: AIMessage[]; list: { n: number }[] };
-    const [changed, before] = [await load(), JSON.stringify(json)];
-    changed.messages[0]!.tool_calls![0]!.args.more = true;
-    changed.list[0]!.n++;
-    expect(JSON.stringify(await toStateJson(serde, changed))).toMatch(/"more":true.*"n":2/);
-    expect(JSON.stringify(await toStateJson(serde, await load()))).toBe(before);
-    expect((await load()).messages[0]!.tool_calls![0]!.args).toEqual({ lc: 1 });
   });
 });

@@ -1,5 +1,5 @@
 import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
-import { GraphRecursionError } from "@langchain/langgraph";
+import { GraphRecursionError, INTERRUPT, isGraphInterrupt } from "@langchain/langgraph";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError, type AgentInfo } from "../../../sdk/index.ts";
 import type { Log } from "../../../shared/log.ts";
@@ -10,7 +10,8 @@ import { GraphCallbacks } from "../langgraph/graph-callbacks.ts";
 import { declarationsOf } from "../langgraph/graph-declarations.ts";
 import { noteInterrupts, resumeInput } from "../langgraph/graph-interrupts.ts";
 import { GraphRun } from "../langgraph/graph-run.ts";
-import { resumableOn } from "../langgraph/graph-shape.ts";
+import { resumableOn, stepLimitOf } from "../langgraph/graph-shape.ts";
+import { watchInvocations } from "../langgraph/invocations/invocations.ts";
 import { runValuesOf } from "../langgraph/run-values.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
@@ -64,7 +65,6 @@ export function graphAgent(
   dependencies: GraphDependencies,
 ): Execute {
   const { toolNames, graphFor } = buildGraph(agent, parts, typed);
-  const recursionLimit = agent.maxSteps ?? DEFAULT_MAX_STEPS;
 
   const seenTools = new Set(toolNames);
   const warnOfLocalTool = (tool: string): void => {
@@ -78,6 +78,8 @@ export function graphAgent(
 
   return async (run) => {
     const graph = await graphFor(run);
+    watchInvocations(graph.compiled);
+    const recursionLimit = agent.maxSteps ?? stepLimitOf(graph.compiled) ?? DEFAULT_MAX_STEPS;
     const suspensions = new Suspensions();
     const checkpoints = dependencies.openCheckpoints(run, graph, suspensions);
     const graphRun = new GraphRun(run, parts, checkpoints, suspensions);
@@ -90,6 +92,8 @@ export function graphAgent(
     const state = await graphRun
       .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {
+        // The graph has not begun, since the question at its breakpoint is open.
+        if (isGraphInterrupt(error)) return { [INTERRUPT]: [] };
         if (!(error instanceof GraphRecursionError)) throw error;
         throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
       });

@@ -9,9 +9,9 @@ import { Timeline, type TimelineHost } from "./timeline.ts";
 
 /**
  * Waits under these keys belong to no call to `ctx`, and so are in no timeline. LangGraph matches the answers to a
- * graph's own `interrupt()`, and a remote agent says itself which of its questions is open.
+ * graph's own `interrupt()`, a breakpoint is known by its checkpoint, and a remote agent says itself which of its questions is open.
  */
-const NOT_A_CALL = /^(interrupt|remote)\//;
+const NOT_A_CALL = /^(interrupt|breakpoint|remote)\//;
 const OUTCOME_APPROVAL = /#outcome-\d+$/;
 
 /** What one agent has done for a task, in its timelines. `timelineId` tells which of them a key belongs to. */

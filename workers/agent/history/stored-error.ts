@@ -19,7 +19,17 @@ export type StoredError =
 const MAX_CAUSES = 4;
 const MAX_FIELD_LENGTH = 16_384;
 const Issues = z.array(z.custom<z.core.$ZodIssue>());
-const KNOWN_CLASSES = [ToolError, TaskError, TypeError, RangeError, SyntaxError, ReferenceError, AggregateError];
+const KNOWN_CLASSES = [
+  ToolError,
+  TaskError,
+  TypeError,
+  RangeError,
+  SyntaxError,
+  ReferenceError,
+  URIError,
+  EvalError,
+  AggregateError,
+];
 
 export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
   if (!(error instanceof Error)) return { thrown: storable(() => error) };
@@ -28,7 +38,7 @@ export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
     .map((name): [string, unknown] => [name, storable(() => Reflect.get(error, name))])
     .filter(([, value]) => value !== undefined);
   return {
-    classes: prototypesOf(error).map(({ constructor }) => constructor.name),
+    classes: classesOf(error),
     name: error.name,
     message: clipMessage(error.message),
     fields: Object.fromEntries(fields),
@@ -41,11 +51,22 @@ export function reviveError(stored: StoredError): unknown {
   const { classes, name, message, fields, cause } = stored;
   // Zod has an `instanceof` of its own.
   if (name === "ZodError" && Array.isArray(fields.issues)) return new z.ZodRealError(Issues.parse(fields.issues));
-  const error = new Error(message, cause && { cause: reviveError(cause) });
+  const error = errorOfClasses(classes, message, cause && { cause: reviveError(cause) });
+  return Object.assign(error, structuredClone(fields), { name });
+}
+
+/** The names of an error's class and of that class's ancestors. */
+export function classesOf(error: Error): string[] {
+  return revivedClasses.get(error) ?? prototypesOf(error).map(({ constructor }) => constructor.name);
+}
+
+/** An error that passes `instanceof` for each of these classes. */
+export function errorOfClasses(classes: string[], message?: string, options?: ErrorOptions): Error {
+  const error = new Error(message, options);
   const known = KNOWN_CLASSES.find((each) => classes.includes(each.name)) ?? Error;
   Object.setPrototypeOf(error, known.prototype);
   if (classes[0] !== known.name) passForInstance(error, classes);
-  return Object.assign(error, structuredClone(fields), { name });
+  return error;
 }
 
 /** A field such as an HTTP client's socket is left out. */

@@ -61,7 +61,7 @@ export async function resumeInput(run: Run, checkpoints: GraphCheckpoints): Prom
       run,
       files.map(({ name = "unnamed" }) => ({ name, reason })),
     );
-    resume[key.slice(KEY.length)] = data ?? text;
+    resume[key.slice(KEY.length)] = data === undefined ? text : data;
     run.note(key, undefined, "pause");
   }
   return new Command({ resume });

@@ -8,7 +8,11 @@ import type { OpenWait } from "../history/entry.ts";
 import { graphTaskAt, graphTaskOf } from "../history/keys.ts";
 import { never, type Run } from "../run/run.ts";
 import { FLEET_WAIT } from "./graph-interrupts.ts";
-import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry } from "./node-config.ts";
+import { ActingNodes } from "./invocations/acting-nodes.ts";
+import { InvocationSaver } from "./invocations/invocation-saver.ts";
+import { NodeCaches } from "./invocations/node-caches.ts";
+import { NodeRetries } from "./invocations/node-retries.ts";
+import { checkpointsLeadingHere, currentNode, isInterrupted, onEachRetry, throwIfAbandoned } from "./node-config.ts";
 import type { RunValues } from "./run-values.ts";
 import type { GraphCheckpoints } from "./stored-checkpoints.ts";
 import { Suspensions } from "./suspensions.ts";
@@ -28,8 +32,11 @@ export class GraphRun {
   readonly #run: Run;
   readonly #checkpoints: GraphCheckpoints;
   readonly #suspensions: Suspensions;
+  readonly #acting: ActingNodes;
   readonly #outside: Place = { prefix: "", uses: new Map() };
   readonly #places = new WeakMap<object, Place>();
+  /** The namespaces of the nodes that have made a call. */
+  readonly #entered = new Set<string>();
   /** Whether a call that comes now follows from the code's own I/O, and not from a `catch` or a `finally`. */
   #pauseIsPast = false;
 
@@ -37,10 +44,15 @@ export class GraphRun {
     this.#run = run;
     this.#checkpoints = checkpoints;
     this.#suspensions = suspensions;
+    this.#acting = new ActingNodes(run.stored);
     this.frame = rootFrame(
       run,
       {
-        place: () => this.#place(),
+        place: () => {
+          // A try that has timed out runs on, and its calls would clash with those of the next.
+          if (!run.over) throwIfAbandoned();
+          return this.#place();
+        },
         suspend: (key, wait) => this.#suspend(key, wait),
         stopIfPauseCaught: () => {
           const key = this.#suspensions.waitIn(this.#place().prefix);
@@ -49,7 +61,10 @@ export class GraphRun {
           this.#interrupt(key);
         },
         isLeaving: () => this.#isLeaving(),
-        beforeEffect: () => checkpoints.beforeEffect(),
+        beforeEffect: () => {
+          this.#acting.add(this.#place().prefix);
+          return checkpoints.beforeEffect();
+        },
       },
       parts,
     );
@@ -58,15 +73,22 @@ export class GraphRun {
   async invoke<Result>(values: RunValues, start: (config: GraphConfig) => Promise<Result>): Promise<Result> {
     const { request, signal } = this.#run;
     await requireGraphHistory(this.#run);
+    const caches = new NodeCaches(this.#run, this.#acting, { isReplay: this.#checkpoints.isReplay === true });
+    const retries = new NodeRetries(this.#run, this.#acting);
+    const saver = new InvocationSaver({ run: this.#run, saver: this.#checkpoints.saver, caches, retries });
     const writer = (data: unknown): void => progress(this.frame, data);
     const configurable = {
       ...values.configurable,
       thread_id: request.contextId,
-      [CHECKPOINTER_KEY]: this.#checkpoints.saver,
+      [CHECKPOINTER_KEY]: saver,
       // LangGraph's function `writer()` looks for it here.
       writer,
     };
-    return frames.run(this.frame, () => start({ ...values, configurable, writer, signal, durability: "sync" }));
+    const result = await frames.run(this.frame, () =>
+      start({ ...values, configurable, writer, signal, durability: "sync" }),
+    );
+    caches.notePause();
+    return result;
   }
 
   #place(): Place {
@@ -76,11 +98,14 @@ export class GraphRun {
     if (known) return known;
     const place: Place = { prefix: node.namespace, uses: new Map() };
     this.#places.set(node.scratchpad, place);
-    // A node that its retry policy runs again makes the same calls again.
-    onEachRetry(node.scratchpad, () => {
+    // A node makes the same calls again when its retry policy runs it again, or that of a node around it does.
+    const rewind = (): void => {
       place.uses.clear();
       this.#run.history.timeline(graphTaskAt(place.prefix)).rewind();
-    });
+    };
+    onEachRetry(node.scratchpad, rewind);
+    if (this.#entered.has(place.prefix)) rewind();
+    this.#entered.add(place.prefix);
     return place;
   }
 
@@ -96,6 +121,7 @@ export class GraphRun {
   async #suspend(key: string, wait: OpenWait): Promise<never> {
     const run = this.#run;
     const timeline = run.history.timelineOf(key);
+    this.#acting.add(this.#place().prefix);
     await run.requireFit(timeline, describePause(wait));
     await timeline.activity.quiet();
     if (timeline.closed || this.#suspensions.returned.has(graphTaskOf(key))) return never();

@@ -10,8 +10,7 @@ import { missingNode } from "../history/divergence.ts";
 const Shape = z.object({
   nodes: z.record(z.string(), z.object({ subgraphs: z.array(z.unknown()).catch([]) })),
   channels: z.record(z.string(), z.unknown()).optional(),
-  interruptBefore: z.union([z.string(), z.array(z.string())]).optional(),
-  interruptAfter: z.union([z.string(), z.array(z.string())]).optional(),
+  config: z.object({ recursionLimit: z.number().optional() }).optional().catch(undefined),
 });
 /** LangChain's `createAgent` keeps its graph in a field. */
 const AnyGraph = z.union([Shape, z.object({ graph: Shape }).transform(({ graph }) => graph)]);
@@ -29,11 +28,6 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
   const shape = shapeOf(graph);
   if (!shape)
     throw new SetupError(`The graph of the agent ${agent} is not a compiled LangGraph graph: return graph.compile()`);
-  if (hasBreakpoints(shape)) {
-    throw new SetupError(
-      `The graph of the agent ${agent} sets interruptBefore or interruptAfter, which a crash could skip: call interrupt() in the node, or give its tool an approval`,
-    );
-  }
 
   return ({ config, checkpoint }) => {
     const owner = nodesIn(String(config.configurable?.checkpoint_ns)).reduce<Shape | undefined>(
@@ -51,14 +45,13 @@ export function resumableOn(agent: string, graph: unknown): (tuple: CheckpointTu
   };
 }
 
-function sendsIn(stored: unknown): string[] {
+export function sendsIn(stored: unknown): string[] {
   return Sends.parse(Array.isArray(stored) ? stored.flat() : []).map(({ node }) => node);
 }
 
-function hasBreakpoints({ nodes, interruptBefore, interruptAfter }: Shape): boolean {
-  if (interruptBefore?.length || interruptAfter?.length) return true;
-  const inner = Object.values(nodes).flatMap(({ subgraphs }) => subgraphs.flatMap((each) => shapeOf(each) ?? []));
-  return inner.some(hasBreakpoints);
+/** The `recursionLimit` that the graph was given by `withConfig`. */
+export function stepLimitOf(graph: unknown): number | undefined {
+  return shapeOf(graph)?.config?.recursionLimit;
 }
 
 /** Undefined for a subgraph that a node invokes without naming it in its `subgraphs`. */

@@ -2,11 +2,13 @@ import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import type { LangGraphRunnableConfig } from "@langchain/langgraph";
 import { z } from "zod";
 import {
+  CALL_COUNTER,
   CHECKPOINT_MAP_KEY,
   INTERRUPT_COUNTER,
   NO_INTERRUPT_YET,
   RESUME_VALUES,
   SCRATCHPAD_KEY,
+  SUBGRAPH_COUNTER,
 } from "../../../shared/checkpoints/index.ts";
 
 // Reads what LangGraph keeps for the node that is executing.
@@ -17,6 +19,14 @@ const CheckpointMap = z.record(z.string(), z.string());
 export interface Scratchpad {
   [INTERRUPT_COUNTER]: number;
   [RESUME_VALUES]: unknown[];
+  [SUBGRAPH_COUNTER]: number;
+  [CALL_COUNTER]: number;
+}
+
+interface NodeExecution {
+  /** It holds its graph task's id, which is the same on every replay of a stored checkpoint. */
+  namespace: string;
+  scratchpad: Scratchpad;
 }
 
 function nodeConfig(): LangGraphRunnableConfig | undefined {
@@ -24,10 +34,13 @@ function nodeConfig(): LangGraphRunnableConfig | undefined {
   return AsyncLocalStorageProviderSingleton.getRunnableConfig();
 }
 
-/** Its namespace holds its graph task's id, which is the same on every replay of a stored checkpoint. */
-export function currentNode(): { namespace: string; scratchpad: Scratchpad } | undefined {
+export function currentNode(): NodeExecution | undefined {
+  return nodeOf(nodeConfig());
+}
+
+export function nodeOf(config: LangGraphRunnableConfig | undefined): NodeExecution | undefined {
   const { checkpoint_ns: namespace, [SCRATCHPAD_KEY]: scratchpad }: Record<string, unknown> =
-    nodeConfig()?.configurable ?? {};
+    config?.configurable ?? {};
   return isScratchpad(scratchpad) ? { namespace: String(namespace), scratchpad } : undefined;
 }
 
@@ -40,17 +53,28 @@ export function checkpointsLeadingHere(): Record<string, string> {
   return CheckpointMap.parse(nodeConfig()?.configurable?.[CHECKPOINT_MAP_KEY] ?? {});
 }
 
+/** Throws if LangGraph has given up the try that the code belongs to, as it does at a node's timeout. */
+export function throwIfAbandoned(): void {
+  nodeConfig()?.signal?.throwIfAborted();
+}
+
+const retryListeners = new WeakMap<Scratchpad, (() => void)[]>();
+
 /**
  * Calls `listener` whenever the node's retry policy starts it again. LangGraph gives a try's number in the node's config,
  * but that is lost inside any runnable that the node invokes. So this watches the counter that each new try resets.
  */
 export function onEachRetry(scratchpad: Scratchpad, listener: () => void): void {
+  const known = retryListeners.get(scratchpad);
+  if (known) return void known.push(listener);
+  const listeners = [listener];
+  retryListeners.set(scratchpad, listeners);
   let counter = scratchpad[INTERRUPT_COUNTER];
   Object.defineProperty(scratchpad, INTERRUPT_COUNTER, {
     get: () => counter,
     set(value: number) {
       counter = value;
-      if (value === NO_INTERRUPT_YET) listener();
+      if (value === NO_INTERRUPT_YET) for (const each of listeners) each();
     },
   });
 }

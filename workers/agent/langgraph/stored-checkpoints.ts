@@ -22,6 +22,7 @@ import type { Suspensions } from "./suspensions.ts";
 /** Where one run of a graph keeps its checkpoints. */
 export interface GraphCheckpoints {
   readonly saver: BaseCheckpointSaver;
+  readonly isReplay?: true;
   /** Whether an earlier run stored a checkpoint, from which the graph goes on with no input. */
   begun(): Promise<boolean>;
   /** The turns before the request that the graph's state does not hold. */

@@ -9,6 +9,7 @@ import type { Frame, MakeCall } from "../context/frame.ts";
 import { modelHost, plainMessage, plainPrompt } from "../context/record-calls.ts";
 import { modelTools } from "../forms/model-tools.ts";
 import type { AgentDependencies } from "../forms/prepare-agent.ts";
+import { stateSerializer } from "../langgraph/checkpoints/from-json.ts";
 import type { AgentModel } from "../models/agent-model.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
 import { FLEET_MODEL_NAME, type Reply } from "../models/fleet-model.ts";
@@ -46,7 +47,7 @@ export function recordedDependencies(
   stage: Stage,
   { settings, log }: Pick<Runtime, "settings" | "log">,
 ): AgentDependencies {
-  const saver = new MemorySaver();
+  const saver = new MemorySaver(stateSerializer);
   return {
     settings,
     log,
@@ -55,6 +56,7 @@ export function recordedDependencies(
     readCheckpointedLoop: async () => ({ messages: [] }),
     openCheckpoints: ({ claim, request }) => ({
       saver,
+      isReplay: true,
       begun: async () => claim.resumed,
       unseenTurns: async () => request.history,
       interrupted: async () => [],

@@ -93,7 +93,7 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     const histories: Record<string, DeltaChannelHistory> = {};
     for (const channel of options.channels) {
       histories[channel] = stored
-        ? await readDeltaHistory(this.serde, read, { ...stored, tenant: owner.tenant }, channel)
+        ? await readDeltaHistory(read, { ...stored, tenant: owner.tenant }, channel)
         : { writes: [] };
     }
     return histories;
@@ -190,12 +190,16 @@ export class FleetCheckpointer extends BaseCheckpointSaver {
     return (await host.read((db) => readCheckpoints(db, { tenant: host.owner.tenant, thread, namespace, id })))[0];
   }
 
-  #serialize(channel: string, value: unknown): Promise<Serialized> {
+  async #serialize(channel: string, value: unknown): Promise<Serialized> {
     const host = this.#host;
     // `findInterrupted` looks for an interrupt's id in its row.
     const cut = (json: unknown): string =>
       channel === INTERRUPT_CHANNEL ? hideReferences(JSON.stringify(json)) : host.pieces.cut(json, this.#lifetime);
-    return serialize(this.serde, channel, value, cut).catch((error: unknown) => host.refuse(error));
+    try {
+      return serialize(channel, value, cut);
+    } catch (error) {
+      return host.refuse(error);
+    }
   }
 }
 
@@ -219,14 +223,14 @@ export async function toTuple(
   });
 
   const checkpoint: Checkpoint = { ...(await load<Checkpoint>(stored.checkpoint)), channel_values: {} };
-  const values = await deserialize(serde, read, stored.values);
+  const values = await deserialize(read, stored.values);
   for (const [place, { channel }] of stored.values.entries()) checkpoint.channel_values[channel] = values[place];
   if (checkpoint.v < 4 && stored.parentId !== null) {
     const versions = Object.values(checkpoint.channel_versions);
-    checkpoint.channel_values[TASKS] = await deserialize(serde, read, stored.sends);
+    checkpoint.channel_values[TASKS] = await deserialize(read, stored.sends);
     checkpoint.channel_versions[TASKS] = versions.length > 0 ? maxChannelVersion(...versions) : 1;
   }
-  const written = await deserialize(serde, read, stored.writes);
+  const written = await deserialize(read, stored.writes);
   const pendingWrites = stored.writes.map(({ graphTask, channel }, place): CheckpointPendingWrite => [
     graphTask,
     channel,

@@ -1,4 +1,4 @@
-import type { CheckpointPendingWrite, DeltaChannelHistory, SerializerProtocol } from "@langchain/langgraph-checkpoint";
+import type { CheckpointPendingWrite, DeltaChannelHistory } from "@langchain/langgraph-checkpoint";
 import { readCheckpoints, type StoredCheckpoint } from "../../../../shared/checkpoints/index.ts";
 import { BETWEEN_TURNS_MS, CACHE_SIZE, contentCache } from "../../../../shared/large-values/index.ts";
 import { sizeOf } from "../../size-of.ts";
@@ -23,7 +23,6 @@ const pasts = contentCache<Past>({
 
 /** What LangGraph rebuilds a delta channel from, at this checkpoint. */
 export async function readDeltaHistory(
-  serde: SerializerProtocol,
   read: Read,
   { tenant, thread, namespace, parentId }: { tenant: string } & StoredCheckpoint,
   channel: string,
@@ -58,7 +57,7 @@ export async function readDeltaHistory(
   };
   pasts.set(keyOf(parentId), past);
 
-  const values = await revive(serde, [...past.writes.map(({ content }) => content), ...past.seed]);
+  const values = await revive([...past.writes.map(({ content }) => content), ...past.seed]);
   const writes = past.writes.map(({ graphTask }, place): CheckpointPendingWrite => [graphTask, channel, values[place]]);
   return past.seed.length > 0 ? { writes, seed: values.at(-1) } : { writes };
 }

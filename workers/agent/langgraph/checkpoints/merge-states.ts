@@ -16,8 +16,10 @@ import { retoldTask } from "../../context/conversation.ts";
 import type { Run } from "../../run/run.ts";
 import { channelsOf, type Channels } from "../graph-shape.ts";
 import type { FleetCheckpointer } from "./checkpointer.ts";
+import { fromJson } from "./from-json.ts";
 import { mergeValues, type Sides } from "./merge-values.ts";
 import { deserialize, type Read } from "./stored-values.ts";
+import { toJson } from "./to-json.ts";
 
 const INTERNAL = new RegExp(INTERNAL_CHANNELS);
 
@@ -63,9 +65,9 @@ export async function mergeStates(merge: Merge, fork: Fork): Promise<Record<stri
     const [stored, theirWrites] = await run.read(
       Promise.all([readUpdates(db, task, of), countUpdates(db, task, of, overtakers)]),
     );
-    const updates = await Promise.all(stored.map((step) => deserialize(checkpointer.serde, read, step)));
+    const updates = await Promise.all(stored.map((step) => deserialize(read, step)));
     const value = mergeValues(
-      { ...sides, reduced: await askReducer(checkpointer, spec, sides, updates) },
+      { ...sides, reduced: await askReducer(spec, sides, updates) },
       {
         writes: { theirs: theirWrites, ours: updates.flat().length },
         onNumberReplaced: () =>
@@ -91,7 +93,6 @@ async function readState(saver: FleetCheckpointer, specs: Channels, tuple: Check
 }
 
 async function askReducer(
-  { serde }: FleetCheckpointer,
   spec: BaseChannel,
   { base, theirs, ours }: Sides,
   updates: unknown[][],
@@ -106,7 +107,7 @@ async function askReducer(
     return undefined;
   }
   // A reducer may alter the value that it is given.
-  const copy = async (value: unknown): Promise<unknown> => serde.loadsTyped(...(await serde.dumpsTyped(value)));
+  const copy = (value: unknown): Promise<unknown> => fromJson(toJson(value, { lenient: true }));
   const reduce = async (start: unknown, steps: unknown[][]): Promise<unknown> => {
     const channel = spec.fromCheckpoint(await copy(start));
     try {

@@ -1,6 +1,8 @@
-import { isDeepStrictEqual as equal } from "node:util";
+import { isDeepStrictEqual } from "node:util";
+import { Document } from "@langchain/core/documents";
 import { BaseMessage } from "@langchain/core/messages";
 import { fingerprint } from "../../../../shared/db/index.ts";
+import { toJson } from "./to-json.ts";
 
 // A three-way merge, as in version control, except that it cannot stop at a conflict: there the later task's value stands.
 
@@ -20,14 +22,37 @@ export interface MergeFacts {
   onNumberReplaced(): void;
 }
 
+interface Merging extends MergeFacts {
+  /** By our side of it, each merge that has begun. A value that holds itself, or holds another twice, meets one again. */
+  begun: Map<unknown, { theirs: unknown; merged: unknown }>;
+}
+
 export function mergeValues(sides: Sides, facts: MergeFacts): unknown {
-  const { base, theirs, ours, reduced } = sides;
+  return merge(sides, { ...facts, begun: new Map() });
+}
+
+function merge(sides: Sides, facts: Merging): unknown {
+  const { base, theirs, ours } = sides;
+  const begun = facts.begun.get(ours);
+  if (begun && begun.theirs === theirs) return begun.merged;
   if (equal(base, ours)) return theirs;
   if (equal(base, theirs)) return ours;
+  if (typeof ours !== "object" || ours === null) return mergeChanged(sides, facts, {});
+  const record = {};
+  Reflect.setPrototypeOf(record, isRecord(ours) ? Reflect.getPrototypeOf(ours) : null);
+  const result: { theirs: unknown; merged: unknown } = { theirs, merged: isRecord(ours) ? record : ours };
+  facts.begun.set(ours, result);
+  return (result.merged = mergeChanged(sides, facts, record));
+}
+
+/** Two records are merged into `record`, which their members may refer to. */
+function mergeChanged(sides: Sides, facts: Merging, record: object): unknown {
+  const { base, theirs, ours, reduced } = sides;
   if (isRecord(theirs) && isRecord(ours)) {
     // The fields of two different things, such as the last order of each task, do not make a third.
     if (!equal(theirs.id, ours.id) && !equal(ours.id, memberOf(base, "id"))) return reduced?.replayed ?? ours;
-    return Object.fromEntries(mergeMembers([...Object.keys(theirs), ...Object.keys(ours)], sides, facts));
+    const fields = Object.fromEntries(mergeMembers([...keysOf(theirs), ...keysOf(ours)], sides, facts));
+    return Object.defineProperties(record, Object.getOwnPropertyDescriptors(fields));
   }
   if (theirs instanceof Map && ours instanceof Map) {
     return new Map(mergeMembers<unknown>([...theirs.keys(), ...ours.keys()], sides, facts));
@@ -47,12 +72,13 @@ export function mergeValues(sides: Sides, facts: MergeFacts): unknown {
   return ours;
 }
 
-function mergeMembers<Key>(keys: Key[], { base, theirs, ours, reduced }: Sides, facts: MergeFacts): [Key, unknown][] {
+function mergeMembers<Key>(keys: Key[], { base, theirs, ours, reduced }: Sides, facts: Merging): [Key, unknown][] {
   return [...new Set(keys)].flatMap((key): [Key, unknown][] => {
     const at = (value: unknown): unknown => memberOf(value, key);
     const within = reduced && { replayed: at(reduced.replayed), restored: at(reduced.restored) };
-    const merged = mergeValues({ base: at(base), theirs: at(theirs), ours: at(ours), reduced: within }, facts);
-    return merged === undefined ? [] : [[key, merged]];
+    const merged = merge({ base: at(base), theirs: at(theirs), ours: at(ours), reduced: within }, facts);
+    const isKept = has(base, key) ? has(theirs, key) && has(ours, key) : true;
+    return merged === undefined && !isKept ? [] : [[key, merged]];
   });
 }
 
@@ -76,7 +102,7 @@ function addsTo(base: string, text: unknown): text is string {
 }
 
 /** An item that either side removed is gone. All that either added is there, theirs first, even if both added the same. */
-function mergeLists(baseList: unknown[], theirList: unknown[], ourList: unknown[], facts: MergeFacts): unknown[] {
+function mergeLists(baseList: unknown[], theirList: unknown[], ourList: unknown[], facts: Merging): unknown[] {
   const field = namingField([baseList, theirList, ourList]);
   const [base, theirs, ours] = [keyed(baseList, field), keyed(theirList, field), keyed(ourList, field)];
   const isRewritten = (side: Keyed): boolean => side.size > 0 && ![...side.keys()].some((key) => base.has(key));
@@ -85,11 +111,10 @@ function mergeLists(baseList: unknown[], theirList: unknown[], ourList: unknown[
 
   const isShared = (key: string): boolean => base.has(key) && theirs.has(key) && ours.has(key);
   const orderIn = (side: Keyed): string[] => [...side.keys()].filter(isShared);
-  const order = orderIn(equal(orderIn(ours), orderIn(base)) ? theirs : ours);
+  const order = orderIn(isDeepStrictEqual(orderIn(ours), orderIn(base)) ? theirs : ours);
   const additions = [theirs, ours].map((side) => addedBefore(side, base, isShared));
   const added = (key: string | undefined): unknown[] => additions.flatMap((side) => side.get(key) ?? []);
-  const shared = (key: string) =>
-    mergeValues({ base: base.get(key), theirs: theirs.get(key), ours: ours.get(key) }, facts);
+  const shared = (key: string) => merge({ base: base.get(key), theirs: theirs.get(key), ours: ours.get(key) }, facts);
   return [...order.flatMap((key) => [...added(key), shared(key)]), ...added(undefined)];
 }
 
@@ -124,7 +149,7 @@ function keyed(list: unknown[], field: string | undefined): Keyed {
   const seen = new Map<string, number>();
   return new Map(
     list.map((item) => {
-      const name = fingerprint(identityOf(item, field));
+      const name = fingerprint(comparable(identityOf(item, field)));
       seen.set(name, (seen.get(name) ?? 0) + 1);
       return [`${name}/${seen.get(name)}`, item];
     }),
@@ -133,16 +158,42 @@ function keyed(list: unknown[], field: string | undefined): Keyed {
 
 function identityOf(item: unknown, field: string | undefined): unknown {
   if (BaseMessage.isInstance(item)) return item.id ?? [item.type, item.content];
+  if (item instanceof Document) return item.id ?? item;
   return (field === undefined ? undefined : memberOf(item, field)) ?? item;
 }
 
 function isRecord(value: unknown): value is Record<string, unknown> {
-  return typeof value === "object" && value !== null && Object.getPrototypeOf(value) === Object.prototype;
+  if (typeof value !== "object" || value === null) return false;
+  const prototype = Reflect.getPrototypeOf(value);
+  return prototype === Object.prototype || prototype === null;
+}
+
+/** By what would be stored, since `isDeepStrictEqual` tells no two `Headers` apart, and no invalid date is like itself. */
+function equal(one: unknown, other: unknown): boolean {
+  return Object.is(one, other) || isDeepStrictEqual(comparable(one), comparable(other));
+}
+
+/** A channel's default has never been stored, and may be anything. */
+function comparable(value: unknown): unknown {
+  return toJson(value, { lenient: true });
+}
+
+function keysOf(record: object): PropertyKey[] {
+  return Reflect.ownKeys({ ...record });
+}
+
+function has(value: unknown, key: unknown): boolean {
+  if (value instanceof Map) return value.has(key);
+  return isRecord(value) && isKey(key) && Object.hasOwn(value, key);
+}
+
+function isKey(key: unknown): key is string | symbol {
+  return typeof key === "string" || typeof key === "symbol";
 }
 
 function memberOf(value: unknown, key: unknown): unknown {
   if (value instanceof Map) return value.get(key);
-  return isRecord(value) && typeof key === "string" && Object.hasOwn(value, key) ? value[key] : undefined;
+  return isRecord(value) && isKey(key) && Object.hasOwn(value, key) ? Reflect.get(value, key) : undefined;
 }
 
 function itemsOf(value: unknown): unknown[] {
