@@ -1,3 +1,5 @@
+export { adoptTool, idempotencyKey } from "./adopt-tool.ts";
+export type { AdoptOptions } from "./adopt-tool.ts";
 export { defineAgent } from "./agent.ts";
 export type {
   Agent,

@@ -16,6 +16,18 @@ export function rootCause(error: unknown): unknown {
   return error instanceof Error && error.cause instanceof Error ? rootCause(error.cause) : error;
 }
 
+const MAX_CAUSE_LENGTH = 2_000;
+
+/** Whatever was thrown, in words. It adds the root cause, and never throws. */
+export function causeOf(error: unknown): string {
+  try {
+    const [message, reason] = [messageOf(error), messageOf(rootCause(error))];
+    return (message.includes(reason) ? message : `${message} (${reason})`).slice(0, MAX_CAUSE_LENGTH);
+  } catch {
+    return "something that has no text was thrown";
+  }
+}
+
 /** The codes of a request that reached no server, and so can have had no effect. */
 export const NEVER_CONNECTED = /^(ECONNREFUSED|ENOTFOUND|EAI_AGAIN|EHOSTUNREACH|ENETUNREACH|UND_ERR_CONNECT_TIMEOUT)$/;
 

@@ -1,15 +1,12 @@
 import type { Http, Tool, ToolCaller } from "../../sdk/index.ts";
 import type { Pool } from "../../shared/db/index.ts";
-import { messageOf, rootCause } from "../../shared/errors.ts";
 import type { CountedCall, Unfinished } from "../../shared/ledger/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import type { CallingTask, TaskRef, TaskStore } from "../../shared/tasks/index.ts";
-import type { CallMeta, CallOutcome, CallReply } from "../../shared/tools/index.ts";
+import type { AdoptedTry, CallMeta, CallOutcome, CallReply } from "../../shared/tools/index.ts";
 import type { OpenDatabase } from "./connections/other-databases.ts";
 import type { ToolPool } from "./connections/tool-pool.ts";
-
-const MAX_CAUSE_LENGTH = 2_000;
 
 /** What every call in one tool service shares. */
 export interface ToolHost extends Pick<Settings, "embeddings"> {
@@ -63,6 +60,8 @@ export interface Call {
   /** Null for a direct call. */
   run: { task: TaskRef; lease: number; traceId: string; turn?: CallMeta["turn"] } | null;
   place?: Place;
+  /** Set if the tool is a graph's own, whose code its worker runs. */
+  adopted?: AdoptedTry;
   /** Aborts when nobody can use the outcome any longer. Its reason is shown as the cause of an unknown outcome. */
   signal: AbortSignal;
 }
@@ -89,16 +88,6 @@ export function otherDatabaseOf({ databases }: ToolHost, { tool }: Call): OpenDa
 
 export function failed(code: string, message: string): Failed {
   return { status: "error", code, message };
-}
-
-/** Whatever was thrown, in words. `fetch` says only "fetch failed", and keeps the reason further down. */
-export function causeOf(error: unknown): string {
-  try {
-    const [message, reason] = [messageOf(error), messageOf(rootCause(error))];
-    return (message.includes(reason) ? message : `${message} (${reason})`).slice(0, MAX_CAUSE_LENGTH);
-  } catch {
-    return "something that has no text was thrown";
-  }
 }
 
 /** The call's key already belongs to another call. */

@@ -94,7 +94,7 @@ export const Span = z
       .optional()
       .meta({ description: "What a person did to a tool call before it ran." }),
     usesContext: z.boolean().optional().meta({ description: "The step called a model, a tool or the like." }),
-    foreign: z.boolean().optional().meta({ description: "A graph called this model itself, not through the fleet." }),
+    foreign: z.boolean().optional().meta({ description: "This model or tool is a graph's own, and not the fleet's." }),
   })
   .meta({ id: "Span" });
 export type Span = z.infer<typeof Span>;

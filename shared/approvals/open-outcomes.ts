@@ -12,16 +12,25 @@ import type { Stores } from "./decide.ts";
 
 const AT_ONCE = 200;
 
-export function outcomeRequest(tool: string, given: unknown, cause: string | null): ApprovalRequest {
-  const why = cause ?? "The tool service died, or lost its database, during the call";
-  return { kind: "outcome", tool, arguments: given, summary: `${tool} may have taken effect: ${why}` };
+export function outcomeRequest(
+  tool: string,
+  given: unknown,
+  cause: string | null,
+  isAdopted: boolean,
+): ApprovalRequest {
+  const death = isAdopted
+    ? "Its worker died, or lost the tool service,"
+    : "The tool service died, or lost its database,";
+  const summary = `${tool} may have taken effect: ${cause ?? `${death} during the call`}`;
+  // With a schema of its own, it is not taken for a listed tool of the same name, whose results have a shape.
+  return { kind: "outcome", tool, arguments: given, summary, ...(isAdopted && { inputSchema: {} }) };
 }
 
 /** One pass of maintenance, which makes the open approvals agree with the ledger. */
 export async function reviewOpenOutcomes(stores: Stores): Promise<void> {
   // A task that is open asks for itself, when it next makes the call. These calls have no such task.
   for (const call of await findAbandonedCalls(stores.db, AT_ONCE)) {
-    const request = outcomeRequest(call.tool, call.arguments, call.cause);
+    const request = outcomeRequest(call.tool, call.arguments, call.cause, call.isAdopted);
     await openApproval(stores.store, { ...call, key: outcomeKey(call.key, call.attempt), request });
   }
 

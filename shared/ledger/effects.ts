@@ -16,6 +16,8 @@ export interface LedgerCall {
   run: { task: { id: string; rootId: string }; lease: number } | null;
 }
 
+export type CallKey = Pick<LedgerCall, "scope" | "key">;
+
 /** A row of the ledger. Only an external call's, or that of a write in another database, can lack its outcome. */
 export interface Effect {
   fingerprint: string;
@@ -28,14 +30,19 @@ export interface Effect {
   running: boolean;
   /** Why the last attempt left no outcome, if its tool service lived to say. */
   cause: string | null;
+  /** Of an adopted tool: its worker's name for the last attempt. */
+  tryId: string | null;
   /** Of a write in another database that has no outcome: the try that may have committed there. */
   inDoubt: { database: string; callId: string; tryId: string } | null;
 }
+
+export type EarlierAttempt = Pick<Effect, "attempt" | "cause" | "outcome">;
 
 /** What an external call stores before it acts. The arguments are for whoever may have to decide its outcome. */
 export interface Intent {
   arguments: unknown;
   runningForMs: number;
+  tryId?: string;
 }
 
 /** The trigger `check_effect` raises this inside the COMMIT of a row whose run no longer holds its lease. */
@@ -46,7 +53,7 @@ export const ENDED_TRANSACTION_STATE = "TF002";
 export const effectAt = (scope: string, key: string): string => `
   (select json_build_object(
      'fingerprint', fingerprint, 'outcome', outcome, 'attempt', attempt, 'taskId', task_id, 'lease', lease, 'cause', cause,
-     'running', coalesce(outcome is null and running_until > now(), false),
+     'running', coalesce(outcome is null and running_until > now(), false), 'tryId', try_id,
      'inDoubt', case when outcome is null and database is not null
        then json_build_object('database', database, 'callId', call_id, 'tryId', try_id) end)
    from taskfleet.effects where scope = ${scope} and key = ${key})`;
@@ -71,7 +78,7 @@ export const effectsIn = (scope: string): string => `
       outcome->>'status' is distinct from 'error' or outcome->>'done' is not null as "mayHaveActed"
     from taskfleet.effects where scope = ${scope}) effect)`;
 
-export async function readEffect(db: Queryable, { scope, key }: LedgerCall): Promise<Effect | null> {
+export async function readEffect(db: Queryable, { scope, key }: CallKey): Promise<Effect | null> {
   const { rows } = await db.query<{ effect: Effect | null }>(`select ${effectAt("$1", "$2")} as effect`, [scope, key]);
   return rows[0]?.effect ?? null;
 }
@@ -108,11 +115,12 @@ export async function openEffect(db: Queryable, call: LedgerCall, intent: Intent
   const { scope, key, caller, run, tool, fingerprint } = call;
   const { rowCount } = await db.query(
     `insert into taskfleet.effects
-       (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments)
-     values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11) on conflict do nothing`,
+       (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments, try_id)
+     values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11, $12) on conflict do nothing`,
     [scope, key, caller.tenant, run?.task.rootId, run?.task.id, run?.lease, tool.name, tool.kind, fingerprint].concat([
       intent.runningForMs,
       toJson(intent.arguments),
+      intent.tryId,
     ]),
   );
   return rowCount === 1;
@@ -129,6 +137,7 @@ export async function reopenEffect(db: Queryable, call: LedgerCall, after: Effec
       lease: run?.lease ?? null,
       runningUntil: fromNow(intent.runningForMs),
       arguments: toJson(intent.arguments),
+      tryId: intent.tryId ?? null,
       outcome: null,
       cause: null,
     })
@@ -138,28 +147,37 @@ export async function reopenEffect(db: Queryable, call: LedgerCall, after: Effec
   return numUpdatedRows === 1n;
 }
 
-function updateOpenAttempt(db: Queryable, { scope, key }: LedgerCall, attempt: number) {
+function updateOpenAttempt(db: Queryable, { scope, key }: CallKey, attempt: number, tryId?: string) {
   return query(db)
     .updateTable("effects")
-    .where((eb) => eb.and({ scope, key, attempt, outcome: null }));
+    .where((eb) => eb.and({ scope, key, attempt, tryId, outcome: null }));
 }
 
-/** Takes back an attempt of which nothing happened, so that the row says what it said `before`. */
-export async function withdrawAttempt(db: Queryable, call: LedgerCall, before: Effect | null): Promise<void> {
+/**
+ * Takes back an attempt of which nothing happened, so that the row says what it said `before`. The next attempt has the
+ * same number, so one that may be reported twice is named by its `tryId`.
+ */
+export async function withdrawAttempt(
+  db: Queryable,
+  call: CallKey,
+  before: EarlierAttempt | null,
+  tryId?: string,
+): Promise<void> {
   const { scope, key } = call;
   if (!before) {
     await query(db)
       .deleteFrom("effects")
-      .where((eb) => eb.and({ scope, key, attempt: 1, outcome: null }))
+      .where((eb) => eb.and({ scope, key, attempt: 1, tryId, outcome: null }))
       .execute();
     return;
   }
   const { attempt, cause, outcome } = before;
-  await updateOpenAttempt(db, call, attempt + 1)
+  await updateOpenAttempt(db, call, attempt + 1, tryId)
     .set({
       attempt,
       cause,
       lease: null,
+      tryId: null,
       runningUntil: null,
       ...(outcome && { outcome: toJson(outcome), arguments: null }),
     })
@@ -167,7 +185,7 @@ export async function withdrawAttempt(db: Queryable, call: LedgerCall, before: E
 }
 
 /** The heartbeat of an attempt. One that arrives after the attempt has been given up changes nothing. */
-export async function markRunning(db: Queryable, call: LedgerCall, attempt: number, forMs: number): Promise<void> {
+export async function markRunning(db: Queryable, call: CallKey, attempt: number, forMs: number): Promise<void> {
   await updateOpenAttempt(db, call, attempt)
     .where("cause", "is", null)
     .set({ runningUntil: fromNow(forMs) })
@@ -177,7 +195,7 @@ export async function markRunning(db: Queryable, call: LedgerCall, attempt: numb
 /** Says that an attempt is over and may have taken effect. For `holdMs` more, the call is still this process's. */
 export async function markUnknown(
   db: Queryable,
-  call: LedgerCall,
+  call: CallKey,
   attempt: number,
   { cause, holdMs }: { cause: string; holdMs: number },
 ): Promise<void> {
@@ -189,7 +207,7 @@ export async function markUnknown(
 /** An external call's first outcome stands. With `attempt`, it is stored only if no later attempt has begun. */
 export async function closeEffect(
   db: Queryable,
-  call: LedgerCall,
+  call: CallKey,
   outcome: CallOutcome,
   attempt?: number,
 ): Promise<boolean> {

@@ -26,6 +26,8 @@ export {
   readEffect,
   reopenEffect,
   withdrawAttempt,
+  type CallKey,
+  type EarlierAttempt,
   type Effect,
   type WriteLimits,
   type StoredEffect,

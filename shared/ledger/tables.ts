@@ -20,7 +20,8 @@ export const effects = table("effects", {
   outcome: orNull(json<CallOutcome>()),
   arguments: orNull(json<unknown>()),
   cause: orNull(text),
-  // These three are set for a write in another database, whose row is stored just before that commits.
+  // These three are set for a write in another database, whose row is stored just before that commits. A call
+  // to an adopted tool has only `tryId`.
   database: orNull(text),
   callId: orNull(uuid),
   tryId: orNull(uuid),

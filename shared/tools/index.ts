@@ -1,5 +1,6 @@
 // What workers and the tool service agree on about tools and their calls.
 
+export { ADOPTED_TOOL, isJsonObject, MAX_OUTPUT_BYTES, standInFor } from "./adopted.ts";
 export {
   CALL_META,
   CallMeta,
@@ -8,6 +9,10 @@ export {
   hasLimits,
   REPLY_META,
   SILENCE_HEADER,
+  type AdoptedTry,
+  type Adoption,
+  type AttemptEnd,
+  type AttemptReport,
   type LocalExchange,
   type NeedsApproval,
 } from "./call-protocol.ts";

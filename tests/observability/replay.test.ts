@@ -179,13 +179,13 @@ describe("a replay", () => {
     await expect(replayed(await client.trace(retry.id))).rejects.toThrow(id);
   });
 
-  test("stops before a model or a tool that a graph runs by itself", async () => {
+  test("plays back a graph's own tool, and stops before its own model", async () => {
     model.script(["Hello."]);
     const traceOf = async (agent: string) => client.trace((await ask("Go", { agent })).id);
     const [withTool, withModel] = [await traceOf("local_tool"), await traceOf("own_model")];
     expect(withModel.spans.at(-1)).toMatchObject({ name: "own", foreign: true, output: { text: "Hello." } });
 
-    await expect(replayed(withTool)).rejects.toThrow("a tool in its own process, count");
+    expect(await replayed(withTool)).toMatchObject({ ...MATCH, calls: 1 });
     await expect(replayed(withModel)).rejects.toThrow("its own model, ChatOpenAI");
     expect([ranLocally, model.requests.length]).toEqual([1, 1]);
   });

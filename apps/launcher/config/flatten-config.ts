@@ -119,6 +119,12 @@ function addAgent({ agents }: Parts, agent: Placed<Agent>): void {
 }
 
 function addTools(parts: Parts, tools: Tool[] | undefined, place: string): void {
+  const foreign = tools?.find((tool) => "invoke" in Object(tool));
+  if (foreign) {
+    throw new SetupError(
+      `${place}[${JSON.stringify(foreign.name)}] is a LangChain tool, which is listed nowhere. Give it to the graph itself, through adoptTool.`,
+    );
+  }
   for (const tool of checkList(tools, ToolShape, place)) {
     addOnce(parts.tools, tool.part.name, tool);
     const { database } = tool.part;

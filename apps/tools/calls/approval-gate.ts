@@ -1,7 +1,7 @@
-import { describeIssues } from "../../../shared/errors.ts";
+import { causeOf, describeIssues } from "../../../shared/errors.ts";
 import type { CallApproval } from "../../../shared/tasks/index.ts";
 import type { CallReply } from "../../../shared/tools/index.ts";
-import { causeOf, diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
+import { diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { watchStrays } from "../strays.ts";
 
 const DEFAULT_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
@@ -32,7 +32,8 @@ function beforeAsking(call: Call): Admitted | CallReply {
 
   const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
   if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
-  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary };
+  const { inputSchema } = call.adopted?.approval ?? {};
+  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary, inputSchema };
   return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? DEFAULT_EXPIRY_MS };
 }
 

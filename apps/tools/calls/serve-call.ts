@@ -2,6 +2,7 @@ import type { Effect } from "../../../shared/ledger/index.ts";
 import type { CallApproval } from "../../../shared/tasks/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { diverged, type Call, type ToolHost } from "../call.ts";
+import { adoptedCall } from "../kinds/adopted-call.ts";
 import { externalCall } from "../kinds/external-call.ts";
 import { readCall } from "../kinds/read-call.ts";
 import { settledEffect } from "../kinds/receipt-record.ts";
@@ -42,6 +43,7 @@ export async function serveCall(host: ToolHost, call: Call, record: CallRecord):
     return { status: "halt", code: "incompatible_checkpoint", message };
   }
   if ("status" in admitted) return admitted;
+  if (call.adopted) return adoptedCall(host, call, call.adopted, admitted, effect);
   if (call.tool.kind === "read") return host.withPlace(call, (placed) => readCall(host, placed, admitted));
   if (call.tool.kind === "write") return host.withPlace(call, (placed) => writeCall(host, placed, admitted));
   return externalCall(host, call, admitted, effect);

@@ -4,6 +4,7 @@ import { LEASE_LOST_STATE } from "../../../shared/ledger/index.ts";
 import { isTaskOpen, leaseStands, refOf, timeZoneOf, updateToolLimits } from "../../../shared/tasks/index.ts";
 import { hasLimits, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
 import { LEASE_LOST, type Call, type ToolHost } from "../call.ts";
+import { takeReport } from "../kinds/adopted-call.ts";
 import { serveCall, storedReply } from "./serve-call.ts";
 
 export const TASK_ENDED = "Its task ended during the call";
@@ -11,10 +12,12 @@ export const TASK_ENDED = "Its task ended during the call";
 /** A call that a worker makes for a task. Who is calling comes from the task's row. */
 export async function callForTask(
   host: ToolHost,
-  { taskId, lease, key, again, turn }: CallMeta,
+  meta: CallMeta,
   { tool, given, timezone }: { tool: Tool; given: Record<string, unknown>; timezone: string },
   controller: AbortController,
 ): Promise<CallReply> {
+  const { taskId, lease, key, again, turn, adopted } = meta;
+  if (adopted?.report) return takeReport(host, meta, adopted, adopted.report, controller.signal);
   const task = await host.callingTasks.load({ taskId, lease, key });
   if (!task) return LEASE_LOST;
 
@@ -27,6 +30,7 @@ export async function callForTask(
     scope,
     key,
     run: { task: refOf(task), lease, traceId, turn },
+    adopted,
     signal: controller.signal,
   };
   const stored = storedReply(call, task.effect);
@@ -38,7 +42,8 @@ export async function callForTask(
   const watch = setInterval(() => void abortIfUnwanted(host, call, controller).catch(() => {}), host.leaseMs / 3);
   try {
     const run = (): Promise<CallReply> => serveCall(host, call, task);
-    const mayBeRepeat = again || task.hadOutage || unfinished;
+    // No code of an adopted tool runs here, so it cannot be what kills the service.
+    const mayBeRepeat = !adopted && (again || task.hadOutage || unfinished);
     return await (mayBeRepeat ? host.crashGuard({ tool: tool.name, taskId, key, unfinished }, run) : run());
   } catch (error) {
     if (sqlState(error) === LEASE_LOST_STATE) return LEASE_LOST;

@@ -8,9 +8,11 @@ import {
   readEffect,
   reopenEffect,
   withdrawAttempt,
+  type CallKey,
+  type EarlierAttempt,
   type Effect,
 } from "../../../shared/ledger/index.ts";
-import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
+import type { AttemptEnd, CallOutcome, CallReply } from "../../../shared/tools/index.ts";
 import { CUT_OFF, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { runTool, type ToolEnd } from "./run-tool.ts";
 import { inTurn, toolDatabase, type ToolDatabase } from "./tool-database.ts";
@@ -21,7 +23,17 @@ const MAX_ATTEMPTS = { threw: 5, timeout: 2 };
 /** No worker backs off for a direct call, so it waits here, while its client does. */
 const FIRST_DIRECT_DELAY_MS = 100;
 const STORE_RETRY_MS = 200;
-const STILL_RUNNING: CallReply = { status: "later", message: "The call is still running" };
+export const STILL_RUNNING: CallReply = { status: "later", message: "The call is still running" };
+
+/** A call as far as storing its outcome needs it. */
+type OpenCall = CallKey & Pick<Call, "signal">;
+
+interface Attempt extends Pick<Admitted, "idempotent"> {
+  before: EarlierAttempt | null;
+  tryId?: string;
+  /** Set if the tool lost its database. A task waits that out, however many attempts it takes. */
+  outage?: { isWaitedOut: boolean };
+}
 
 /**
  * The intent is stored before the call and the outcome after it. `effect` is what an earlier attempt left: no outcome,
@@ -33,6 +45,16 @@ export async function externalCall(
   admitted: Admitted,
   effect: Effect | null,
 ): Promise<CallReply> {
+  return (await insteadOfAttempt(host, call, admitted, effect)) ?? attempt(host, call, admitted, effect);
+}
+
+/** The reply to a call that may not be attempted, because of what an earlier attempt left. */
+export async function insteadOfAttempt(
+  host: ToolHost,
+  call: Call,
+  admitted: Admitted,
+  effect: Effect | null,
+): Promise<CallReply | undefined> {
   if (effect?.running) return STILL_RUNNING;
   if (effect && !effect.outcome) {
     const question = await readQuestion(host, call, effect);
@@ -40,7 +62,18 @@ export async function externalCall(
     if (decided) return store(host, call, decided, effect.attempt);
     if (!admitted.idempotent && question?.state !== "approved") return askPerson(host, call, admitted, effect);
   }
-  return attempt(host, call, admitted, effect);
+  return undefined;
+}
+
+/** False if another attempt has begun meanwhile. */
+export function storeIntent(host: ToolHost, call: Call, { review }: Admitted, before: Effect | null): Promise<boolean> {
+  const { db, leaseMs } = host;
+  const intent = {
+    arguments: review.editedArguments ?? call.arguments,
+    runningForMs: leaseMs,
+    tryId: call.adopted?.tryId,
+  };
+  return before ? reopenEffect(db, call, before, intent) : openEffect(db, call, intent);
 }
 
 function attempt(host: ToolHost, call: Call, admitted: Admitted, before: Effect | null): Promise<CallReply> {
@@ -59,34 +92,39 @@ async function attemptOn(
   before: Effect | null,
 ): Promise<CallReply> {
   const { db, leaseMs } = host;
-  const intent = { arguments: admitted.review.editedArguments ?? call.arguments, runningForMs: leaseMs };
-  if (!(await (before ? reopenEffect(db, call, before, intent) : openEffect(db, call, intent)))) return STILL_RUNNING;
+  if (!(await storeIntent(host, call, admitted, before))) return STILL_RUNNING;
 
   const number = (before?.attempt ?? 0) + 1;
   const heartbeat = setInterval(() => void markRunning(db, call, number, leaseMs).catch(() => {}), leaseMs / 3);
   try {
     const end = await runTool(host, call, admitted, database);
-    if (end.how === "returned") return await store(host, call, done(end.outcome));
-    if (end.how === "put-off") {
-      await persist(call, () => withdrawAttempt(db, call, before));
-      return end.outcome;
-    }
-    // A tool may wrap a lost connection in a ToolError, though its statement committed.
-    if (end.how === "failed" && !database.outage) {
-      return await store(host, call, failure(end.outcome, admitted, before), number);
-    }
-    if ("late" in end) void storeLateResult(host, call, end.late);
-    // A database outage is waited out, like any other.
-    const limit = end.how === "aborted" || (database.outage && call.run) ? Infinity : MAX_ATTEMPTS[kindOf(end)];
-    if (admitted.idempotent && number >= limit) return await store(host, call, givenUp(end.outcome), number);
-    return await afterUnknown(host, call, admitted, number, end.outcome);
+    if (end.late) void storeLateResult(host, call, end.late);
+    const outage = database.outage ? { isWaitedOut: call.run !== null } : undefined;
+    const stored = await storeEnd(host, call, { before, idempotent: admitted.idempotent, outage }, end);
+    return "unknown" in stored ? await afterUnknown(host, call, admitted, number, stored.unknown) : stored;
   } finally {
     clearInterval(heartbeat);
   }
 }
 
-function kindOf({ how }: ToolEnd): keyof typeof MAX_ATTEMPTS {
-  return how === "timeout" ? how : "threw";
+/** Stores what an attempt's end means for its call, unless that is unknown. */
+export async function storeEnd(
+  host: ToolHost,
+  call: OpenCall,
+  { before, idempotent, tryId, outage }: Attempt,
+  end: AttemptEnd,
+): Promise<CallReply | { unknown: Failed }> {
+  const number = (before?.attempt ?? 0) + 1;
+  if (end.how === "returned") return store(host, call, done(end.outcome));
+  if (end.how === "put-off") {
+    await persist(call, () => withdrawAttempt(host.db, call, before, tryId));
+    return end.outcome;
+  }
+  // A tool may wrap a lost connection in a ToolError, though its statement committed.
+  if (end.how === "failed" && !outage) return store(host, call, failure(end.outcome, idempotent, before), number);
+  const isEndless = end.how === "aborted" || outage?.isWaitedOut;
+  const limit = isEndless ? Infinity : MAX_ATTEMPTS[end.how === "timeout" ? "timeout" : "threw"];
+  return idempotent && number >= limit ? store(host, call, givenUp(end.outcome), number) : { unknown: end.outcome };
 }
 
 /** An idempotent call is repeated under its own key, where a model or a client would repeat it under a new one. */
@@ -124,7 +162,7 @@ function done(outcome: CallOutcome): CallOutcome {
   };
 }
 
-function failure(outcome: Failed, { idempotent }: Admitted, before: Effect | null): Failed {
+function failure(outcome: Failed, idempotent: boolean, before: EarlierAttempt | null): Failed {
   if (!idempotent) return { ...outcome, recorded: true };
   const earlierMayHaveActed = before && (before.outcome?.status !== "error" || before.outcome.done);
   return earlierMayHaveActed ? { ...outcome, done: true } : outcome;
@@ -144,13 +182,13 @@ async function storeLateResult(host: ToolHost, call: Call, late: Promise<ToolEnd
 }
 
 /** Gives the outcome that stands, which is another one if that came first. */
-async function store(host: ToolHost, call: Call, outcome: CallOutcome, number?: number): Promise<CallReply> {
+async function store(host: ToolHost, call: OpenCall, outcome: CallOutcome, number?: number): Promise<CallReply> {
   if (await persist(call, () => closeEffect(host.db, call, outcome, number))) return outcome;
   return (await readEffect(host.db, call))?.outcome ?? CUT_OFF;
 }
 
 /** Only this process knows how the call ended, so it waits for Postgres rather than let a person be asked. */
-async function persist<Result>({ signal }: Call, write: () => Promise<Result>): Promise<Result> {
+async function persist<Result>({ signal }: OpenCall, write: () => Promise<Result>): Promise<Result> {
   for (;;) {
     try {
       return await write();

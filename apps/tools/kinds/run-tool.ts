@@ -1,34 +1,14 @@
 import { ToolError, type Knowledge, type ToolContext } from "../../../sdk/index.ts";
 import { derivedId, toJson } from "../../../shared/db/index.ts";
-import { describeIssues } from "../../../shared/errors.ts";
+import { causeOf, describeIssues } from "../../../shared/errors.ts";
 import { openKnowledge } from "../../../shared/knowledge/index.ts";
-import type { CallOutcome } from "../../../shared/tools/index.ts";
-import {
-  causeOf,
-  failed,
-  UnusableResult,
-  type Admitted,
-  type Call,
-  type Failed,
-  type Later,
-  type ToolHost,
-} from "../call.ts";
+import { MAX_OUTPUT_BYTES, type AttemptEnd, type CallOutcome } from "../../../shared/tools/index.ts";
+import { failed, UnusableResult, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { logThrown, watchStrays } from "../strays.ts";
 import type { ToolDatabase } from "./tool-database.ts";
 
-const MAX_OUTPUT_BYTES = 1024 * 1024;
-
-/** How a tool's code ended. What that means for the call depends on the tool's kind. */
-export type ToolEnd =
-  /** The outcome is a failure if the result cannot be used. */
-  | { how: "returned"; outcome: CallOutcome }
-  /** By a `ToolError`. */
-  | { how: "failed"; outcome: Failed }
-  /** Nothing happened, and it may work later. */
-  | { how: "put-off"; outcome: Later }
-  | { how: "threw"; outcome: Failed }
-  /** The code was left running, with its signal aborted. `late` is how it ends after all. */
-  | { how: "timeout" | "aborted"; outcome: Failed; late: Promise<ToolEnd> };
+/** Code that was left running has `late`, which is how it ends after all. */
+export type ToolEnd = AttemptEnd & { late?: Promise<ToolEnd> };
 
 export function timeoutOf(host: ToolHost, { tool }: Call): number {
   return tool.timeoutMs ?? host.timeoutMs;

@@ -19,7 +19,7 @@ export function decidedOutcome(call: Call, { review }: Admitted, question: Appro
   if (state !== "resolved" && state !== "rejected") return undefined;
   const outcome =
     state === "resolved"
-      ? checkedOutput(call, verdict?.result)
+      ? checkedOutput(call, call.adopted ? { resolved: verdict?.result } : verdict?.result)
       : failed(
           "rejected",
           `${call.tool.name} may have taken effect, and a person decided that it must not be called again`,
@@ -31,7 +31,7 @@ export function decidedOutcome(call: Call, { review }: Admitted, question: Appro
 export async function askPerson(host: ToolHost, call: Call, { review }: Admitted, effect: Effect): Promise<CallReply> {
   const { tool, scope, fingerprint, run, caller } = call;
   const key = outcomeKey(call.key, effect.attempt);
-  const request = outcomeRequest(tool.name, review.editedArguments ?? call.arguments, effect.cause);
+  const request = outcomeRequest(tool.name, review.editedArguments ?? call.arguments, effect.cause, !!call.adopted);
 
   // A task's worker stores the approval about the task's own attempt, together with its pause. The one about an ended
   // task's attempt is stored here instead, because maintenance may be storing it too, and a pause would then collide.

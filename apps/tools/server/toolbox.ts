@@ -11,7 +11,7 @@ import { onInterrupted } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { catchStrays } from "../../../shared/strays.ts";
 import { createTaskStore, readCallingTasks, updateToolLimits } from "../../../shared/tasks/index.ts";
-import { isMounted, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
+import { isMounted, standInFor, type CallMeta, type CallReply } from "../../../shared/tools/index.ts";
 import { failed, type ToolHost } from "../call.ts";
 import { createCrashGuard } from "../calls/crash-guard.ts";
 import { callDirectly } from "../calls/direct-calls.ts";
@@ -109,7 +109,8 @@ export async function openToolbox(
     async call(client, name, given, meta) {
       if (!meta && isTooDeep(given)) return failed("invalid_arguments", TOO_DEEP);
       await mounts.reach(name);
-      const tool = client.mayCall(name) ? tools.get(name) : undefined;
+      const listed = client.mayCall(name) ? tools.get(name) : undefined;
+      const tool = meta?.adopted ? standInFor(meta.adopted) : listed;
       const message = `The tool service has no tool named ${JSON.stringify(name)}`;
       // A worker's code may be deployed before the tool service's.
       if (!tool) return meta ? { status: "later", message } : failed("unknown_tool", message);

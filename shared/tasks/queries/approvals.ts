@@ -120,12 +120,14 @@ export interface AbandonedCall extends Pick<ApprovalRow, "tenant" | "task" | "sc
   tool: string;
   arguments: unknown;
   cause: string | null;
+  isAdopted: boolean;
 }
 
 /** The calls with no outcome that nobody is making or has been asked about, and that no open task will come back to. */
 export async function findAbandonedCalls(db: Queryable, limit: number): Promise<AbandonedCall[]> {
   const { rows } = await db.query<AbandonedCall>(
-    `select tenant, scope, key, fingerprint, attempt, tool, arguments, cause, ${refAt("e.task_id")} as task
+    `select tenant, scope, key, fingerprint, attempt, tool, arguments, cause, ${refAt("e.task_id")} as task,
+       try_id is not null as "isAdopted"
      from ${OPEN_CALLS} e
      where (running_until is null or running_until <= now())
        and not ${isAwaited("e")} and not exists (${approvalAbout("e")} offset 0)

@@ -9,7 +9,7 @@ import { LIMITS } from "../limits.ts";
 import type { OpenSpan } from "../run/recorder.ts";
 import { never, type Run } from "../run/run.ts";
 import { sizeOf } from "../size-of.ts";
-import type { ToolReply } from "../tools/tool-client.ts";
+import type { ToolReply, ToolRequest } from "../tools/tool-client.ts";
 import { withComment } from "../tools/tool-failure.ts";
 import type { Send, ToolLine } from "../tools/tool-line.ts";
 import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
@@ -21,15 +21,23 @@ const StoredCall = z.object({ fingerprint: z.string(), outcome: CallOutcome });
 /** A result is shown in its event only up to this length of JSON. */
 const MAX_SHOWN_OUTPUT = 16_384;
 
+/** Where a call stands in its history. The rest is for an adopted tool, whose code runs inside the call. */
+interface Making {
+  key: string;
+  /** Its part in the keys of the calls that its code makes. */
+  name?: string;
+  /** Takes the place of the tool client. It rejects only with a pause. */
+  carry?(this: void, inside: Frame, request: ToolRequest): Promise<ToolReply>;
+}
+
 /** Calls a tool over MCP, or gives the outcome that an earlier run got. `name` tells the call from its siblings. */
 export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: string): Promise<CallOutcome> {
   const { run } = frame;
   if (!run.agent.tools?.some((listed) => listed.name === tool.name)) {
     throw new ToolError(`The agent ${run.agent.name} does not list the tool ${tool.name}`, { code: "not_allowed" });
   }
-  if (sizeOf(input, LIMITS.toolArguments.bytes).total > LIMITS.toolArguments.bytes) {
-    return { status: "error", code: "invalid_arguments", message: `The arguments for ${tool.name} are too large` };
-  }
+  const refusal = refusalOfSize(tool, input);
+  if (refusal) return refusal;
   const given = Arguments.safeParse(asStored(input)).data;
   if (!given) throw new ToolError(`The arguments for ${tool.name} must be an object`, { code: "invalid_arguments" });
 
@@ -42,13 +50,32 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
     name === undefined && isRead
       ? contentKey(frame, `read/${tool.name}`, given)
       : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }");
+  return performCall(frame, tool, given, { key });
+}
+
+export function refusalOfSize({ name }: Tool, input: unknown): Extract<CallOutcome, { status: "error" }> | undefined {
+  if (sizeOf(input, LIMITS.toolArguments.bytes).total <= LIMITS.toolArguments.bytes) return undefined;
+  return { status: "error", code: "invalid_arguments", message: `The arguments for ${name} are too large` };
+}
+
+export async function performCall(
+  frame: Frame,
+  tool: Tool,
+  given: Record<string, unknown>,
+  { key, name, carry }: Making,
+): Promise<CallOutcome> {
+  const { run } = frame;
   const print = fingerprint([tool.name, given]);
   const value = await perform(frame, {
     key,
-    kind: isRead ? "read" : "call",
+    name,
+    kind: tool.kind === "read" ? "read" : "call",
     tool: tool.name,
     fingerprint: print,
-    live: async (inside, entry) => ({ fingerprint: print, outcome: await outcomeOf(inside, tool, given, entry) }),
+    live: async (inside, entry) => ({
+      fingerprint: print,
+      outcome: await outcomeOf(inside, tool, given, entry, carry),
+    }),
     accepts: (value) => StoredCall.parse(value).fingerprint === print,
     failureIn(value) {
       const { outcome } = StoredCall.parse(value);
@@ -70,34 +97,46 @@ export function outputOf(outcome: CallOutcome): unknown {
   throw new ToolError(withComment(outcome), { code: outcome.code });
 }
 
-async function outcomeOf(frame: Frame, tool: Tool, given: Record<string, unknown>, entry: Entry): Promise<CallOutcome> {
+async function outcomeOf(
+  frame: Frame,
+  tool: Tool,
+  given: Record<string, unknown>,
+  entry: Entry,
+  carry: Making["carry"],
+): Promise<CallOutcome> {
   const { run, flow } = frame;
   const { key } = entry;
   if (run.claim.budget) await run.pay("toolCalls", key);
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
   let span: OpenSpan | undefined;
+  const noteBegun = (): void => {
+    span?.end({ cutOff: true });
+    if (!run.stored.steps.has(announcedKey(key))) run.note(announcedKey(key), undefined, "pause");
+  };
   const send = (turn?: CallMeta["turn"]): Promise<ToolReply> => {
     const { settings, tools } = run.runtime;
-    span ??= run.recorder.begin("tool", tool.name, { input: given });
+    span ??= run.recorder.begin("tool", tool.name, { input: given, ...(carry && { foreign: true }) });
     const trace = { id: run.claim.task.traceId, call: span.number };
-    return tools
-      .call({
-        name: tool.name,
-        arguments: given,
-        meta: { taskId: run.request.taskId, lease: run.claim.lease, key, turn, trace },
-        timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
-        signal: run.signal,
-      })
-      .catch((error: unknown) => run.stop(error));
+    const request = {
+      name: tool.name,
+      arguments: given,
+      meta: { taskId: run.request.taskId, lease: run.claim.lease, key, turn, trace },
+      timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
+      signal: run.signal,
+    };
+    if (!carry) return tools.call(request).catch((error: unknown) => run.stop(error));
+    return carry(frame, request).catch((pause: unknown) => {
+      noteBegun();
+      throw pause;
+    });
   };
-  const sent = needsLine(run, tool, entry) ? undefined : await send();
+  const sent = !carry && needsLine(run, tool, entry) ? undefined : await send();
   // The tool service may know of a limit that this worker's config does not have yet.
   const reply = sent && sent.status !== "busy" ? sent : await sendInLine(run, tool, key, send);
   if (run.over) return never();
   if (reply.status === "in-line") {
-    span?.end({ cutOff: true });
-    if (!run.stored.steps.has(announcedKey(key))) run.note(announcedKey(key), undefined, "pause");
+    noteBegun();
     if (tool.kind !== "read") run.history.timelineOf(key).heldBack.add(reply.wait);
     return suspend(frame, key, reply.wait);
   }
@@ -145,7 +184,7 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
   const review = editedArguments === undefined && comment === undefined ? undefined : { editedArguments, comment };
   // A copy, because the agent may change its result before the span is written.
   if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
-  return { review, error: { code: reply.code, message: reply.message } };
+  return { review, output: reply.thrown, error: { code: reply.code, message: reply.message } };
 }
 
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that has waited has started already. */

@@ -28,7 +28,7 @@ export interface Flow {
 /** A call that is being made for real. */
 export interface OpenCall {
   entry: Entry;
-  /** Of a step or a round: its part in the keys of the calls inside it. */
+  /** Of a step, a round or an adopted tool: its part in the keys of the calls inside it. */
   name: string | undefined;
   /** Whether any call has been made inside it. */
   usesContext: boolean;
@@ -42,7 +42,7 @@ export interface Action {
   kind: EntryKind;
   /** Of a call that has an effect. */
   tool?: string;
-  /** Of a step or a round: its part in the keys of the calls inside it. */
+  /** Of a step, a round or an adopted tool: its part in the keys of the calls inside it. */
   name?: string;
   /** Of its arguments, if they must be those of the effect or the wait that is stored under its key. */
   fingerprint?: string;

@@ -78,7 +78,9 @@ async function callLive(inside: Frame, timeline: Timeline, entry: Entry, action:
     // as it may yet lead to one. The steps around this call are blocked on it, so they must not count as running, or
     // the wait would never end.
     for (const call of within) timeline.running.delete(call.entry);
-    await run.requireFit(timeline, `call ${action.tool} ("${action.key}")`);
+    // An adopted tool that has had effects inside it is not new, and only its own code can come to those.
+    const inner = action.name === undefined ? [] : timeline.storedInside(pathOf(inside, ""));
+    if (!inner.some(({ binding }) => binding)) await run.requireFit(timeline, `call ${action.tool} ("${action.key}")`);
   }
 
   timeline.running.add(entry);

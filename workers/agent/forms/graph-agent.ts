@@ -15,6 +15,7 @@ import { watchInvocations } from "../langgraph/invocations/invocations.ts";
 import { runValuesOf } from "../langgraph/run-values.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
+import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
 import { graphFrom } from "./graph-factory.ts";
@@ -26,6 +27,7 @@ const DEFAULT_MAX_STEPS = 100;
 
 export interface GraphDependencies {
   log: Log;
+  noticeTools: NoticeTools;
   openCheckpoints(run: Run, graph: CheckpointedGraph, suspensions: Suspensions): GraphCheckpoints;
   /** Handlers that see each model and tool of a graph start, beside the fleet's own. */
   graphCallbacks: BaseCallbackHandler[];
@@ -33,6 +35,7 @@ export interface GraphDependencies {
 
 interface BuiltGraph extends CheckpointedGraph {
   compiled: { invoke(input: unknown, config: object): Promise<unknown> };
+  watchToolsOf(run: Run): void;
 }
 
 /** A graph is built and checked once, unless the agent gives a factory of graphs. */
@@ -40,7 +43,8 @@ export function buildGraph(
   agent: GraphAgent,
   parts: AgentParts,
   typed: AgentInfo[],
-): { toolNames: string[]; graphFor: (run: Run) => Promise<BuiltGraph> } {
+  noticeTools: NoticeTools = () => {},
+): { graphFor: (run: Run) => Promise<BuiltGraph> } {
   const { model, currentFrame } = parts;
   const tools = langChainTools(agent, typed, currentFrame);
   const toolNames = tools.map(({ name }) => name);
@@ -48,13 +52,14 @@ export function buildGraph(
     compiled,
     everyStep: agent.checkpoints !== "effects",
     checkResumable: resumableOn(agent.name, compiled),
+    watchToolsOf: watchTools(agent.name, { compiled, toolNames }, noticeTools),
   });
   const given = agent.graph({ model, tools, context: () => currentFrame().context });
   if (typeof given === "function") {
-    return { toolNames, graphFor: async (run) => checked(await graphFrom(given, agent, run, parts)) };
+    return { graphFor: async (run) => checked(await graphFrom(given, agent, run, parts)) };
   }
   const graph = checked(given);
-  return { toolNames, graphFor: async () => graph };
+  return { graphFor: async () => graph };
 }
 
 /** Runs a graph that the user wrote. */
@@ -64,21 +69,12 @@ export function graphAgent(
   typed: AgentInfo[],
   dependencies: GraphDependencies,
 ): Execute {
-  const { toolNames, graphFor } = buildGraph(agent, parts, typed);
-
-  const seenTools = new Set(toolNames);
-  const warnOfLocalTool = (tool: string): void => {
-    if (seenTools.has(tool)) return;
-    seenTools.add(tool);
-    dependencies.log.warn(
-      { agent: agent.name, tool },
-      "this tool runs inside the graph, so a crash can repeat it and no approval guards it; declare it with defineTool",
-    );
-  };
+  const { graphFor } = buildGraph(agent, parts, typed, dependencies.noticeTools);
 
   return async (run) => {
     const graph = await graphFor(run);
     watchInvocations(graph.compiled);
+    graph.watchToolsOf(run);
     const recursionLimit = agent.maxSteps ?? stepLimitOf(graph.compiled) ?? DEFAULT_MAX_STEPS;
     const suspensions = new Suspensions();
     const checkpoints = dependencies.openCheckpoints(run, graph, suspensions);
@@ -88,7 +84,7 @@ export function graphAgent(
     if ("fault" in values) return refuseRequest(run, { code: "invalid_context", message: values.fault });
     const input = (await checkpoints.begun()) ? await resumeInput(run, checkpoints) : await inputOf(task, checkpoints);
     const speech = new Speech(graphRun.frame, agent, task.declared);
-    const callbacks = [new GraphCallbacks(run, warnOfLocalTool), speech, ...dependencies.graphCallbacks];
+    const callbacks = [new GraphCallbacks(run), speech, ...dependencies.graphCallbacks];
     const state = await graphRun
       .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {

@@ -17,6 +17,7 @@ import { functionFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Action, type Frame } from "../context/frame.ts";
 import { listedAgents } from "../context/other-agents.ts";
 import { perform } from "../context/perform.ts";
+import { resultMessage } from "../context/result-message.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import { FaultyReplies, MAX_FAULTY_REPLIES } from "../models/faulty-reply.ts";
 import type { Answer, Execute } from "../run/run-task.ts";
@@ -25,7 +26,7 @@ import { EMPTY_REPLY_NUDGE, fleetTools, RESULT_NUDGE, RESULT_TOOL } from "../too
 import { failureIn } from "../tools/tool-failure.ts";
 import { CALL_LIMIT, callBudget, checkArgumentRetries, REPEATED, settledCalls } from "./call-limits.ts";
 import type { LoopSoFar } from "./checkpointed-loop.ts";
-import { askTool, modelTools, refused, resultMessage, type ModelTool } from "./model-tools.ts";
+import { askTool, modelTools, refused, type ModelTool } from "./model-tools.ts";
 import { resultNudge, resultTool } from "./result-tool.ts";
 import { answerWith } from "./typed-data.ts";
 

@@ -6,7 +6,8 @@ import { NODE_INPUT, SCRATCHPAD_KEY } from "../../../shared/checkpoints/index.ts
 import { fingerprint } from "../../../shared/db/index.ts";
 import { outputOf } from "../context/call-tool.ts";
 import type { Frame } from "../context/frame.ts";
-import { modelTools, resultMessage, type CallPlace } from "./model-tools.ts";
+import { resultMessage } from "../context/result-message.ts";
+import { modelTools, type CallPlace } from "./model-tools.ts";
 
 const NodeInput = z.object({
   [SCRATCHPAD_KEY]: z.object({

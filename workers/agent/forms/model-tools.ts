@@ -1,6 +1,4 @@
-import { ToolMessage } from "@langchain/core/messages";
 import { z } from "zod";
-import { Message, type FileContent } from "../../../sdk/client/schemas.ts";
 import { ToolError, type Agent, type AgentInfo, type Skill } from "../../../sdk/index.ts";
 import { describeTool } from "../../../shared/agents/index.ts";
 import { describeIssues } from "../../../shared/errors.ts";
@@ -11,8 +9,6 @@ import { pathOf, type Frame } from "../context/frame.ts";
 import { delegate, handOff } from "../context/other-agents.ts";
 import { think } from "../context/report.ts";
 import { keyOf } from "../history/keys.ts";
-import { withFiles } from "../models/files/file-blocks.ts";
-import { splitResult } from "../models/files/result-files.ts";
 import { DelegationWithData, fleetTools } from "../tools/fleet-tools.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { REPEATED } from "./call-limits.ts";
@@ -133,39 +129,6 @@ export function withoutDialect({ $schema: _dialect, ...schema }: Record<string, 
 
 export function refused(code: string, message: string): CallOutcome {
   return { status: "error", code, message };
-}
-
-/** A person's files are read as those of a request are, by URL too. */
-function resultOf(tool: string | undefined, output: unknown): { json: string; files: FileContent[] } {
-  // A typed child's text is often only its data again, which would be paid for twice.
-  const child = tool === fleetTools.delegate.name && Message.loose().safeParse(output).data;
-  if (child && child.text === JSON.stringify(child.data)) return splitResult({ ...child, text: undefined });
-  const { files, ...answer } = (tool === fleetTools.ask.name && Message.safeParse(output).data) || {};
-  return files ? { json: JSON.stringify(answer), files } : splitResult(output);
-}
-
-/** An outcome as the model reads it, with whatever a person did to the call. */
-export function resultMessage(call: { id?: string; name?: string }, outcome: CallOutcome): ToolMessage {
-  const { editedArguments, comment } = outcome;
-  const { json, files } = outcome.status === "ok" ? resultOf(call.name, outcome.output) : { json: "", files: [] };
-  const lines = [
-    editedArguments !== undefined &&
-      `A person changed this call's arguments to ${JSON.stringify(editedArguments)}. That decision is final: do not make the original call again.`,
-    outcome.status === "ok" ? json : `Error: ${outcome.message}`,
-    outcome.status === "error" && outcome.code === "rejected" && "Do not make this call again.",
-    comment && `The person's comment: ${comment}`,
-  ];
-  return new ToolMessage({
-    tool_call_id: call.id ?? "",
-    name: call.name,
-    ...withFiles(lines.filter(Boolean).join("\n"), files),
-    ...(outcome.status === "ok"
-      ? { status: "success", artifact: { output: outcome.output, editedArguments, comment } }
-      : {
-          status: "error",
-          artifact: { code: outcome.code, message: outcome.message, done: outcome.done, editedArguments, comment },
-        }),
-  });
 }
 
 /** The skills are listed in the tool's description, so that a graph with a prompt of its own shows them too. */

@@ -1,3 +1,4 @@
+import { hostAdoptedTools } from "../../../sdk/adopt-tool.ts";
 import type { FunctionAgent } from "../../../sdk/agent.ts";
 import type { Agent, AgentInfo } from "../../../sdk/index.ts";
 import { fingerprint, type Queryable } from "../../../shared/db/index.ts";
@@ -11,6 +12,8 @@ import { recordCalls } from "../context/record-calls.ts";
 import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
 import { FleetModel, type Reply } from "../models/fleet-model.ts";
+import { callAdopted } from "../own-tools/adopted-tool.ts";
+import { warnOnce } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run, Runtime } from "../run/run.ts";
 import { readCheckpointedLoop, type LoopSoFar } from "./checkpointed-loop.ts";
@@ -34,6 +37,7 @@ export function liveDependencies(
   return {
     settings,
     log,
+    noticeTools: warnOnce(log),
     makeCall: (action, inside, entry) => action.live(inside, entry),
     askModel: recordCalls,
     readCheckpointedLoop: (run) => readCheckpointedLoop(run, db),
@@ -44,6 +48,7 @@ export function liveDependencies(
 
 /** Builds an agent's model, tools and graph, once for all its runs. An agent has one of three forms. */
 export function prepareAgent(agent: Agent, dependencies: AgentDependencies): Execute {
+  hostAdoptedTools(callAdopted);
   const parts = partsOf(agent, dependencies);
   if (agent.run) return accepting(agent, functionAgent(agent, parts));
   const execute = withListings(agent, (listed, typed) =>

@@ -68,11 +68,6 @@ export class Timeline {
     for (const entry of stored) {
       this.#entries.set(entry.key, entry);
       if (entry.awaited) this.#settledOrder.set(entry, this.#settledOrder.size + 1);
-      for (const path of enclosingPaths(entry.key)) {
-        const inside = this.#byEnclosingPath.get(path) ?? [];
-        inside.push(entry);
-        this.#byEnclosingPath.set(path, inside);
-      }
     }
     this.#start();
   }
@@ -213,6 +208,14 @@ export class Timeline {
   }
 
   #start(): void {
+    this.#byEnclosingPath.clear();
+    for (const entry of this.#entries.values()) {
+      for (const path of enclosingPaths(entry.key)) {
+        const inside = this.#byEnclosingPath.get(path) ?? [];
+        inside.push(entry);
+        this.#byEnclosingPath.set(path, inside);
+      }
+    }
     const entries = [...this.#entries.values()].toSorted((a, b) => (a.began ?? -1) - (b.began ?? -1));
     this.#expected = entries.filter(({ began }) => began !== null).reverse();
     this.#unclaimed = new Set(entries.filter(({ binding }) => binding));

@@ -18,7 +18,7 @@ interface ForeignCall {
   streamed: Allowance;
 }
 
-/** Watches a user's graph: counts the cost of its own models, and notices tools that it runs itself. */
+/** Watches a user's graph: counts the cost of its own models. */
 export class GraphCallbacks extends BaseCallbackHandler {
   readonly name = "taskfleet";
   override readonly awaitHandlers = true;
@@ -27,15 +27,13 @@ export class GraphCallbacks extends BaseCallbackHandler {
 
   readonly #run: Run;
   readonly #recorder: Recorder;
-  readonly #onTool: (name: string) => void;
   /** Models that the graph made itself. The fleet's own records itself. */
   readonly #foreign = new Map<string, ForeignCall>();
 
-  constructor(run: Run, onTool: (name: string) => void) {
+  constructor(run: Run) {
     super();
     this.#run = run;
     this.#recorder = run.recorder;
-    this.#onTool = onTool;
   }
 
   override async handleChatModelStart(
@@ -94,18 +92,6 @@ export class GraphCallbacks extends BaseCallbackHandler {
     const call = this.#foreign.get(id);
     this.#foreign.delete(id);
     return call;
-  }
-
-  override handleToolStart(
-    _tool: Serialized,
-    _input: string,
-    _id: string,
-    _parent?: string,
-    _tags?: string[],
-    _metadata?: unknown,
-    name?: string,
-  ): void {
-    if (name !== undefined) this.#onTool(name);
   }
 }
 

@@ -29,7 +29,7 @@ interface NodeExecution {
   scratchpad: Scratchpad;
 }
 
-function nodeConfig(): LangGraphRunnableConfig | undefined {
+export function nodeConfig(): LangGraphRunnableConfig | undefined {
   // oxlint-disable-next-line typescript/no-unsafe-return -- LangChain gives it no type
   return AsyncLocalStorageProviderSingleton.getRunnableConfig();
 }

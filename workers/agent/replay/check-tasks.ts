@@ -136,6 +136,7 @@ export async function checkTasks(
 /** A check goes as far as a wait, and into a step that an earlier run stopped in. */
 function needsNothingNew({ key, kind, name }: Action, inside: Frame): boolean {
   if (kind === "question" || kind === "child" || kind === "map" || kind === "sleep" || kind === "signal") return true;
+  if (kind === "call" || kind === "read") return false;
   return name !== undefined && inside.run.history.timelineOf(key).storedInside(pathOf(inside, "")).length > 0;
 }
 

@@ -13,6 +13,7 @@ import { stateSerializer } from "../langgraph/checkpoints/from-json.ts";
 import type { AgentModel } from "../models/agent-model.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
 import { FLEET_MODEL_NAME, type Reply } from "../models/fleet-model.ts";
+import { isHarmless } from "../own-tools/unadopted-tools.ts";
 import type { Runtime } from "../run/run.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
 import { modelRequest, withoutIds, type Tape } from "./tape.ts";
@@ -34,7 +35,7 @@ export function recordedTools(stage: Stage): ToolClient {
       const span = stage.tape.take({ kind: "tool", name, input }, stage.run());
       if (!span || !hasResult(span)) return stage.halt();
       const { error, output, review } = span;
-      return error ? { status: "error", ...error, ...review } : { status: "ok", output, ...review };
+      return error ? { status: "error", ...error, thrown: output, ...review } : { status: "ok", output, ...review };
     },
     close: () => Promise.resolve(),
   };
@@ -51,6 +52,7 @@ export function recordedDependencies(
   return {
     settings,
     log,
+    noticeTools() {},
     makeCall: recordedSteps(stage),
     askModel: (offline, currentFrame) => recordedReplies(stage, offline, currentFrame),
     readCheckpointedLoop: async () => ({ messages: [] }),
@@ -146,6 +148,7 @@ class Guard extends BaseCallbackHandler {
   override async handleToolStart(
     ...[, , , , , , name = ""]: Parameters<NonNullable<BaseCallbackHandler["handleToolStart"]>>
   ): Promise<void> {
-    if (!this.#fleetTools.includes(name)) await this.#stage.refuse(`a tool in its own process, ${name}`);
+    if (!this.#fleetTools.includes(name) && !isHarmless(name))
+      await this.#stage.refuse(`a tool in its own process, ${name}`);
   }
 }

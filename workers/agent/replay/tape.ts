@@ -27,6 +27,7 @@ export class Tape {
   readonly findings: Finding[] = [];
   readonly #recorded: Recorded[];
   readonly #withPrint: (print: string) => Recorded[];
+  readonly #ownTools: Stretch[];
   readonly #isComplete: boolean;
   /** Code that runs again after a pause asks its model again, and enters again the step that it paused in. */
   readonly #given = new Map<string, { span: Span; run: number }>();
@@ -48,6 +49,7 @@ export class Tape {
       ({ kind, print, span, optional }) =>
         lastRun.get(print) === span.parentId || !(optional || (rerunsFromTop && kind === "model")),
     );
+    this.#ownTools = stretchesOf(all);
     this.#withPrint = groupBy(this.#recorded, ({ print }) => print);
   }
 
@@ -83,11 +85,40 @@ export class Tape {
 
   /** Notes the recorded calls that the replay did not make. */
   finish(): void {
-    for (const { kind, name, input, print, used, optional } of this.#recorded) {
-      const wasRepeat = kind === "model" && this.#given.has(print);
-      if (!used && !optional && !wasRepeat) this.findings.push({ kind, name, change: "missing", recorded: input });
+    for (const { kind, name, input, print, span, used, optional } of this.#recorded) {
+      if (used || optional) continue;
+      const given = this.#given.get(print)?.span;
+      // A node runs its own tools again after an approval, which a replay does not pause for.
+      const wasRepeat = given && (kind === "model" || (span.foreign && given.parentId !== span.parentId));
+      if (wasRepeat || this.#ownTools.some((tool) => isDuring(tool, span))) continue;
+      this.findings.push({ kind, name, change: "missing", recorded: input });
     }
   }
+}
+
+/** The time that a graph's own tool took. Its code is not run in a replay, so the calls that it made are not missed. */
+interface Stretch {
+  spans: Span[];
+  from: string;
+  to: string | null;
+}
+
+/** A call that paused lasts until it ends in a later run. */
+function stretchesOf(calls: Recorded[]): Stretch[] {
+  const stretches: Stretch[] = [];
+  const paused = new Map<string, Stretch>();
+  for (const { span, print } of calls.filter(({ kind, span }) => kind === "tool" && span.foreign)) {
+    const stretch = paused.get(print) ?? { spans: [], from: span.startedAt, to: null };
+    if (stretch.spans.push(span) === 1) stretches.push(stretch);
+    stretch.to = span.endedAt;
+    if (span.cutOff) paused.set(print, stretch);
+    else paused.delete(print);
+  }
+  return stretches;
+}
+
+function isDuring({ spans, from, to }: Stretch, span: Span): boolean {
+  return !spans.includes(span) && from <= span.startedAt && (to === null || (span.endedAt ?? span.startedAt) <= to);
 }
 
 function requestOf({ kind, name, input }: Span): Request {

@@ -39,12 +39,24 @@ export interface Busy {
 
 export type ToolReply = Exclude<CallReply, { status: "later" }> | Busy;
 
+export type Review = NonNullable<Extract<CallReply, { status: "later" }>["proceed"]>;
+
+/** The way to the gate and the ledger for an adopted tool, whose code the worker runs. */
+export interface ToolGate {
+  /** As `call`, but the reply may be leave to run the code. */
+  ask(request: ToolRequest): Promise<ToolReply | { status: "proceed"; review: Review }>;
+  /** Sends a report once. It never rejects. */
+  tell(request: ToolRequest): Promise<CallReply>;
+}
+
 export interface ToolClient {
   /**
    * Asks again under the same key whenever a reply is lost. It rejects with an `Outage` if that does not help, or if
    * the tool itself must be tried later, and with a `TaskError` if the call keeps killing the tool service.
    */
   call(request: ToolRequest): Promise<ToolReply>;
+  /** A replay has none, since `call` answers there for every tool, and none may run. */
+  gate?: ToolGate;
   close(): Promise<void>;
 }
 
@@ -97,23 +109,34 @@ export function createToolClient(service: string | LocalExchange, token: string 
     }
   }
 
+  const ask: ToolGate["ask"] = async (request) => {
+    let fault = "";
+    for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
+      if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
+      const reply = await send(
+        delayMs === undefined ? request : { ...request, meta: { ...request.meta, again: true } },
+      );
+      if (reply.status === "halt" && reply.code === "tool_crashed")
+        throw new TaskError(reply.message, { code: reply.code });
+      if (reply.status !== "later") return reply;
+      const { code, message, retryAfterMs, busyAt, proceed } = reply;
+      if (proceed) return { status: "proceed", review: proceed };
+      if (busyAt !== undefined) return { status: "busy", since: busyAt };
+      if (code !== undefined) throw new Outage(message, { code, retryAfterMs });
+      fault = message;
+    }
+    throw noResult(request.name, fault);
+  };
+
   return {
     async call(request) {
-      let fault = "";
-      for (const delayMs of [undefined, ...RETRY_DELAYS_MS]) {
-        if (delayMs !== undefined) await sleep(delayMs, undefined, { signal: request.signal });
-        const reply = await send(
-          delayMs === undefined ? request : { ...request, meta: { ...request.meta, again: true } },
-        );
-        if (reply.status === "halt" && reply.code === "tool_crashed")
-          throw new TaskError(reply.message, { code: reply.code });
-        if (reply.status !== "later") return reply;
-        const { code, message, retryAfterMs, busyAt } = reply;
-        if (busyAt !== undefined) return { status: "busy", since: busyAt };
-        if (code !== undefined) throw new Outage(message, { code, retryAfterMs });
-        fault = message;
-      }
-      throw noResult(request.name, fault);
+      const reply = await ask(request);
+      if (reply.status === "proceed") throw new Error(`The tool service took ${request.name} for an adopted tool`);
+      return reply;
+    },
+    gate: {
+      ask,
+      tell: (request) => send(request).catch((error: unknown) => ({ status: "later", message: messageOf(error) })),
     },
     async close() {
       await connecting?.then((client) => client.close()).catch(() => {});

@@ -46,7 +46,7 @@ function wrap(prototype: GraphMethods): void {
   };
 }
 
-function saverIn({ configurable }: InvocationConfig): InvocationSaver | undefined {
+export function saverIn({ configurable }: InvocationConfig): InvocationSaver | undefined {
   const saver: unknown = configurable?.[CHECKPOINTER_KEY];
   return saver instanceof InvocationSaver ? saver : undefined;
 }
