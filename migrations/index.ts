@@ -20,6 +20,7 @@ import { typedData } from "./019-typed-data.ts";
 import { toolLimits } from "./020-tool-limits.ts";
 import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
+import { reviews } from "./025-reviews.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -45,4 +46,5 @@ export const fleetMigrations: Record<string, string> = {
   ...toolLimits,
   ...filters,
   ...otherDatabases,
+  "025-reviews": reviews,
 };

@@ -9,6 +9,7 @@ const SUBJECTS: Record<Difference["kind"], string> = {
   tool: "the call to",
   step: "the step",
   question: "the question of",
+  approval: "the review of",
   sleep: "the sleep",
   signal: "the wait for the signal",
   delegation: "the delegation to",

@@ -29,7 +29,7 @@ export interface FleetOptions {
 }
 
 /**
- * `ask`, `answer`, `approve`, `reject` and `signal` resolve with the task once it ends or waits for a person, or once
+ * `ask`, `answer`, `approve`, `reject`, `resolve` and `signal` resolve with the task once it ends or waits for a person, or once
  * its whole tree sleeps, awaits a signal or is held.
  */
 export interface TestFleet {
@@ -39,6 +39,8 @@ export interface TestFleet {
   /** Approves the task's oldest pending call, with other arguments if they are given. */
   approve(this: void, task: Task, details?: Parameters<Client["approve"]>[1]): Promise<Task>;
   reject(this: void, task: Task, details?: Parameters<Client["reject"]>[1]): Promise<Task>;
+  /** Gives the task's oldest pending call a result without running it: for an unknown outcome, or a review that allows it. */
+  resolve(this: void, task: Task, result: unknown, details?: Parameters<Client["resolve"]>[2]): Promise<Task>;
   /** Sends a signal. It resolves with the task that has taken it, or with null if none has. */
   signal(this: void, name: string, data?: unknown): Promise<Task | null>;
   /**
@@ -160,6 +162,7 @@ function conversation(client: Client, clock: TestClock): Omit<TestFleet, "db" | 
     answer: async (task, text, details) => settled(await client.answer(task.id, { ...details, text })),
     approve: (task, details) => decide(task, (id) => client.approve(id, details)),
     reject: (task, details) => decide(task, (id) => client.reject(id, details)),
+    resolve: (task, result, details) => decide(task, (id) => client.resolve(id, result, details)),
     async signal(name, data) {
       const { takenBy } = await client.signal({ name, data });
       return takenBy === null ? null : settled({ id: takenBy });

@@ -58,7 +58,7 @@ export interface Call {
   scope: string;
   key: string;
   /** Null for a direct call. */
-  run: { task: TaskRef; lease: number; traceId: string; turn?: CallMeta["turn"] } | null;
+  run: ({ task: TaskRef; lease: number; traceId: string } & Pick<CallMeta, "turn" | "reviews">) | null;
   place?: Place;
   /** Set if the tool is a graph's own, whose code its worker runs. */
   adopted?: AdoptedTry;

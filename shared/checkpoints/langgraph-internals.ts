@@ -89,6 +89,21 @@ export const CALL_COUNTER = "callCounter";
 /** What the node was called with. */
 export const NODE_INPUT = "currentTaskInput";
 
+// How LangChain's `createAgent` runs tools, and tells their errors apart.
+
+/** The node in which its tools run, inside each middleware's `wrapToolCall`. */
+export const AGENT_TOOLS_NODE = "tools";
+/** The field that `isGraphBubbleUp` reads. */
+export const BUBBLE_UP_MARK = "is_bubble_up";
+/** The field that names the class of one of LangChain's errors, and its value for those that the model is told of. */
+export const ERROR_BRAND = "~brand";
+export const TOLD_TO_MODEL_BRAND = "ToolInvocationError";
+/** The fields in which the middleware that limits calls counts those of one run, each with its value at a start. */
+export const RUN_COUNTS = { runModelCallCount: 0, runToolCallCount: {} };
+/** Matches the name and message of what the middleware that limits calls throws. Another attempt would meet it again. */
+export const CALL_LIMIT_ERROR =
+  /^(ToolCallLimitExceededError|ModelCallLimitMiddlewareError|Error: Cannot end execution with other tool calls pending)/;
+
 // A node's namespace has a part for each node around it and one for itself, as in `outer:<id>|inner:<id>`. Each id is
 // that of a graph task, which is one execution of a node. A subgraph that keeps its own state has only the names.
 

@@ -6,7 +6,8 @@
 //   queries/   reads
 //   tool-limits/  the places under a tool's limits, and the line of tasks that wait for one
 
-export { openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
+export { APPROVAL_EXPIRY_MS, openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
+export { REVIEW_KEY, reviewsApproving, spendReview } from "./commands/reviews.ts";
 export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
 export { cancelAll, retryAll, type BulkAction } from "./commands/bulk.ts";
 export { claimTask, type Claim, type Terms } from "./commands/claim.ts";

@@ -108,6 +108,8 @@ export const CallMeta = z.object({
   again: z.literal(true).optional(),
   /** Set while the task is at the front of the tool's line. `ticket` is the wait by which it was called from there. */
   turn: z.object({ ticket: z.uuid().optional() }).optional(),
+  /** The approvals by which a graph's review has let this call through, if its tool would ask for one too. */
+  reviews: z.array(z.uuid()).optional(),
   /** The task's trace, and the number of this call's span within its run. */
   trace: z.object({ id: z.string(), call: z.int() }).optional(),
   adopted: AdoptedTry.optional(),

@@ -1,10 +1,8 @@
 import { causeOf, describeIssues } from "../../../shared/errors.ts";
-import type { CallApproval } from "../../../shared/tasks/index.ts";
+import { APPROVAL_EXPIRY_MS, spendReview, type CallApproval } from "../../../shared/tasks/index.ts";
 import type { CallReply } from "../../../shared/tools/index.ts";
 import { diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { watchStrays } from "../strays.ts";
-
-const DEFAULT_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
 
 /** Every call passes here before it runs. It is admitted, or answered. */
 export async function admit(host: ToolHost, call: Call, approval: CallApproval | null): Promise<Admitted | CallReply> {
@@ -12,10 +10,11 @@ export async function admit(host: ToolHost, call: Call, approval: CallApproval |
   const code = typeof tool.approval === "object" ? "approval rule" : "argument check";
   const broken = (error: unknown): CallReply =>
     failed("tool_error", `The ${code} of ${tool.name} failed, so it was not run: ${causeOf(error)}`);
+  const isApproved = !approval && (await wasReviewed(host, call));
   const strays = watchStrays(host, call);
   let verdict: Admitted | CallReply;
   try {
-    verdict = strays.run(() => (approval ? afterAsking(call, approval) : beforeAsking(call)));
+    verdict = strays.run(() => (approval ? afterAsking(call, approval) : beforeAsking(call, isApproved)));
   } catch (error) {
     verdict = broken(error);
   }
@@ -23,18 +22,26 @@ export async function admit(host: ToolHost, call: Call, approval: CallApproval |
   return stray ? broken(stray.error) : verdict;
 }
 
-function beforeAsking(call: Call): Admitted | CallReply {
+/** Whether a person has approved just this call in a graph's review. The worker's word for that is not taken. */
+async function wasReviewed({ db }: ToolHost, { tool, scope, key, fingerprint, run }: Call): Promise<boolean> {
+  if (!tool.approval || !run?.reviews?.length) return false;
+  const withinMs = (tool.approval === true ? undefined : tool.approval.expiresInMs) ?? APPROVAL_EXPIRY_MS;
+  const { task, lease, reviews } = run;
+  return spendReview(db, { scope, key, fingerprint, taskId: task.id, lease, reviews, withinMs });
+}
+
+function beforeAsking(call: Call, isApproved: boolean): Admitted | CallReply {
   const { tool, caller, key, fingerprint } = call;
   const { data: input, error } = tool.input.safeParse(call.arguments);
   if (error) return failed("invalid_arguments", `Invalid arguments for ${tool.name}: ${describeIssues(error)}`);
   const rule = tool.approval === true ? {} : tool.approval;
-  if (!rule || (rule.when && !rule.when(input, caller))) return admitted(call, input, {});
+  if (!rule || isApproved || (rule.when && !rule.when(input, caller))) return admitted(call, input, {});
 
   const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
   if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
   const { inputSchema } = call.adopted?.approval ?? {};
   const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary, inputSchema };
-  return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? DEFAULT_EXPIRY_MS };
+  return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? APPROVAL_EXPIRY_MS };
 }
 
 function admitted({ tool }: Call, input: Admitted["input"], review: Admitted["review"]): Admitted {

@@ -29,7 +29,7 @@ export async function callForTask(
     caller: { tenant, metadata, taskId, timezone: timeZoneOf(metadata, timezone) },
     scope,
     key,
-    run: { task: refOf(task), lease, traceId, turn },
+    run: { task: refOf(task), lease, traceId, turn, reviews: meta.reviews },
     adopted,
     signal: controller.signal,
   };

@@ -13,6 +13,9 @@ import type { TaskStore } from "../store/store.ts";
 // An approval is a wait, whether a task's call or a direct MCP call asks for it, and every one is opened and settled
 // by a change in the store. One that has no task is changed in a tree that has no tasks, under a lock of its own.
 
+/** How long a call waits for a decision, unless its tool says otherwise. */
+export const APPROVAL_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
+
 export interface NewApproval {
   tenant: string;
   scope: string;

@@ -163,6 +163,7 @@ export const waits = table("waits", {
   result: orNull(json<unknown>()),
   settledAt: orNull(time),
   signalId: orNull(uuid),
+  usedBy: orNull(text),
 });
 
 export const mapItems = table("map_items", {

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { ToolError, type Tool } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { LeaseLost } from "../../../shared/errors.ts";
-import type { SpanDetail } from "../../../shared/tasks/index.ts";
+import { reviewsApproving, type SpanDetail } from "../../../shared/tasks/index.ts";
 import { CallOutcome, hasLimits, type CallMeta, type NeedsApproval } from "../../../shared/tools/index.ts";
 import type { Entry } from "../history/entry.ts";
 import { LIMITS } from "../limits.ts";
@@ -109,6 +109,7 @@ async function outcomeOf(
   if (run.claim.budget) await run.pay("toolCalls", key);
   const finished = announce(run, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
+  const reviews = tool.approval ? reviewsOf(run, tool.name, given).map(({ id }) => id) : undefined;
   let span: OpenSpan | undefined;
   const noteBegun = (): void => {
     span?.end({ cutOff: true });
@@ -121,7 +122,7 @@ async function outcomeOf(
     const request = {
       name: tool.name,
       arguments: given,
-      meta: { taskId: run.request.taskId, lease: run.claim.lease, key, turn, trace },
+      meta: { taskId: run.request.taskId, lease: run.claim.lease, key, turn, reviews, trace },
       timeoutMs: (tool.timeoutMs ?? settings.toolTimeoutMs) + settings.leaseMs,
       signal: run.signal,
     };
@@ -155,6 +156,11 @@ async function outcomeOf(
     entry.binding = { what: `called ${tool.name}`, finished: true };
   finished(reply);
   return reply;
+}
+
+/** The approvals that a graph's review has got for a call with these arguments. */
+export function reviewsOf({ stored }: Run, tool: string, given: unknown): ReturnType<typeof reviewsApproving> {
+  return stored.waits.size === 0 ? [] : reviewsApproving(stored.waits.values(), fingerprint([tool, given]));
 }
 
 /** A call that the ledger or an open approval will answer takes no place, and so must not wait behind those that do. */

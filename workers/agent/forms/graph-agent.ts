@@ -13,6 +13,7 @@ import { GraphRun } from "../langgraph/graph-run.ts";
 import { resumableOn, stepLimitOf } from "../langgraph/graph-shape.ts";
 import { watchInvocations } from "../langgraph/invocations/invocations.ts";
 import { runValuesOf } from "../langgraph/run-values.ts";
+import { Reviews } from "../langgraph/reviews/reviews.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
 import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
@@ -22,6 +23,7 @@ import { graphFrom } from "./graph-factory.ts";
 import { answerOf, inputOf } from "./graph-io.ts";
 import { langChainTools } from "./langchain-tools.ts";
 import { refuseRequest } from "./typed-data.ts";
+import { keepFailureMessages } from "./thrown-failure.ts";
 
 const DEFAULT_MAX_STEPS = 100;
 
@@ -48,12 +50,15 @@ export function buildGraph(
   const { model, currentFrame } = parts;
   const tools = langChainTools(agent, typed, currentFrame);
   const toolNames = tools.map(({ name }) => name);
-  const checked = (compiled: BuiltGraph["compiled"]): BuiltGraph => ({
-    compiled,
-    everyStep: agent.checkpoints !== "effects",
-    checkResumable: resumableOn(agent.name, compiled),
-    watchToolsOf: watchTools(agent.name, { compiled, toolNames }, noticeTools),
-  });
+  const checked = (compiled: BuiltGraph["compiled"]): BuiltGraph => {
+    keepFailureMessages(compiled);
+    return {
+      compiled,
+      everyStep: agent.checkpoints !== "effects",
+      checkResumable: resumableOn(agent.name, compiled),
+      watchToolsOf: watchTools(agent.name, { compiled, toolNames }, noticeTools),
+    };
+  };
   const given = agent.graph({ model, tools, context: () => currentFrame().context });
   if (typeof given === "function") {
     return { graphFor: async (run) => checked(await graphFrom(given, agent, run, parts)) };
@@ -82,18 +87,22 @@ export function graphAgent(
     const task = { agent, declared: declarationsOf(graph.compiled), run, context: graphRun.frame.context };
     const values = await runValuesOf(agent, task.declared, task.context);
     if ("fault" in values) return refuseRequest(run, { code: "invalid_context", message: values.fault });
-    const input = (await checkpoints.begun()) ? await resumeInput(run, checkpoints) : await inputOf(task, checkpoints);
+    const reviews = new Reviews(run, graph.compiled);
+    const input = (await checkpoints.begun())
+      ? await resumeInput(run, checkpoints, reviews)
+      : await inputOf(task, checkpoints);
     const speech = new Speech(graphRun.frame, agent, task.declared);
-    const callbacks = [new GraphCallbacks(run), speech, ...dependencies.graphCallbacks];
+    const callbacks = [new GraphCallbacks(run), speech, reviews.watch, ...dependencies.graphCallbacks];
     const state = await graphRun
       .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {
         // The graph has not begun, since the question at its breakpoint is open.
         if (isGraphInterrupt(error)) return { [INTERRUPT]: [] };
-        if (!(error instanceof GraphRecursionError)) throw error;
+        if (suspensions.wasCaught && suspensions.allInTools) return run.pauseWhenQuiet();
+        if (!(error instanceof GraphRecursionError)) return reviews.askAgainOrThrow(error);
         throw new TaskError(`The graph had not ended after ${recursionLimit} steps`, { code: "step_limit" });
       });
-    if (await noteInterrupts(run, state)) return "paused";
+    if (await noteInterrupts(run, state, reviews)) return "paused";
     if (run.waiting) throw pauseCaught();
     // First, since later tasks must not start from the state of one that fails here.
     const answer = await answerOf(task, state, speech.lastReply);

@@ -2,7 +2,7 @@ import { AIMessage, BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
-import { AGENT_MODEL_NODE, STRUCTURED_RESPONSE } from "../../../shared/checkpoints/index.ts";
+import { AGENT_MODEL_NODE, RUN_COUNTS, STRUCTURED_RESPONSE } from "../../../shared/checkpoints/index.ts";
 import { conversationToKeep } from "../context/conversation.ts";
 import { readFiles, reportUnread } from "../context/read-files.ts";
 import { structuredResponse } from "../langgraph/answer/structured-response.ts";
@@ -27,7 +27,18 @@ export interface GraphTask {
   context: AgentContext;
 }
 
+/**
+ * LangChain clears the counts of a `runLimit` in a last hook, which it skips if the limit itself ends the run. Every
+ * later task of the conversation would then be over the limit from its start, so each task's input clears them.
+ */
 export async function inputOf(task: GraphTask, checkpoints: GraphCheckpoints): Promise<unknown> {
+  const input = await requestedInput(task, checkpoints);
+  const counts = Object.entries(RUN_COUNTS).filter(([field]) => task.declared.channels.includes(field));
+  const fields = counts.length > 0 && Fields.safeParse(input).data;
+  return fields ? { ...fields, ...structuredClone(Object.fromEntries(counts)) } : input;
+}
+
+async function requestedInput(task: GraphTask, checkpoints: GraphCheckpoints): Promise<unknown> {
   const { agent, declared, run, context } = task;
   const own = agent.input?.(context);
   if (own !== undefined && own !== null) return own;

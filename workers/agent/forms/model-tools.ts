@@ -23,7 +23,8 @@ export interface ModelTool {
 
 /** Where a call stands in the model's message. */
 export interface CallPlace {
-  index: number;
+  /** It names the call. One that middleware makes again has the number of its try after this, as in `0/2`. */
+  index: number | string;
   /** Whether an earlier call of that message has the same tool and arguments. */
   isRepeat: boolean;
 }
@@ -81,7 +82,7 @@ function delegationTo(typed: AgentInfo[]): Ability<z.ZodObject & z.ZodType<{ age
 }
 
 /** A task that 0.1.0 left open may have both of two equal calls in its history. */
-function wasMade(frame: Frame, name: string): boolean {
+export function wasMade(frame: Frame, name: string): boolean {
   const key = keyOf(pathOf(frame, name));
   return frame.run.history.timelineOf(key).has(key);
 }

@@ -144,8 +144,13 @@ export class Timeline {
    * Adds something that is no call, such as a graph's own `interrupt()`, to what the code must come to before it may
    * have a new effect or end.
    */
-  bind(key: string, what: string): void {
-    this.#unclaimed.add({ ...entryOf(bareRow(key, null)), binding: { what, finished: false } });
+  bind(key: string, what: string, build: string | null = null): void {
+    this.#unclaimed.add({ ...entryOf(bareRow(key, null)), build, binding: { what, finished: false } });
+  }
+
+  /** Takes back what `bind` has added under the keys that open with `prefix`. */
+  unbind(prefix: string): void {
+    for (const entry of this.#unclaimed) if (entry.key.startsWith(prefix)) this.#markClaimed(entry);
   }
 
   storedInside(path: string): Entry[] {

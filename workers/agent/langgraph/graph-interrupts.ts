@@ -9,18 +9,22 @@ import { reportUnread } from "../context/read-files.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
 import { noteAt } from "../history/stored-state.ts";
 import { never, type Run } from "../run/run.ts";
+import { reviewIn } from "./reviews/review-forms.ts";
+import { QUESTION_KEY as KEY, runAgain, undecidedIn, type Reviews } from "./reviews/reviews.ts";
 import type { GraphCheckpoints } from "./stored-checkpoints.ts";
 
 // A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for
 // a place in a node, where other code may ask something else. So a build that has not asked the question itself first
-// runs without the answer, and is given it by the next run if it asks the same.
+// runs without the answer, and is given it by the next run if it asks the same. One that asks for a review of tool
+// calls is no question, and is left to `Reviews`.
 
 /** Marks the interrupts that the fleet's own waits throw. */
 export const FLEET_WAIT = "taskfleet:";
 
-const KEY = "interrupt/";
 const StoppedState = z.object({
-  [INTERRUPT_CHANNEL]: z.array(z.object({ id: z.string(), value: z.unknown().optional() })),
+  [INTERRUPT_CHANNEL]: z.array(
+    z.object({ id: z.string(), value: z.unknown().optional(), response_schema: z.unknown().optional() }),
+  ),
 });
 const Worded = z.union([
   z.string(),
@@ -41,7 +45,8 @@ const askedHere = ({ build }: Run, key: string): string => `asked/${fingerprint(
 function ungiven({ stored }: Run): Question[] {
   return [...stored.waits.values()]
     .filter((wait) => wait.kind === "question")
-    .filter(({ key, state }) => key.startsWith(KEY) && state === "answered" && !stored.steps.has(key));
+    .filter(({ key, state }) => key.startsWith(KEY) && state === "answered" && !stored.steps.has(key))
+    .filter((wait) => !undecidedIn(wait));
 }
 
 function unverified(run: Run): Question[] {
@@ -49,12 +54,12 @@ function unverified(run: Run): Question[] {
 }
 
 /** The input that resumes a graph. */
-export async function resumeInput(run: Run, checkpoints: GraphCheckpoints): Promise<Command | null> {
+export async function resumeInput(run: Run, checkpoints: GraphCheckpoints, reviews: Reviews): Promise<Command | null> {
   await bindUnverified(run, checkpoints);
-  const answered = ungiven(run);
-  if (answered.length === 0 || unverified(run).length > 0) return null;
-  const resume: Record<string, unknown> = {};
-  for (const { key, result } of answered) {
+  await reviews.guard(() => checkpoints.interrupted());
+  if (unverified(run).length > 0) return null;
+  const resume = reviews.takeAnswers();
+  for (const { key, result } of ungiven(run)) {
     const { text, data, files = [] } = Message.parse(result);
     const reason = "this question takes only text or data, so send the file in a new message";
     reportUnread(
@@ -64,7 +69,7 @@ export async function resumeInput(run: Run, checkpoints: GraphCheckpoints): Prom
     resume[key.slice(KEY.length)] = data === undefined ? text : data;
     run.note(key, undefined, "pause");
   }
-  return new Command({ resume });
+  return Object.keys(resume).length === 0 ? null : new Command({ resume });
 }
 
 /** Keeps a node that is run without its answer from acting or ending, in case it does not ask at all. */
@@ -82,20 +87,24 @@ async function bindUnverified(run: Run, checkpoints: GraphCheckpoints): Promise<
   }
 }
 
-/** Whether the graph stopped at an interrupt. Those that are its own become questions. */
-export async function noteInterrupts(run: Run, state: unknown): Promise<boolean> {
+/** Whether the graph stopped at an interrupt. Those that are its own become questions or approvals. */
+export async function noteInterrupts(run: Run, state: unknown, reviews: Reviews): Promise<boolean> {
   const interrupts = StoppedState.safeParse(state).data?.[INTERRUPT_CHANNEL];
   const withheld = unverified(run);
-  const raised = new Map(
-    interrupts
-      ?.filter(({ id }) => !id.startsWith(FLEET_WAIT))
-      .map(({ id, value }) => [`${KEY}${id}`, questionOf(value)]),
-  );
+  const raised = new Map<string, Message>();
+  let hasAnswer = false;
+  for (const { id, value, response_schema } of interrupts?.filter((each) => !each.id.startsWith(FLEET_WAIT)) ?? []) {
+    const asked = run.stored.waits.get(`${KEY}${id}`);
+    const review = asked && !undecidedIn(asked) ? undefined : reviewIn(value, response_schema);
+    if (!review) raised.set(`${KEY}${id}`, questionOf(value));
+    else if (await reviews.raised(id, review)) hasAnswer = true;
+  }
   if (withheld.length > 0) {
     for (const wait of withheld) await verify(run, wait, raised.get(wait.key));
     run.end({ type: "release" });
     return never();
   }
+  if (hasAnswer) return runAgain(run);
   for (const [key, question] of raised) {
     if (!run.stored.waits.has(key)) run.note(askedHere(run, key), undefined, "pause");
     if (answerOrWait(run, key, question)) throw new Error(`The graph did not take the answer to: ${question.text}`);

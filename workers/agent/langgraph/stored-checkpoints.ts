@@ -10,6 +10,7 @@ import { Failure } from "../../../sdk/client/schemas.ts";
 import { TaskError, type Turn } from "../../../sdk/index.ts";
 import { findInterrupted, findLatest, isPerCall, type Interrupted } from "../../../shared/checkpoints/index.ts";
 import type { PendingRow, Queryable } from "../../../shared/db/index.ts";
+import { REVIEW_KEY } from "../../../shared/tasks/index.ts";
 import { pauseCaught } from "../context/frame.ts";
 import type { RowUse } from "../run/journal.ts";
 import type { Run } from "../run/run.ts";
@@ -140,7 +141,8 @@ export class StoredCheckpoints implements GraphCheckpoints {
       // swallowed the exception through no fault of the code, and the run pauses as a function's would. Otherwise a
       // node caught it.
       run.noteWentOn();
-      await (this.#suspensions.allOvertaken ? run.pauseWhenQuiet() : run.stop(pauseCaught()));
+      const { allOvertaken, allInTools } = this.#suspensions;
+      await (allOvertaken || allInTools ? run.pauseWhenQuiet() : run.stop(pauseCaught()));
     }
     for (const row of rows) run.journal.add(row, this.#use);
     this.#known.add(about.id);
@@ -154,7 +156,12 @@ export class StoredCheckpoints implements GraphCheckpoints {
     if (!isPause && graphTask && this.#suspensions.leaving.has(graphTask)) return void run.stop(pauseCaught());
     // The node has caught a pause and returned. If its result were stored, a retry of the task would take the node for
     // done, and go on although nobody was asked.
-    if (!isPause && graphTask && this.#suspensions.haltsTask(graphTask)) return;
+    if (!isPause && graphTask && this.#suspensions.haltsTask(graphTask)) {
+      this.#suspensions.wasCaught = true;
+      return;
+    }
+    // It has stopped, and so cannot pass a review by.
+    if (channel === INTERRUPT && graphTask) run.history.timeline(graphTask).unbind(REVIEW_KEY);
     const add = (): void => {
       // Interrupts and their answers are stored only with the pause. If a crash left them stored without it, the next
       // run would give the answer again, and LangGraph would hand that to the node's next question.

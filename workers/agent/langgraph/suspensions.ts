@@ -1,4 +1,4 @@
-import { hasGraphTask, isWithin } from "../../../shared/checkpoints/index.ts";
+import { AGENT_TOOLS_NODE, hasGraphTask, isWithin, nodesIn } from "../../../shared/checkpoints/index.ts";
 
 /** Where a graph's run has thrown the fleet's pauses, which its nodes can catch as they can any exception. */
 export class Suspensions {
@@ -8,6 +8,8 @@ export class Suspensions {
   readonly returned = new Set<string>();
   /** Whether each call whose pause was thrown had been overtaken by another call, and so may have lost a race. */
   allOvertaken = true;
+  /** Whether a graph task has ended with a result or an error, although a pause was thrown in it. */
+  wasCaught = false;
   /** Each node's namespace, with the key of its wait. It holds the ids of its graph task and of those around it. */
   readonly #nodes = new Map<string, string>();
   readonly #graphs = new Set<string>();
@@ -15,6 +17,14 @@ export class Suspensions {
   add(key: string, node: string, graphsAround: string[]): void {
     this.#nodes.set(node, key);
     for (const graph of graphsAround) this.#graphs.add(graph);
+  }
+
+  /**
+   * Whether each pause was thrown where an agent runs its tools. LangChain's docs have middleware catch all that is thrown
+   * there, so that is no mistake: what it makes of the pause is dropped, and the run pauses all the same.
+   */
+  get allInTools(): boolean {
+    return [...this.#nodes.keys()].every((node) => nodesIn(node).at(-1) === AGENT_TOOLS_NODE);
   }
 
   /** The key of a wait that was thrown in this node, or in a graph that it runs. */

@@ -54,6 +54,11 @@ export class FleetModel extends BaseChatModel {
     return "taskfleet";
   }
 
+  /** A callback learns from this which tools the model is shown, as it does of any other model. */
+  override invocationParams(): { tools: ToolDefinition[] } {
+    return { tools: this.#tools };
+  }
+
   /** Schemas are converted here, once, and no binding stands between a call and the model. */
   override bindTools(tools: BindToolsInput[], options?: BaseChatModelCallOptions): FleetModel {
     const definitions = tools.map((tool) => convertToOpenAITool(tool));

@@ -2,7 +2,7 @@ import { AsyncLocalStorageProviderSingleton } from "@langchain/core/singletons";
 import { NIL, v7 } from "uuid";
 import { z } from "zod";
 import { Preferences } from "../../../sdk/client/memory.ts";
-import { isFinal, type Artifact, type Task } from "../../../sdk/client/schemas.ts";
+import { ApprovalState, isFinal, type Artifact, type Task } from "../../../sdk/client/schemas.ts";
 import type { Span, Trace } from "../../../sdk/client/traces.ts";
 import type { Agent, ChildResult } from "../../../sdk/index.ts";
 import { codeOf } from "../../../shared/agents/index.ts";
@@ -15,11 +15,12 @@ import { never, Run, type Runtime } from "../run/run.ts";
 import { loneTask } from "./lone-task.ts";
 import { noDownloads, recordedDependencies, recordedTools, type Stage } from "./playback.ts";
 import type { Ending, Segment } from "./segments.ts";
-import { Tape } from "./tape.ts";
+import { reviewRequest, Tape } from "./tape.ts";
 
 /** Nothing is waited for in a replay, so a run that takes this long is stuck in its own code. */
 const RUN_LIMIT_MS = 60_000;
 
+const Decided = z.looseObject({ state: ApprovalState.exclude(["pending", "canceled"]) });
 const TimedEnd = z.object({ state: z.enum(["answered", "expired"]), data: z.unknown().optional() });
 
 export interface Surroundings extends Pick<Runtime, "settings" | "log" | "registry"> {
@@ -87,6 +88,7 @@ export async function replaySegment(
 
   for (;;) {
     const outcome = await runOnce();
+    if (outcome?.type === "release") continue;
     if (outcome?.type === "pause") {
       const waits = outcome.added.map((wait) => settle(wait, agent, tape, tasks));
       for (const wait of waits) stored.waits.set(wait.key, wait);
@@ -101,8 +103,12 @@ function settle(wait: NewWait, agent: Agent, tape: Tape, tasks: Map<string, Task
   if (wait.kind === "map") return settleMap(wait, tape, tasks);
   const open: StoredWait = { ...wait, id: v7(), state: "pending", result: null, child: null };
   switch (wait.kind) {
-    case "question":
     case "approval": {
+      const span = tape.take(reviewRequest(wait.request.tool, wait.request), 0);
+      const { state, ...verdict } = Decided.safeParse(span?.output).data ?? {};
+      return state ? { ...open, state, result: verdict } : open;
+    }
+    case "question": {
       const result = tape.take({ kind: "question", name: agent.name, input: wait.request }, 0)?.output;
       return result == null ? open : { ...open, state: "answered", result };
     }

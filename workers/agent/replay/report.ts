@@ -2,7 +2,7 @@
 export interface Difference {
   taskId: string;
   agent: string;
-  kind: "model" | "tool" | "step" | "question" | "sleep" | "signal" | "delegation" | "artifact" | "ending";
+  kind: "model" | "tool" | "step" | "question" | "approval" | "sleep" | "signal" | "delegation" | "artifact" | "ending";
   name: string;
   /** `changed`: with other content. `added`: only in the replay. `missing`: only in the trace. */
   change: "changed" | "added" | "missing";

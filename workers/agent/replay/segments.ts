@@ -1,4 +1,4 @@
-import { Message, type Task } from "../../../sdk/client/schemas.ts";
+import { ApprovalTerms, Message, type Task } from "../../../sdk/client/schemas.ts";
 import type { Span } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { DEADLINE_EXCEEDED } from "../../../shared/tasks/index.ts";
@@ -37,7 +37,7 @@ export function segmentsOf(spansUnder: (id: string) => Span[], task: Task): Segm
       segment.ending = { handoff: span.name, note };
       handedOver = { from: segment.agent, note, answers: [...answers] };
       segment = undefined;
-    } else if (["question", "sleep", "signal", "task"].includes(span.kind)) {
+    } else if (["question", "sleep", "signal", "task"].includes(span.kind) || isReview(span)) {
       segment?.calls.push(span);
       if (span.kind === "question" && span.output != null) {
         answers.push({ question: Message.parse(span.input).text, answer: Message.parse(span.output) });
@@ -45,6 +45,11 @@ export function segmentsOf(spansUnder: (id: string) => Span[], task: Task): Segm
     }
   }
   return segments;
+}
+
+/** The decision on any other approval is in the span of its call. */
+function isReview({ kind, input }: Span): boolean {
+  return kind === "approval" && ApprovalTerms.safeParse(input).data?.allowedDecisions !== undefined;
 }
 
 function endingOf({ outcome, error }: Span, task: Task): Ending | undefined {

@@ -1,9 +1,12 @@
+import { Approval } from "../../../sdk/client/schemas.ts";
 import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { groupBy } from "../../../shared/group-by.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import type { Difference } from "./report.ts";
 import type { Segment } from "./segments.ts";
+
+const Reviewed = Approval.pick({ arguments: true });
 
 /** A call, as far as it can be compared. */
 interface Request {
@@ -123,12 +126,18 @@ function isDuring({ spans, from, to }: Stretch, span: Span): boolean {
 
 function requestOf({ kind, name, input }: Span): Request {
   if (kind === "model") return modelRequest(ModelInput.parse(input), name);
+  if (kind === "approval") return reviewRequest(name, input);
   if (kind === "task") return { kind: "delegation", name, input };
   return {
     kind: kind === "tool" || kind === "step" || kind === "sleep" || kind === "signal" ? kind : "question",
     name,
     input,
   };
+}
+
+/** A review is known by its call, since its words may have the time in them. */
+export function reviewRequest(tool: string, request: unknown): Request {
+  return { kind: "approval", name: tool, input: Reviewed.parse(request).arguments };
 }
 
 export function modelRequest({ messages, tools }: ModelInput, name: string): Request {
