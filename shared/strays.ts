@@ -21,6 +21,11 @@ export function owning<Result>(owner: StrayOwner, code: () => Result): Result {
   return owners.run(owner, code);
 }
 
+/** Whose code is executing, if anyone's. */
+export function currentOwner(): StrayOwner | undefined {
+  return owners.getStore();
+}
+
 /** Keeps stray errors from ending the process, until the returned function is called. */
 export function catchStrays(log: Log): () => void {
   if (logs.push(log) === 1) listen("on");

@@ -22,10 +22,14 @@ const CHANGES: Record<Difference["change"], string> = {
   missing: "is no longer made",
 };
 
+/** LangChain's clients for these cannot be built without a key, although a replay never lets them send it. */
+const MODEL_KEYS = ["ANTHROPIC", "CEREBRAS", "COHERE", "DEEPSEEK", "FIREWORKS", "GOOGLE", "GROQ", "MISTRAL", "XAI"];
+
 export function replayCommand(file: string, { json }: { json?: boolean }): Promise<never> {
   // A replay must have no effects. An agent that reaches the outside without a tool nearly always uses `fetch`, so it
   // is blocked.
   globalThis.fetch = () => Promise.reject(new Error("A replay makes no requests: move this one into a tool"));
+  for (const name of MODEL_KEYS) process.env[`${name}_API_KEY`] ||= "none";
   const run = (): Promise<ReplayReport> => replayFile(file, process.env);
   return compareAndExit(
     { run, print: printReport, matches: ({ matches }) => matches, errorCode: "not_replayed" },

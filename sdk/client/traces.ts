@@ -93,8 +93,18 @@ export const Span = z
       .object({ editedArguments: z.unknown().optional(), comment: z.string().optional() })
       .optional()
       .meta({ description: "What a person did to a tool call before it ran." }),
-    usesContext: z.boolean().optional().meta({ description: "The step called a model, a tool or the like." }),
-    foreign: z.boolean().optional().meta({ description: "This model or tool is a graph's own, and not the fleet's." }),
+    usesContext: z
+      .boolean()
+      .optional()
+      .meta({ description: "The step or the `foreign` model called a model, a tool or the like." }),
+    foreign: z
+      .boolean()
+      .optional()
+      .meta({ description: "This model or tool is the agent's own, and not the fleet's." }),
+    reply: z
+      .unknown()
+      .optional()
+      .meta({ description: "Of a `foreign` model: its whole reply or error, in a form that only a replay reads." }),
   })
   .meta({ id: "Span" });
 export type Span = z.infer<typeof Span>;

@@ -179,14 +179,17 @@ describe("a replay", () => {
     await expect(replayed(await client.trace(retry.id))).rejects.toThrow(id);
   });
 
-  test("plays back a graph's own tool, and stops before its own model", async () => {
+  test("plays back a graph's own tool and its own model", async () => {
     model.script(["Hello."]);
     const traceOf = async (agent: string) => client.trace((await ask("Go", { agent })).id);
     const [withTool, withModel] = [await traceOf("local_tool"), await traceOf("own_model")];
     expect(withModel.spans.at(-1)).toMatchObject({ name: "own", foreign: true, output: { text: "Hello." } });
 
     expect(await replayed(withTool)).toMatchObject({ ...MATCH, calls: 1 });
-    await expect(replayed(withModel)).rejects.toThrow("its own model, ChatOpenAI");
+    expect(await replayed(withModel)).toMatchObject({ matches: true, calls: 1 });
+    // As 0.1.0 recorded it.
+    for (const span of withModel.spans) delete span.reply;
+    expect(await replayed(withModel)).toMatchObject({ matches: true, calls: 1 });
     expect([ranLocally, model.requests.length]).toEqual([1, 1]);
   });
 });

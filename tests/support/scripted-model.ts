@@ -53,7 +53,7 @@ export interface ModelRequest {
   tools: string[];
   /** The tool results since then, oldest first. */
   results: string[];
-  /** The JSON schema that the reply must fit. A scripted call is then sent as the JSON of its arguments. */
+  /** The JSON schema that the reply must fit. A scripted call to no offered tool is then sent as the JSON of its arguments. */
   schema?: { properties?: Record<string, unknown> };
   /** Why the provider's rules refused the request. The script never sees such a one. */
   refused?: string;
@@ -146,9 +146,11 @@ function toScript(script: Script | (ScriptedReply | string)[]): Script {
   return () => left.shift() ?? { error: { status: 400, message: "The script has no reply left" } };
 }
 
-function fitted(reply: ScriptedReply, { schema }: ModelRequest): ScriptedReply {
+function fitted(reply: ScriptedReply, { schema, tools }: ModelRequest): ScriptedReply {
   const call = reply.calls?.[0];
-  return schema && call ? { ...reply, calls: undefined, text: halves(argumentsText(call)) } : reply;
+  return schema && call && !tools.includes(call.name)
+    ? { ...reply, calls: undefined, text: halves(argumentsText(call)) }
+    : reply;
 }
 
 async function send(response: ServerResponse, format: WireFormat, reply: ScriptedReply, request: ModelRequest) {

@@ -147,7 +147,8 @@ export function responses(modelOf = (name: string) => name): WireFormat {
 
     events(reply, request) {
       const response = { id: `resp_${randomUUID()}`, created_at: 1, model: "scripted" };
-      const output = items(reply, request).flatMap(({ added, between, done }, output_index) => [
+      const all = items(reply, request);
+      const output = all.flatMap(({ added, between, done }, output_index) => [
         { type: "response.output_item.added", output_index, item: added },
         ...between.map((event) => ({ ...event, output_index })),
         { type: "response.output_item.done", output_index, item: done },
@@ -160,7 +161,12 @@ export function responses(modelOf = (name: string) => name): WireFormat {
         output_tokens_details: { reasoning_tokens: reasoning },
       };
       const reason = reply.finishReason;
-      const end = { ...response, usage, incomplete_details: reason ? { reason } : null };
+      const end = {
+        ...response,
+        output: all.map(({ done }) => done),
+        usage,
+        incomplete_details: reason ? { reason } : null,
+      };
       return {
         body: [{ type: "response.created", response }, ...output].map(dataEvent),
         ending: [dataEvent({ type: reason ? "response.incomplete" : "response.completed", response: end })],

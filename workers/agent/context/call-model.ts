@@ -8,7 +8,7 @@ import type { Timeline } from "../history/timeline.ts";
 import { withMediaDigested } from "../models/files/file-blocks.ts";
 import type { Reply } from "../models/fleet-model.ts";
 import type { Prompt } from "../models/provider.ts";
-import { contentKey, pathOf, type Frame } from "./frame.ts";
+import { contentKey, pathOf, type Action, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 
 /** A reply is stored in the pieces that it came in, so that code which reads a stream sees the same stream again. */
@@ -18,46 +18,69 @@ type Piece = z.infer<typeof Pieces>[number];
 /** Calls whose prompts match no stored one, and were begun together, with the stored ones that are left. */
 const unmatched = new WeakMap<Timeline, { count: number; stored: Promise<Entry[]> }>();
 
-/** Makes a model's replies and failures part of the history of whichever run calls it. */
-export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
-  return async function* (prompt, callerSignal) {
-    const frame = currentFrame();
-    const key = await keyFor(frame, prompt);
-    const stream = new EventEmitter();
-    const chunks = on(stream, "chunk", { close: ["end"] });
-    const left = new AbortController();
-    const signal = callerSignal ? AbortSignal.any([callerSignal, left.signal]) : left.signal;
-    let isLive = false;
-    // The reply is read at the model's pace, so a reader that stops half way does not keep the run from pausing.
-    async function live(): Promise<Piece[]> {
-      isLive = true;
-      const pieces: Piece[] = [];
-      try {
-        for await (const chunk of reply(prompt, signal)) {
-          pieces.push(pieceOf(chunk));
-          stream.emit("chunk", chunk);
-        }
-      } catch (error) {
-        if (!left.signal.aborted) throw error;
-      }
-      return pieces;
-    }
+/** The reason with which a reply is aborted when the code has stopped reading it. */
+export class ReaderLeft extends Error {
+  override readonly name = "AbortError";
+}
 
-    let ended = false;
-    const performed = perform(frame, { key, kind: "model", live });
-    const end = (): void => {
-      ended = true;
-      stream.emit("end");
-    };
-    performed.then(end, end);
-    try {
-      for await (const [chunk] of chunks) if (AIMessageChunk.isInstance(chunk)) yield chunk;
-    } finally {
-      if (!ended) left.abort();
-    }
-    const pieces = await performed;
-    if (!isLive) for (const piece of Pieces.parse(pieces)) yield new AIMessageChunk(piece);
+/** One call of a model, whose reply comes in chunks and is stored as a piece of JSON for each. */
+export interface ModelCall<Chunk> extends Pick<Action, "key" | "ownModel"> {
+  signal: AbortSignal | undefined;
+  live(signal: AbortSignal, inside: Frame): AsyncIterable<Chunk>;
+  store(chunk: Chunk): unknown;
+  revive(pieces: unknown): Chunk[];
+}
+
+/** Makes the replies and failures of the fleet's model part of the history of whichever run calls it. */
+export function storeReplies(reply: Reply, currentFrame: () => Frame): Reply {
+  return async function* (prompt, signal) {
+    const frame = currentFrame();
+    yield* performReply(frame, {
+      key: await modelKey(frame, "model", identityOf(prompt)),
+      signal,
+      live: (either) => reply(prompt, either),
+      store: pieceOf,
+      revive: (pieces) => Pieces.parse(pieces).map((piece) => new AIMessageChunk(piece)),
+    });
   };
+}
+
+/** Yields a reply's chunks as they come, or else those that are stored. */
+export async function* performReply<Chunk>(frame: Frame, call: ModelCall<Chunk>): AsyncGenerator<Chunk> {
+  const stream = new EventEmitter();
+  const chunks: AsyncIterable<Chunk[]> = on(stream, "chunk", { close: ["end"] });
+  const left = new AbortController();
+  const signal = call.signal ? AbortSignal.any([call.signal, left.signal]) : left.signal;
+  let isLive = false;
+  // The reply is read at the model's pace, so a reader that stops half way does not keep the run from pausing.
+  async function live(inside: Frame): Promise<unknown[]> {
+    isLive = true;
+    const pieces: unknown[] = [];
+    try {
+      for await (const chunk of call.live(signal, inside)) {
+        pieces.push(call.store(chunk));
+        stream.emit("chunk", chunk);
+      }
+    } catch (error) {
+      if (!left.signal.aborted) throw error;
+    }
+    return pieces;
+  }
+
+  let ended = false;
+  const performed = perform(frame, { key: call.key, kind: "model", ownModel: call.ownModel, live });
+  const end = (): void => {
+    ended = true;
+    stream.emit("end");
+  };
+  performed.then(end, end);
+  try {
+    for await (const emitted of chunks) yield* emitted;
+  } finally {
+    if (!ended) left.abort(new ReaderLeft("The reply is no longer read"));
+  }
+  const pieces = await performed;
+  if (!isLive) yield* call.revive(pieces);
 }
 
 function pieceOf(chunk: AIMessageChunk): Piece {
@@ -73,9 +96,9 @@ function pieceOf(chunk: AIMessageChunk): Piece {
  * stored reply. So if the same build makes exactly as many unknown calls at this point as there are stored ones that it
  * has not made, they are paired in order.
  */
-async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
+export async function modelKey(frame: Frame, kind: "model" | "own-model", identity: unknown): Promise<string> {
   const { run } = frame;
-  const key = contentKey(frame, "model", identityOf(prompt));
+  const key = contentKey(frame, kind, identity);
   const timeline = run.history.timelineOf(key);
   const left = (): Entry[] => timeline.dueNow("model").filter(({ build }) => build === run.build);
   if (timeline.has(key) || left().length === 0) return key;
@@ -91,14 +114,15 @@ async function keyFor(frame: Frame, prompt: Prompt): Promise<string> {
   const place = together.count++;
   const stored = await together.stored;
   const match = stored.length === together.count ? stored[place]?.key : undefined;
-  return match?.startsWith(pathOf(frame, "model/")) ? match : key;
+  return match?.startsWith(pathOf(frame, `${kind}/`)) ? match : key;
 }
 
 /** Without the ids of messages and calls, which are made up anew. */
-function identityOf({ messages, tools, toolChoice, stop }: Prompt): unknown {
+export function identityOf({ messages, tools, toolChoice, stop, format }: Prompt): unknown {
   const said = messages.map((message) => {
     const calls = AIMessage.isInstance(message) ? message.tool_calls?.map(({ name, args }) => [name, args]) : undefined;
     return [message.type, withMediaDigested(message.content), calls ?? []];
   });
-  return [said, tools.map(({ function: tool }) => [tool.name, tool.parameters]), toolChoice, stop];
+  const identity = [said, tools.map(({ function: tool }) => [tool.name, tool.parameters]), toolChoice, stop];
+  return format ? [...identity, format] : identity;
 }

@@ -1,4 +1,5 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import type { ModelInput } from "../../../sdk/client/traces.ts";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
 import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import type { Entry, EntryKind, OpenWait } from "../history/entry.ts";
@@ -46,6 +47,8 @@ export interface Action {
   name?: string;
   /** Of its arguments, if they must be those of the effect or the wait that is stored under its key. */
   fingerprint?: string;
+  /** Of a call to a model that the agent's code built: what a replay finds it by in a trace. */
+  ownModel?: (() => { name: string; input: ModelInput }) | undefined;
   /** Makes the call for real, and gives a JSON value. */
   live(inside: Frame, entry: Entry): Promise<unknown>;
   /** Is shown a stored value, and says whether it still is this call's. */

@@ -11,6 +11,7 @@ import type { AgentModel } from "../models/agent-model.ts";
 import type { Reply } from "../models/fleet-model.ts";
 import { unreadSentence, type Omissions, type WatchedPrompt } from "../models/prompt/omissions.ts";
 import type { ModelHost, Prompt } from "../models/provider.ts";
+import { Outage } from "../outage.ts";
 import { Meter } from "../run/metering.ts";
 import type { OpenSpan } from "../run/recorder.ts";
 import type { Run } from "../run/run.ts";
@@ -94,7 +95,8 @@ export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply
         yield chunk;
       }
     } catch (error) {
-      detail.error = { code: error instanceof TaskError ? error.code : "model_error", message: messageOf(error) };
+      const code = error instanceof TaskError || error instanceof Outage ? error.code : "model_error";
+      detail.error = { code, message: messageOf(error) };
       throw error;
     } finally {
       span.end(detail, answeredBy);

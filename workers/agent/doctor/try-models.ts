@@ -115,8 +115,8 @@ async function tryModel(use: Use, settings: ModelSettings): Promise<Omit<ModelRe
       probeStructuredOutput,
       "Use a stronger model for the router, the analyst and any code that calls withStructuredOutput.",
     ),
-    await checkPrice(provider, replies, names(users.filter(({ budget }) => budget?.costUsd !== undefined))),
-    await checkWindow(provider),
+    checkPrice(provider, replies, names(users.filter(({ budget }) => budget?.costUsd !== undefined))),
+    checkWindow(provider),
   ];
   const secrets = [provider.apiKey, ...Object.values(optionsOf(choice)?.headers ?? {}), ...secretsIn(provider.baseUrl)];
   return { model: provider.name, address: originOf(provider.baseUrl), checks: withoutSecrets(checks, secrets) };
@@ -138,8 +138,8 @@ function hostFor(replies: Tokens[]): ModelHost {
 }
 
 /** An unknown cost is a failure only where an agent has a budget in money, whose tasks it would fail. */
-async function checkPrice(provider: Provider, replies: Tokens[], budgeted: string[]): Promise<Check> {
-  const tariff = await tariffOf(provider);
+function checkPrice(provider: Provider, replies: Tokens[], budgeted: string[]): Check {
+  const tariff = tariffOf(provider);
   const costs = replies.map((tokens) => tariff?.(tokens) ?? null);
   if (tariff && !costs.includes(null)) {
     const total = costs.reduce<number>((sum, cost) => sum + (cost ?? 0), 0);
@@ -155,8 +155,8 @@ async function checkPrice(provider: Provider, replies: Tokens[], budgeted: strin
   return { name: "price", verdict: budgeted.length > 0 ? "failed" : "warning", detail: `${cause}, so ${effect}.`, fix };
 }
 
-async function checkWindow(provider: Provider): Promise<Check> {
-  const tokens = provider.contextTokens ?? (await knownContextTokens(provider));
+function checkWindow(provider: Provider): Check {
+  const tokens = provider.contextTokens ?? knownContextTokens(provider);
   if (tokens === undefined) {
     const detail = "Unknown, so a long prompt cannot be fitted before it is sent.";
     return { name: "window", verdict: "warning", detail, fix: "Give the model its contextTokens." };

@@ -6,12 +6,12 @@ import type { Log } from "../../../shared/log.ts";
 import type { AgentParts } from "../context/agent-context.ts";
 import { pauseCaught } from "../context/frame.ts";
 import { Speech } from "../langgraph/answer/speech.ts";
-import { GraphCallbacks } from "../langgraph/graph-callbacks.ts";
 import { declarationsOf } from "../langgraph/graph-declarations.ts";
 import { noteInterrupts, resumeInput } from "../langgraph/graph-interrupts.ts";
 import { GraphRun } from "../langgraph/graph-run.ts";
 import { resumableOn, stepLimitOf } from "../langgraph/graph-shape.ts";
 import { watchInvocations } from "../langgraph/invocations/invocations.ts";
+import { OutageWatch } from "../langgraph/outage-watch.ts";
 import { runValuesOf } from "../langgraph/run-values.ts";
 import { Reviews } from "../langgraph/reviews/reviews.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
@@ -92,7 +92,7 @@ export function graphAgent(
       ? await resumeInput(run, checkpoints, reviews)
       : await inputOf(task, checkpoints);
     const speech = new Speech(graphRun.frame, agent, task.declared);
-    const callbacks = [new GraphCallbacks(run), speech, reviews.watch, ...dependencies.graphCallbacks];
+    const callbacks = [speech, reviews.watch, new OutageWatch(run), ...dependencies.graphCallbacks];
     const state = await graphRun
       .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
       .catch((error: unknown) => {

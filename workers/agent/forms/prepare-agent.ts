@@ -12,6 +12,8 @@ import { recordCalls } from "../context/record-calls.ts";
 import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
 import { FleetModel, type Reply } from "../models/fleet-model.ts";
+import { traitsOf, type ModelTraits } from "../models/model-traits.ts";
+import { adoptOwnModels } from "../own-models/call-own-model.ts";
 import { callAdopted } from "../own-tools/adopted-tool.ts";
 import { warnOnce } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
@@ -26,6 +28,8 @@ export interface AgentDependencies extends GraphDependencies {
   settings: Pick<Settings, "model">;
   makeCall: MakeCall;
   askModel(model: AgentModel, currentFrame: () => Frame): Reply;
+  /** What the model passes for, where the offline engine has taken its place. */
+  modelTraits?: ModelTraits;
   readCheckpointedLoop(this: void, run: Run): Promise<LoopSoFar>;
 }
 
@@ -49,6 +53,7 @@ export function liveDependencies(
 /** Builds an agent's model, tools and graph, once for all its runs. An agent has one of three forms. */
 export function prepareAgent(agent: Agent, dependencies: AgentDependencies): Execute {
   hostAdoptedTools(callAdopted);
+  adoptOwnModels();
   const parts = partsOf(agent, dependencies);
   if (agent.run) return accepting(agent, functionAgent(agent, parts));
   const execute = withListings(agent, (listed, typed) =>
@@ -66,7 +71,8 @@ export function partsOf(agent: Agent, dependencies: AgentDependencies): AgentPar
     return frame;
   };
   const askModel = dependencies.askModel(chooseAgentModel(agent, dependencies.settings.model), currentFrame);
-  const model = new FleetModel(storeReplies(askModel, currentFrame));
+  const traits = dependencies.modelTraits ?? traitsOf(agent.model, dependencies.settings.model.name);
+  const model = new FleetModel(storeReplies(askModel, currentFrame), traits);
   return { model, askModel, makeCall: dependencies.makeCall, currentFrame };
 }
 

@@ -13,6 +13,8 @@ export type StoredError =
       name: string;
       message: string;
       fields: Record<string, unknown>;
+      /** By the key of their symbol. LangChain marks an error so with its class, and with whether to try again. */
+      marks?: Record<string, boolean>;
       cause?: StoredError;
     };
 
@@ -42,16 +44,19 @@ export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
     name: error.name,
     message: clipMessage(error.message),
     fields: Object.fromEntries(fields),
+    marks: marksOf(error),
     cause: error.cause !== undefined && causes > 0 ? storeError(error.cause, causes - 1) : undefined,
   };
 }
 
 export function reviveError(stored: StoredError): unknown {
   if (!("classes" in stored)) return stored.thrown;
-  const { classes, name, message, fields, cause } = stored;
+  const { classes, name, message, fields, marks = {}, cause } = stored;
   // Zod has an `instanceof` of its own.
   if (name === "ZodError" && Array.isArray(fields.issues)) return new z.ZodRealError(Issues.parse(fields.issues));
   const error = errorOfClasses(classes, message, cause && { cause: reviveError(cause) });
+  for (const [key, value] of Object.entries(marks))
+    Object.defineProperty(error, Symbol.for(key), { value, configurable: true });
   return Object.assign(error, structuredClone(fields), { name });
 }
 
@@ -64,9 +69,24 @@ export function classesOf(error: Error): string[] {
 export function errorOfClasses(classes: string[], message?: string, options?: ErrorOptions): Error {
   const error = new Error(message, options);
   const known = KNOWN_CLASSES.find((each) => classes.includes(each.name)) ?? Error;
-  Object.setPrototypeOf(error, known.prototype);
-  if (classes[0] !== known.name) passForInstance(error, classes);
+  if (classes[0] === known.name) Object.setPrototypeOf(error, known.prototype);
+  else {
+    // Code may quote the name of an error's class, as LangChain's retry middleware does.
+    const { prototype } = Object.defineProperty(class extends Error {}, "name", { value: classes[0] });
+    Object.setPrototypeOf(prototype, known.prototype);
+    Object.setPrototypeOf(error, prototype);
+    passForInstance(error, classes);
+  }
   return error;
+}
+
+function marksOf(error: Error): Record<string, boolean> | undefined {
+  const marks = Object.getOwnPropertySymbols(error).flatMap((symbol): [string, boolean][] => {
+    const key = Symbol.keyFor(symbol);
+    const value: unknown = Reflect.get(error, symbol);
+    return key !== undefined && typeof value === "boolean" ? [[key, value]] : [];
+  });
+  return marks.length > 0 ? Object.fromEntries(marks) : undefined;
 }
 
 /** A field such as an HTTP client's socket is left out. */

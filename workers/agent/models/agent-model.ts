@@ -5,11 +5,13 @@ import type { ModelSettings } from "../../../shared/settings/index.ts";
 import { Outage } from "../outage.ts";
 import { FleetModel } from "./fleet-model.ts";
 import { modelFailure, readError, wasTurnedAway } from "./model-failure.ts";
+import { traitsOf } from "./model-traits.ts";
 import { offlineReply } from "./offline-engine.ts";
 import { Draft, Lessons, type Sendable } from "./prompt/draft.ts";
 import type { WatchedPrompt } from "./prompt/omissions.ts";
 import type { ModelHost, Provider } from "./provider.ts";
 import { chooseProvider } from "./providers/choose-provider.ts";
+import { formatByCall } from "./reply/format-by-call.ts";
 import { providerReply } from "./reply/provider-reply.ts";
 
 /** One call of an agent's model. */
@@ -35,7 +37,10 @@ export interface AgentModel {
 /** An agent's model for use outside any run, so its replies are neither stored nor traced. */
 export function createAgentModel(agent: Agent, settings: ModelSettings, currentHost: () => ModelHost): BaseChatModel {
   const model = chooseAgentModel(agent, settings);
-  return new FleetModel((prompt, signal) => model.reply(prompt, currentHost(), signal));
+  return new FleetModel(
+    (prompt, signal) => model.reply(prompt, currentHost(), signal),
+    traitsOf(agent.model, settings.name),
+  );
 }
 
 export function chooseAgentModel(agent: Agent, settings: ModelSettings): AgentModel {
@@ -52,9 +57,12 @@ export function chooseAgentModel(agent: Agent, settings: ModelSettings): AgentMo
     for (const [place, { provider, lessons }] of models.entries()) {
       signal.throwIfAborted();
       if (provider === "offline") {
-        yield await offlineReply(agent, prompt, host);
+        if (prompt.format) yield* formatByCall(prompt, prompt.format, (asCall) => offlineReply(agent, asCall, host));
+        else yield await offlineReply(agent, prompt, host);
         return;
       }
+      const unknown = provider.kind === "langchain" ? [] : (prompt.settings?.unknown ?? []);
+      if (unknown.length > 0) host.think(unknownSettings(unknown, provider));
       const draft = new Draft({ agent, provider, lessons, prompt, request: host.request });
       const failed = yield* replyTo(draft, provider, { prompt, host, signal });
       if (!failed) return;
@@ -63,11 +71,15 @@ export function chooseAgentModel(agent: Agent, settings: ModelSettings): AgentMo
       if (place < models.length - 1) host.think(`${failed.failure.message} Trying the fallback model.`);
     }
     const failure = failures.reduce(combine);
-    if (failure instanceof Outage) await host.waitOut(failure);
+    if (failure instanceof Outage && !prompt.throwsOutage) await host.waitOut(failure);
     throw failure;
   };
   const first = models[0]?.provider;
   return { name: typeof first === "object" ? first.name : "offline", reply };
+}
+
+function unknownSettings(names: string[], { name }: Provider): string {
+  return `The model ${name} is called without these settings, which it does not know: ${names.join(", ")}. Give them in the extraBody of the agent's model.`;
 }
 
 /** One model's reply. A prompt that it refuses is sent again without what it may have refused. */

@@ -1,3 +1,4 @@
+import { ContextOverflowError, ModelRefusalError, stampRetryable } from "@langchain/core/errors";
 import { parseRetryAfterMs } from "@langchain/core/utils/async_caller";
 import { z } from "zod";
 import { TaskError } from "../../../sdk/index.ts";
@@ -95,7 +96,10 @@ export function readError(error: unknown, apiKey: string | undefined) {
 }
 
 /** Sorts a provider's error into one to wait out and one that ends the task. Undefined: it is not the provider's. */
-export function modelFailure(error: unknown, provider: Provider): Outage | TaskError | undefined {
+export function modelFailure(
+  error: unknown,
+  provider: Pick<Provider, "name" | "apiKey" | "missingKey">,
+): Outage | TaskError | undefined {
   if (error instanceof TaskError) return error;
   const { chain, status, clues, words } = readError(error, provider.apiKey);
   // The client's error is not kept as `cause`: it can hold the key, and causes are logged.
@@ -123,6 +127,24 @@ export function modelFailure(error: unknown, provider: Provider): Outage | TaskE
   const failedMidway = error instanceof ProviderError || chain.some((each) => each.error);
   if (status !== undefined || failedMidway || NETWORK.test(clues)) return outage("model_unavailable", "is unavailable");
   return undefined;
+}
+
+/** The codes of the outages above. */
+export const OUTAGE_CODES = new Set(["model_rate_limited", "model_timeout", "model_unavailable"]);
+
+const LANGCHAIN_CLASSES: Record<string, new () => Error> = {
+  prompt_too_long: ContextOverflowError,
+  model_refused: ModelRefusalError,
+};
+
+/** Middleware goes by LangChain's marks on an error: whether to try again, and the symbols that stand for its classes. */
+export function markedForLangChain(error: unknown): unknown {
+  if (error instanceof Outage) return stampRetryable(error, true);
+  if (!(error instanceof TaskError)) return error;
+  const Like = LANGCHAIN_CLASSES[error.code];
+  for (const mark of Like ? Object.getOwnPropertySymbols(new Like()) : [])
+    Object.defineProperty(error, mark, { value: true, configurable: true });
+  return stampRetryable(error, false);
 }
 
 /**

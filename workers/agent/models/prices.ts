@@ -1,7 +1,8 @@
+import { createRequire } from "node:module";
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { Serialized } from "@langchain/core/load/serializable";
 import type { UsageMetadata } from "@langchain/core/messages";
-import type { ModelPrice as Rates, PriceCalculation } from "@pydantic/genai-prices";
+import type * as List from "@pydantic/genai-prices";
 import { z } from "zod";
 import type { ModelPrice } from "../../../sdk/agent.ts";
 
@@ -25,6 +26,8 @@ export interface BilledTokens {
   outputTokens: number;
   cachedTokens?: number | undefined;
   cacheWriteTokens?: number | undefined;
+  /** The cache-write tokens that are kept for an hour, which costs more. */
+  hourCacheWriteTokens?: number | undefined;
   reasoningTokens?: number | undefined;
 }
 
@@ -42,23 +45,30 @@ export function tokensOf(usage: UsageMetadata | undefined) {
   };
 }
 
-/** The list is a megabyte of code, which a fleet with no real model has no use for. */
-const importList = () => import("@pydantic/genai-prices");
-let list: ReturnType<typeof importList> | undefined;
-/** Even a module that is loaded costs a trip through the hooks that resolve the user's config. */
-const loadList = () => (list ??= importList());
+/** A reply's counts do not say for how long its prompt was cached, but its request does. */
+export function withCacheTtl<Counts extends BilledTokens>(tokens: Counts, ttl: string | undefined): Counts {
+  return ttl === "1h" ? { ...tokens, hourCacheWriteTokens: tokens.cacheWriteTokens } : tokens;
+}
+
+let list: typeof List | undefined;
+
+/** The list is a megabyte of code, which a fleet with no real model has no use for. A model's `profile` cannot await it. */
+function loadList(): typeof List {
+  const load: (name: string) => typeof List = createRequire(import.meta.url);
+  return (list ??= load("@pydantic/genai-prices"));
+}
 
 /** The most tokens that a model takes, if the price list knows the model at that address. */
-export async function knownContextTokens(served: ServedModel): Promise<number | undefined> {
-  return (await findListed(served))?.model.context_window;
+export function knownContextTokens(served: ServedModel): number | undefined {
+  return findListed(served)?.model.context_window;
 }
 
 /** How a model's replies are priced, or undefined if its price is unknown. */
-export async function tariffOf(served: ServedModel): Promise<Tariff | undefined> {
-  const listed = served.price ? undefined : await findListed(served);
+export function tariffOf(served: ServedModel): Tariff | undefined {
+  const listed = served.price ? undefined : findListed(served);
   const prices = served.price ? ratesOf(served.price) : listed?.model.prices;
   if (!prices) return undefined;
-  const { calcPrice } = await loadList();
+  const { calcPrice } = loadList();
   // The list's rates can depend on the date, the hour and the size of the prompt, so each reply is priced by itself.
   const models = [{ id: "model", match: { equals: "model" }, prices }];
   const provider = { id: "chosen", name: "chosen", api_pattern: "", models };
@@ -69,17 +79,17 @@ export async function tariffOf(served: ServedModel): Promise<Tariff | undefined>
 }
 
 /** The address decides whose price applies: `gpt-4o` on a local server is not OpenAI's. A name alone proves nothing. */
-async function findListed({ kind, seller = kind, model, baseUrl }: ServedModel): Promise<PriceCalculation | null> {
+function findListed({ kind, seller = kind, model, baseUrl }: ServedModel): List.PriceCalculation | null {
   if (!baseUrl && !seller) return null;
   // Google's API takes a name with or without this prefix.
-  return (await loadList()).calcPrice(
+  return loadList().calcPrice(
     {},
     model.replace(/^models\//, ""),
     baseUrl ? { providerApiUrl: baseUrl } : { providerId: seller },
   );
 }
 
-function ratesOf({ input, output, cachedInput, cacheWrite }: ModelPrice): Rates {
+function ratesOf({ input, output, cachedInput, cacheWrite }: ModelPrice): List.ModelPrice {
   return { input_mtok: input, output_mtok: output, cache_read_mtok: cachedInput, cache_write_mtok: cacheWrite };
 }
 
@@ -89,10 +99,12 @@ function usageOf(tokens: BilledTokens): Record<string, number> {
   const input = within(Number.MAX_SAFE_INTEGER, tokens.inputTokens);
   const output = within(Number.MAX_SAFE_INTEGER, tokens.outputTokens);
   const cached = within(input, tokens.cachedTokens);
+  const written = within(input - cached, tokens.cacheWriteTokens);
   return {
     input_tokens: input,
     cache_read_tokens: cached,
-    cache_write_tokens: within(input - cached, tokens.cacheWriteTokens),
+    cache_write_tokens: written,
+    ...(tokens.hourCacheWriteTokens && { cache_write_1h_tokens: within(written, tokens.hourCacheWriteTokens) }),
     output_tokens: output,
     output_reasoning_tokens: within(output, tokens.reasoningTokens),
   };
@@ -118,10 +130,10 @@ const ADDRESS_OPTION = /^(base_?url|\w*api_?url|server_?url|\w*endpoint)$/i;
 const Options = z.record(z.string(), z.unknown());
 
 /**
- * Who charges for a LangChain model that a user built, from what LangChain tells a callback about it. `ChatOpenAI` calls
+ * Who charges for a LangChain model that a user built, from its serialized form and its metadata. `ChatOpenAI` calls
  * its provider "openai" wherever it points, so its address is looked for among its constructor's options.
  */
-export function saleOf(model: Serialized, metadata: Record<string, unknown>): Sale {
+function saleOf(model: Serialized, metadata: Record<string, unknown>): Sale {
   const { ls_provider: seller, price } = Metadata.parse(metadata);
   // A model that hides its options could be pointing anywhere.
   if (model.type !== "constructor") return { price };
@@ -130,9 +142,10 @@ export function saleOf(model: Serialized, metadata: Record<string, unknown>): Sa
   return { seller, baseUrl, price };
 }
 
-export function saleOfInstance(model: BaseChatModel): Sale {
+/** `ofCall` is the metadata that one call was given. */
+export function saleOfInstance(model: BaseChatModel, ofCall: Record<string, unknown> = {}): Sale {
   try {
-    return saleOf(model.toJSON(), { ...model.getLsParams({}), ...model.metadata });
+    return saleOf(model.toJSON(), { ...ofCall, ...model.getLsParams({}), ...model.metadata });
   } catch {
     // Some models check their options here. Their first call reports that fault, and it must not stop the fleet.
     return { price: Metadata.parse(model.metadata ?? {}).price };

@@ -13,6 +13,30 @@ export interface Prompt {
   stop?: string[] | undefined;
   /** The one tool only stands for the shape of a value, so any way of getting that value will do. */
   structured?: boolean;
+  /** The reply's text must be JSON that fits this, unless it calls a tool. */
+  format?: ReplyFormat | undefined;
+  settings?: CallSettings;
+  /** An outage is thrown at the caller, who has asked to handle it, and does not end the run. */
+  throwsOutage?: boolean;
+}
+
+/** What a caller has chosen for one call. */
+export interface CallSettings extends Pick<Endpoint, "temperature" | "maxTokens" | "reasoning"> {
+  headers: Record<string, string> | undefined;
+  parallelCalls: boolean | undefined;
+  /** How long Anthropic keeps the prompt in its cache. */
+  cacheTtl: "5m" | "1h" | undefined;
+  /** The same in LangChain's names, for an agent whose model is a LangChain model. */
+  native: Record<string, unknown>;
+  /** The names of those that only such a model can use. */
+  unknown: string[];
+}
+
+export interface ReplyFormat {
+  name: string;
+  parameters: Record<string, unknown>;
+  /** Whether a provider that has a strict mode is asked for it. */
+  strict?: boolean | undefined;
 }
 
 export const isForced = ({ toolChoice = "auto" }: { toolChoice?: string }) => !["auto", "none"].includes(toolChoice);
@@ -39,7 +63,7 @@ export type Concession =
 /** One request to a provider. */
 export interface ModelRequest extends Prompt {
   /** The reply's text must be JSON that fits this. */
-  schema?: { name: string; parameters: Record<string, unknown> };
+  schema?: ReplyFormat;
   concessions: ReadonlySet<Concession>;
 }
 
@@ -134,6 +158,6 @@ export interface ModelHost {
   pay(provider: Provider): Promise<() => void>;
   /** Counts a real model's reply, and has the run store its progress soon, so that a crash does not pay for it twice. */
   replied(tokens: Tokens & { savedTokens?: number }, provider: Provider): void;
-  /** Ends the run, for another to try later. It never settles, since an outage is nothing for the agent to handle. */
+  /** Ends the run, for another to try later. It never settles, so that no `catch` makes an answer of an outage. */
   waitOut(outage: Outage): Promise<never>;
 }

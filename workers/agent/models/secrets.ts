@@ -2,6 +2,9 @@
 
 const MASK = "[key]";
 
+/** A shorter value is no secret, and masking it would garble an error. */
+export const SHORTEST_SECRET = 8;
+
 /** The name of a header or a parameter whose value is a credential. */
 export const SECRET_NAME = /key|token|secret|auth/i;
 

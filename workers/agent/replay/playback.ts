@@ -1,7 +1,8 @@
 import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
-import type { Serialized } from "@langchain/core/load/serializable";
 import { AIMessageChunk } from "@langchain/core/messages";
+import { ChatGenerationChunk } from "@langchain/core/outputs";
 import { MemorySaver } from "@langchain/langgraph-checkpoint";
+import { z } from "zod";
 import { ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { TaskError, type Agent } from "../../../sdk/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
@@ -9,14 +10,20 @@ import type { Frame, MakeCall } from "../context/frame.ts";
 import { modelHost, plainMessage, plainPrompt } from "../context/record-calls.ts";
 import { modelTools } from "../forms/model-tools.ts";
 import type { AgentDependencies } from "../forms/prepare-agent.ts";
+import { reviveError, type StoredError } from "../history/stored-error.ts";
 import { stateSerializer } from "../langgraph/checkpoints/from-json.ts";
 import type { AgentModel } from "../models/agent-model.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
-import { FLEET_MODEL_NAME, type Reply } from "../models/fleet-model.ts";
+import type { Reply } from "../models/fleet-model.ts";
+import { OUTAGE_CODES } from "../models/model-failure.ts";
+import { Outage } from "../outage.ts";
+import { partWriter } from "../own-models/stored-reply.ts";
 import { isHarmless } from "../own-tools/unadopted-tools.ts";
 import type { Runtime } from "../run/run.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
 import { modelRequest, withoutIds, type Tape } from "./tape.ts";
+
+const OwnReply = z.object({ pieces: z.array(z.unknown()).optional(), error: z.custom<StoredError>().optional() });
 
 export interface Stage {
   agent: Agent;
@@ -75,6 +82,7 @@ function recordedReplies(stage: Stage, offline: AgentModel, currentFrame: () => 
     const span = tape.take(modelRequest(plainPrompt(prompt), "model"), stage.run());
     if (!span || !hasResult(span)) return await stage.halt();
     const { error } = span;
+    if (error && OUTAGE_CODES.has(error.code)) throw new Outage(error.message, error);
     if (error) throw error.code === "model_error" ? new Error(error.message) : new TaskError(error.message, error);
     const recorded = ModelMessage.parse(span.output);
     if (span.name !== "offline") {
@@ -96,6 +104,12 @@ function recordedReplies(stage: Stage, offline: AgentModel, currentFrame: () => 
 function recordedSteps(stage: Stage): MakeCall {
   return async (action, inside, entry) => {
     const { kind, name = "" } = action;
+    if (action.ownModel) {
+      const { name: model, input } = action.ownModel();
+      const span = stage.tape.take(modelRequest(input, model), stage.run());
+      if (span?.usesContext) return action.live(inside, entry);
+      return span && hasResult(span) ? ownReplyIn(span) : stage.halt();
+    }
     if (kind !== "step") return action.live(inside, entry);
     const span = stage.tape.take({ kind, name, input: undefined }, stage.run());
     if (!span) return stage.halt();
@@ -103,6 +117,15 @@ function recordedSteps(stage: Stage): MakeCall {
     if (span.error) throw new Error(span.error.message);
     return asStored(span.output);
   };
+}
+
+/** A trace of 0.1.0 has only the words and the calls of such a reply. */
+function ownReplyIn(span: Span): unknown {
+  const { pieces, error } = OwnReply.parse(span.reply ?? {});
+  if (span.error) throw error ? reviveError(error) : new Error(span.error.message);
+  if (pieces) return pieces;
+  const message = chunkOf(ModelMessage.parse(span.output), span);
+  return [partWriter()(new ChatGenerationChunk({ message, text: message.text }))];
 }
 
 function hasResult({ cutOff, endedAt }: Span): boolean {
@@ -128,7 +151,7 @@ function chunkOf({ text, calls = [] }: ModelMessage, { name, tokens = { input: 0
   });
 }
 
-/** Stops the models and tools that an agent runs by itself, since nothing can answer in their place. */
+/** Stops the tools that an agent runs by itself, since nothing can answer in their place. */
 class Guard extends BaseCallbackHandler {
   readonly name = "taskfleet-replay";
   override readonly awaitHandlers = true;
@@ -139,10 +162,6 @@ class Guard extends BaseCallbackHandler {
     super();
     this.#stage = stage;
     this.#fleetTools = modelTools(stage.agent).map(({ name }) => name);
-  }
-
-  override async handleChatModelStart({ id }: Serialized): Promise<void> {
-    if (id.at(-1) !== FLEET_MODEL_NAME) await this.#stage.refuse(`its own model, ${id.at(-1)}`);
   }
 
   override async handleToolStart(

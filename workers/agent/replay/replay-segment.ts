@@ -9,6 +9,7 @@ import { codeOf } from "../../../shared/agents/index.ts";
 import { claimTask, type NewWait, type RunOutcome, type StoredWait } from "../../../shared/tasks/index.ts";
 import { prepareAgent } from "../forms/prepare-agent.ts";
 import type { StoredState } from "../history/stored-state.ts";
+import { traitsOf } from "../models/model-traits.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import { requestOf, runToOutcome } from "../run/run-task.ts";
 import { never, Run, type Runtime } from "../run/run.ts";
@@ -58,7 +59,13 @@ export async function replaySegment(
   };
   const runtime: Runtime = { ...given, store, build: "replay", tools: recordedTools(stage), download: noDownloads };
   const dependencies = recordedDependencies(stage, runtime);
-  const execute = prepareAgent({ ...agent, model: "offline", fallbackModel: undefined }, dependencies);
+  // The fleet's model may not be set where a trace is replayed.
+  const asked = segment.calls.find(({ kind, foreign }) => kind === "model" && !foreign)?.name;
+  const modelTraits = traitsOf(asked === "offline" ? asked : agent.model, asked ?? given.settings.model.name);
+  const execute = prepareAgent(
+    { ...agent, model: "offline", fallbackModel: undefined },
+    { ...dependencies, modelTraits },
+  );
 
   const transcript = segment.task.id === trace.taskId ? trace.replay.history : [];
   const pinned = segment.calls.find(({ kind, name }) => kind === "step" && name === PROFILE_STEP);

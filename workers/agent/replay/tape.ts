@@ -2,6 +2,7 @@ import { Approval } from "../../../sdk/client/schemas.ts";
 import { ModelInput, type ModelMessage, type Span } from "../../../sdk/client/traces.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { groupBy } from "../../../shared/group-by.ts";
+import { withoutToolNumbers } from "../models/numbered-tools.ts";
 import { PROFILE_STEP } from "../run/profile.ts";
 import type { Difference } from "./report.ts";
 import type { Segment } from "./segments.ts";
@@ -69,7 +70,9 @@ export class Tape {
   take(request: Request, run: number): Span | undefined {
     const { kind, name, input: replayed } = request;
     const print = printOf(request);
-    const same = this.#withPrint(print).find(({ used }) => !used);
+    const alike = this.#withPrint(print);
+    // Code may put one prompt to several models at once.
+    const same = alike.find((each) => !each.used && each.name === name) ?? alike.find(({ used }) => !used);
     const given = this.#given.get(print);
     if (!same && (kind === "model" || kind === "step") && given && given.run < run) return given.span;
 
@@ -141,7 +144,7 @@ export function reviewRequest(tool: string, request: unknown): Request {
 }
 
 export function modelRequest({ messages, tools }: ModelInput, name: string): Request {
-  return { kind: "model", name, input: { messages: messages.map(withoutIds), tools } };
+  return { kind: "model", name, input: withoutToolNumbers({ messages: messages.map(withoutIds), tools }) };
 }
 
 /** A call's id is made up anew each time. */

@@ -18,7 +18,7 @@ export class Meter {
 
   /** Resolves once the budgets have paid for a request. It rejects if one of them is in money and the price is unknown. */
   async pay(model: ServedModel & { name: string }): Promise<void> {
-    const tariff = await tariffOf(model);
+    const tariff = tariffOf(model);
     if (!tariff && this.#run.claim.budget?.limitsCost) throw unknownPrice(model.name);
     this.#tariff = tariff;
     await this.#run.pay("modelCalls");

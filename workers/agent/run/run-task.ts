@@ -175,7 +175,9 @@ async function fail(run: Run, error: unknown): Promise<void> {
   }
   if (run.over) return;
   const final = run.history.open.map((timeline) => timeline.forget(error)).includes(true);
-  if (final && outcome.type === "error") run.end({ type: "end", state: "failed", error: outcome.error, final });
+  // An outage that the code has acted on is history too, so waiting would not mend it.
+  if (final && (outcome.type === "error" || outcome.type === "outage"))
+    run.end({ type: "end", state: "failed", error: outcome.error, final });
   else run.end(outcome.type === "end" ? { ...outcome, final } : outcome);
 }
 

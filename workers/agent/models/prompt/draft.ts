@@ -15,7 +15,7 @@ import { mediaIn, sum, tokensIn, tokensInText } from "./token-estimate.ts";
 import { lastRequestAt } from "./turns.ts";
 
 /** The rest of a window is for the reply, and for the error of the estimate. */
-const PROMPT_SHARE = 0.75;
+export const PROMPT_SHARE = 0.75;
 /** Of a prompt that was refused as too long, the share that the next may have. */
 const SHRINK_TO = 0.7;
 const MAX_REFUSALS = 12;
@@ -38,7 +38,7 @@ export class Lessons {
   readonly media = new LRUCache<string, "taken" | { cause: string; taskId: string }>(LESSONS);
   /** By tenant, since text that the estimate counts badly makes the window seem smaller than it is. */
   readonly windows = new LRUCache<string, { room: number; until: number }>(LESSONS);
-  listedWindow: Promise<number | undefined> | undefined;
+  listedWindow: number | undefined;
 }
 
 /** A prompt as it goes to a provider. */
@@ -189,7 +189,7 @@ export class Draft {
       if (stands) return lesson.cause;
       return crowdedOut.has(key) ? NO_ROOM : undefined;
     };
-    const room = await this.#allowedTokens();
+    const room = this.#allowedTokens();
     for (;;) {
       const omissions: Omissions = { unread: [], notes: [] };
       const compressed = compress(this.#agent, await withoutRefusedMedia(messages, whyNot, omissions), {
@@ -210,12 +210,12 @@ export class Draft {
     return JSON.stringify([this.#request.tenant, this.#request.contextId, digestOf(medium.data)]);
   }
 
-  async #allowedTokens(): Promise<number> {
+  #allowedTokens(): number {
     const lessons = this.#lessons;
     const lesson = lessons.windows.get(this.#request.tenant);
     const learned = lesson && lesson.until > Date.now() ? lesson.room : Infinity;
     const window =
-      this.#provider.contextTokens ?? (await (lessons.listedWindow ??= knownContextTokens(this.#provider))) ?? Infinity;
+      this.#provider.contextTokens ?? (lessons.listedWindow ??= knownContextTokens(this.#provider) ?? Infinity);
     return Math.min(this.#room, learned, window * PROMPT_SHARE);
   }
 

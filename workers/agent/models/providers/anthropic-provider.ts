@@ -1,6 +1,7 @@
 import { createAnthropic, type AnthropicLanguageModelOptions } from "@ai-sdk/anthropic";
 import { getModelCapabilities, supportsNativeStructuredOutputSchema } from "@ai-sdk/anthropic/internal";
 import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
+import { withSettings } from "../call-settings.ts";
 import type { Concession, Endpoint, Wire } from "../provider.ts";
 import { callOptions } from "./ai-sdk-prompt.ts";
 import { aiSdkDeltas } from "./ai-sdk-reply.ts";
@@ -15,7 +16,6 @@ export function anthropicWire(endpoint: Endpoint): Wire {
   const { model, apiKey = NO_KEY } = endpoint;
   const baseURL = basePath(endpoint).replace(/(\/v1)?$/, "/v1");
   const { supportsStructuredOutput, rejectsForcedToolUse, rejectsSamplingParameters } = getModelCapabilities(model);
-  const thinking = thinkingOptions(endpoint);
   const conceded = new Set<Concession>();
   // The SDK would quietly drop the forcing, and nothing would then ask the model for the call.
   if (rejectsForcedToolUse || (endpoint.reasoning && endpoint.reasoning !== "none")) conceded.add("no_forced_call");
@@ -24,13 +24,16 @@ export function anthropicWire(endpoint: Endpoint): Wire {
 
   return {
     reply(request, connection) {
-      const options = callOptions(request, endpoint);
-      const anthropic = createAnthropic({ baseURL, apiKey, fetch: modelFetch(endpoint, connection) });
+      const chosen = withSettings(endpoint, request);
+      const { cacheTtl, parallelCalls } = request.settings ?? {};
+      const options = callOptions(request, chosen);
+      const anthropic = createAnthropic({ baseURL, apiKey, fetch: modelFetch(chosen, connection) });
+      const disableParallelToolUse = parallelCalls === false || undefined;
       return aiSdkDeltas(anthropic(model), {
         ...options,
-        prompt: withCacheMarks(options.prompt),
+        prompt: withCacheMarks(options.prompt, cacheTtl),
         // Without `toolStreaming` Anthropic checks a call's JSON before sending it, and gateways see no field that is new to them.
-        providerOptions: { anthropic: { ...thinking, toolStreaming: false } },
+        providerOptions: { anthropic: { ...thinkingOptions(chosen), disableParallelToolUse, toolStreaming: false } },
       });
     },
     takesSchema: (schema) => (supportsStructuredOutput && supportsNativeStructuredOutputSchema(schema) ? "best" : "no"),
@@ -53,9 +56,9 @@ function thinkingOptions({ model, reasoning }: Endpoint) {
  * Anthropic caches only up to a mark. One is on the system prompt, which every conversation shares, and one is at the
  * end, for the next call. A third is where the last call ended, since a mark looks back only 20 blocks for an entry.
  */
-function withCacheMarks(prompt: LanguageModelV3Prompt): LanguageModelV3Prompt {
+function withCacheMarks(prompt: LanguageModelV3Prompt, ttl: string | undefined): LanguageModelV3Prompt {
   const lastOf = (wanted: string) => prompt.findLastIndex(({ role }) => role === wanted);
   const marked = new Set([lastOf("system"), lastOf("assistant") - 1, prompt.length - 1]);
-  const providerOptions = { anthropic: { cacheControl: { type: "ephemeral" } } };
+  const providerOptions = { anthropic: { cacheControl: { type: "ephemeral", ...(ttl && { ttl }) } } };
   return prompt.map((message, place) => (marked.has(place) ? { ...message, providerOptions } : message));
 }

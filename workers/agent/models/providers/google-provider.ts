@@ -1,6 +1,7 @@
 import { createGoogleGenerativeAI } from "@ai-sdk/google";
 import type { LanguageModelV3Prompt } from "@ai-sdk/provider";
 import { quoteInexactNumbers } from "../../../../sdk/client/exact-json.ts";
+import { withSettings } from "../call-settings.ts";
 import type { Endpoint, Wire } from "../provider.ts";
 import { callOptions } from "./ai-sdk-prompt.ts";
 import { aiSdkDeltas } from "./ai-sdk-reply.ts";
@@ -21,17 +22,19 @@ const LEVELS = {
 
 /** Gemini's own API. The SDK gives another model's calls the placeholder signature that Gemini asks for. */
 export function googleWire(endpoint: Endpoint): Wire {
-  const { model, reasoning, apiKey = NO_KEY } = endpoint;
-  const thinkingConfig = reasoning && {
-    includeThoughts: reasoning !== "none",
-    ...(model.includes("gemini-2") ? { thinkingBudget: BUDGETS[reasoning] } : { thinkingLevel: LEVELS[reasoning] }),
-  };
+  const { model, apiKey = NO_KEY } = endpoint;
   return {
     reply(request, connection) {
-      const fetch = withExactNumbers(modelFetch(endpoint, connection));
+      const chosen = withSettings(endpoint, request);
+      const { reasoning } = chosen;
+      const thinkingConfig = reasoning && {
+        includeThoughts: reasoning !== "none",
+        ...(model.includes("gemini-2") ? { thinkingBudget: BUDGETS[reasoning] } : { thinkingLevel: LEVELS[reasoning] }),
+      };
+      const fetch = withExactNumbers(modelFetch(chosen, connection));
       const google = createGoogleGenerativeAI({ baseURL: basePath(endpoint), apiKey, fetch });
       // Given a result with media, the SDK adds words of its own, and before Gemini 3 makes a response of each text.
-      const options = callOptions({ ...request, messages: withToolMediaMoved(request.messages) }, endpoint);
+      const options = callOptions({ ...request, messages: withToolMediaMoved(request.messages) }, chosen);
       return aiSdkDeltas(google(model), {
         ...options,
         prompt: withRoundsJoined(options.prompt),

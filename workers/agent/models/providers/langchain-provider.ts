@@ -2,6 +2,7 @@ import type { BaseChatModel } from "@langchain/core/language_models/chat_models"
 import { AIMessage, AIMessageChunk, type BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import { TaskError } from "../../../../sdk/index.ts";
+import { unintercepted } from "../intercept-models.ts";
 import { BrokenReply } from "../model-failure.ts";
 import { tokensOf } from "../prices.ts";
 import type { Connection, Delta, Prompt, Wire } from "../provider.ts";
@@ -17,9 +18,9 @@ export function langChainWire(name: string, model: BaseChatModel): Wire {
     const isAnthropic = model._llmType() === "anthropic";
     const messages = (isAnthropic ? prompt.messages : withToolMediaMoved(prompt.messages)).map(withReasoningBlocks);
     // No callbacks: the fleet's model reports this call, and the run's handlers would see each token twice.
-    const options = { signal, stop: prompt.stop, callbacks: [], maxRetries: 0 };
+    const options = { ...prompt.settings?.native, signal, stop: prompt.stop, callbacks: [], maxRetries: 0 };
     let whole: BaseMessage | undefined;
-    for await (const chunk of await withTools(name, model, prompt).stream(messages, options)) {
+    for await (const chunk of await unintercepted(() => withTools(name, model, prompt).stream(messages, options))) {
       whole = AIMessageChunk.isInstance(whole) ? whole.concat(chunk) : chunk;
       yield { text: chunk.text, reasoning: reasoningOf(chunk), calls: fragmentsOf(chunk) };
     }

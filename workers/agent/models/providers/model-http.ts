@@ -6,12 +6,10 @@ import { limitedBody, LIMITS } from "../../limits.ts";
 import { FaultyReply } from "../faulty-reply.ts";
 import { errorFrom } from "../model-failure.ts";
 import type { Connection, Endpoint } from "../provider.ts";
-import { maskSecrets, SECRET_NAME } from "../secrets.ts";
+import { maskSecrets, SECRET_NAME, SHORTEST_SECRET } from "../secrets.ts";
 
 /** The clients insist on a key, and would otherwise look for one in the environment. */
 export const NO_KEY = "none";
-/** A shorter value of a header is no secret, and masking it would garble an error. */
-const SHORTEST_SECRET = 8;
 
 const OPENING_LENGTH = 1000;
 const EVENT_LINE = /^(data|event|id|retry)?:/m;

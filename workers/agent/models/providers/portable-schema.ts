@@ -87,3 +87,22 @@ function withoutSafeRange(fields: Fields): Fields {
     maximum: fields.maximum === Number.MAX_SAFE_INTEGER ? undefined : fields.maximum,
   };
 }
+
+const StrictObject = z.object({
+  type: z.literal("object"),
+  properties: z.record(z.string(), z.unknown()).default({}),
+  required: z.array(z.string()).default([]),
+  additionalProperties: z.unknown().optional(),
+});
+
+/** OpenAI holds a reply to a schema only if each object in it is closed and has no optional field. */
+export function isStrict(schema: unknown): boolean {
+  if (typeof schema !== "object" || schema === null) return true;
+  const object = StrictObject.safeParse(schema).data;
+  if (
+    object &&
+    (object.additionalProperties !== false || Object.keys(object.properties).length > object.required.length)
+  )
+    return false;
+  return !("oneOf" in schema || "allOf" in schema) && Object.values(schema).every(isStrict);
+}

@@ -11,7 +11,7 @@ const REFUSALS: [RegExp, Concession, ((request: ModelRequest, status: number) =>
   [/^/, "no_responses_api", ({ concessions }, status) => status === 404 && concessions.has("responses_api")],
   [/tool.?choice|forced (tool|function)|function.?calling.?(config|mode)/i, "no_forced_call", isForced],
   [
-    /response.?format|schema|json mode|output_config\.format|text\.format|structured output|grammar/i,
+    /response.?(format|mime.?type)|schema|json mode|output_config\.format|text\.format|structured output|grammar/i,
     "no_json_schema",
     ({ schema }) => Boolean(schema),
   ],

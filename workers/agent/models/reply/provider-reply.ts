@@ -2,11 +2,14 @@ import { AIMessageChunk, HumanMessage, type BaseMessage } from "@langchain/core/
 import { TaskError } from "../../../../sdk/index.ts";
 import { FaultyReplies, FaultyReply, MAX_FAULTY_REPLIES } from "../faulty-reply.ts";
 import { readError } from "../model-failure.ts";
+import { withCacheTtl } from "../prices.ts";
 import { sendableMessages } from "../prompt/sendable-messages.ts";
 import type { Concession, ModelHost, Prompt, Provider } from "../provider.ts";
 import { authorOf, messagesFor, type Notes } from "../providers/own-fields.ts";
+import { portableSchema } from "../providers/portable-schema.ts";
 import { assembleCalls } from "../tool-calls.ts";
 import { concessionFor, keepConcessions } from "./concessions.ts";
+import { formatByCall } from "./format-by-call.ts";
 import {
   checkEnding,
   checkLength,
@@ -31,21 +34,27 @@ export async function* providerReply(
   { prompt }: { prompt: Prompt },
   host: ModelHost,
   signal: AbortSignal,
+  alreadyConceded: Iterable<Concession> = [],
 ): AsyncGenerator<AIMessageChunk> {
   const wire = await provider.connect();
-  const concessions = new Set(wire.conceded);
+  const concessions = new Set([...wire.conceded, ...alreadyConceded]);
+  const schema = prompt.format && { ...prompt.format, parameters: portableSchema(prompt.format.parameters) };
   const sendable = sendableMessages(prompt.messages, host.request);
   let reminded = false;
   let faults = 0;
 
   for (; ; await host.pay(provider)) {
+    if (schema && (concessions.has("no_json_schema") || wire.takesSchema(schema.parameters) === "no")) {
+      const ask = (asCall: Prompt) => providerReply(provider, { prompt: asCall }, host, signal, concessions);
+      return yield* formatByCall(prompt, schema, ask);
+    }
     const substitute = substituteForForcing(prompt, wire, concessions);
     const conversation = messagesFor(provider, sendable, concessions);
     const asked = substitute
       ? substitute.asked + (reminded ? `\n${REMINDER}` : "")
       : closingWords(conversation, concessions);
     const messages = asked ? [...conversation, new HumanMessage(asked)] : conversation;
-    const request = { ...prompt, ...substitute?.changes, messages, concessions };
+    const request = { ...prompt, schema, ...substitute?.changes, messages, concessions };
 
     let reply = emptyReply();
     let begun = false;
@@ -58,7 +67,7 @@ export async function* providerReply(
         yield new AIMessageChunk(text);
       }
       keepConcessions(wire, concessions);
-      host.replied(reply.tokens, provider);
+      host.replied(withCacheTtl(reply.tokens, prompt.settings?.cacheTtl), provider);
       checkEnding(reply, provider);
     } catch (error) {
       const refusal = readError(error, provider.apiKey);

@@ -155,8 +155,8 @@ export function checkLength(reply: WholeReply, prompt: Prompt, { name, maxTokens
     `The model ${name} reached its token limit (${limit}) ${when}.${spent} Raise the model's maxTokens, or lower its reasoning.`;
   const code = "model_token_limit";
   if (!hasCalls && reply.text.trim() === "") throw new TaskError(reached("before it began to answer"), { code });
-  if (isForced(prompt)) {
-    const required = prompt.structured ? "structured value" : "required call";
+  if (isForced(prompt) || (prompt.format && !hasCalls)) {
+    const required = prompt.structured || prompt.format ? "structured value" : "required call";
     throw new TaskError(reached(`before the ${required} was whole`), { code });
   }
   return hasCalls ? undefined : reached("and its answer is cut short");

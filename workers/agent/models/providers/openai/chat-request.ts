@@ -1,8 +1,8 @@
 import { AIMessage, ToolMessage, type BaseMessage } from "@langchain/core/messages";
-import type { Concession, Endpoint, ModelRequest } from "../../provider.ts";
+import type { Concession, Endpoint, ModelRequest, ReplyFormat } from "../../provider.ts";
 import { partsOf, unsendable, withToolMediaMoved, type Part } from "../content-parts.ts";
 import { callFields } from "../own-fields.ts";
-import { portableSchema } from "../portable-schema.ts";
+import { isStrict, portableSchema } from "../portable-schema.ts";
 
 interface ChatMessage {
   role: "system" | "user" | "assistant" | "tool";
@@ -19,7 +19,7 @@ const AUDIO_FORMATS: Record<string, string> = { "audio/wav": "wav", "audio/mpeg"
 
 /** The body of a chat completion. It has only what was asked for, since some servers refuse a field that is new to them. */
 export function chatRequest(request: ModelRequest, { model, temperature, maxTokens, reasoning }: Endpoint): object {
-  const { tools, toolChoice, stop, schema, concessions } = request;
+  const { tools, toolChoice, stop, schema, settings, concessions } = request;
   const messages = withToolMediaMoved(request.messages).map((message) => toWire(message, concessions));
   const shown = tools.map(({ type, function: tool }) => ({
     type,
@@ -30,7 +30,8 @@ export function chatRequest(request: ModelRequest, { model, temperature, maxToke
     messages: concessions.has("alternating_roles") ? alternating(messages) : messages,
     tools: shown.length > 0 ? shown : undefined,
     tool_choice: choiceOf(toolChoice),
-    response_format: schema && { type: "json_schema", json_schema: { name: schema.name, schema: schema.parameters } },
+    parallel_tool_calls: shown.length > 0 ? settings?.parallelCalls : undefined,
+    response_format: schema && formatOf(schema),
     stop: concessions.has("no_stop") ? undefined : stop,
     temperature: concessions.has("no_temperature") ? undefined : temperature,
     [concessions.has("max_completion_tokens") ? "max_completion_tokens" : "max_tokens"]: maxTokens,
@@ -38,6 +39,10 @@ export function chatRequest(request: ModelRequest, { model, temperature, maxToke
     stream: true,
     stream_options: concessions.has("no_stream_options") ? undefined : { include_usage: true },
   };
+}
+
+function formatOf({ name, parameters: schema, strict }: ReplyFormat): object {
+  return { type: "json_schema", json_schema: { name, schema, strict: (strict && isStrict(schema)) || undefined } };
 }
 
 function choiceOf(choice: string | undefined): string | object | undefined {

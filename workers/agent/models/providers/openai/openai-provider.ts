@@ -1,6 +1,7 @@
-import { z } from "zod";
+import { withSettings } from "../../call-settings.ts";
 import type { Concession, Endpoint, Wire } from "../../provider.ts";
 import { basePath, modelFetch, NO_KEY } from "../model-http.ts";
+import { isStrict } from "../portable-schema.ts";
 import { cutAtStop } from "../text-filters.ts";
 import { chatDeltas } from "./chat-reply.ts";
 import { chatRequest } from "./chat-request.ts";
@@ -45,12 +46,13 @@ export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
   return {
     async *reply(request, connection) {
       const { concessions, stop } = request;
+      const chosen = withSettings(endpoint, request);
       if (api === "responses" || (concessions.has("responses_api") && !concessions.has("no_responses_api"))) {
-        yield* (await loadResponses()).responsesDeltas(endpoint, request, connection);
+        yield* (await loadResponses()).responsesDeltas(chosen, request, connection);
         return;
       }
-      const body = chatRequest(request, endpoint);
-      const send = modelFetch(endpoint, connection, { readsJson: true });
+      const body = chatRequest(request, chosen);
+      const send = modelFetch(chosen, connection, { readsJson: true });
       const response = await send(`${basePath(endpoint)}/chat/completions`, { headers, body: JSON.stringify(body) });
       yield* cutAtStop(chatDeltas(response, request, promptCheck), concessions.has("no_stop") ? stop : undefined);
     },
@@ -67,23 +69,4 @@ export async function openAiWire(endpoint: Endpoint): Promise<Wire> {
 
 export function defaultApi(baseUrl: string): "chat" | "responses" {
   return /(^|\.)api\.openai\.com$/.test(new URL(baseUrl).hostname) ? "responses" : "chat";
-}
-
-const ObjectSchema = z.object({
-  type: z.literal("object"),
-  properties: z.record(z.string(), z.unknown()).default({}),
-  required: z.array(z.string()).default([]),
-  additionalProperties: z.unknown().optional(),
-});
-
-/** OpenAI holds a reply to a schema only if each object in it is closed and has no optional field. */
-function isStrict(schema: unknown): boolean {
-  if (typeof schema !== "object" || schema === null) return true;
-  const object = ObjectSchema.safeParse(schema).data;
-  if (
-    object &&
-    (object.additionalProperties !== false || Object.keys(object.properties).length > object.required.length)
-  )
-    return false;
-  return !("oneOf" in schema || "allOf" in schema) && Object.values(schema).every(isStrict);
 }

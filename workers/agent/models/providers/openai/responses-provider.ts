@@ -19,6 +19,7 @@ export function responsesDeltas(
   const isUnknown = !OPENAI_NAME.test(model);
   const openai = {
     store: false,
+    parallelToolCalls: request.settings?.parallelCalls,
     reasoningEffort: reasoning,
     forceReasoning: (isUnknown && reasoning !== undefined) || undefined,
     include:
