@@ -47,6 +47,9 @@ export const SCHEDULE_CALL = "acceptPush";
 /** The method of a loop that is given a graph task's id when that has ended, in whatever way. */
 export const STORE_WRITES = "putWrites";
 
+/** The function that aborts a node's signal at its timeout. It gives no reason, so only the stack tells that cause. */
+export const TIMEOUT_FUNCTION = "runAttemptWithTimeout";
+
 // Keys of a config's `configurable`.
 
 /** A checkpointer under this key wins over one that the graph was compiled with. */

@@ -43,6 +43,11 @@ function mailer(options: AdoptOptions<{ to: string }>, then?: (count: number, co
   };
   return { sent, mail: adoptTool(tool(send, { name: "mail", schema: To }), options) };
 }
+const subgraphOf = (mail: ReturnType<typeof mailer>["mail"], options = {}) =>
+  new StateGraph(Annotation.Root({ to: Annotation<string> }))
+    .addNode("send", async ({ to }) => ({ to: await mail.invoke({ to }) }), options)
+    .addEdge(START, "send")
+    .compile();
 const fails = () => Promise.reject(new Error("The line dropped"));
 
 const model = await startScriptedOpenAi();
@@ -51,7 +56,7 @@ const chat = mailer({ kind: "external", approval: { when: ({ to }) => to === "bo
   const content = `${messages.length} messages in ${runtime.configurable?.thread_id}`;
   return new Command({ update: { messages: [new ToolMessage({ content, tool_call_id: runtime.toolCallId })] } });
 });
-const rig = await startRig([
+const rig = await startRig(model, [
   defineAgent({
     name: "chat",
     description: "Sends mail",
@@ -153,17 +158,18 @@ it("gives a tool that is made in its node that node's config, context, writer an
   expect(await replayed(task)).toMatchObject({ differences: [] });
 });
 
-it("lets a tool take a step and ask through the context", async () => {
-  const task = await submit(async (_, { context }) => {
+it("lets a tool call a model and ask through the context, and does neither twice", async () => {
+  model.script(["Monday"]);
+  const task = await submit(async (_, { context, model: own }) => {
     const { mail } = mailer(EXTERNAL, async () => {
-      const stamp = await context().step("stamp", () => "Monday");
+      const { text: stamp } = await own.invoke("Which day?");
       return `${stamp}: ${(await context().ask("Really?")).text}`;
     });
     return [await mail.invoke({ to: "a" }), interrupt("More?")];
   });
   await answer(task, "Really?", "Yes");
   await answer(task, "More?", "No");
-  expect(await valueOf(task)).toEqual(["Monday: Yes", "No"]);
+  expect([await valueOf(task), model.requests.length]).toEqual([["Monday: Yes", "No"], 1]);
   expect(await replayed(task)).toMatchObject(MATCH);
 });
 
@@ -313,6 +319,35 @@ describe("an outcome", () => {
     expect([await valueOf(await client.retry(task.id)), sent, inner.sent]).toEqual(["sent to b", ["a"], ["b"]]);
   });
 
+  it("is waited for by a node's retry that begins while the call runs", async () => {
+    const retried = gate();
+    const { mail, sent } = mailer(EXTERNAL, () => retried.pass());
+    let tries = 0;
+    const task = await submit(async () => {
+      const sending = mail.invoke({ to: "a" });
+      if (++tries > 1) return (retried.open(), sending);
+      return Promise.all([sending, retried.reached.then(() => Promise.reject(new Error("Again")))]);
+    });
+    expect([await valueOf(task), sent]).toEqual(["sent to a", ["a"]]);
+  });
+
+  it("is unknown after its node's timeout, and the node's retry does not repeat it", async () => {
+    const { mail, sent } = mailer(EXTERNAL, () => gate().pass());
+    const retryPolicy = { initialInterval: 1, jitter: false, logWarning: false };
+    const subgraph = subgraphOf(mail, { timeout: 2_000, retryPolicy });
+    const task = await submit(() => subgraph.invoke({ to: "a" }));
+    await client.resolve((await approvalOf(task)).id, "It arrived");
+    expect([await valueOf(task), sent]).toEqual([{ to: "It arrived" }, ["a"]]);
+  });
+
+  it("fails after five tries that throw if the tool is idempotent, and says that it may have acted", async () => {
+    const { mail, sent } = mailer({ ...EXTERNAL, idempotent: true }, fails);
+    const task = await run(() => answersTo([mail, { to: "a" }]));
+    expect(await valueOf(task)).toEqual(["failed: Error: The line dropped. The call may have taken effect"]);
+    expect(await replayed(task)).toMatchObject(MATCH);
+    expect(sent).toHaveLength(5);
+  });
+
   it("is not repeated with other arguments", async () => {
     const { mail, sent } = mailer(EXTERNAL);
     const task = await submit(async () => [await mail.invoke({ to: String(Math.random()) }), interrupt("?")]);
@@ -395,12 +430,21 @@ describe("a tool's own code", () => {
     expect([await valueOf(task), sent, inner.sent]).toEqual([["sent to b", "!"], ["a"], ["b"]]);
   });
 
+  it("goes on to its end when a subgraph beside it waits for an approval", async () => {
+    const paused = gate();
+    const [guarded, inner] = [mailer(GUARDED), mailer(EXTERNAL)];
+    const subgraph = subgraphOf(guarded.mail);
+    const { mail, sent } = mailer(EXTERNAL, () => paused.pass().then(() => inner.mail.invoke({ to: "c" })));
+    const task = await submit(() =>
+      Promise.all([mail.invoke({ to: "a" }), subgraph.invoke({ to: "b" }).finally(paused.open)]),
+    );
+    await client.approve((await approvalOf(task)).id);
+    expect([await valueOf(task), sent, inner.sent]).toEqual([["sent to c", { to: "sent to b" }], ["a"], ["c"]]);
+  });
+
   it("may run a subgraph and a task, whose results no later one is given", async () => {
     const inner = mailer(GUARDED);
-    const subgraph = new StateGraph(Annotation.Root({ to: Annotation<string> }))
-      .addNode("send", async ({ to }) => ({ to: await inner.mail.invoke({ to }) }))
-      .addEdge(START, "send")
-      .compile();
+    const subgraph = subgraphOf(inner.mail);
     const shout = graphTask("shout", (text: string) => text.toUpperCase());
     const work = async ({ to }: { to: string }) => shout((await subgraph.invoke({ to })).to);
     const outer = adoptTool(tool(work, { name: "outer", schema: To }), EXTERNAL);

@@ -17,7 +17,7 @@ let client: Client;
 beforeAll(async () => {
   services = await createServices();
   const env = { TASKFLEET_LEASE_MS: "3000", TASKFLEET_TOOLS_PORT: String(await freePort()) };
-  options = { services, env, config: fileURLToPath(new URL("crash.config.ts", import.meta.url)) };
+  options = { services, env, cwd: fileURLToPath(new URL("app", import.meta.url)) };
   await runCommand(["migrate"], options);
   [gateway, worker, tools] = await Promise.all([start("gateway"), start("worker"), start("tools")]);
   client = createClient({ url: gateway.gatewayUrl! });
@@ -37,6 +37,11 @@ async function inMidCall(agent: string) {
   await expect.poll(() => open.posts.length).toBe(1);
   return { id, open, counts: () => [done.posts.length, open.posts.length] };
 }
+
+it("says at a worker's start which tool of a langgraph.json's graphs a crash can repeat", () => {
+  const lines = worker.output().split("\n");
+  expect(lines.filter((line) => line.includes("adoptTool(post"))).toEqual([expect.stringContaining("careless")]);
+});
 
 it("asks a person about a call whose worker is killed, or repeats it under its key, and repeats none that is done", async () => {
   const [once, idempotent] = await Promise.all([inMidCall("once"), inMidCall("idempotent")]);

@@ -19,12 +19,13 @@ import { pendingApprovals } from "../../support/notes.ts";
 export type Code = (config: LangGraphRunnableConfig, kit: GraphKit) => unknown;
 
 /** A fleet whose agent `node` is a graph of one node, which runs whatever code a test gives it. */
-export async function startRig(others: Agent[] = []) {
+export async function startRig(model: { url: string }, others: Agent[]) {
   const codes = new Map<string, Code>();
   const node = defineAgent({
     name: "node",
     description: "Runs a test's code",
     attempts: 1,
+    model: { name: "openai:m", baseUrl: model.url, apiKey: "k" },
     budget: { toolCalls: 20 },
     graph: (kit) =>
       new StateGraph(MessagesAnnotation)

@@ -42,6 +42,10 @@ const planner = graphOf("planner", (kit) => {
   const tools = [...kit.tools, own("send-mail"), adoptTool(own("adopted"), { kind: "read" })];
   return createAgent({ model: kit.model, tools, middleware });
 });
+const deep = graphOf("deep", (kit) => {
+  const subagents = [{ name: "scout", description: "Scouts", systemPrompt: "Scout.", tools: [own("in_subagent")] }];
+  return createDeepAgent({ model: kit.model, subagents });
+});
 afterAll(() => model.stop());
 
 it("names each agent's unguarded tools once: at the start, or else when one first runs", async () => {
@@ -51,7 +55,7 @@ it("names each agent's unguarded tools once: at the start, or else when one firs
   const agents = [
     team,
     planner,
-    graphOf("deep", (kit) => createDeepAgent({ model: kit.model })),
+    deep,
     graphOf("nested", () =>
       new StateGraph(MessagesAnnotation).addNode("inner", inner.compile()).addEdge(START, "inner").compile(),
     ),
@@ -79,7 +83,7 @@ it("names each agent's unguarded tools once: at the start, or else when one firs
 
   const atStart = ["team: transfer_to_savings", "planner: send-mail, from_middleware", "nested: in_subgraph"];
   expect(named()).toEqual(atStart);
-  expect(lines.find(({ agent }) => agent === "planner")?.msg).toContain('adoptTool(send_mail, { kind: "external" })');
+  expect(lines.find(({ agent }) => agent === "planner")?.msg).toContain("adoptTool(send_mail, { kind: 'external' })");
   for (const text of ["One", "Two"]) {
     const { id } = await fleet.client.submit({ agent: "hidden", text });
     expect(await fleet.client.wait(id)).toMatchObject({ state: "completed" });
@@ -88,7 +92,7 @@ it("names each agent's unguarded tools once: at the start, or else when one firs
 });
 
 describe("a replay", async () => {
-  const rig = await startRig([team, planner]);
+  const rig = await startRig(model, [team, planner, deep]);
   afterAll(() => rig.stop());
 
   async function expectReplayed(task: { id: string }) {
@@ -116,6 +120,17 @@ describe("a replay", async () => {
     const task = await rig.run(async () => (await large.invoke("")).length);
     await expect(rig.replayed(task)).rejects.toThrow("a tool in its own process, large");
     expect(ran.filter((name) => name === "large")).toHaveLength(1);
+  });
+
+  it("lets a deep agent's task run, and plays back the tools inside it", async () => {
+    const calls = [
+      { name: "write_file", arguments: { file_path: "/plan.txt", content: "Scout" } },
+      { name: "task", arguments: { description: "Look", subagent_type: "scout" } },
+      { name: "in_subagent", arguments: {} },
+    ];
+    model.script([...calls.map((call) => ({ calls: [call] })), "Seen.", "Done."]);
+    await expectReplayed(await rig.client.submit({ agent: "deep", text: "Go" }));
+    expect(ran).toContain("in_subagent");
   });
 
   it("lets write_todos and a handoff run, but no tool that is only named like one", async () => {

@@ -190,7 +190,7 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
   const review = editedArguments === undefined && comment === undefined ? undefined : { editedArguments, comment };
   // A copy, because the agent may change its result before the span is written.
   if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
-  return { review, output: reply.thrown, error: { code: reply.code, message: reply.message } };
+  return { review, output: reply.done ? undefined : reply.thrown, error: { code: reply.code, message: reply.message } };
 }
 
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that has waited has started already. */

@@ -26,6 +26,12 @@ export function requireGraphHistory(run: Run): Promise<void> {
   return run.requireFit(run.history.timeline(""), "run a graph");
 }
 
+/** An adopted tool may have acted already, so the pause of a subgraph beside it must not make it start again. */
+function isBesideWait(key: string): boolean {
+  const tool = frames.getStore()?.within.findLast(({ entry }) => entry.kind === "call");
+  return tool !== undefined && !key.includes(`|${tool.name}|`);
+}
+
 /** One run of a LangGraph graph: the keys and the pauses of the calls that its nodes make. */
 export class GraphRun {
   readonly frame: Frame;
@@ -56,7 +62,7 @@ export class GraphRun {
         suspend: (key, wait) => this.#suspend(key, wait),
         stopIfPauseCaught: () => {
           const key = this.#suspensions.waitIn(this.#place().prefix);
-          if (key === undefined) return;
+          if (key === undefined || isBesideWait(key)) return;
           if (this.#pauseIsPast) run.noteWentOn();
           this.#interrupt(key);
         },

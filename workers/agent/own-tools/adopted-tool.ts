@@ -4,6 +4,7 @@ import { v7 } from "uuid";
 import { z } from "zod";
 import type { AdoptedCall } from "../../../sdk/adopt-tool.ts";
 import { ToolError } from "../../../sdk/index.ts";
+import { TIMEOUT_FUNCTION } from "../../../shared/checkpoints/index.ts";
 import { derivedId, fingerprint, toJson } from "../../../shared/db/index.ts";
 import { causeOf } from "../../../shared/errors.ts";
 import {
@@ -272,5 +273,5 @@ function signalFor(
 }
 
 function isTimeout(reason: unknown): boolean {
-  return reason instanceof Error && reason.name.endsWith("TimeoutError");
+  return reason instanceof Error && (reason.name === "TimeoutError" || String(reason.stack).includes(TIMEOUT_FUNCTION));
 }

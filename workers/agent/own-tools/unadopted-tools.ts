@@ -42,10 +42,11 @@ export function warnOnce(log: Log): NoticeTools {
     for (const tool of names) told.add(`${agent} ${tool}`);
     const more = names.length > MAX_NAMED ? ` and ${names.length - MAX_NAMED} more` : "";
     const [first = ""] = names;
+    // The quotes are single, so that the line can be copied from a log that is JSON.
     log.warn(
       { agent },
       `a crash can repeat a call to ${names.slice(0, MAX_NAMED).join(", ")}${more}. To prevent that, give the graph ` +
-        `adoptTool(${first.replaceAll(/\W/g, "_")}, { kind: "external" }) in the tool's place, or "read" if it changes nothing`,
+        `adoptTool(${first.replaceAll(/\W/g, "_")}, { kind: 'external' }) in the tool's place, or 'read' if it changes nothing`,
     );
   };
 }
