@@ -20,6 +20,7 @@ import { typedData } from "./019-typed-data.ts";
 import { toolLimits } from "./020-tool-limits.ts";
 import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
+import { storeItems } from "./023-store-items.ts";
 import { reviews } from "./025-reviews.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -46,5 +47,6 @@ export const fleetMigrations: Record<string, string> = {
   ...toolLimits,
   ...filters,
   ...otherDatabases,
+  "023-store-items": storeItems,
   "025-reviews": reviews,
 };

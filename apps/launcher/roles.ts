@@ -148,6 +148,7 @@ async function startWorker(
       build,
       concurrency: choice.concurrency,
       toolService,
+      storeOptions: config.store,
     });
     const maintenance = startMaintenance(
       settings,

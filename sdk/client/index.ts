@@ -4,7 +4,7 @@ import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
-import { Checkpoint, Profile, type HistoryQuery } from "./memory.ts";
+import { Checkpoint, Profile, StoreItem, type HistoryQuery } from "./memory.ts";
 import { BulkResult, pageOf } from "./requests.ts";
 import type {
   Answer,
@@ -55,7 +55,7 @@ export type {
   Turn,
   WorkerInfo,
 } from "./schemas.ts";
-export type { Checkpoint, HistoryQuery, Profile } from "./memory.ts";
+export type { Checkpoint, HistoryQuery, Profile, StoreItem } from "./memory.ts";
 export type { NewSchedule, Schedule, ScheduleQuery } from "./schedules.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
@@ -234,6 +234,10 @@ export interface Client {
   profile(userId: string): Promise<Profile>;
   /** Deletes one preference, or with no key all of them, and resolves with what is left. */
   forget(userId: string, key?: string): Promise<Profile>;
+  /** What graphs have put in `config.store`, in a namespace and below it, oldest first. */
+  storeItems(namespace?: string[], query?: PageQuery): Promise<Page<StoreItem>>;
+  /** Deletes one item, or with no key all that are in a namespace and below it. */
+  deleteStoreItems(namespace: string[], key?: string): Promise<{ count: number }>;
 
   /** Cancels a conversation's tasks, and erases all that is stored of it. */
   erase(contextId: string): Promise<void>;
@@ -369,6 +373,10 @@ export function createClient(options: ClientOptions): Client {
     history: (id, query) => request(pageOf(Checkpoint), `/history/${encodeURIComponent(id)}`, { query }),
     profile: (id) => request(Profile, `/profiles/${encodeURIComponent(id)}`),
     forget: (id, key) => request(Profile, `/profiles/${encodeURIComponent(id)}`, { method: "DELETE", query: { key } }),
+    storeItems: async (labels = [], query) =>
+      request(pageOf(StoreItem), "/store", { query: { ...query, namespace: dotted(labels) } }),
+    deleteStoreItems: async (labels, key) =>
+      request(z.object({ count: z.int() }), "/store", { method: "DELETE", query: { namespace: dotted(labels), key } }),
     agents: async () => (await request(z.object({ items: z.array(AgentStatus) }), "/agents")).items,
     pauseAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/pause`, { body: {} }),
     resumeAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/resume`, { body: {} }),
@@ -376,6 +384,13 @@ export function createClient(options: ClientOptions): Client {
     metrics: (query) => request(Metrics, "/metrics", { query }),
     trace: (id, { limit, ...call } = {}) => request(Trace, `${taskPath(id)}/trace`, { ...call, query: { limit } }),
   };
+}
+
+/** A label with a dot in it would be read as two, and so name another's items. */
+function dotted(labels: string[]): string | undefined {
+  const wrong = labels.find((label) => label.includes("."));
+  if (wrong !== undefined) throw new TypeError(`A namespace's label cannot have a dot, as "${wrong}" has`);
+  return labels.length > 0 ? labels.join(".") : undefined;
 }
 
 function repeatable({ idempotencyKey, signal }: Abortable & Repeatable = {}): Call {

@@ -7,6 +7,17 @@ export type Preferences = z.infer<typeof Preferences>;
 export const Profile = z.object({ userId: z.string(), preferences: Preferences }).meta({ id: "Profile" });
 export type Profile = z.infer<typeof Profile>;
 
+export const StoreItem = z
+  .object({
+    namespace: z.array(z.string()),
+    key: z.string(),
+    value: z.unknown().meta({ description: "Any bytes in it are in base64." }),
+    createdAt: z.iso.datetime(),
+    updatedAt: z.iso.datetime(),
+  })
+  .meta({ id: "StoreItem" });
+export type StoreItem = z.infer<typeof StoreItem>;
+
 export const Checkpoint = z
   .object({
     id: z.string().meta({ description: "What `fromCheckpoint` takes." }),

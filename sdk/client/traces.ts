@@ -105,6 +105,7 @@ export const Span = z
       .unknown()
       .optional()
       .meta({ description: "Of a `foreign` model: its whole reply or error, in a form that only a replay reads." }),
+    call: z.string().optional().meta({ description: "Names a call to the store, alike in each run that makes it." }),
   })
   .meta({ id: "Span" });
 export type Span = z.infer<typeof Span>;

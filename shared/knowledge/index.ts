@@ -3,3 +3,4 @@
 export { listDocuments, removeDocument, type Library } from "./documents.ts";
 export { embed } from "./embeddings.ts";
 export { openKnowledge } from "./knowledge.ts";
+export { queryTermsOf, termsOf } from "./terms.ts";

@@ -118,6 +118,8 @@ export const gatewayRoutes: Record<string, Row> = {
 
   "GET /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
   "DELETE /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
+  "GET /api/store": admin,
+  "DELETE /api/store": { ...admin, path: (t) => `/api/store?namespace=memories.${t.user}` },
   "GET /api/history/:thread_id": { ...tasks, path: (t) => `/api/history/${t.context}` },
 
   "POST /query": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },

@@ -35,6 +35,9 @@ export const LIMITS = {
   round: { what: "The results of the calls in one reply", bytes: 128 * MIB, withFiles: 512 * MIB },
   results: { what: "The steps and calls of a run", bytes: 1024 * MIB, count: [100_000, "results"] },
   channel: { what: "A channel of a graph's state, or an update to one,", bytes: 32 * MIB, withFiles: 512 * MIB },
+  storeAddress: { what: "An item's namespace and key", bytes: 2 * KIB },
+  storeValue: { what: "A value in the store", bytes: 8 * MIB },
+  storeSearch: { what: "The items that a search gives", bytes: 64 * MIB, advice: "Give it a lower limit" },
   // The store loads these two with every change to their task's tree.
   question: { what: "A question with its data", bytes: 256 * KIB, advice: AS_ARTIFACT },
   handoff: { what: "A handoff's note and the task's answers, without their files,", bytes: 256 * KIB },

@@ -11,6 +11,7 @@ import type { Log } from "../../shared/log.ts";
 import { forgetOldMeasurements } from "../../shared/observability/index.ts";
 import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/index.ts";
+import { deleteExpiredItems } from "../../shared/store-items/index.ts";
 import { advanceLines, deleteExpired, fireTimers, forgetOldReceipts, sweepSignals } from "../../shared/tasks/index.ts";
 import { heldTaskOfferer } from "./offer-held-tasks.ts";
 import { deadWorkerReaper } from "./reap-dead-workers.ts";
@@ -54,6 +55,7 @@ export function startMaintenance(
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {
       if (retentionMs !== Infinity) await deleteExpired(db, retentionMs, stopping);
+      await deleteExpiredItems(db, stopping);
       await dropStaleJobs(backend);
     }),
     repeat("check the fleet's id", CHECK_ID_MS, log, async () => {

@@ -7,6 +7,7 @@ import { jsonObject, jsonValue } from "./json-options.ts";
 import * as documents from "./knowledge/commands.ts";
 import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
 import * as scheduling from "./schedules.ts";
+import * as items from "./store-items.ts";
 import { filtering } from "./task-filters.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
@@ -109,6 +110,14 @@ export function addClientCommands(program: Command): void {
     .argument("<source...>")
     .option("--json", "print {items, failed}")
     .action(withClient(documents.removeCommand));
+
+  const store = program.command("store").description("list and delete what graphs have put in config.store");
+  listing(store, "list the items in a namespace and below it, oldest first")
+    .argument("[namespace]", "its labels with dots between them, such as memories.ada")
+    .action(withClient(items.listCommand));
+  acting(store, "delete", "delete all the items in a namespace and below it", "<namespace>")
+    .option("--key <key>", "only this item of that very namespace")
+    .action(withClient(items.deleteCommand));
 }
 
 function addScheduleCommands(program: Command): void {

@@ -1,8 +1,9 @@
 import { z } from "zod";
-import { Checkpoint, HistoryQuery, Profile } from "../../../sdk/client/memory.ts";
-import { Identifier, pageOf } from "../../../sdk/client/requests.ts";
+import { Checkpoint, HistoryQuery, Profile, StoreItem } from "../../../sdk/client/memory.ts";
+import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { readHistory } from "../../../shared/checkpoints/index.ts";
 import { deletePreference, deleteProfile, readPreferences } from "../../../shared/profiles/index.ts";
+import { deleteItems, listItems } from "../../../shared/store-items/index.ts";
 import { sentTo } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { replyJson } from "../http/json-pieces.ts";
@@ -12,6 +13,13 @@ import { errors, json, type Api } from "./describe-route.ts";
 const common = { tags: ["Memory"], middleware: allow("tasks") };
 const profileRoute = { ...common, path: "/api/profiles/{userId}" };
 const params = z.object({ userId: Identifier });
+// The store is shared by all of a tenant's agents and users, so no narrower scope may read it.
+const storeRoute = { ...common, middleware: allow("admin"), path: "/api/store" };
+const Namespace = z
+  .string()
+  .max(2_048)
+  .regex(/^[^.:]+(\.[^.:]+)*$/, 'Expected labels with dots between them, such as "memories.ada"')
+  .meta({ description: "Its labels, with dots between them." });
 
 export function addMemoryRoutes(api: Api, { db }: Services): void {
   api.openapi(
@@ -40,6 +48,34 @@ export function addMemoryRoutes(api: Api, { db }: Services): void {
       const [{ tenant }, { userId }, { key }] = [c.var.caller, c.req.valid("param"), c.req.valid("query")];
       await (key === undefined ? deleteProfile(db, tenant, userId) : deletePreference(db, tenant, userId, key));
       return c.json({ userId, preferences: await readPreferences(db, tenant, userId) }, 200);
+    },
+  );
+
+  api.openapi(
+    {
+      ...storeRoute,
+      method: "get",
+      summary: "List what graphs have stored in a namespace and below it, oldest first",
+      request: { query: z.strictObject({ ...PageQuery.shape, namespace: Namespace.optional() }) },
+      responses: { 200: json(pageOf(StoreItem), "A page of items"), ...errors },
+    },
+    async (c) => {
+      const { namespace, ...page } = c.req.valid("query");
+      return replyJson(c, await listItems(db, c.var.caller.tenant, namespace?.split(".") ?? [], page), 200);
+    },
+  );
+
+  api.openapi(
+    {
+      ...storeRoute,
+      method: "delete",
+      summary: "Delete one item, or all in a namespace and below it",
+      request: { query: z.strictObject({ namespace: Namespace, key: z.string().optional() }) },
+      responses: { 200: json(z.object({ count: z.int() }), "How many items were deleted"), ...errors },
+    },
+    async (c) => {
+      const { namespace, key } = c.req.valid("query");
+      return c.json({ count: await deleteItems(db, c.var.caller.tenant, namespace.split("."), key) }, 200);
     },
   );
 

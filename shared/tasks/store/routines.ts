@@ -5,6 +5,7 @@ import { CHECKPOINT_WRITERS } from "../../checkpoints/index.ts";
 import { BY_INDEX, toJson, type NamedMigration, type PendingRow } from "../../db/index.ts";
 import { PIECE_WRITERS } from "../../large-values/index.ts";
 import { SCHEDULE_WRITERS } from "../../schedules/index.ts";
+import { ITEM_WRITERS } from "../../store-items/index.ts";
 import { hasWebhooks, STANDING_SUBSCRIBERS, WEBHOOK_WRITERS } from "../../webhooks/index.ts";
 import type { TreeSnapshot } from "../model/stored.ts";
 import { contextKey, type TreeRef } from "../model/task.ts";
@@ -27,6 +28,7 @@ const STATEMENTS = [
   ...PIECE_WRITERS,
   ...WEBHOOK_WRITERS,
   ...SCHEDULE_WRITERS,
+  ...ITEM_WRITERS,
 ]
   .map(({ statement }) => statement)
   .sort((a, b) => Number(a.last) - Number(b.last) || (a.name < b.name ? -1 : 1));

@@ -14,6 +14,8 @@ import { watchInvocations } from "../langgraph/invocations/invocations.ts";
 import { OutageWatch } from "../langgraph/outage-watch.ts";
 import { runValuesOf } from "../langgraph/run-values.ts";
 import { Reviews } from "../langgraph/reviews/reviews.ts";
+import { FleetStore } from "../langgraph/store/fleet-store.ts";
+import type { Items } from "../langgraph/store/stored-items.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
 import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
@@ -31,6 +33,7 @@ export interface GraphDependencies {
   log: Log;
   noticeTools: NoticeTools;
   openCheckpoints(run: Run, graph: CheckpointedGraph, suspensions: Suspensions): GraphCheckpoints;
+  openItems(this: void, run: Run): Items;
   /** Handlers that see each model and tool of a graph start, beside the fleet's own. */
   graphCallbacks: BaseCallbackHandler[];
 }
@@ -75,6 +78,7 @@ export function graphAgent(
   dependencies: GraphDependencies,
 ): Execute {
   const { graphFor } = buildGraph(agent, parts, typed, dependencies.noticeTools);
+  const store = new FleetStore(parts.currentFrame, dependencies.openItems);
 
   return async (run) => {
     const graph = await graphFor(run);
@@ -94,7 +98,7 @@ export function graphAgent(
     const speech = new Speech(graphRun.frame, agent, task.declared);
     const callbacks = [speech, reviews.watch, new OutageWatch(run), ...dependencies.graphCallbacks];
     const state = await graphRun
-      .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, recursionLimit }))
+      .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, store, recursionLimit }))
       .catch((error: unknown) => {
         // The graph has not begun, since the question at its breakpoint is open.
         if (isGraphInterrupt(error)) return { [INTERRUPT]: [] };

@@ -1,6 +1,6 @@
 import { hostAdoptedTools } from "../../../sdk/adopt-tool.ts";
 import type { FunctionAgent } from "../../../sdk/agent.ts";
-import type { Agent, AgentInfo } from "../../../sdk/index.ts";
+import type { Agent, AgentInfo, StoreOptions } from "../../../sdk/index.ts";
 import { fingerprint, type Queryable } from "../../../shared/db/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import { asListed, isMounted } from "../../../shared/tools/index.ts";
@@ -9,6 +9,7 @@ import { storeReplies } from "../context/call-model.ts";
 import { frames, type Frame, type MakeCall } from "../context/frame.ts";
 import { listedAgents } from "../context/other-agents.ts";
 import { recordCalls } from "../context/record-calls.ts";
+import { storedItems } from "../langgraph/store/stored-items.ts";
 import { StoredCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { chooseAgentModel, type AgentModel } from "../models/agent-model.ts";
 import { FleetModel, type Reply } from "../models/fleet-model.ts";
@@ -37,6 +38,7 @@ export interface AgentDependencies extends GraphDependencies {
 export function liveDependencies(
   db: Queryable,
   { settings, log }: Pick<Runtime, "settings" | "log">,
+  store?: StoreOptions,
 ): AgentDependencies {
   return {
     settings,
@@ -46,6 +48,7 @@ export function liveDependencies(
     askModel: recordCalls,
     readCheckpointedLoop: (run) => readCheckpointedLoop(run, db),
     openCheckpoints: (run, graph, suspensions) => new StoredCheckpoints(run, db, graph, suspensions),
+    openItems: storedItems(db, settings, store),
     graphCallbacks: [],
   };
 }

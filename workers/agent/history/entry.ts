@@ -1,9 +1,12 @@
 import type { NewWait, StepTiming } from "../../../shared/tasks/index.ts";
 import type { StoredError } from "./stored-error.ts";
 
-/** A `call` is to a tool that has an effect. A `round` is the calls that one reply of an instructed agent asked for. */
+/**
+ * A `call` is to a tool that has an effect, and a `put` is a write to a graph's store. A `round` is the calls that one
+ * reply of an instructed agent asked for.
+ */
 export type EntryKind =
-  "call" | "read" | "step" | "round" | "model" | "question" | "child" | "map" | "sleep" | "signal";
+  "call" | "put" | "read" | "step" | "round" | "model" | "question" | "child" | "map" | "sleep" | "signal";
 
 /** A wait that is stored, by its id, or one to store with the pause. */
 export type OpenWait = string | NewWait;
@@ -25,7 +28,7 @@ export interface Entry extends StoredEntry {
   claimedAt?: number;
   /** Set if the call had an effect or made a wait, so that any later run must make it too. */
   binding?: Binding;
-  /** Whether the ledger or a wait knows of the call. If so, the results that led to it are never cleared. */
+  /** Whether the ledger, a wait or the store knows of the call. If so, the results that led to it are never cleared. */
   acted: boolean;
   /** Of the arguments that the ledger or a wait knows it by. */
   fingerprint?: string;
@@ -61,5 +64,5 @@ export function bareRow(key: string, result: Result | null): StoredEntry {
 }
 
 export function entryOf(row: StoredEntry): Entry {
-  return { ...row, claimed: false, acted: false, inner: [] };
+  return { ...row, claimed: false, acted: row.kind === "put", inner: [] };
 }

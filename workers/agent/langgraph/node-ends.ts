@@ -55,7 +55,7 @@ function hasLooseEnd({ unclaimed, running, heldBack, entries }: Timeline): boole
   return (
     Boolean(unclaimed) ||
     heldBack.size > 0 ||
-    [...running].some(({ kind }) => kind === "call") ||
+    [...running].some(({ kind }) => kind === "call" || kind === "put") ||
     [...entries].some(({ failure }) => failure)
   );
 }

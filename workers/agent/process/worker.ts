@@ -1,6 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { setTimeout as sleep } from "node:timers/promises";
-import type { Agent } from "../../../sdk/index.ts";
+import type { Agent, StoreOptions } from "../../../sdk/index.ts";
 import { codeOf, isRemote } from "../../../shared/agents/index.ts";
 import type { Backend } from "../../../shared/backend.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
@@ -31,6 +31,7 @@ export interface WorkerOptions {
   concurrency?: number | undefined;
   /** Its URL, or the way to one in this process. */
   toolService: string | LocalExchange;
+  storeOptions?: StoreOptions | undefined;
 }
 
 /** Consumes the queue of each agent. A free slot takes a job, claims its task and runs it. */
@@ -38,7 +39,7 @@ export async function startAgentWorker(
   settings: Settings,
   log: Log,
   { db, store, registry }: Backend,
-  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolService }: WorkerOptions,
+  { agents, build, concurrency = DEFAULT_CONCURRENCY, toolService, storeOptions }: WorkerOptions,
 ): Promise<{ stop(): Promise<void> }> {
   const id = randomUUID();
   const tools = createToolClient(toolService, settings.toolsToken);
@@ -53,7 +54,7 @@ export async function startAgentWorker(
     build,
     advanceLine: lineKeeper({ db, store }, log),
   };
-  const runs = createRuns(runtime, db, id);
+  const runs = createRuns(runtime, db, id, storeOptions);
   const joined = new Map<Agent, Joined>(
     agents.filter(isRemote).map((agent) => [agent, joinRemoteAgent(agent, db, log)]),
   );
@@ -104,8 +105,8 @@ interface Runs {
   drain(graceMs: number): Promise<void>;
 }
 
-function createRuns(runtime: Runtime, db: Queryable, workerId: string): Runs {
-  const dependencies = liveDependencies(db, runtime);
+function createRuns(runtime: Runtime, db: Queryable, workerId: string, storeOptions?: StoreOptions): Runs {
+  const dependencies = liveDependencies(db, runtime, storeOptions);
   const held = new Set<HeldRun>();
   const working = new Set<Promise<void>>();
   let releasing = false;

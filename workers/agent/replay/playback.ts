@@ -12,6 +12,8 @@ import { modelTools } from "../forms/model-tools.ts";
 import type { AgentDependencies } from "../forms/prepare-agent.ts";
 import { reviveError, type StoredError } from "../history/stored-error.ts";
 import { stateSerializer } from "../langgraph/checkpoints/from-json.ts";
+import { spanOf } from "../langgraph/store/store-calls.ts";
+import { Found, type Items } from "../langgraph/store/stored-items.ts";
 import type { AgentModel } from "../models/agent-model.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
 import type { Reply } from "../models/fleet-model.ts";
@@ -72,6 +74,7 @@ export function recordedDependencies(
       beforeEffect: async () => {},
       complete: async () => {},
     }),
+    openItems: () => recordedItems(stage),
     graphCallbacks: [new Guard(stage)],
   };
 }
@@ -126,6 +129,21 @@ function ownReplyIn(span: Span): unknown {
   if (pieces) return pieces;
   const message = chunkOf(ModelMessage.parse(span.output), span);
   return [partWriter()(new ChatGenerationChunk({ message, text: message.text }))];
+}
+
+function recordedItems(stage: Stage): Items {
+  return {
+    async read(read) {
+      const span = stage.tape.take({ kind: "step", ...spanOf(read) }, stage.run());
+      if (!span || !hasResult(span)) return stage.halt();
+      const { error, output } = span;
+      if (error) throw error.code === "step_error" ? new Error(error.message) : new TaskError(error.message, error);
+      return Found.parse(output);
+    },
+    async write(change) {
+      if (!change.former) stage.tape.take({ kind: "step", ...spanOf(change) }, stage.run());
+    },
+  };
 }
 
 function hasResult({ cutOff, endedAt }: Span): boolean {

@@ -48,10 +48,10 @@ export class Tape {
         return { ...request, span, print: printOf(request), optional, used: false };
       });
     // Of a call that a later run made again, it is the later reply that the task went on with.
-    const lastRun = new Map(all.map(({ print, span }) => [print, span.parentId]));
+    const lastRun = new Map(all.map(({ print, span }) => [span.call ?? print, span.parentId]));
     this.#recorded = all.filter(
       ({ kind, print, span, optional }) =>
-        lastRun.get(print) === span.parentId || !(optional || (rerunsFromTop && kind === "model")),
+        lastRun.get(span.call ?? print) === span.parentId || !(optional || (rerunsFromTop && kind === "model")),
     );
     this.#ownTools = stretchesOf(all);
     this.#withPrint = groupBy(this.#recorded, ({ print }) => print);

@@ -1,6 +1,8 @@
 import type { LangGraphRunnableConfig } from "@langchain/langgraph";
 import { Pregel } from "@langchain/langgraph/pregel";
 import { CHECKPOINTER_KEY, RUN_LOOP, SETTLE_OPTIONS } from "../../../../shared/checkpoints/index.ts";
+import { FleetStore } from "../store/fleet-store.ts";
+import { markUnstored } from "../store/unstored-graphs.ts";
 import { Breakpoints, type BreakpointOptions, type CompiledGraph } from "./breakpoints.ts";
 import { InvocationSaver } from "./invocation-saver.ts";
 import type { GraphLoop } from "./node-retries.ts";
@@ -36,14 +38,24 @@ function wrap(prototype: GraphMethods): void {
   wrapped.add(prototype);
   const { [SETTLE_OPTIONS]: settle, [RUN_LOOP]: runLoop } = prototype;
   prototype[SETTLE_OPTIONS] = function (config) {
-    const options = settle.call(this, config);
     const outer = saverIn(config);
+    const isUnstored = outer && Reflect.get(this, "checkpointer") === false;
+    const options = settle.call(this, isUnstored ? markUnstored(config) : config).map(withoutFleetStore);
     return outer ? adapt(options, this, config, outer) : options;
   };
   prototype[RUN_LOOP] = function (given) {
     saverIn(given.config)?.host.retries.watchCalls(given.loop);
     return runLoop.call(this, given);
   };
+}
+
+/**
+ * A graph wraps its store in an `AsyncBatchedStore`, which makes all calls from one asynchronous context, so that nobody
+ * could tell which node made one. It also drops a put's `index`, and throws on `batch` and `listNamespaces`. A graph that
+ * finds no store among its options leaves `config.store` as it is.
+ */
+function withoutFleetStore(option: unknown): unknown {
+  return option instanceof FleetStore ? undefined : option;
 }
 
 export function saverIn({ configurable }: InvocationConfig): InvocationSaver | undefined {
