@@ -55,6 +55,8 @@ export class Journal {
   #sent = 0;
   #timer: NodeJS.Timeout | undefined;
   #writing: Promise<void> = Promise.resolve();
+  /** Whether the last write that was asked for has yet to take its rows, and so will take any that are added now. */
+  #isQueued = false;
   #closed = false;
 
   /** `onFailure` is told when a write fails that nobody is waiting for, and when the run is over one of its limits. */
@@ -205,7 +207,10 @@ export class Journal {
   }
 
   #writeNext(): Promise<void> {
+    if (this.#isQueued) return this.#writing;
+    this.#isQueued = true;
     this.#writing = this.#writing.then(async () => {
+      this.#isQueued = false;
       if (this.#closed) return;
       clearTimeout(this.#timer);
       this.#timer = undefined;
