@@ -22,6 +22,8 @@ export interface Flow {
   stopIfPauseCaught?(): void;
   /** Whether the code is on its way out after an `interrupt()` of its own, as in a `finally`. */
   isLeaving?(): boolean;
+  /** Notes that the code has an effect here, for one that needs no `beforeEffect`. */
+  noteEffect?(): void;
   /** Stores all that led to an effect, before the effect. */
   beforeEffect(): Promise<void>;
 }

@@ -67,6 +67,7 @@ export class GraphRun {
           this.#interrupt(key);
         },
         isLeaving: () => this.#isLeaving(),
+        noteEffect: () => this.#acting.add(this.#place().prefix),
         beforeEffect: () => {
           this.#acting.add(this.#place().prefix);
           return checkpoints.beforeEffect();

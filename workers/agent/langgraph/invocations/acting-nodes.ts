@@ -18,7 +18,10 @@ export class ActingNodes {
   has(node: string): boolean {
     const stored = this.#unread;
     this.#unread = undefined;
-    if (stored) for (const { key } of [...stored.effects, ...stored.waits.values()]) this.add(key);
+    if (stored) {
+      const puts = [...stored.steps.values()].filter(({ kind }) => kind === "put");
+      for (const { key } of [...stored.effects, ...stored.waits.values(), ...puts]) this.add(key);
+    }
     return this.#names.has(node);
   }
 }

@@ -68,6 +68,7 @@ export class StoreCalls {
     const { number, receipt } = writes.claim(receiptOf(write));
     const call = `${node}/${number}`;
     const timeline = run.history.timelineOf(call);
+    frame.flow.noteEffect?.();
 
     const commit = async (): Promise<void> => {
       if (run.over) return never();
