@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from "node:timers/promises";
+import { entrypoint, interrupt } from "@langchain/langgraph";
 import { defineAgent, defineConfig, defineTool, TaskError, ToolError, type AgentContext } from "taskfleet";
 import { bundledConfig } from "taskfleet/bundled";
 import { z } from "zod";
@@ -88,6 +89,19 @@ const painter = defineAgent({
   },
 });
 
+const mailer = defineAgent({
+  name: "mailer",
+  description: "Has a mail reviewed, with the decisions that its text lists.",
+  routable: false,
+  graph: () =>
+    entrypoint("mailer", (allowed: string) => {
+      const actionRequests = [{ name: "mail", args: { to: "ann" }, description: `Mail, with ${allowed}` }];
+      const reviewConfigs = [{ actionName: "mail", allowedDecisions: allowed.split(" ") }];
+      return JSON.stringify(interrupt({ actionRequests, reviewConfigs }));
+    }),
+  input: ({ text }) => text,
+});
+
 const nightShift = defineAgent({
   name: "night-shift",
   description: "No worker runs it.",
@@ -96,6 +110,6 @@ const nightShift = defineAgent({
 });
 
 export default defineConfig({
-  include: [bundledConfig, { agents: [clerk, narrator, courier, painter, nightShift] }],
+  include: [bundledConfig, { agents: [clerk, narrator, courier, painter, mailer, nightShift] }],
   migrations: { browser: "create table refunds (reason text, cents integer); create table gates (name text)" },
 });

@@ -32,6 +32,27 @@ test("the inbox checks an edit, approves it, and keeps the record", async ({ pag
   await inspect(page, "approvals-past");
 });
 
+test("the inbox offers only the decisions that a review allows", async ({ page, fleet }) => {
+  const ask = (text: string) => fleet.client.submit({ agent: "mailer", text, wait: true });
+  const [plain, open] = [await ask("approve reject"), await ask("edit respond")];
+  await page.goto("/#/approvals");
+  const first = page.getByRole("article", { name: "approve reject" });
+  await expect(first.getByRole("button", { name: /Approve|Reject|answer/ })).toHaveText(["Reject", "Approve"]);
+  await expect(first.locator("textarea")).toHaveCount(0);
+  const second = page.getByRole("article", { name: "edit respond" });
+  await expect(second.getByRole("button", { name: /Approve|Reject|answer/ })).toHaveText([
+    "Send the answer",
+    "Approve",
+  ]);
+  await inspect(page, "approvals-review");
+
+  await second.getByLabel("Or answer in the tool's place").fill("Ann is on leave");
+  await second.getByRole("button", { name: "Send the answer" }).click();
+  await first.getByRole("button", { name: "Approve" }).click();
+  await expect.poll(async () => (await fleet.client.get(open.id)).text).toContain('"message":"Ann is on leave"');
+  await expect.poll(async () => (await fleet.client.get(plain.id)).text).toContain('"type":"approve"');
+});
+
 test("a failed delivery shows its reply, and is delivered again under the same id", async ({ page, fleet }) => {
   const endpoint = fleet.receiver.endpoint((_post, count) => (count === 1 ? 410 : 200));
   await fleet.client.submit({ agent: "echo", text: "Tell my server", webhook: { url: endpoint.url }, wait: true });

@@ -1,3 +1,4 @@
+import { z } from "zod";
 import { fingerprint, type Queryable } from "../../db/index.ts";
 import { query } from "../model/tables.ts";
 import type { Verdict } from "../model/task.ts";
@@ -13,15 +14,25 @@ export type ApprovedReview = Extract<StoredWait, { kind: "approval" }> & { resul
 
 /** The reviews that have approved a call with this fingerprint, as asked or by an edit. The oldest is first. */
 export function reviewsApproving(waits: Iterable<StoredWait>, print: string): ApprovedReview[] {
-  return [...waits].filter(isApprovedReview).filter((review) => approvedPrint(review) === print);
+  return [...waits].filter(isApprovedReview).filter((review) => approves(review, print));
 }
 
 function isApprovedReview(wait: StoredWait): wait is ApprovedReview {
   return wait.kind === "approval" && wait.state === "approved" && wait.key.startsWith(REVIEW_KEY);
 }
 
-function approvedPrint({ request, result }: Pick<ApprovedReview, "request" | "result">): string {
-  return fingerprint([request.tool, result.arguments ?? request.arguments]);
+function approves({ request, result }: Pick<ApprovedReview, "request" | "result">, print: string): boolean {
+  const { tool, inputSchema } = request;
+  if (fingerprint([tool, result.arguments ?? request.arguments]) === print) return true;
+  if (result.arguments === undefined || !inputSchema) return false;
+  // With `per_call`, LangChain fills an edit with the schema's defaults before it makes the call.
+  try {
+    return (
+      fingerprint([tool, z.fromJSONSchema(inputSchema, { registry: z.registry() }).parse(result.arguments)]) === print
+    );
+  } catch {
+    return false;
+  }
 }
 
 export interface ReviewedCall {
@@ -49,7 +60,7 @@ export async function spendReview(db: Queryable, call: ReviewedCall): Promise<bo
     .$narrowType<Pick<ApprovedReview, "request" | "result"> & { settledAt: string }>()
     .execute();
   const fitting = candidates
-    .filter((review) => approvedPrint(review) === call.fingerprint)
+    .filter((review) => approves(review, call.fingerprint))
     .filter(({ createdAt, settledAt }) => Date.parse(settledAt) - Date.parse(createdAt) <= call.withinMs);
   if (fitting.some(({ usedBy }) => usedBy === key)) return true;
   for (const { id } of fitting.filter(({ usedBy }) => usedBy === null)) {

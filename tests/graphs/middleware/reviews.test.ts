@@ -3,9 +3,10 @@ import { interrupt, MessagesAnnotation, START, StateGraph } from "@langchain/lan
 import { createDeepAgent } from "deepagents";
 import { createAgent, FakeToolCallingModel, humanInTheLoopMiddleware } from "langchain";
 import { afterAll, beforeEach, describe, expect, it } from "vitest";
+import { promptForDecision } from "../../../apps/cli/client/prompts.ts";
 import { startFleet } from "../../../apps/launcher/testing.ts";
 import type { Task } from "../../../sdk/client/index.ts";
-import { defineAgent, defineTool } from "../../../sdk/index.ts";
+import { adoptTool, defineAgent, defineTool } from "../../../sdk/index.ts";
 import { createLog } from "../../../shared/log.ts";
 import { readSettings } from "../../../shared/settings/index.ts";
 import { replay } from "../../../workers/agent/replay/replay.ts";
@@ -31,6 +32,15 @@ const agents = [
         note: { allowedDecisions: ["approve"] },
       }),
     ]),
+    defineAgent({
+      ...about(`${mode}-adopted`),
+      graph: (kit) =>
+        createAgent({
+          model: kit.model,
+          tools: [adoptTool(mail, { kind: "external", approval: true })],
+          middleware: [reviewing(mode)],
+        }),
+    }),
     defineAgent({
       ...about(`${mode}-nested`),
       graph: (kit) =>
@@ -78,7 +88,7 @@ const agents = [
 ];
 const fleet = await startFleet({ agents, include: [notesConfig] }, { env: { TASKFLEET_ALLOW_HOSTS: "127.0.0.1" } });
 const { client } = fleet;
-afterAll(() => Promise.all([fleet.stop(), model.stop(), receiver.stop()]));
+afterAll(() => (receiver.stop(), Promise.all([fleet.stop(), model.stop()])));
 beforeEach(() => void mailed.splice(0));
 
 const mailTo = (to: string) => call("mail", { to });
@@ -131,7 +141,7 @@ describe.each(MODES)("a review that is %s", (agent) => {
     expect((await client.approvals({ taskId: task.id })).items).toHaveLength(5);
   });
 
-  it.each(["", "-nested"])("checks an edit against the schema of the graph's own tool%s", async (where) => {
+  it.each(["", "-nested", "-adopted"])("checks an edit against the schema of the graph's own tool%s", async (where) => {
     const task = await fleet.ask(calling(mailTo("a")), { agent: agent + where });
     await expect(fleet.approve(task, { arguments: { to: 7 } })).rejects.toMatchObject(refusal(/does not fit .* to:/));
     await expect(fleet.approve(task, { arguments: { too: "b" } })).rejects.toMatchObject(refusal(/takes no "too"/));
@@ -200,11 +210,11 @@ describe.each(MODES)("a review that is %s", (agent) => {
   });
 
   it("is in the trace, which replays", async () => {
-    const task = await fleet.ask(calling(call("note", { text: "a" }), call("note", { text: "b" })), { agent });
-    await fleet.reject(await fleet.approve(task, { arguments: { text: "A" } }), { comment: "No" });
+    const task = await fleet.ask(calling(mailTo("a"), call("note", { text: "b" })), { agent });
+    await fleet.reject(await fleet.approve(task, { arguments: { to: "A" } }), { comment: "No" });
     const trace = await client.trace(task.id);
     expect(trace.spans.filter(({ kind }) => kind === "approval")).toMatchObject([
-      { name: "note", output: { state: "approved", arguments: { text: "A" } } },
+      { name: "mail", output: { state: "approved", arguments: { to: "A" } } },
       { name: "note", output: { state: "rejected", comment: "No" } },
     ]);
     const on = (code: typeof agents) => replay(trace, code, { settings: readSettings({}), log: createLog("silent") });
@@ -237,6 +247,17 @@ it("knows a tool's schema although the model does not tell which tools it has", 
   await client.cancel(task.id);
 });
 
+it.each([
+  ["batched-strict", ["e", '{"to":"b"}', "y"], "Approve? [y]es, [n]o: ", "mailed a"],
+  ["batched", ["a", "On leave"], "Approve? [y]es, [n]o, [e]dit, [a]nswer in the tool's place: ", "On leave"],
+])("offers at the command's prompt what the review of %s allows", async (agent, typed, prompt, answer) => {
+  const task = await fleet.ask(calling(mailTo("a")), { agent });
+  const prompts: string[] = [];
+  const keyboard = { read: async (shown: string) => typed[prompts.push(shown) - 1], close() {} };
+  await promptForDecision(client, keyboard, (await pending(task))[0]!);
+  expect([prompts[0], (await ended(client, task.id)).text]).toEqual([prompt, answer]);
+});
+
 it("is decided over A2A by a data part", async () => {
   const send = async (message: object) => {
     const params = { message: { messageId: crypto.randomUUID(), role: "ROLE_USER", ...message } };
@@ -245,7 +266,7 @@ it("is decided over A2A by a data part", async () => {
       headers: { "content-type": "application/json", "A2A-Version": "1.0" },
       body: JSON.stringify({ jsonrpc: "2.0", id: 1, method: "SendMessage", params }),
     });
-    return ((await response.json()) as ReturnType<typeof JSON.parse>).result.task;
+    return JSON.parse(await response.text()).result.task;
   };
   const { id: taskId, status } = await send({ parts: [{ text: calling(mailTo("a")) }] });
   const { approvalId, allowedDecisions } = status.message.parts.at(-1).data;

@@ -18,6 +18,7 @@ import { FleetStore } from "../langgraph/store/fleet-store.ts";
 import type { Items } from "../langgraph/store/stored-items.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
+import { ToolSchemas } from "../own-tools/tool-schemas.ts";
 import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
@@ -91,12 +92,13 @@ export function graphAgent(
     const task = { agent, declared: declarationsOf(graph.compiled), run, context: graphRun.frame.context };
     const values = await runValuesOf(agent, task.declared, task.context);
     if ("fault" in values) return refuseRequest(run, { code: "invalid_context", message: values.fault });
-    const reviews = new Reviews(run, graph.compiled);
+    const schemas = new ToolSchemas(graph.compiled);
+    const reviews = new Reviews(run, schemas);
     const input = (await checkpoints.begun())
       ? await resumeInput(run, checkpoints, reviews)
       : await inputOf(task, checkpoints);
     const speech = new Speech(graphRun.frame, agent, task.declared);
-    const callbacks = [speech, reviews.watch, new OutageWatch(run), ...dependencies.graphCallbacks];
+    const callbacks = [speech, schemas, reviews, new OutageWatch(run), ...dependencies.graphCallbacks];
     const state = await graphRun
       .invoke(values, (config) => graph.compiled.invoke(input, { ...config, callbacks, store, recursionLimit }))
       .catch((error: unknown) => {

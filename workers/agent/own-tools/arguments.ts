@@ -75,7 +75,7 @@ async function parse(schema: unknown, args: unknown): Promise<unknown> {
 }
 
 /** What a person's edit must fit. A schema that JSON cannot describe takes any, and is checked when the call is made. */
-export function editSchemaOf({ schema }: LangChainTool): Record<string, unknown> {
+export function editSchemaOf({ schema }: Pick<LangChainTool, "schema">): Record<string, unknown> {
   try {
     const json = asStored(isInteropZodSchema(schema) ? toJsonSchema(schema, { io: "input" }) : schema);
     if (!isJsonObject(json)) return {};

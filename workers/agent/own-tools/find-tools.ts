@@ -17,6 +17,8 @@ export type FoundTool = Pick<LangChainTool, "name" | "schema">;
 export interface GraphContents {
   /** Those of its tool nodes and of its subgraphs', with its middleware's. A tool that a node's code calls is not seen. */
   tools: FoundTool[];
+  /** The nodes that hold them. */
+  toolNodes: object[];
   /** As a handoff's name spells them. */
   nodes: Set<string>;
   /** The names of the tools that deepagents has made for files, and that the app therefore cannot wrap. */
@@ -24,7 +26,7 @@ export interface GraphContents {
 }
 
 export function contentsOf(graph: unknown): GraphContents {
-  const contents: GraphContents = { tools: [], nodes: new Set(), fileTools: new Set() };
+  const contents: GraphContents = { tools: [], toolNodes: [], nodes: new Set(), fileTools: new Set() };
   const seen = new Set<unknown>();
 
   function visit(part: unknown): void {
@@ -40,6 +42,7 @@ export function contentsOf(graph: unknown): GraphContents {
 
     const tools = [field("tools")].flat().filter(isTool);
     contents.tools.push(...tools);
+    if (tools.length > 0) contents.toolNodes.push(part);
     if (FILE_TOOLS.every((name) => tools.some((tool) => tool.name === name))) {
       for (const name of [...FILE_TOOLS, ...MORE_FILE_TOOLS]) contents.fileTools.add(name);
     }
@@ -49,7 +52,7 @@ export function contentsOf(graph: unknown): GraphContents {
   return contents;
 }
 
-function isTool(value: unknown): value is FoundTool {
+export function isTool(value: unknown): value is FoundTool {
   return typeof value === "object" && value !== null && "schema" in value && "name" in value && "invoke" in value;
 }
 

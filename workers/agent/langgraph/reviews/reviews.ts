@@ -1,3 +1,4 @@
+import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import { parsePartialJson } from "@langchain/core/output_parsers";
 import { isInvalidResume } from "@langchain/langgraph";
 import { z } from "zod";
@@ -18,9 +19,8 @@ import { graphTaskAt } from "../../history/keys.ts";
 import { noteAt } from "../../history/stored-state.ts";
 import { checkSize, LIMITS } from "../../limits.ts";
 import { never, type Run } from "../../run/run.ts";
-import { reviewIn, type Review, type ReviewedCall } from "./review-forms.ts";
+import { reviewIn, type Fields, type Review, type ReviewedCall } from "./review-forms.ts";
 import { isApprovedAsAsked, isEdited, rulingOf, type Approval } from "./rulings.ts";
-import { ToolWatch } from "./tool-watch.ts";
 
 // An interrupt that asks for a review of tool calls becomes one approval for each call, stored under the call's content.
 //
@@ -55,19 +55,27 @@ export function undecidedIn(wait: StoredWait): ReviewedCall[] | undefined {
   return review?.isAnswer(Message.parse(wait.result).data) ? undefined : review?.calls;
 }
 
-/** The reviews of one run of a graph. */
-export class Reviews {
-  /** To be among the graph's callbacks. */
-  readonly watch: ToolWatch;
+interface ToolSchemas {
+  schemaOf(tool: string): Fields | undefined;
+}
+
+/** The reviews of one run of a graph. It must be among the graph's callbacks. */
+export class Reviews extends BaseCallbackHandler {
+  readonly name = "taskfleet-reviews";
+  override readonly awaitHandlers = true;
+  override readonly ignoreChain = true;
+
   readonly #run: Run;
+  readonly #schemas: ToolSchemas;
   readonly #asked = new Map<string, Asked>();
   /** Those whose nodes run without their answers, by the id of each graph task that stopped at them. */
   readonly #unanswered = new Map<string, Asked[]>();
   readonly #given: Asked[] = [];
 
-  constructor(run: Run, graph: unknown) {
+  constructor(run: Run, schemas: ToolSchemas) {
+    super();
     this.#run = run;
-    this.watch = new ToolWatch(graph, (tool, given, namespace) => this.#beforeTool(tool, given, namespace));
+    this.#schemas = schemas;
     for (const wait of run.stored.waits.values()) {
       if (wait.kind === "approval" && wait.key.startsWith(REVIEW_KEY)) {
         const [id = ""] = wait.key.slice(REVIEW_KEY.length).split("/");
@@ -103,7 +111,10 @@ export class Reviews {
   }
 
   /** The same for a tool of the graph's own, which no timeline hears of. */
-  async #beforeTool(tool: string, given: string, namespace: string): Promise<void> {
+  override async handleToolStart(
+    ...[, given, , , , metadata, tool = ""]: Parameters<NonNullable<BaseCallbackHandler["handleToolStart"]>>
+  ): Promise<void> {
+    const namespace = String(metadata?.langgraph_checkpoint_ns);
     for (const asked of this.#unanswered.get(graphTaskAt(namespace)) ?? []) {
       const print = printOf({ tool, arguments: asStored(parsePartialJson(given)) });
       const hasApprovedTwin = (): boolean => reviewsApproving(this.#run.stored.waits.values(), print).length > 0;
@@ -161,7 +172,8 @@ export class Reviews {
    * state. If that is what the graph has thrown, the person is asked again. Any other error is thrown on.
    */
   async askAgainOrThrow(error: unknown): Promise<never> {
-    const refusal = [error, ...(error instanceof AggregateError ? error.errors : [])].find(isInvalidResume);
+    const errors: unknown[] = error instanceof AggregateError ? error.errors : [error];
+    const refusal = errors.find(isInvalidResume);
     const edits = this.#given.flatMap(({ approvals }) =>
       approvals.filter((each) => isEdited(each) && !this.#misfit(each)),
     );
@@ -192,7 +204,10 @@ export class Reviews {
       run.waitFor({ kind: "approval", key, fingerprint: printOf(call), request, expiresInMs: APPROVAL_EXPIRY_MS });
       return undefined;
     }
-    if (wait.state === "pending") return void run.waitFor(wait.id);
+    if (wait.state === "pending") {
+      run.waitFor(wait.id);
+      return undefined;
+    }
     const misfit = this.#misfit(wait);
     if (!misfit) return wait;
     return this.#settledOrWait(`${key}+`, call, `${call.summary} (the last edit did not fit: ${String(misfit.value)})`);
@@ -208,7 +223,7 @@ export class Reviews {
     return {
       kind: "call",
       ...call,
-      inputSchema: inputSchema ?? this.watch.schemaOf(tool) ?? (isFleets ? undefined : {}),
+      inputSchema: inputSchema ?? this.#schemas.schemaOf(tool) ?? (isFleets ? undefined : {}),
     };
   }
 
