@@ -84,7 +84,7 @@ test(
     await fleet.kill("SIGKILL");
     fleet = await start(folder, model.url);
 
-    for await (const event of fleet.client.stream(id)) void event;
+    for await (const { type } of fleet.client.stream(id)) if (type === "done") break;
     // A second row would have had the id 2.
     assert.equal((await fleet.client.get(id)).text, 'Done: {"refundId":1}');
     assert.deepEqual(model.calls, ["decided", "cut off", "answered"]);

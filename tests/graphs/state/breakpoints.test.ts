@@ -1,10 +1,12 @@
 import { AIMessage } from "@langchain/core/messages";
-import { MemorySaver, MessagesAnnotation, Send, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, MemorySaver, MessagesAnnotation, Send, START, StateGraph } from "@langchain/langgraph";
 import { describe, expect, it } from "vitest";
 import type { Task } from "../../../sdk/client/index.ts";
+import { createLog } from "../../../shared/log.ts";
+import { replay } from "../../../workers/agent/replay/replay.ts";
 import { Log, oneNode, sharedFleet } from "./rig.ts";
 
-const { declare, answer, fleet } = sharedFleet();
+const { agents, declare, answer, fleet } = sharedFleet();
 const line = (text: string) => () => ({ log: [text] });
 const stopped = (place: string) => `The graph has stopped ${place}. Go on?`;
 
@@ -72,6 +74,22 @@ it("shows the calls that are to come, and goes on only after a yes", async () =>
   expect((await answer(await reviewed(), "", false)).state).toBe("rejected");
   expect((await answer(await reviewed(), " Go on! ")).text).toBe("paid 1");
   expect((await answer(await reviewed(), "", true)).text).toBe("paid 2");
+});
+
+const dated = declare("dated", () =>
+  new StateGraph(Annotation.Root({ ...Log.spec, due: Annotation<Date> }))
+    .addNode("plan", () => ({ due: new Date(7) }))
+    .addNode("tell", ({ due }) => ({ log: [String(due.getTime())] }))
+    .addEdge(START, "plan")
+    .addEdge("plan", "tell")
+    .compile({ interruptAfter: ["plan"] }),
+);
+it("is replayed, with the state that the task had", async () => {
+  const { id, text } = await answer(await dated());
+  expect(text).toBe("go 7");
+  const { client, settings } = fleet();
+  const report = await replay(await client.trace(id), agents, { settings, log: createLog("silent") });
+  expect(report).toMatchObject({ matches: true, differences: [] });
 });
 
 let woken = false;

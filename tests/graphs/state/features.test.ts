@@ -16,6 +16,7 @@ import { createAgent } from "langchain";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { stepLimitOf } from "../../../workers/agent/langgraph/graph-shape.ts";
+import { defineTool } from "../../../sdk/index.ts";
 import { gate, note, notesOf } from "../../support/notes.ts";
 import { Log, oneNode, quickRetry, sharedFleet } from "./rig.ts";
 
@@ -131,6 +132,31 @@ describe("a node that its retry policy runs again", () => {
     expect(done.text).toBe("go saved");
     expect(await notesOf(fleet(), done.id)).toEqual(["once"]);
   });
+});
+
+const committing = gate();
+const slowNote = defineTool({
+  ...note,
+  name: "slow_note",
+  run: (...given) => committing.pass().then(() => note.run(...given)),
+});
+const impatient = declare(
+  "impatient",
+  ({ context }) => {
+    let tries = 0;
+    const node = async () => {
+      if (++tries > 1) void committing.reached.then(committing.open);
+      await context().call(slowNote, { text: "once" });
+      return interrupt("Now?");
+    };
+    return oneNode(node, { timeout: 100, retryPolicy: { ...quickRetry, maxAttempts: 100 } }).compile();
+  },
+  { tools: [slowNote] },
+);
+it("writes once when a node times out during the write, and is tried again", async () => {
+  const done = await answer(await impatient());
+  expect(done).toMatchObject({ text: "go yes", attempts: 1 });
+  expect(await notesOf(fleet(), done.id)).toEqual(["once"]);
 });
 
 describe("an error handler", () => {

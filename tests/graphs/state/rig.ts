@@ -38,6 +38,7 @@ export function sharedFleet() {
   beforeAll(async () => void (fleet = await startTestFleet({ agents, include: [notesConfig] })));
   afterAll(() => fleet.stop());
   return {
+    agents,
     fleet: () => fleet,
     /** Gives the way to send the agent a request. */
     declare: (...given: Parameters<typeof graphAgent>) => {

@@ -1,8 +1,9 @@
+import type { BaseMessage } from "@langchain/core/messages";
 import { MemorySaver, type SerializerProtocol } from "@langchain/langgraph-checkpoint";
 import { isMarked, KIND, type Marked } from "../../../../shared/checkpoints/index.ts";
 import { errorOfClasses } from "../../history/stored-error.ts";
 import { rememberMessage, toJson } from "./to-json.ts";
-import { atomByName, emptyMessages, libraryPrototypes } from "./value-kinds.ts";
+import { atomByName, blankMessages, libraryPrototypes } from "./value-kinds.ts";
 
 interface Reading {
   /** By their labels. */
@@ -49,13 +50,8 @@ function valueOfMarked(json: Marked, reading: Reading, label: number | undefined
   const { [KIND]: kind, value } = json;
   const begin = <Value>(empty: Value): Value => labelled(empty, reading, label);
   switch (kind) {
-    case "message": {
-      const message = fill(begin(known(emptyMessages, json.class)()), json, reading);
-      const given = Object.keys(json.fields ?? {}).map((name) => [name, Reflect.get(message, name)] as const);
-      message.lc_kwargs = fill(Object.fromEntries(given), { fields: json.given }, reading);
-      rememberMessage(message, json);
-      return message;
-    }
+    case "message":
+      return messageOf(json, reading, label);
     case "undefined":
       return undefined;
     case "number":
@@ -96,20 +92,30 @@ function valueOfMarked(json: Marked, reading: Reading, label: number | undefined
   }
 }
 
+function messageOf(json: Marked, reading: Reading, label: number | undefined): BaseMessage {
+  const blank = known(blankMessages, json.class);
+  const message = labelled(Object.assign(inheriting(Reflect.getPrototypeOf(blank)), blank), reading, label);
+  const fields: Record<string, unknown> = { ...json.fields };
+  for (const name of Object.keys(fields)) put(message, name, (fields[name] = valueOf(fields[name], reading)));
+  message.lc_kwargs = json.given ? fill(fields, { fields: json.given }, reading) : fields;
+  rememberMessage(message, json);
+  return message;
+}
+
 function fill<Value extends object>(
   target: Value,
   { fields = {}, symbols = {}, hidden }: Partial<Marked>,
   reading: Reading,
 ): Value {
-  const put = (key: string | symbol, json: unknown, enumerable = true): void => {
-    const value = valueOf(json, reading);
-    // An assignment is quicker, but to a new field it could run a setter, such as that of `__proto__`.
-    if (enumerable && Object.hasOwn(target, key)) Reflect.set(target, key, value);
-    else Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
-  };
-  for (const name of Object.keys(fields)) put(name, fields[name], !hidden?.includes(name));
-  for (const name of Object.keys(symbols)) put(Symbol.for(name), symbols[name]);
+  for (const name of Object.keys(fields)) put(target, name, valueOf(fields[name], reading), !hidden?.includes(name));
+  for (const name of Object.keys(symbols)) put(target, Symbol.for(name), valueOf(symbols[name], reading));
   return target;
+}
+
+function put(target: object, key: string | symbol, value: unknown, enumerable = true): void {
+  // An assignment is quicker, but to a new field it could run a setter, such as that of `__proto__`.
+  if (enumerable && Object.hasOwn(target, key)) Reflect.set(target, key, value);
+  else Object.defineProperty(target, key, { value, enumerable, writable: true, configurable: true });
 }
 
 function labelled<Value>(value: Value, { shared }: Reading, label: number | undefined): Value {
@@ -118,9 +124,8 @@ function labelled<Value>(value: Value, { shared }: Reading, label: number | unde
 }
 
 function inheriting(prototype: object | null): object {
-  const empty = {};
-  Reflect.setPrototypeOf(empty, prototype);
-  return empty;
+  // oxlint-disable-next-line typescript/no-unsafe-return -- the standard library gives it no type
+  return Object.create(prototype);
 }
 
 function listOf(json: unknown): unknown[] {

@@ -3,7 +3,7 @@ import { isMarked, KIND, type Marked } from "../../../../shared/checkpoints/inde
 import { classesOf, errorOfClasses } from "../../history/stored-error.ts";
 import { checkSize, LIMITS } from "../../limits.ts";
 import { sizeOf, type Size } from "../../size-of.ts";
-import { atomByPrototype, classNameOf, emptyMessages, libraryClassOf } from "./value-kinds.ts";
+import { atomByPrototype, blankMessages, classNameOf, libraryClassOf } from "./value-kinds.ts";
 
 // A graph's values in the form that `shared/checkpoints/state-format.ts` describes. LangGraph's own serializer turns a
 // date into a text, a BigInt into an apology and an instance into its fields, all without a word. It would also go
@@ -35,7 +35,6 @@ interface Walk {
 
 const messageJson = new WeakMap<BaseMessage, Marked>();
 const sizes = new WeakMap<object, Size>();
-const blanks = new Map(Array.from(emptyMessages, ([name, make]) => [name, make()]));
 
 /** No part of the result ever changes. It throws `Unstorable`, unless it is lenient. */
 export function toJson(value: unknown, { lenient = false } = {}): unknown {
@@ -55,10 +54,11 @@ export function rememberMessage(message: BaseMessage, json: Marked): void {
 /** What is shared shows only at its second occurrence, so such a value is gone through twice. */
 function walkWhole(value: unknown, mode: Pick<Walk, "inMessage" | "lenient">, depth: number): unknown {
   const shared = new Set<object>();
-  const json = jsonOf(value, { ...mode, met: new Set(), shared }, depth);
+  const { inMessage, lenient } = mode;
+  const json = jsonOf(value, { inMessage, lenient, met: new Set(), shared }, depth);
   if (shared.size === 0) return json;
-  const labels = Array.from(shared, (each, place) => [each, mode.inMessage ? -1 - place : 1 + place] as const);
-  return jsonOf(value, { ...mode, met: new Set(), shared, labels: new Map(labels) }, depth);
+  const labels = Array.from(shared, (each, place) => [each, inMessage ? -1 - place : 1 + place] as const);
+  return jsonOf(value, { inMessage, lenient, met: new Set(), shared, labels: new Map(labels) }, depth);
 }
 
 function jsonOf(value: unknown, walk: Walk, depth: number): unknown {
@@ -164,6 +164,7 @@ function jsonOfMessage(message: BaseMessage, walk: Walk, depth: number): unknown
   if (known && isUnchanged(message, known)) return known;
   // Providers put the same objects in several fields. Each field gets its own copy, and so stays plain data.
   const json = partsOfMessage(message, walk, (member, name) => {
+    if (typeof member === "string") return member;
     try {
       return walkWhole(member, { inMessage: true, lenient: walk.lenient }, depth);
     } catch (error) {
@@ -181,7 +182,7 @@ function partsOfMessage(
   inner: (member: unknown, name: string) => unknown,
 ): Marked | string {
   const name = message.lc_id.at(-1) ?? "";
-  const blank = blanks.get(name);
+  const blank = blankMessages.get(name);
   if (!blank) return refuse(`an instance of ${name}`, walk);
   const convert = (holder: object, names: string[]) =>
     Object.fromEntries(names.map((each) => [each, inner(Reflect.get(holder, each), each)]));
@@ -206,7 +207,7 @@ function fieldsToStore(message: BaseMessage, blank: BaseMessage): string[] {
 }
 
 function isUnchanged(message: BaseMessage, { class: name = "", fields = {} }: Marked): boolean {
-  const blank = blanks.get(name);
+  const blank = blankMessages.get(name);
   if (!blank) return false;
   const names = fieldsToStore(message, blank);
   return (

@@ -83,22 +83,32 @@ const ATOMS = [
 export const atomByPrototype = new Map(ATOMS.map((each) => [each.prototype, each]));
 export const atomByName = new Map(ATOMS.map((each) => [each.name, each]));
 
-/** A constructor would rework what it is given, so a message is made empty and then gets its fields. */
-export const emptyMessages = new Map<string, () => messages.BaseMessage>([
-  ["AIMessage", () => new messages.AIMessage("")],
-  ["AIMessageChunk", () => new messages.AIMessageChunk("")],
-  ["HumanMessage", () => new messages.HumanMessage("")],
-  ["HumanMessageChunk", () => new messages.HumanMessageChunk("")],
-  ["SystemMessage", () => new messages.SystemMessage("")],
-  ["SystemMessageChunk", () => new messages.SystemMessageChunk("")],
-  ["ToolMessage", () => new messages.ToolMessage("", "")],
-  ["ToolMessageChunk", () => new messages.ToolMessageChunk({ content: "", tool_call_id: "" })],
-  ["ChatMessage", () => new messages.ChatMessage("", "")],
-  ["ChatMessageChunk", () => new messages.ChatMessageChunk("", "")],
-  ["FunctionMessage", () => new messages.FunctionMessage({ content: "", name: "" })],
-  ["FunctionMessageChunk", () => new messages.FunctionMessageChunk({ content: "" })],
-  ["RemoveMessage", () => new messages.RemoveMessage({ id: "" })],
-]);
+/** A constructor would rework what it is given, so a message is made as a copy of one of these, and then gets its fields. */
+export const blankMessages = new Map(
+  [
+    new messages.AIMessage(""),
+    new messages.AIMessageChunk(""),
+    new messages.HumanMessage(""),
+    new messages.HumanMessageChunk(""),
+    new messages.SystemMessage(""),
+    new messages.SystemMessageChunk(""),
+    new messages.ToolMessage("", ""),
+    new messages.ToolMessageChunk({ content: "", tool_call_id: "" }),
+    new messages.ChatMessage("", ""),
+    new messages.ChatMessageChunk("", ""),
+    new messages.FunctionMessage({ content: "", name: "" }),
+    new messages.FunctionMessageChunk({ content: "" }),
+    new messages.RemoveMessage({ id: "" }),
+  ].map((message): [string, messages.BaseMessage] => [message.lc_id.at(-1) ?? "", emptied(message)]),
+);
+
+/** Its copies must share nothing that a node might change. */
+function emptied(message: messages.BaseMessage): messages.BaseMessage {
+  for (const name of Object.keys(message)) {
+    if (name !== "type" && !name.startsWith("lc_")) Reflect.set(message, name, undefined);
+  }
+  return message;
+}
 
 /** The other classes of LangChain and LangGraph that are no more than their fields. */
 export const libraryPrototypes = new Map(
