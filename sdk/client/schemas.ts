@@ -117,6 +117,15 @@ export type Failure = z.infer<typeof Failure>;
 
 export const ErrorReply = z.object({ error: Failure }).meta({ id: "Error" });
 
+export const Actor = z
+  .object({
+    kind: z.enum(["person", "key", "token", "schedule", "local"]),
+    id: z.string().nullable().meta({ description: "A person's subject, or the id of the key or of a token's key." }),
+    name: z.string().meta({ description: "For people to read." }),
+  })
+  .meta({ id: "Actor" });
+export type Actor = z.infer<typeof Actor>;
+
 export const Task = z
   .object({
     id: z.uuid(),

@@ -1,11 +1,24 @@
 import { Scope } from "../../sdk/client/access.ts";
-import type { Metadata } from "../../sdk/client/schemas.ts";
+import type { Actor, Metadata } from "../../sdk/client/schemas.ts";
 
 /** The tenant of every row while authentication is off. */
 export const DEFAULT_TENANT = "default";
 
-/** A key's scopes, or the one thing that a token is for: a conversation in a `browser`, or the `queues` page. */
-export type Right = Scope | "browser" | "queues";
+/**
+ * A scope, or the one thing that a token is for: a conversation in a `browser`, or the `queues` page. A person who has
+ * signed in and has no scope is a `user`.
+ */
+export type Right = Scope | "browser" | "queues" | "user";
+
+/** Somebody whom the company's OIDC issuer vouches for. */
+export interface Person {
+  /** The subject of their token. */
+  id: string;
+  /** For others to read. It may change, and need not be unique. */
+  label: string;
+  /** What a user's tasks are given, from the token. */
+  metadata: Metadata;
+}
 
 export interface Conversation {
   agent: string;
@@ -21,6 +34,9 @@ export interface Caller {
   /** Of the key or token that it showed. */
   hash: Buffer | null;
   rights: Right[];
+  /** An approval may ask for one of these. */
+  roles: string[];
+  person: Person | null;
   /** The agents that it may send to, and whose task trees it sees. Null means every agent. */
   agents: string[] | null;
   /** All that a browser token reaches. */
@@ -34,10 +50,18 @@ export const LOCAL_CALLER: Caller = {
   keyId: null,
   hash: null,
   rights: Scope.options,
+  roles: [],
+  person: null,
   agents: null,
   conversation: null,
 };
 
 export function mayUseAgent({ agents }: Pick<Caller, "agents">, agent: string): boolean {
   return agents?.includes(agent) ?? true;
+}
+
+/** Who a record says has sent a task, or made a decision. */
+export function actorOf({ person, conversation, keyId, name }: Caller): Actor {
+  if (person) return { kind: "person", id: person.id, name: person.label };
+  return { kind: conversation ? "token" : keyId === null ? "local" : "key", id: keyId, name };
 }

@@ -1,6 +1,6 @@
 // Who a caller is: keys, browser tokens and the fleet's own secrets.
 
-export { DEFAULT_TENANT, LOCAL_CALLER, mayUseAgent, type Caller, type Right } from "./caller.ts";
+export { actorOf, DEFAULT_TENANT, LOCAL_CALLER, mayUseAgent, type Caller, type Person, type Right } from "./caller.ts";
 export { bearerOf, TOKEN_PREFIX } from "./credentials.ts";
 export { createKeyring, type Keyring } from "./keyring.ts";
 export { createKey, listKeys, readFleetSecret, readToolsToken, revokeKey, type Key, type NewKey } from "./keys.ts";

@@ -81,7 +81,7 @@ async function readKey(db: Queryable, hash: Buffer): Promise<Holder | undefined>
     .select(["hash", "tenant", "name", "id as keyId", "scopes as rights", "agents"])
     .where("hash", "=", hash)
     .executeTakeFirst();
-  return key && { ...key, conversation: null, expiresAt: Infinity };
+  return key && { ...key, roles: [], person: null, conversation: null, expiresAt: Infinity };
 }
 
 async function readToken(db: Queryable, hash: Buffer, auth: Settings["auth"]): Promise<Holder | undefined> {
@@ -100,6 +100,8 @@ async function readToken(db: Queryable, hash: Buffer, auth: Settings["auth"]): P
     keyId,
     name: token.name ?? LOCAL_CALLER.name,
     rights: [conversation ? "browser" : "queues"],
+    roles: [],
+    person: null,
     agents: conversation ? [conversation.agent] : [],
     conversation,
     expiresAt: Date.parse(token.expiresAt),
