@@ -24,7 +24,7 @@ export default defineConfig({
     projects: [
       suite("main", 120_000, {
         include: ["tests/**/*.test.ts"],
-        exclude: ["tests/{processes,size,long-lived,models,prompt,graphs,interop,deploy,packaging}/**"],
+        exclude: ["tests/{processes,size,long-lived,models,prompt,graphs,people,interop,deploy,packaging}/**"],
         globalSetup: servers,
         // Loading LangChain takes seconds, so a worker does it once. Each file has its own database and Redis.
         isolate: false,
@@ -40,6 +40,7 @@ export default defineConfig({
         isolate: false,
       }),
       suite("graphs", 120_000, { globalSetup: servers, isolate: false }),
+      suite("people", 120_000, { globalSetup: servers, isolate: false }),
       // The rest install programs from npm, PyPI and conda-forge.
       suite("interop", 180_000, { globalSetup: ["tests/interop/install.ts", servers], fileParallelism: false }),
       suite("deploy", 600_000, { globalSetup: ["tests/deploy/install.ts", servers], fileParallelism: false }),
