@@ -2,8 +2,8 @@ import { z } from "zod";
 import { Identifier } from "./requests.ts";
 import { Metadata } from "./schemas.ts";
 
-/** No scope includes another. */
-export const Scope = z.enum(["tasks", "approve", "admin"]);
+/** No scope includes another. `deployment` concerns every tenant, and the rest only the caller's own. */
+export const Scope = z.enum(["tasks", "approve", "admin", "tools", "deployment"]);
 export type Scope = z.infer<typeof Scope>;
 
 export const Identity = z

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import { readdirSync } from "node:fs";
+import type { Scope } from "../../sdk/client/index.ts";
 
 // Every route of every role, and every A2A method. A new one needs a row here.
 
@@ -20,7 +21,7 @@ export interface Things {
   hookUrl: string;
 }
 
-export type Audience = "tasks" | "approve" | "admin" | "browser" | "queues";
+export type Audience = Scope | "browser" | "queues";
 
 export interface Row {
   may: Audience[] | "anyone";
