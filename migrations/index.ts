@@ -22,6 +22,7 @@ import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
 import { storeItems } from "./023-store-items.ts";
 import { reviews } from "./025-reviews.ts";
+import { peopleTokens } from "./031-people-tokens.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -49,4 +50,5 @@ export const fleetMigrations: Record<string, string> = {
   ...otherDatabases,
   "023-store-items": storeItems,
   "025-reviews": reviews,
+  "031-people-tokens": peopleTokens,
 };

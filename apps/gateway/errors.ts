@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import type { ContentfulStatusCode } from "hono/utils/http-status";
 import { isDatabaseOutage } from "../../shared/db/index.ts";
 import { Refusal } from "../../shared/errors.ts";
+import { CredentialError } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 
 /** Every code that a caller can get, with its status. */
@@ -63,6 +64,9 @@ export function tooMany(code: ErrorCode, limit: string, retryAfterSeconds: numbe
 /** The text of an unexpected error goes to the log, and never to the caller. */
 export function publicError(error: unknown, log: Log): HttpError {
   if (error instanceof HttpError) return error;
+  if (error instanceof CredentialError) {
+    return new HttpError(error.code, error.message, { "WWW-Authenticate": 'Bearer error="invalid_token"' });
+  }
   if (error instanceof Refusal) return new HttpError(error.code, error.message);
   if (isDatabaseOutage(error)) return new HttpError("unavailable", "The database is unavailable: try again soon");
   log.error({ err: error }, "a request failed");

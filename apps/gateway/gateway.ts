@@ -31,7 +31,7 @@ export async function startGateway(
   const backend = await openBackend(settings, log, { outageTimeoutMs: OUTAGE_TIMEOUT_MS, telemetry, commons });
   const feed = openFeed(backend, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
-  const keyring = createKeyring(backend.db, settings.auth);
+  const keyring = createKeyring(backend.db, settings, log);
   const { requestsPerMinute, queuedTasks, openStreams } = settings.tenantLimits;
   const access = {
     keyring,

@@ -18,6 +18,8 @@ export interface Person {
   label: string;
   /** What a user's tasks are given, from the token. */
   metadata: Metadata;
+  /** The issuer's key that their token names, so that their streams end if it is withdrawn. */
+  signedWith?: { alg: string; kid: string | undefined };
 }
 
 export interface Conversation {
@@ -41,6 +43,8 @@ export interface Caller {
   agents: string[] | null;
   /** All that a browser token reaches. */
   conversation: Conversation | null;
+  /** When its token ends, in milliseconds since 1970. For a key it is `Infinity`. */
+  expiresAt: number;
 }
 
 /** With no keys only programs on this machine get in, and they are all one caller. */
@@ -54,6 +58,7 @@ export const LOCAL_CALLER: Caller = {
   person: null,
   agents: null,
   conversation: null,
+  expiresAt: Infinity,
 };
 
 export function mayUseAgent({ agents }: Pick<Caller, "agents">, agent: string): boolean {

@@ -4,6 +4,17 @@ import { createHash, randomBytes } from "node:crypto";
 export const KEY_PREFIX = "tfk_";
 export const TOKEN_PREFIX = "tft_";
 
+/** A token that is no good, or that cannot be checked just now. The message is fit for the caller, and holds none of it. */
+export class CredentialError extends Error {
+  override readonly name = "CredentialError";
+  readonly code: "unauthorized" | "unavailable";
+
+  constructor(code: CredentialError["code"], message: string) {
+    super(message);
+    this.code = code;
+  }
+}
+
 export function newCredential(prefix: string): string {
   return prefix + randomBytes(32).toString("hex");
 }

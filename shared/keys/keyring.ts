@@ -1,7 +1,10 @@
 import { anyOf, type Queryable } from "../db/index.ts";
+import type { Log } from "../log.ts";
 import type { Settings } from "../settings/index.ts";
 import { LOCAL_CALLER, type Caller } from "./caller.ts";
 import { hashOf, KEY_PREFIX, TOKEN_PREFIX } from "./credentials.ts";
+import { createIssuer, type Issuer } from "./issuer.ts";
+import { identifyPerson, isJwt } from "./people.ts";
 import { query } from "./tables.ts";
 
 /** After this long, a credential in use is read again in the background, so that no request waits for it. */
@@ -9,28 +12,35 @@ const REFRESH_MS = 1_000;
 /** The longest that a revoked key still works. */
 const TRUST_MS = 3_000;
 
-/** Tells who holds a key or a token. It relies on Postgres alone, so a Redis that is away cannot delay a revocation. */
+/**
+ * Tells who holds a key or a token. Ours are looked up in Postgres alone, so neither Redis nor the OIDC issuer can delay
+ * them or their revocation.
+ */
 export interface Keyring {
-  /** Null if the credential is missing, unknown, revoked or expired. With no keys, only a token is looked at. */
+  /**
+   * Null if the credential is missing, unknown, revoked or expired. With no keys, only a token is looked at. For a
+   * person's token it throws a `CredentialError` instead, which says what is wrong.
+   */
   identify(credential: string | undefined): Promise<Caller | null>;
-  /** Those of these callers whose key or token has been revoked, or has expired. One query answers for all. */
+  /** Those of these callers whose key or token no longer works. One query answers for all. */
   revoked(callers: Caller[]): Promise<Set<Caller>>;
+  /** Of people's tokens, if the settings name one. */
+  issuer: Issuer | undefined;
 }
 
-interface Holder extends Caller {
-  /** In milliseconds since 1970. */
-  expiresAt: number;
-}
+type Access = Pick<Settings, "auth" | "oidc">;
 
-export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
+export function createKeyring(db: Queryable, access: Access, log: Log): Keyring {
+  const { auth, oidc } = access;
+  const issuer = oidc && createIssuer(oidc.issuer, log);
   /** Oldest first. Only good credentials are kept, so a new key works at once and guesses take no memory. */
-  const known = new Map<string, { holder: Holder; readAt: number }>();
-  const reading = new Map<string, Promise<Holder | undefined>>();
+  const known = new Map<string, { holder: Caller; readAt: number }>();
+  const reading = new Map<string, Promise<Caller | undefined>>();
 
-  async function read(credential: string): Promise<Holder | undefined> {
+  async function read(credential: string): Promise<Caller | undefined> {
     const readAt = performance.now();
     const hash = hashOf(credential);
-    const holder = await (credential.startsWith(KEY_PREFIX) ? readKey(db, hash) : readToken(db, hash, auth));
+    const holder = await (credential.startsWith(KEY_PREFIX) ? readKey(db, hash) : readToken(db, hash, access));
     known.delete(credential);
     for (const [old, entry] of known) {
       if (readAt - entry.readAt < TRUST_MS) break;
@@ -40,13 +50,13 @@ export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
     return holder;
   }
 
-  function readOnce(credential: string): Promise<Holder | undefined> {
+  function readOnce(credential: string): Promise<Caller | undefined> {
     const result = reading.get(credential) ?? read(credential).finally(() => reading.delete(credential));
     reading.set(credential, result);
     return result;
   }
 
-  async function holderOf(credential: string): Promise<Holder | undefined> {
+  async function holderOf(credential: string): Promise<Caller | undefined> {
     const entry = known.get(credential);
     const ageMs = performance.now() - (entry?.readAt ?? 0);
     if (!entry || ageMs >= TRUST_MS) return readOnce(credential);
@@ -56,18 +66,25 @@ export function createKeyring(db: Queryable, auth: Settings["auth"]): Keyring {
   }
 
   return {
+    issuer,
+
     async identify(credential = "") {
       const isToken = credential.startsWith(TOKEN_PREFIX);
       if (auth === "none" && !isToken) return LOCAL_CALLER;
+      if (oidc && issuer && isJwt(credential)) return identifyPerson(issuer, oidc, credential);
       const holder = isToken || credential.startsWith(KEY_PREFIX) ? await holderOf(credential) : undefined;
       return holder && holder.expiresAt > Date.now() ? holder : null;
     },
 
     async revoked(callers) {
       const hashes = new Set(callers.flatMap(({ hash }) => hash ?? []));
-      if (hashes.size === 0) return new Set();
-      const valid = await readValid(db, [...hashes]);
-      return new Set(callers.filter(({ hash }) => hash && !valid.has(hash.toString("hex"))));
+      const valid = hashes.size > 0 ? await readValid(db, [...hashes]) : new Set();
+      const revoked = new Set(callers.filter(({ hash }) => hash && !valid.has(hash.toString("hex"))));
+      for (const caller of callers) {
+        const key = caller.person?.signedWith;
+        if (key && !(await issuer?.stillHas(key))) revoked.add(caller);
+      }
+      return revoked;
     },
   };
 }
@@ -76,7 +93,7 @@ const unrevokedKeys = (db: Queryable) => query(db).selectFrom("keys").where("rev
 const unrevokedTokens = (db: Queryable) =>
   query(db).selectFrom("tokens as t").leftJoin("keys as k", "k.id", "t.keyId").where("k.revokedAt", "is", null);
 
-async function readKey(db: Queryable, hash: Buffer): Promise<Holder | undefined> {
+async function readKey(db: Queryable, hash: Buffer): Promise<Caller | undefined> {
   const key = await unrevokedKeys(db)
     .select(["hash", "tenant", "name", "id as keyId", "scopes as rights", "agents"])
     .where("hash", "=", hash)
@@ -84,13 +101,23 @@ async function readKey(db: Queryable, hash: Buffer): Promise<Holder | undefined>
   return key && { ...key, roles: [], person: null, conversation: null, expiresAt: Infinity };
 }
 
-async function readToken(db: Queryable, hash: Buffer, auth: Settings["auth"]): Promise<Holder | undefined> {
+async function readToken(db: Queryable, hash: Buffer, { auth, oidc }: Access): Promise<Caller | undefined> {
   const token = await unrevokedTokens(db)
-    .select(["t.tenant", "t.agent", "t.contextId", "t.metadata", "t.expiresAt", "k.name", "k.id as keyId"])
+    .select([
+      "t.tenant",
+      "t.agent",
+      "t.contextId",
+      "t.metadata",
+      "t.expiresAt",
+      "t.personId",
+      "k.name",
+      "k.id as keyId",
+    ])
     .where("t.hash", "=", hash)
     .executeTakeFirst();
-  // A token that was made while authentication was off has no key, and stops working when that is turned on.
-  if (!token || (token.keyId === null && auth !== "none")) return undefined;
+  if (!token) return undefined;
+  // A token that no key made works only while its maker would be let in: a person, or anybody while keys are off.
+  if (token.keyId === null && (token.personId === null ? auth !== "none" : !oidc)) return undefined;
   const { tenant, keyId, agent, contextId } = token;
   const conversation =
     agent !== null && contextId !== null ? { agent, contextId, metadata: token.metadata ?? {} } : null;
@@ -98,7 +125,7 @@ async function readToken(db: Queryable, hash: Buffer, auth: Settings["auth"]): P
     hash,
     tenant,
     keyId,
-    name: token.name ?? LOCAL_CALLER.name,
+    name: token.name ?? token.personId ?? LOCAL_CALLER.name,
     rights: [conversation ? "browser" : "queues"],
     roles: [],
     person: null,

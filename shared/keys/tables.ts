@@ -19,6 +19,7 @@ export const keys = table("keys", {
 export const tokens = table("tokens", {
   hash,
   keyId: orNull(uuid),
+  personId: orNull(text),
   tenant: text,
   agent: orNull(text),
   contextId: orNull(text),

@@ -6,15 +6,18 @@ import { query } from "./tables.ts";
 /** Each new token clears away more expired ones than it adds, so the table needs no duty of its own. */
 const CLEARED_BY_EACH = 20;
 
-/** A token for a conversation, or with none for Bull Board. Revoking the key that made it revokes it too. */
+/**
+ * A token for a conversation, or with none for Bull Board. Revoking the key that made it revokes it too, and one that a
+ * person makes ends no later than their own.
+ */
 export async function createToken(
   db: Queryable,
-  { keyId, tenant }: Caller,
+  { keyId, tenant, person, expiresAt: latest }: Caller,
   conversation: Conversation | null,
   ttlSeconds: number,
 ): Promise<{ token: string; expiresAt: Date }> {
   const token = newCredential(TOKEN_PREFIX);
-  const expiresAt = new Date(Date.now() + ttlSeconds * 1_000);
+  const expiresAt = new Date(Math.min(Date.now() + ttlSeconds * 1_000, latest));
   const { agent, contextId, metadata } = conversation ?? {};
   const expired = query(db)
     .selectFrom("tokens")
@@ -30,6 +33,7 @@ export async function createToken(
     .values({
       hash: hashOf(token),
       keyId,
+      personId: person?.id,
       tenant,
       agent,
       contextId,

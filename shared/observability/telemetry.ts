@@ -86,7 +86,7 @@ export async function openTelemetry(
       }
     },
     scrape,
-    metricsRoute: metricsRoute(settings, db, scrape),
+    metricsRoute: metricsRoute(settings, db, log, scrape),
     async stop() {
       await Promise.all([tally.stop(), sampling?.stop(), files?.stop(), spans?.stop()]);
       await db.end();

@@ -2,6 +2,7 @@
 
 export { hostOf, type AllowedHost } from "./allowed-hosts.ts";
 export { loadEnvFile, type Environment } from "./env-file.ts";
+export { isTamperProof, type OidcSettings } from "./oidc-settings.ts";
 export type { OtlpSettings } from "./otlp-settings.ts";
 export { readClientSettings, readConfigSetting, readSettings, Variables, type GivenSettings } from "./read-settings.ts";
 export { isTimezone, longestTimerMs, postgresUrl } from "./setting-kinds.ts";

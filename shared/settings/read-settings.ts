@@ -2,6 +2,7 @@ import { resolve } from "node:path";
 import { z } from "zod";
 import { webhookFields } from "../../sdk/client/webhooks.ts";
 import type { Environment } from "./env-file.ts";
+import { oidcSettings, OidcVariables } from "./oidc-settings.ts";
 import { otlpSettings, OtlpVariables } from "./otlp-settings.ts";
 import * as kinds from "./setting-kinds.ts";
 import type { Settings } from "./settings.ts";
@@ -16,6 +17,7 @@ export const Variables = z.object({
   DATABASE_URL: kinds.postgresUrl.optional(),
   REDIS_URL: kinds.redisUrl.optional(),
   TASKFLEET_AUTH: kinds.oneOf("none", "keys").default("none"),
+  ...OidcVariables.shape,
   TASKFLEET_TENANT_REQUESTS_PER_MINUTE: kinds.limit.optional(),
   TASKFLEET_TENANT_QUEUED_TASKS: kinds.limit.optional(),
   TASKFLEET_TENANT_OPEN_STREAMS: kinds.limit.optional(),
@@ -91,6 +93,7 @@ export function readSettings(environment: Environment): GivenSettings {
     databaseUrl: env.DATABASE_URL,
     redisUrl: env.REDIS_URL,
     auth: env.TASKFLEET_AUTH,
+    oidc: oidcSettings(env, hasKeys),
     // With no keys there is one tenant, and nobody to keep it from crowding out.
     tenantLimits: {
       requestsPerMinute: env.TASKFLEET_TENANT_REQUESTS_PER_MINUTE ?? (hasKeys ? 60_000 : Infinity),

@@ -1,4 +1,5 @@
 import type { AllowedHost } from "./allowed-hosts.ts";
+import type { OidcSettings } from "./oidc-settings.ts";
 import type { OtlpSettings } from "./otlp-settings.ts";
 
 /** The checked settings that the roles run with. `.env.example` describes each. */
@@ -7,6 +8,8 @@ export interface Settings {
   redisUrl: string;
   /** `none` is allowed only on loopback. */
   auth: "none" | "keys";
+  /** Without it, only keys and their tokens are accepted. */
+  oidc?: OidcSettings | undefined;
   /** Each may be `Infinity`. */
   tenantLimits: { requestsPerMinute: number; queuedTasks: number; openStreams: number };
   host: string;

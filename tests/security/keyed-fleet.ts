@@ -9,6 +9,7 @@ import { createKey, revokeKey } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings, type Settings } from "../../shared/settings/index.ts";
 import { startTestFleet } from "../support/fleet.ts";
+import { startIssuer, type Claims } from "../support/issuer.ts";
 import { guardedNote, note } from "../support/notes.ts";
 import { startReceiver } from "../support/receiver.ts";
 
@@ -59,18 +60,20 @@ export const bearer = (key: string | undefined): Record<string, string> =>
 
 export type KeyedFleet = Awaited<ReturnType<typeof startKeyedFleet>>;
 
-/** Every role, with keys on, gRPC, a standing webhook, and the tools' token left to the database. */
+/** Every role, with keys on, an OIDC issuer, gRPC, a standing webhook, and the tools' token left to the database. */
 export async function startKeyedFleet() {
   const receiver = await startReceiver();
+  const issuer = await startIssuer();
   const standing = receiver.endpoint();
-  const { auth, tenantLimits, allowHosts } = readSettings({
-    TASKFLEET_AUTH: "keys",
+  const { auth, oidc, tenantLimits, allowHosts } = readSettings({
+    ...issuer.env,
+    TASKFLEET_OIDC_TENANT_CLAIM: "tenant",
     TASKFLEET_ALLOW_HOSTS: "127.0.0.1",
   });
   const fleet = await startTestFleet(
     { migrations, agents: [...running, idle], webhooks: [{ url: standing.url, events: ["approval.*"] }] },
     {
-      settings: { auth, tenantLimits, allowHosts, grpcPort: 0, toolsToken: undefined },
+      settings: { auth, oidc, tenantLimits, allowHosts, grpcPort: 0, toolsToken: undefined },
       agents: running.map(({ name }) => name),
     },
   );
@@ -80,6 +83,16 @@ export async function startKeyedFleet() {
   return {
     ...fleet,
     receiver,
+    issuer,
+    /** Somebody who has signed in, of a tenant of their own unless one is named. With no roles they are a user. */
+    async addPerson({
+      tenant = randomUUID(),
+      sub = randomUUID(),
+      ...claims
+    }: Claims & { tenant?: string; sub?: string } = {}) {
+      const token = await issuer.token({ tenant, sub, ...claims });
+      return { tenant, sub, token, client: createClient({ url: fleet.url, apiKey: token }), headers: bearer(token) };
+    },
     /** A key of a tenant of its own, unless one is named. */
     async addKey(given: { tenant?: string; scopes?: Scope[]; agents?: string[]; name?: string } = {}) {
       const { tenant = randomUUID(), scopes = EVERY_SCOPE, ...rest } = given;
@@ -96,6 +109,7 @@ export async function startKeyedFleet() {
       await Promise.all([db.end(), ...replicas.map((replica) => replica.stop())]);
       await fleet.stop();
       receiver.stop();
+      issuer.stop();
     },
   };
 }

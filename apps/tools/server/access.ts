@@ -9,10 +9,12 @@ import {
   bearerOf,
   createKeyring,
   createRateLimit,
+  CredentialError,
   LOCAL_CALLER,
   mayUseAgent,
   type Caller,
 } from "../../../shared/keys/index.ts";
+import type { Log } from "../../../shared/log.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
 import type { Toolbox, ToolClient } from "./toolbox.ts";
 
@@ -32,12 +34,13 @@ type Refuse = (
 
 /** Lets in workers by their token, and other clients by a key with the scope `tasks`. */
 export function admitClients(
-  { auth, toolsToken, tenantLimits }: Settings,
+  { auth, oidc, toolsToken, tenantLimits }: Settings,
   { agents }: FleetConfig,
   { db }: Toolbox,
+  log: Log,
   refuse: Refuse,
 ): MiddlewareHandler<ToolEnv> {
-  const keyring = createKeyring(db, auth);
+  const keyring = createKeyring(db, { auth, oidc }, log);
   const rateLimit = createRateLimit(tenantLimits.requestsPerMinute);
 
   /** A key with a list of agents has the tools of those agents. */
@@ -63,6 +66,11 @@ export function admitClients(
     try {
       caller = await keyring.identify(credential);
     } catch (error) {
+      if (error instanceof CredentialError) {
+        const { code, message } = error;
+        if (code === "unavailable") return refuse(c, 503, { code, message }, { "Retry-After": "2" });
+        return refuse(c, 401, { code, message }, { "WWW-Authenticate": "Bearer" });
+      }
       if (!isDatabaseOutage(error)) throw error;
       return refuse(c, 503, { code: "unavailable", message: "The database is unavailable" }, { "Retry-After": "1" });
     }

@@ -51,7 +51,7 @@ export async function startToolService(
     )
     .use(settings.auth === "none" ? keepPagesAway : (_c, next) => next())
     .use(cors({ origin: settings.corsOrigins, allowMethods: ["GET", "POST"], exposeHeaders: ["Retry-After"] }))
-    .use(admitClients(settings, config, toolbox, refuse))
+    .use(admitClients(settings, config, toolbox, log, refuse))
     .use(limitBody(MAX_REQUEST_BYTES, tooLarge))
     .route("/mcp", mcpRoute(toolbox, workers, log))
     .route("/tools", plainRoutes(toolbox));
