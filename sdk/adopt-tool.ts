@@ -3,6 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { InferInteropZodOutput, InteropZodType } from "@langchain/core/utils/types";
 import { z } from "zod";
+import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "./approval-rule.ts";
 import type { ApprovalRule } from "./tool.ts";
 
 /** What LangChain's `tool()` makes, or any other tool that a graph can be given. */
@@ -53,13 +54,9 @@ const Options = z.strictObject({
     'must be "read" or "external". Only a tool made by defineTool can be a "write", which commits with the ledger',
   ),
   idempotent: z.union([z.boolean(), z.strictObject({ when: callback })], "must be a boolean or { when }").optional(),
-  approval: z
-    .union(
-      [z.boolean(), z.strictObject({ when: callback, summary: callback, expiresInMs: z.int().positive() }).partial()],
-      "must be a boolean or { when, summary, expiresInMs }",
-    )
-    .optional(),
+  approval: z.union([z.boolean(), z.looseObject({})], `must be a boolean or ${RULE_SHAPE}`).optional(),
 });
+const WithRule = z.object({ approval: z.strictObject(ruleFields) });
 
 const idempotencyKeys = new AsyncLocalStorage<string>();
 
@@ -93,7 +90,7 @@ export function adoptTool<Tool extends LangChainTool>(tool: Tool, options: Adopt
   // original keeps its private fields, which a copy would lose.
   return new Proxy(tool, {
     get: (target, name): unknown =>
-      name === "invoke" || name === "call" ? invoke : name === ADOPTED || Reflect.get(target, name),
+      name === "invoke" || name === "call" ? invoke : name === ADOPTED ? options : Reflect.get(target, name),
   });
 }
 
@@ -111,7 +108,11 @@ export function idempotencyKey(): string {
 }
 
 export function isAdopted(tool: unknown): boolean {
-  return Reflect.get(Object(tool), ADOPTED) === true;
+  return adoptedWith(tool) !== undefined;
+}
+
+export function adoptedWith(tool: unknown): AdoptOptions | undefined {
+  return z.custom<AdoptOptions | undefined>().parse(Reflect.get(Object(tool), ADOPTED));
 }
 
 /** A worker says here how the adopted tools of its process are called. */
@@ -120,18 +121,30 @@ export function hostAdoptedTools(host: AdoptionHost): void {
 }
 
 function checkAdoption(tool: unknown, options: unknown): void {
-  const { data } = z.object({ name: z.string().min(1), invoke: callback }).safeParse(tool);
+  const { data } = z
+    .object({ name: z.string().min(1), invoke: callback, schema: z.unknown().optional() })
+    .safeParse(tool);
   if (!data) {
     const advice = Array.isArray(tool)
       ? "For a list, adopt each of its tools"
       : "One made by defineTool needs no adopting";
     throw new TypeError(`adoptTool takes one LangChain tool, such as tool() makes. ${advice}`);
   }
-  const issue = Options.safeParse(options ?? {}).error?.issues[0];
-  if (!issue) return;
-  const fault =
-    issue.code === "unrecognized_keys"
-      ? `there is no option "${[...issue.path, issue.keys[0]].join(".")}"`
-      : `${issue.path.join(".") || "its options:"} ${issue.message}`;
-  throw new TypeError(`adoptTool(${data.name}): ${fault}`);
+  const fault = faultInOptions(options ?? {}, data.schema);
+  if (fault !== undefined) throw new TypeError(`adoptTool(${data.name}): ${fault}`);
+}
+
+function faultInOptions(options: unknown, schema: unknown): string | undefined {
+  const outer = Options.safeParse(options);
+  if (outer.error) return describeFirst(outer.error, "");
+  if (typeof outer.data.approval !== "object") return undefined;
+  const { data, error } = WithRule.safeParse(options);
+  if (error) return describeFirst(error, "must be ");
+  const fault = faultInRule(data.approval, fieldsOfSchema(schema));
+  return fault && `approval.${fault.option} must be ${fault.mustBe}`;
+}
+
+function describeFirst({ issues: [issue] }: z.ZodError, lead: string): string | undefined {
+  if (issue?.code === "unrecognized_keys") return `there is no option "${[...issue.path, issue.keys[0]].join(".")}"`;
+  return issue && `${issue.path.join(".") || "its options:"} ${lead}${issue.message}`;
 }

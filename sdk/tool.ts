@@ -1,6 +1,6 @@
 import type { Kysely } from "kysely";
 import type { z } from "zod";
-import type { Artifact, Metadata, ToolKind } from "./client/schemas.ts";
+import type { ApprovalBy, Artifact, Metadata, ToolKind } from "./client/schemas.ts";
 import type { Http } from "./http.ts";
 import type { Knowledge } from "./knowledge.ts";
 
@@ -140,6 +140,12 @@ export interface ApprovalRule<Input> {
   summary?(input: Input, caller: ToolCaller): string;
   /** After this long with no decision, the call counts as rejected. Default: 7 days. */
   expiresInMs?: number;
+  /** Who decides: those who hold a role, or the task's own caller. Default: anybody with the scope `approve`. */
+  by?: ApprovalBy;
+  /** The fields of the input that they may change. Default: none if the rule has `by`, and otherwise all. */
+  editable?: readonly string[];
+  /** If it is still undecided after this long, the webhook `approval.reminder` is posted, once. */
+  remindAfterMs?: number;
 }
 
 export interface Tool<Input extends z.ZodObject = z.ZodObject, Output extends z.ZodObject = z.ZodObject> {

@@ -38,6 +38,7 @@ export class SetupError extends Error {
 
 type RefusalCode =
   | "invalid_request"
+  | "forbidden"
   | "too_large"
   | "not_found"
   | "task_ended"

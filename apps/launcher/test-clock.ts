@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import { isSettled } from "../../sdk/client/schemas.ts";
-import { expireApprovals } from "../../shared/approvals/index.ts";
+import { expireApprovals, remindOfApprovals } from "../../shared/approvals/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import { DEFAULT_TENANT } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
@@ -39,7 +39,7 @@ export function testClock(backend: Backend): TestClock {
 
   async function fireDue(): Promise<void> {
     if (jumps.length > 0) await bringDatesForward(db, jumps);
-    await Promise.all([sweepSignals(backend), advanceLines(backend)]);
+    await Promise.all([sweepSignals(backend), advanceLines(backend), remindOfApprovals(backend)]);
     await Promise.all([fireTimers(backend), expireApprovals(backend), startDueRetries(backend), tickSchedules()]);
   }
 

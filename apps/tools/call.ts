@@ -4,7 +4,14 @@ import type { CountedCall, Unfinished } from "../../shared/ledger/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import type { CallingTask, TaskRef, TaskStore } from "../../shared/tasks/index.ts";
-import type { AdoptedTry, CallMeta, CallOutcome, CallReply } from "../../shared/tools/index.ts";
+import {
+  declaredTerms,
+  type AdoptedTry,
+  type CallMeta,
+  type CallOutcome,
+  type CallReply,
+  type RuleTerms,
+} from "../../shared/tools/index.ts";
 import type { OpenDatabase } from "./connections/other-databases.ts";
 import type { ToolPool } from "./connections/tool-pool.ts";
 
@@ -84,6 +91,11 @@ export function otherDatabaseOf({ databases }: ToolHost, { tool }: Call): OpenDa
   const other = tool.database && databases.get(tool.database.name);
   if (tool.database && !other) throw new Error(`The database "${tool.database.name}" was not opened`);
   return other;
+}
+
+/** As the tool's rule declares them, whether or not it holds this call. */
+export function termsOf({ tool, adopted }: Call): RuleTerms {
+  return adopted?.terms ?? declaredTerms(tool.approval);
 }
 
 export function failed(code: string, message: string): Failed {

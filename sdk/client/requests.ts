@@ -148,6 +148,10 @@ export type BulkResult = z.infer<typeof BulkResult>;
 export const ApprovalQuery = PageQuery.extend({
   taskId: z.uuid().optional().meta({ description: "A root's id finds its descendants' approvals too." }),
   state: ApprovalState.optional(),
+  mayDecide: z
+    .stringbool()
+    .optional()
+    .meta({ description: "`true`: only those that are pending, and that the caller may decide." }),
 }).strict();
 export type ApprovalQuery = Partial<z.infer<typeof ApprovalQuery>>;
 

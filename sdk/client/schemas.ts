@@ -194,6 +194,14 @@ const JsonSchema = z.record(z.string(), z.unknown());
 export const AllowedDecision = z.enum(["approve", "edit", "reject", "resolve"]);
 export type AllowedDecision = z.infer<typeof AllowedDecision>;
 
+/** Who decides an approval: those who hold a role, or whoever may answer its task's questions. */
+export const ApprovalBy = z.union([z.literal("caller"), z.object({ role: z.string() })]);
+export type ApprovalBy = z.infer<typeof ApprovalBy>;
+
+export function roleOf(by: ApprovalBy | undefined): string | undefined {
+  return typeof by === "object" ? by.role : undefined;
+}
+
 /** What an approval says of the ways to decide it, if its kind and its tool's name do not say all. */
 export const ApprovalTerms = z.object({
   allowedDecisions: z.array(AllowedDecision).optional().meta({
@@ -203,14 +211,21 @@ export const ApprovalTerms = z.object({
   inputSchema: JsonSchema.optional().meta({
     description: "What edited arguments must fit. Default: the schema of the fleet's tool of this name.",
   }),
+  by: ApprovalBy.optional().meta({ description: "Who decides. Default: anybody with the scope `approve`." }),
+  editable: z.array(z.string()).optional().meta({ description: "The fields that an edit may change. Default: all." }),
+  remindAfterMs: z.number().optional().meta({ description: "How long after its creation a reminder is posted." }),
 });
 export type ApprovalTerms = z.infer<typeof ApprovalTerms>;
 
 export function allowedDecisionsOf({
   kind,
   allowedDecisions,
+  editable,
 }: { kind: ApprovalKind } & ApprovalTerms): AllowedDecision[] {
-  return allowedDecisions ?? (kind === "call" ? ["approve", "edit", "reject"] : ["approve", "reject", "resolve"]);
+  const allowed =
+    allowedDecisions ?? (kind === "call" ? ["approve", "edit", "reject"] : ["approve", "reject", "resolve"]);
+  // A review that allows only an edit keeps it, since an edit that changes nothing is then the one way to say yes.
+  return editable?.length === 0 && allowed.includes("approve") ? allowed.filter((each) => each !== "edit") : allowed;
 }
 
 export const Approval = z
@@ -228,8 +243,14 @@ export const Approval = z
     createdAt: z.iso.datetime(),
     expiresAt: z.iso.datetime().nullable(),
     decidedAt: z.iso.datetime().nullable(),
-    decidedBy: z.string().nullable(),
-    onBehalfOf: z.string().nullable(),
+    decidedBy: z.string().nullable().meta({ description: "From the credential: a person's subject or a key's name." }),
+    // The default is for a gateway of 0.1.0.
+    decider: Actor.nullable().default(null).meta({ description: "Null if the fleet settled it, or 0.1.0 did." }),
+    onBehalfOf: z.string().nullable().meta({ description: "Whom the key said that it acted for. It is not verified." }),
+    mayDecide: z
+      .boolean()
+      .optional()
+      .meta({ description: "Whether it is pending and this caller may decide it. A webhook's body has none." }),
   })
   .meta({ id: "Approval" });
 export type Approval = z.infer<typeof Approval>;
@@ -240,7 +261,7 @@ export const Decision = z
     arguments: z.record(z.string(), z.unknown()).optional().meta({ description: "With `approve`: run these instead." }),
     result: z.unknown().optional().meta({ description: "With `resolve`: what the call returned, or is taken to." }),
     comment: z.string().optional(),
-    onBehalfOf: z.string().optional(),
+    onBehalfOf: z.string().optional().meta({ description: "Only from a key: a note of whom it says it acts for." }),
   })
   .meta({ id: "Decision" });
 export type Decision = z.infer<typeof Decision>;

@@ -31,6 +31,7 @@ export type Webhook = z.infer<typeof Webhook>;
 export const WebhookEventType = z.enum([
   ...TaskState.options.map((state) => `task.${state}` as const),
   "approval.requested",
+  "approval.reminder",
   "approval.decided",
   "approval.expired",
 ]);

@@ -5,6 +5,7 @@ import type { Registry } from "../agents/index.ts";
 import { fingerprint } from "../db/index.ts";
 import { describeIssues, Refusal } from "../errors.ts";
 import type { ApprovalRequest } from "../tasks/index.ts";
+import { describeFixed, fixedFieldsChanged, isJsonObject } from "../tools/index.ts";
 import { unknownFields } from "./unknown-fields.ts";
 
 type JsonSchema = Record<string, unknown>;
@@ -17,6 +18,18 @@ const AS_SENT: Record<AllowedDecision, string> = {
 };
 
 const invalid = (message: string): Refusal => new Refusal("invalid_request", message);
+
+/**
+ * An edit that names only editable fields, of a call that has others, cannot be meant as all of its arguments. So the rest
+ * stay as they were asked for.
+ */
+export function withWholeEdit({ arguments: asked, editable }: ApprovalRequest, given: Decision): Decision {
+  if (!editable || !given.arguments || !isJsonObject(asked)) return given;
+  const isEditable = (name: string): boolean => editable.includes(name);
+  const sent = Object.keys(given.arguments);
+  const isPart = sent.length > 0 && sent.every(isEditable) && !Object.keys(asked).every(isEditable);
+  return isPart ? { ...given, arguments: { ...asked, ...given.arguments } } : given;
+}
 
 /** Catches a mistake while the person can still mend it. The tool checks its arguments again, with its own schema. */
 export async function checkDecision(registry: Registry, request: ApprovalRequest, given: Decision): Promise<void> {
@@ -43,6 +56,8 @@ function checkAllowed(request: ApprovalRequest, { decision, arguments: edited, r
   if (edited !== undefined && (decision !== "approve" || request.kind !== "call")) {
     throw invalid("Arguments can be edited only when approving a call that has not yet run");
   }
+  const changed = fixedFieldsChanged(request, edited);
+  if (changed.length > 0) throw invalid(describeFixed(request.tool, changed, request.editable));
   const allowed = allowedDecisionsOf(request);
   // A form may send back the arguments that it showed.
   const isEdit =

@@ -95,10 +95,10 @@ const unrevokedTokens = (db: Queryable) =>
 
 async function readKey(db: Queryable, hash: Buffer): Promise<Caller | undefined> {
   const key = await unrevokedKeys(db)
-    .select(["hash", "tenant", "name", "id as keyId", "scopes as rights", "agents"])
+    .select(["hash", "tenant", "name", "id as keyId", "scopes as rights", "roles", "agents"])
     .where("hash", "=", hash)
     .executeTakeFirst();
-  return key && { ...key, roles: [], person: null, conversation: null, expiresAt: Infinity };
+  return key && { ...key, person: null, conversation: null, expiresAt: Infinity };
 }
 
 async function readToken(db: Queryable, hash: Buffer, { auth, oidc }: Access): Promise<Caller | undefined> {

@@ -9,6 +9,7 @@ export interface Key {
   name: string;
   tenant: string;
   scopes: Scope[];
+  roles: string[];
   /** Null means every agent. */
   agents: string[] | null;
   createdAt: Date;
@@ -18,21 +19,23 @@ export interface Key {
 export interface NewKey {
   tenant: string;
   scopes: Scope[];
+  /** With the scope `approve`, it may decide the approvals of these. */
+  roles?: string[];
   agents?: string[];
   /** Default: the key's id. */
   name?: string;
 }
 
-const SHOWN = ["id", "name", "tenant", "scopes", "agents", "createdAt", "revokedAt"] as const;
+const SHOWN = ["id", "name", "tenant", "scopes", "roles", "agents", "createdAt", "revokedAt"] as const;
 
 /** The one time that the key itself is known. */
 export async function createKey(db: Queryable, given: NewKey): Promise<{ id: string; key: string }> {
   const id = v7();
   const key = newCredential(KEY_PREFIX);
-  const { name = id, tenant, scopes, agents } = given;
+  const { name = id, tenant, scopes, roles, agents } = given;
   await query(db)
     .insertInto("keys")
-    .values({ id, hash: hashOf(key), name, tenant, scopes, agents })
+    .values({ id, hash: hashOf(key), name, tenant, scopes, roles, agents })
     .execute();
   return { id, key };
 }

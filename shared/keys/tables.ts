@@ -12,6 +12,7 @@ export const keys = table("keys", {
   tenant: text,
   scopes: typed<Scope[]>("text[]"),
   agents: orNull(typed<string[]>("text[]")),
+  roles: withDefault(typed<string[]>("text[]")),
   createdAt: withDefault(time),
   revokedAt: orNull(time),
 });

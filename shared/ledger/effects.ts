@@ -1,7 +1,7 @@
 import { sql, type Expression, type SqlBool } from "kysely";
 import type { Tool } from "../../sdk/index.ts";
 import { anyOf, deleteInBatches, fromNow, toJson, type Queryable } from "../db/index.ts";
-import type { CallOutcome } from "../tools/index.ts";
+import type { CallOutcome, RuleTerms } from "../tools/index.ts";
 import { effects, query } from "./tables.ts";
 
 /** A call, as far as the ledger records it. */
@@ -38,9 +38,10 @@ export interface Effect {
 
 export type EarlierAttempt = Pick<Effect, "attempt" | "cause" | "outcome">;
 
-/** What an external call stores before it acts. The arguments are for whoever may have to decide its outcome. */
+/** What an external call stores before it acts. The arguments and terms are for a question about its outcome. */
 export interface Intent {
   arguments: unknown;
+  terms?: RuleTerms;
   runningForMs: number;
   tryId?: string;
 }
@@ -115,12 +116,13 @@ export async function openEffect(db: Queryable, call: LedgerCall, intent: Intent
   const { scope, key, caller, run, tool, fingerprint } = call;
   const { rowCount } = await db.query(
     `insert into taskfleet.effects
-       (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments, try_id)
-     values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11, $12) on conflict do nothing`,
+       (scope, key, tenant, root_id, task_id, lease, tool, kind, fingerprint, running_until, arguments, try_id, terms)
+     values ($1, $2, $3, $4, $5, $6, $7, $8, $9, now() + $10 * interval '1 ms', $11, $12, $13) on conflict do nothing`,
     [scope, key, caller.tenant, run?.task.rootId, run?.task.id, run?.lease, tool.name, tool.kind, fingerprint].concat([
       intent.runningForMs,
       toJson(intent.arguments),
       intent.tryId,
+      toJson(intent.terms ?? {}),
     ]),
   );
   return rowCount === 1;
@@ -138,6 +140,7 @@ export async function reopenEffect(db: Queryable, call: LedgerCall, after: Effec
       runningUntil: fromNow(intent.runningForMs),
       arguments: toJson(intent.arguments),
       tryId: intent.tryId ?? null,
+      terms: toJson(intent.terms ?? {}),
       outcome: null,
       cause: null,
     })

@@ -1,6 +1,6 @@
 import type { Tool } from "../../sdk/index.ts";
 import { column, queryBuilder, table } from "../db/index.ts";
-import { CallOutcome } from "../tools/index.ts";
+import { CallOutcome, type RuleTerms } from "../tools/index.ts";
 
 const { uuid, text, integer, time, json, oneOf, orNull, withDefault } = column;
 
@@ -20,6 +20,7 @@ export const effects = table("effects", {
   outcome: orNull(json<CallOutcome>()),
   arguments: orNull(json<unknown>()),
   cause: orNull(text),
+  terms: orNull(json<RuleTerms>()),
   // These three are set for a write in another database, whose row is stored just before that commits. A call
   // to an adopted tool has only `tryId`.
   database: orNull(text),

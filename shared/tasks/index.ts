@@ -6,7 +6,8 @@
 //   queries/   reads
 //   tool-limits/  the places under a tool's limits, and the line of tasks that wait for one
 
-export { APPROVAL_EXPIRY_MS, openApproval, releaseApproval, settleApproval } from "./commands/approvals.ts";
+export { APPROVAL_EXPIRY_MS } from "../../sdk/approval-rule.ts";
+export { openApproval, releaseApproval, remindOf, settleApproval } from "./commands/approvals.ts";
 export { REVIEW_KEY, reviewsApproving, spendReview } from "./commands/reviews.ts";
 export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";
 export { cancelAll, retryAll, type BulkAction } from "./commands/bulk.ts";
@@ -46,6 +47,7 @@ export { withoutFileBytes, withoutFiles } from "./model/files.ts";
 export { CUT_OFF } from "./model/spans.ts";
 export { promptOf } from "./model/state-machine.ts";
 export {
+  askedOf,
   contextKey,
   dataOf,
   refOf,
@@ -59,6 +61,7 @@ export {
   type StepTiming,
   type TaskRef,
   type TaskRow,
+  type Verdict,
 } from "./model/task.ts";
 export type { Milestone, NewEvent, Outbox } from "./model/tree.ts";
 export { addCost, addUsage, NANOS_PER_USD, noUsage, toNanos, usageOf } from "./model/usage.ts";
@@ -68,11 +71,13 @@ export {
   findAbandonedCalls,
   findAnsweredOutcomes,
   listApprovals,
+  listDueReminders,
   listOverdueApprovals,
   listPendingInContext,
   outcomeKey,
   readApproval,
   readCallApproval,
+  type AbandonedCall,
   type ApprovalRow,
 } from "./queries/approvals.ts";
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";

@@ -80,6 +80,9 @@ const AttemptEnd = z.discriminatedUnion("how", [
 ]);
 export type AttemptEnd = z.infer<typeof AttemptEnd>;
 
+const RuleTerms = ApprovalTerms.pick({ by: true, editable: true, remindAfterMs: true });
+export type RuleTerms = z.infer<typeof RuleTerms>;
+
 /** All that the tool service knows of an adopted tool, as its rules come out for one call. */
 const Adoption = z.object({
   name: z.string(),
@@ -88,6 +91,8 @@ const Adoption = z.object({
   approval: ApprovalTerms.pick({ inputSchema: true })
     .extend({ summary: z.string(), expiresInMs: z.number().optional() })
     .optional(),
+  /** These hold also for a call that needs no approval, since its outcome may need a person. */
+  terms: RuleTerms.optional(),
 });
 export type Adoption = z.infer<typeof Adoption>;
 

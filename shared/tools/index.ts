@@ -15,5 +15,7 @@ export {
   type AttemptReport,
   type LocalExchange,
   type NeedsApproval,
+  type RuleTerms,
 } from "./call-protocol.ts";
 export { asListed, isMounted, withoutHeaderKeyword, withoutUnset } from "./mounted.ts";
+export { callTerms, declaredTerms, describeFixed, fixedFieldsChanged, outcomeTerms } from "./rule-terms.ts";

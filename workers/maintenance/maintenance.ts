@@ -5,7 +5,7 @@ import {
   pausedAgents,
   type AgentCode,
 } from "../../shared/agents/index.ts";
-import { expireApprovals, reviewOpenOutcomes } from "../../shared/approvals/index.ts";
+import { expireApprovals, remindOfApprovals, reviewOpenOutcomes } from "../../shared/approvals/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import type { Log } from "../../shared/log.ts";
 import { forgetOldMeasurements } from "../../shared/observability/index.ts";
@@ -52,6 +52,7 @@ export function startMaintenance(
     repeat("sweep signals", leaseMs / 4, log, () => sweepSignals(backend)),
     repeat("tick schedules", SCHEDULES_EVERY_MS, log, scheduleTicker(backend, log, tenantLimits.queuedTasks)),
     repeat("expire approvals", oftenMs, log, () => expireApprovals(backend)),
+    repeat("remind of approvals", oftenMs, log, () => remindOfApprovals(backend)),
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {
       if (retentionMs !== Infinity) await deleteExpired(db, retentionMs, stopping);

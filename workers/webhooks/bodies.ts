@@ -86,5 +86,6 @@ async function approvalThen(
 ): Promise<Approval | undefined> {
   const row = approvalId === null ? undefined : await readApproval(db, tenant, approvalId);
   const undecided = { state: "pending" as const, verdict: null, settledAt: null };
-  return row && publicApproval({ ...row, ...(type === "approval.requested" && undecided) });
+  const wasPending = type === "approval.requested" || type === "approval.reminder";
+  return row && publicApproval({ ...row, ...(wasPending && undecided) });
 }

@@ -4,6 +4,9 @@ import { localTime, note, print, printJson, printPage } from "../client/print.ts
 export async function createKeyCommand({ json, ...given }: NewKey & { json?: boolean }): Promise<void> {
   const { id, key, unknownAgents } = await addKey(process.env, given);
   if (unknownAgents.length > 0) note(`Warning: no agent is registered as ${unknownAgents.join(" or ")}.`);
+  if (given.roles && !given.scopes.includes("approve")) {
+    note('Warning: this key can decide nothing, whatever its roles. That needs "approve" among its --scopes.');
+  }
   if (json) return printJson({ id, key });
   note(`Created key ${id}, for the tenant ${given.tenant} with ${given.scopes.join(", ")}. It is not shown again:`);
   print(key);
@@ -16,6 +19,7 @@ export async function listKeysCommand({ tenant, json }: { tenant?: string; json?
     ID: ({ id }) => id,
     TENANT: (key) => key.tenant,
     SCOPES: ({ scopes }) => scopes.join(","),
+    ROLES: ({ roles }) => roles.join(",") || "none",
     AGENTS: ({ agents }) => agents?.join(",") ?? "all",
     CREATED: ({ createdAt }) => localTime(createdAt.toISOString()),
     REVOKED: ({ revokedAt }) => (revokedAt ? localTime(revokedAt.toISOString()) : "no"),

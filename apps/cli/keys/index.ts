@@ -17,6 +17,7 @@ export function addKeyCommands(program: Command): void {
     .addOption(
       new Option("--scopes <a,b>", `any of ${Scope.options.join(", ")}`).argParser(scopes).default(["tasks"], "tasks"),
     )
+    .option("--roles <a,b>", "with the scope approve: the roles whose approvals it may decide", roles)
     .option("--agents <a,b>", "only these agents, the first by default", nameList)
     .option("--name <name>", "what its decisions are recorded under; default: its id", identifier)
     .option("--json", "print {id, key}")
@@ -39,6 +40,13 @@ function identifier(value: string): string {
   const { data } = Identifier.safeParse(value.trim().normalize());
   if (data === undefined) throw new InvalidArgumentError("It must be 1 to 256 printable characters.");
   return data;
+}
+
+/** Only commas part them, since a company's role may have a space in its name. */
+function roles(value: string): string[] {
+  const names = value.split(/[,，]/).filter((name) => name.trim() !== "");
+  if (names.length === 0) throw new InvalidArgumentError("It must name at least one.");
+  return [...new Set(names.map(identifier))];
 }
 
 function scopes(value: string): Scope[] {

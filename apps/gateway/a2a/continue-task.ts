@@ -1,6 +1,6 @@
 import { z } from "zod";
 import { Decision, isFinal, type Message } from "../../../sdk/client/schemas.ts";
-import { decideApproval, STATE_AFTER } from "../../../shared/approvals/index.ts";
+import { checkMayDecide, decideApproval, wasDecidedSo } from "../../../shared/approvals/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import {
@@ -12,7 +12,6 @@ import {
   type StoredTask,
 } from "../../../shared/tasks/index.ts";
 import type { Target } from "../../../shared/webhooks/index.ts";
-import { checkRights } from "../access/gate.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -32,13 +31,14 @@ export async function continueTask(
   if (contextId !== undefined && contextId !== task.contextId) {
     throw new Refusal("invalid_request", `Task ${taskId} is not in the context ${contextId}`);
   }
-  const isDecision = NamesApproval.safeParse(input.data).success;
-  if (isDecision) checkRights(call.facts.caller, ["approve"]);
+  const named = NamesApproval.safeParse(input.data).data;
+  const approval = named && (await findTaskApproval(services, task, named.approvalId));
+  if (approval) checkMayDecide(call.facts.caller, approval);
   // First, so that it hears what the message causes.
   if (webhook && !isFinal(task.state)) await attachWebhook(services.store, task, webhook);
   const { last } = await readLogExtent(services.db, task);
-  if (isDecision) {
-    await decide(services, call, task, parse(DecisionPart, input.data));
+  if (approval) {
+    await decide(services, call, approval, parse(DecisionPart, input.data));
     return last;
   }
 
@@ -64,24 +64,22 @@ async function wasGiven({ db }: Services, task: StoredTask, input: Message): Pro
   return turns.some((turn) => turn.messageId === input.messageId && content(turn) === content(input));
 }
 
+async function findTaskApproval({ db }: Services, task: StoredTask, id: string): Promise<ApprovalRow> {
+  const approval = await readApproval(db, task.tenant, id);
+  if (approval?.task?.rootId === task.rootId) return approval;
+  throw new Refusal("invalid_request", `Task ${task.id} has no approval ${id}`);
+}
+
 async function decide(
   services: Services,
   { facts: { caller } }: Call,
-  task: StoredTask,
+  approval: ApprovalRow,
   { approvalId, ...decision }: z.infer<typeof DecisionPart>,
 ): Promise<void> {
-  const approval = await readApproval(services.db, caller.tenant, approvalId);
-  if (!approval || approval.task?.rootId !== task.rootId) {
-    throw new Refusal("invalid_request", `Task ${task.id} has no approval ${approvalId}`);
-  }
   try {
-    await decideApproval(services, approval, decision, caller.name);
+    await decideApproval(services, approval, decision, caller);
   } catch (error) {
     const isDecided = error instanceof Refusal && error.code === "already_decided";
-    if (!isDecided || !isSame(await findApproval(services, caller, approvalId), decision, caller.name)) throw error;
+    if (!isDecided || !wasDecidedSo(await findApproval(services, caller, approvalId), decision, caller)) throw error;
   }
-}
-
-function isSame({ state, verdict }: ApprovalRow, { decision, ...details }: Decision, decidedBy: string): boolean {
-  return state === STATE_AFTER[decision] && fingerprint(verdict) === fingerprint(asStored({ ...details, decidedBy }));
 }

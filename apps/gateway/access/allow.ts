@@ -3,8 +3,8 @@ import { matchedRoutes } from "hono/route";
 import type { Right } from "../../../shared/keys/index.ts";
 import type { Env } from "../http/request.ts";
 
-/** `anyone` needs no key. */
-export type Audience = Right | "anyone";
+/** `anyone` needs no key. A `person` is anybody who has signed in, whatever their scopes: the route must narrow that. */
+export type Audience = Right | "anyone" | "person";
 
 type Declaration = MiddlewareHandler<Env> & { audiences: Audience[] };
 

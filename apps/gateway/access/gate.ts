@@ -46,6 +46,7 @@ export async function identify({ keyring }: Services, credential: string | undef
 
 export function checkRights(caller: Caller, audiences: Audience[]): void {
   if (caller === LOCAL_CALLER || caller.rights.some((right) => audiences.includes(right))) return;
+  if (caller.person && audiences.includes("person")) return;
   if (caller.conversation) throw forbidden("A browser token cannot do this");
   const scopes = Scope.options.filter((scope) => audiences.includes(scope));
   const message = scopes.length > 0 ? `This needs a key with the scope ${scopes.join(" or ")}` : "This route is closed";

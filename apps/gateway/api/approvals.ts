@@ -1,7 +1,9 @@
 import { ApprovalQuery, pageOf } from "../../../sdk/client/requests.ts";
-import { Approval, Decision } from "../../../sdk/client/schemas.ts";
-import { decideApproval, publicApproval } from "../../../shared/approvals/index.ts";
-import { listApprovals } from "../../../shared/tasks/index.ts";
+import { Approval, Decision, roleOf } from "../../../sdk/client/schemas.ts";
+import { decidableBy, decideApproval, mayDecide, publicApproval, rolesOf } from "../../../shared/approvals/index.ts";
+import { Refusal } from "../../../shared/errors.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
+import { listApprovals, readApproval, type ApprovalRow } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -17,15 +19,18 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals",
       tags,
       summary: "List approvals, newest first",
-      middleware: allow("tasks", "approve"),
+      middleware: allow("tasks", "approve", "person"),
       request: { query: ApprovalQuery },
       responses: { 200: json(pageOf(Approval), "A page of approvals"), ...errors },
     },
     async (c) => {
-      const { limit, cursor, ...query } = c.req.valid("query");
-      const { tenant, agents } = c.var.caller;
-      const { items, nextCursor } = await listApprovals(services.db, { ...query, tenant, agents }, { limit, cursor });
-      return c.json({ items: items.map(publicApproval), nextCursor }, 200);
+      const { limit, cursor, mayDecide: onlyTheirs, ...query } = c.req.valid("query");
+      const { caller } = c.var;
+      if (onlyTheirs && (query.state ??= "pending") !== "pending") return c.json({ items: [], nextCursor: null }, 200);
+      const { tenant, agents } = caller;
+      const by = onlyTheirs ? decidableBy(caller) : seesEveryApproval(caller) ? null : rolesOf(caller);
+      const page = await listApprovals(services.db, { ...query, tenant, agents, by }, { limit, cursor });
+      return c.json({ ...page, items: page.items.map((approval) => shownTo(caller, approval)) }, 200);
     },
   );
 
@@ -35,11 +40,17 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Get an approval",
-      middleware: allow("tasks", "approve"),
+      middleware: allow("tasks", "approve", "person"),
       request: { params: idParam },
       responses: { 200: json(Approval, "The approval"), ...errors },
     },
-    async (c) => c.json(publicApproval(await findApproval(services, c.var.caller, c.req.valid("param").id)), 200),
+    async (c) => {
+      const { caller } = c.var;
+      const { id } = c.req.valid("param");
+      const ofRole = await findOfRole(services, caller, id);
+      const approval = ofRole && mayDecide(caller, ofRole) ? ofRole : await findOther(services, caller, id);
+      return c.json(shownTo(caller, approval), 200);
+    },
   );
 
   api.openapi(
@@ -48,15 +59,36 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Approve, edit, reject or resolve a call",
-      middleware: [allow("approve"), jsonBody],
+      middleware: [allow("approve", "person"), jsonBody],
       // Strict, so that an edit under a misspelt name cannot approve the original arguments.
       request: { params: idParam, body: body(Decision.strict().meta({ example: { decision: "approve" } })) },
       responses: { 200: json(Approval, "The decided approval"), ...errors },
     },
     async (c) => {
       const { caller } = c.var;
-      const approval = await findApproval(services, caller, c.req.valid("param").id);
-      return c.json(publicApproval(await decideApproval(services, approval, c.req.valid("json"), caller.name)), 200);
+      const { id } = c.req.valid("param");
+      // A person who lacks its role is told which that is, and nothing else of it.
+      const approval = (await findOfRole(services, caller, id)) ?? (await findOther(services, caller, id));
+      return c.json(shownTo(caller, await decideApproval(services, approval, c.req.valid("json"), caller)), 200);
     },
   );
+}
+
+function shownTo(caller: Caller, approval: ApprovalRow): Approval {
+  return { ...publicApproval(approval), mayDecide: approval.state === "pending" && mayDecide(caller, approval) };
+}
+
+function seesEveryApproval({ rights }: Caller): boolean {
+  return rights.includes("tasks") || rights.includes("approve");
+}
+
+/** A person reaches a role's approvals anywhere in their tenant, although not the tasks that asked for them. */
+async function findOfRole({ db }: Services, caller: Caller, id: string): Promise<ApprovalRow | undefined> {
+  const approval = caller.person ? await readApproval(db, caller.tenant, id) : undefined;
+  return roleOf(approval?.request.by) === undefined ? undefined : approval;
+}
+
+async function findOther(services: Services, caller: Caller, id: string): Promise<ApprovalRow> {
+  if (seesEveryApproval(caller)) return findApproval(services, caller, id);
+  throw new Refusal("not_found", `There is no approval ${id}`);
 }

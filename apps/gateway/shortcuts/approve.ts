@@ -50,7 +50,7 @@ export function addApproveShortcut(api: Api, services: Services): void {
       const before = await findTask(services, caller, approval.task?.rootId ?? "");
       const details = { arguments: edited ?? undefined, comment: comment ?? undefined };
       const signal = untilClosed(c);
-      await decideApproval(services, approval, { decision: approved ? "approve" : "reject", ...details }, caller.name);
+      await decideApproval(services, approval, { decision: approved ? "approve" : "reject", ...details }, caller);
 
       const task = await settle(services, await followFrom(services, before, before.lastEvent, signal));
       const standing = { thread_id: task.contextId, task_id: task.id, state: task.state };

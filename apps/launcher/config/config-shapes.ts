@@ -1,5 +1,6 @@
 import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
+import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "../../../sdk/approval-rule.ts";
 import { Overlap, ScheduleName } from "../../../sdk/client/schedules.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
 import type {
@@ -73,10 +74,7 @@ const anySchema = z.instanceof(z.ZodType, { error: "a schema of zod 4, such as z
 
 const YEAR_MS = 366 * 24 * 60 * 60_000;
 const reservedNames = Object.values(fleetTools).map(({ name }) => name);
-const approvalRule = fields(
-  { when: callback.optional(), summary: callback.optional(), expiresInMs: count.optional() },
-  "true, false or { when, summary, expiresInMs }",
-);
+const approvalRule = fields(ruleFields, `true, false or ${RULE_SHAPE}`);
 
 const database = fields(
   {
@@ -135,7 +133,20 @@ const MountedTool = OwnTool.extend({
   mount: z.object({ server: either((value) => (has(value, "command") ? stdioServer : httpServer)), tool: text }),
 });
 
-export const ToolShape = either((value) => (has(value, "mount") ? MountedTool : OwnTool));
+const WithRule = z.object({
+  approval: approvalRule,
+  input: z.unknown(),
+  mount: z.object({ given: z.array(z.string()) }).optional(),
+});
+
+export const ToolShape = either((value) => (has(value, "mount") ? MountedTool : OwnTool)).superRefine(
+  (tool, context) => {
+    const { approval, input, mount } = WithRule.safeParse(tool).data ?? {};
+    // The fields that only a mounted server knows are checked by the tool service, once that has listed them.
+    const fault = faultInRule(approval, mount && !mount.given.includes("input") ? undefined : fieldsOfSchema(input));
+    if (fault) context.addIssue({ code: "custom", path: ["approval", fault.option], message: fault.mustBe });
+  },
+);
 
 const dollars = z.number("dollars for a million tokens").min(0, "0 or more");
 const efforts = ["none", "minimal", "low", "medium", "high", "xhigh", "max"] as const;

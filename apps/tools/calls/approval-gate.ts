@@ -1,7 +1,7 @@
 import { causeOf, describeIssues } from "../../../shared/errors.ts";
 import { APPROVAL_EXPIRY_MS, spendReview, type CallApproval } from "../../../shared/tasks/index.ts";
-import type { CallReply } from "../../../shared/tools/index.ts";
-import { diverged, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
+import { callTerms, describeFixed, fixedFieldsChanged, type CallReply } from "../../../shared/tools/index.ts";
+import { diverged, failed, termsOf, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { watchStrays } from "../strays.ts";
 
 /** Every call passes here before it runs. It is admitted, or answered. */
@@ -10,7 +10,9 @@ export async function admit(host: ToolHost, call: Call, approval: CallApproval |
   const code = typeof tool.approval === "object" ? "approval rule" : "argument check";
   const broken = (error: unknown): CallReply =>
     failed("tool_error", `The ${code} of ${tool.name} failed, so it was not run: ${causeOf(error)}`);
-  const isApproved = !approval && (await wasReviewed(host, call));
+  const review = approval ? undefined : await reviewOf(host, call);
+  if (review && review !== "spent") return refusedEdit(call, review.changed, termsOf(call).editable);
+  const isApproved = review === "spent";
   const strays = watchStrays(host, call);
   let verdict: Admitted | CallReply;
   try {
@@ -23,11 +25,17 @@ export async function admit(host: ToolHost, call: Call, approval: CallApproval |
 }
 
 /** Whether a person has approved just this call in a graph's review. The worker's word for that is not taken. */
-async function wasReviewed({ db }: ToolHost, { tool, scope, key, fingerprint, run }: Call): Promise<boolean> {
-  if (!tool.approval || !run?.reviews?.length) return false;
+async function reviewOf({ db }: ToolHost, call: Call): ReturnType<typeof spendReview> {
+  const { tool, scope, key, fingerprint, run } = call;
+  if (!tool.approval || !run?.reviews?.length) return undefined;
   const withinMs = (tool.approval === true ? undefined : tool.approval.expiresInMs) ?? APPROVAL_EXPIRY_MS;
   const { task, lease, reviews } = run;
-  return spendReview(db, { scope, key, fingerprint, taskId: task.id, lease, reviews, withinMs });
+  return spendReview(db, { scope, key, fingerprint, taskId: task.id, lease, reviews, withinMs, terms: termsOf(call) });
+}
+
+function refusedEdit({ tool }: Call, changed: string[], editable: string[] | undefined): Failed {
+  const message = `A person's edit was refused, so nothing was run: ${describeFixed(tool.name, changed, editable)}`;
+  return { ...failed("invalid_arguments", message), recorded: true };
 }
 
 function beforeAsking(call: Call, isApproved: boolean): Admitted | CallReply {
@@ -40,7 +48,8 @@ function beforeAsking(call: Call, isApproved: boolean): Admitted | CallReply {
   const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
   if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
   const { inputSchema } = call.adopted?.approval ?? {};
-  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary, inputSchema };
+  const terms = { inputSchema, ...callTerms(termsOf(call)) };
+  const request = { kind: "call" as const, tool: tool.name, arguments: call.arguments, summary, ...terms };
   return { status: "approval", key, fingerprint, request, expiresInMs: rule.expiresInMs ?? APPROVAL_EXPIRY_MS };
 }
 
@@ -59,6 +68,11 @@ function afterAsking(call: Call, { id, fingerprint, request, state, verdict }: C
   if (state !== "approved") {
     const why = state === "expired" ? "Nobody approved this call in time" : "A person refused this call";
     return { ...failed("rejected", `${why}, so ${tool.name} was not run`), recorded: true, ...review };
+  }
+  // The gateway went by the terms that the approval was asked under. A deploy may have made the rule stricter since.
+  for (const { editable } of [request, callTerms(termsOf(call))]) {
+    const changed = fixedFieldsChanged({ arguments: call.arguments, editable }, review.editedArguments);
+    if (changed.length > 0) return { ...refusedEdit(call, changed, editable), comment: review.comment };
   }
   const { data: input, error } = tool.input.safeParse(review.editedArguments ?? call.arguments);
   if (!error) return admitted(call, input, review);

@@ -13,7 +13,7 @@ import {
   type Effect,
 } from "../../../shared/ledger/index.ts";
 import type { AttemptEnd, CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
+import { CUT_OFF, termsOf, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { runTool, type ToolEnd } from "./run-tool.ts";
 import { inTurn, toolDatabase, type ToolDatabase } from "./tool-database.ts";
 import { askPerson, decidedOutcome, readQuestion } from "./unknown-outcome.ts";
@@ -70,6 +70,7 @@ export function storeIntent(host: ToolHost, call: Call, { review }: Admitted, be
   const { db, leaseMs } = host;
   const intent = {
     arguments: review.editedArguments ?? call.arguments,
+    terms: termsOf(call),
     runningForMs: leaseMs,
     tryId: call.adopted?.tryId,
   };

@@ -2,7 +2,7 @@ import { outcomeRequest } from "../../../shared/approvals/index.ts";
 import type { Effect } from "../../../shared/ledger/index.ts";
 import { openApproval, outcomeKey, readCallApproval, type ApprovalRow } from "../../../shared/tasks/index.ts";
 import type { CallOutcome, CallReply } from "../../../shared/tools/index.ts";
-import { CUT_OFF, failed, type Admitted, type Call, type ToolHost } from "../call.ts";
+import { CUT_OFF, failed, termsOf, type Admitted, type Call, type ToolHost } from "../call.ts";
 import { checkedOutput } from "./run-tool.ts";
 
 // Each attempt at an external call that leaves no outcome has at most one question, whichever task comes to it.
@@ -31,7 +31,13 @@ export function decidedOutcome(call: Call, { review }: Admitted, question: Appro
 export async function askPerson(host: ToolHost, call: Call, { review }: Admitted, effect: Effect): Promise<CallReply> {
   const { tool, scope, fingerprint, run, caller } = call;
   const key = outcomeKey(call.key, effect.attempt);
-  const request = outcomeRequest(tool.name, review.editedArguments ?? call.arguments, effect.cause, !!call.adopted);
+  const request = outcomeRequest({
+    tool: tool.name,
+    arguments: review.editedArguments ?? call.arguments,
+    cause: effect.cause,
+    isAdopted: call.adopted !== undefined,
+    terms: termsOf(call),
+  });
 
   // A task's worker stores the approval about the task's own attempt, together with its pause. The one about an ended
   // task's attempt is stored here instead, because maintenance may be storing it too, and a pause would then collide.

@@ -6,15 +6,13 @@ import type { StoredApproval } from "../model/stored.ts";
 import { query } from "../model/tables.ts";
 import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
 import type { Tree } from "../model/tree.ts";
-import { inheritWait, insertWait } from "../model/writes.ts";
+import { termColumns } from "../model/waits.ts";
+import { clearReminder, inheritWait, insertWait } from "../model/writes.ts";
 import { readApproval, type ApprovalRow } from "../queries/approvals.ts";
 import type { TaskStore } from "../store/store.ts";
 
 // An approval is a wait, whether a task's call or a direct MCP call asks for it, and every one is opened and settled
 // by a change in the store. One that has no task is changed in a tree that has no tasks, under a lock of its own.
-
-/** How long a call waits for a decision, unless its tool says otherwise. */
-export const APPROVAL_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
 
 export interface NewApproval {
   tenant: string;
@@ -49,6 +47,7 @@ export function openApproval(store: TaskStore, approval: NewApproval, { inherit 
           state: "pending",
           ...owner,
           ...times,
+          ...termColumns(tree, request),
         }),
       );
       tree.approvalNotices.push({ id, type: "approval.requested", awaited: false });
@@ -81,6 +80,22 @@ export async function settleApproval(
   // A retry has taken it over since it was read, and it is that task's tree which must be woken.
   const current = await readApproval(stores.db, approval.tenant, id);
   return current !== undefined && settleApproval(stores, current, state, verdict);
+}
+
+/** Stores an approval's reminder, unless that has been done. Its deliveries commit with the mark that says so. */
+export async function remindOf(store: TaskStore, approval: ApprovalRow): Promise<void> {
+  const { id, key, task } = approval;
+  if (key === null) return;
+  await changeApproval(store, { ...approval, key }, (tree, stored) => {
+    if (stored?.id !== id || stored.state !== "pending" || stored.remindAt === null) return;
+    // A retry has taken it over since it was read, so the next pass tells that task's webhooks.
+    if (stored.taskId !== (task?.id ?? null)) return;
+    // `stored` is from before this commit, which may also hold a decision or the same reminder.
+    if (tree.hasClosed(id) || tree.approvalNotices.some((notice) => notice.id === id)) return;
+    tree.write(clearReminder({ id }));
+    const hasExpired = stored.expiresAt !== null && tree.until(stored.expiresAt) <= 0;
+    if (!hasExpired) tree.approvalNotices.push({ id, type: "approval.reminder", awaited: stored.awaited });
+  });
 }
 
 /** Marks a direct call's approval as used, so that the same call asks anew. */

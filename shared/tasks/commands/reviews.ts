@@ -1,7 +1,8 @@
 import { z } from "zod";
 import { fingerprint, type Queryable } from "../../db/index.ts";
+import { callTerms, fixedFieldsChanged, type RuleTerms } from "../../tools/index.ts";
 import { query } from "../model/tables.ts";
-import type { Verdict } from "../model/task.ts";
+import { askedOf, type Verdict } from "../model/task.ts";
 import type { StoredWait } from "../queries/runs.ts";
 
 // A graph's review asks for its approvals before any call is made, and so under keys of its own. If the tool has an
@@ -45,11 +46,20 @@ export interface ReviewedCall {
   reviews: string[];
   /** How long the tool's own approval would have stayed open. */
   withinMs: number;
+  /** As the tool's rule declares them. */
+  terms: RuleTerms;
 }
 
-/** Binds to the call a review that has approved it, and that no other call has used. False if there is none. */
-export async function spendReview(db: Queryable, call: ReviewedCall): Promise<boolean> {
-  const { scope, key, taskId, lease } = call;
+/**
+ * Binds to the call a review that has approved it under the tool's own terms, and that no other call has used. With no such
+ * review it gives undefined, unless the call comes of an edit that the tool's `editable` forbids. To ask about that call
+ * again would let an approver make the edit in two steps.
+ */
+export async function spendReview(
+  db: Queryable,
+  call: ReviewedCall,
+): Promise<"spent" | { changed: string[] } | undefined> {
+  const { scope, key, taskId, lease, terms } = call;
   const candidates = await query(db)
     .selectFrom("waits")
     .select(["id", "request", "result", "usedBy", "createdAt", "settledAt"])
@@ -59,10 +69,14 @@ export async function spendReview(db: Queryable, call: ReviewedCall): Promise<bo
     .orderBy("id", "desc")
     .$narrowType<Pick<ApprovedReview, "request" | "result"> & { settledAt: string }>()
     .execute();
-  const fitting = candidates
-    .filter((review) => approves(review, call.fingerprint))
+  const approving = candidates.filter((review) => approves(review, call.fingerprint));
+  const changedBy = ({ request, result }: Pick<ApprovedReview, "request" | "result">, { editable }: RuleTerms) =>
+    fixedFieldsChanged({ arguments: request.arguments, editable }, result.arguments);
+  const fitting = approving
+    .filter(({ request }) => terms.by === undefined || askedOf(request.by) === askedOf(terms.by))
+    .filter((review) => changedBy(review, callTerms(terms)).length === 0)
     .filter(({ createdAt, settledAt }) => Date.parse(settledAt) - Date.parse(createdAt) <= call.withinMs);
-  if (fitting.some(({ usedBy }) => usedBy === key)) return true;
+  if (fitting.some(({ usedBy }) => usedBy === key)) return "spent";
   for (const { id } of fitting.filter(({ usedBy }) => usedBy === null)) {
     const spent = await query(db)
       .updateTable("waits")
@@ -76,7 +90,8 @@ export async function spendReview(db: Queryable, call: ReviewedCall): Promise<bo
       )
       .returning("id")
       .executeTakeFirst();
-    if (spent) return true;
+    if (spent) return "spent";
   }
-  return false;
+  const [changed] = approving.map((review) => changedBy(review, terms)).filter((names) => names.length > 0);
+  return changed && { changed };
 }

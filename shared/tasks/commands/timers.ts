@@ -63,11 +63,12 @@ async function fire(stores: Stores, { task, waits, signalNames: names }: Due): P
 
 // The rest is for the test clock, which does not change the time. It brings all that waits for a time nearer.
 
-/** How long until each of the next timers, expiries of approvals, openings of rate limits and retries is due. */
+/** How long until each of the next timers, expiries and reminders of approvals, openings of rate limits and retries is due. */
 export async function timesUntilDue(db: Queryable): Promise<number[]> {
   const { rows } = await sql<{ ms: number }>`
     select distinct ceil(extract(epoch from at - now()) * 1000)::float as ms from (
       select expires_at as at from taskfleet.waits where state = 'pending' and expires_at is not null
+      union all select remind_at from taskfleet.waits where state = 'pending' and remind_at is not null
       union all ${sql.raw(WINDOWS_MOVE)}
       union all select due_at from taskfleet.tasks where phase = 'delayed') timers`.execute(query(db));
   return rows.map(({ ms }) => ms);
@@ -77,7 +78,11 @@ export function bringTimersForward(db: Pool, ms: number): Promise<void> {
   const earlier = (column: string) => sql<string>`${sql.ref(column)} - ${ms} * interval '1 ms'`;
   const times = { createdAt: earlier("createdAt"), expiresAt: earlier("expiresAt") };
   return transaction(db, {}, async (connection) => {
-    await query(connection).updateTable("waits").set(times).where("state", "=", "pending").execute();
+    await query(connection)
+      .updateTable("waits")
+      .set({ ...times, remindAt: earlier("remindAt") })
+      .where("state", "=", "pending")
+      .execute();
     await query(connection).updateTable("signals").set(times).where("state", "=", "pending").execute();
     await query(connection)
       .updateTable("tasks")

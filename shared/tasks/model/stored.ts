@@ -44,6 +44,7 @@ export interface StoredApproval {
   taskId: string | null;
   state: WaitState;
   expiresAt: string | null;
+  remindAt: string | null;
   /** Whether a task that is still open waits for it. */
   awaited: boolean;
 }

@@ -156,6 +156,9 @@ export const newWaitColumns = {
   inherited: withDefault(boolean),
   createdAt: time,
   expiresAt: orNull(time),
+  /** These two are only an approval's. `remindAt` is cleared by the change that stores the reminder. */
+  askedOf: orNull(text),
+  remindAt: orNull(time),
 };
 
 export const waits = table("waits", {

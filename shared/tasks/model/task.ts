@@ -1,5 +1,7 @@
 import type { Budget } from "../../../sdk/agent.ts";
 import type {
+  Actor,
+  ApprovalBy,
   ApprovalKind,
   ApprovalTerms,
   ApprovalState,
@@ -183,6 +185,11 @@ export interface ApprovalRequest extends ApprovalTerms {
   summary: string;
 }
 
+/** An approval's `by` as one value, which can be compared and indexed. */
+export function askedOf(by: ApprovalBy | undefined): string | null {
+  return typeof by === "object" ? `role:${by.role.normalize()}` : (by ?? null);
+}
+
 /** The kinds of wait. docs/architecture.md lists all that a new one needs. */
 export type WaitRequest =
   | { kind: "question"; request: Message }
@@ -214,6 +221,9 @@ export interface Verdict {
   result?: unknown;
   comment?: string;
   decidedBy: string;
+  /** Missing if the fleet settled it, or 0.1.0 did. */
+  decider?: Actor;
+  /** Only what a key has claimed. */
   onBehalfOf?: string;
 }
 

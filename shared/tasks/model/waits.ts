@@ -5,15 +5,16 @@ import { derivedId } from "../../db/index.ts";
 import { payFor } from "./budgets.ts";
 import { changedItem, countToStart, mappedBreach, openMap, type NewMap } from "./maps.ts";
 import { addChild, dropWaits, endTask, pause, promptOf, resolveWait, schedule } from "./state-machine.ts";
-import type {
-  ApprovalRequest,
-  LimitRequest,
-  OpenWait,
-  SignalRequest,
-  TaskRow,
-  WaitRequest,
-  WaitRow,
-  WaitState,
+import {
+  askedOf,
+  type ApprovalRequest,
+  type LimitRequest,
+  type OpenWait,
+  type SignalRequest,
+  type TaskRow,
+  type WaitRequest,
+  type WaitRow,
+  type WaitState,
 } from "./task.ts";
 import type { Tree } from "./tree.ts";
 import { insertWait, settleWait } from "./writes.ts";
@@ -192,8 +193,14 @@ function openWait(
   const wait: WaitRow = { ...asked, id: v7(), taskId, aboutOutcome, inherited: false };
   tree.addWait(wait);
   const row = { id: wait.id, tenant, rootId, taskId, scope, key, fingerprint, kind, request, expiresAt };
-  tree.write(insertWait({ ...row, state: "pending", inherited: false, createdAt: tree.now }));
+  const terms = termColumns(tree, asked.kind === "approval" ? asked.request : {});
+  tree.write(insertWait({ ...row, ...terms, state: "pending", inherited: false, createdAt: tree.now }));
   return wait;
+}
+
+/** What the queries of approvals need of a request. */
+export function termColumns(tree: Tree, { by, remindAfterMs }: Pick<ApprovalRequest, "by" | "remindAfterMs">) {
+  return { askedOf: askedOf(by), remindAt: remindAfterMs === undefined ? null : tree.after(remindAfterMs) };
 }
 
 function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {

@@ -134,6 +134,12 @@ export const inheritWait = rowWriter(
     from ${rows} where w.id = r.id`,
 );
 
+export const clearReminder = rowWriter(
+  "clear-reminders",
+  { id: uuid },
+  (rows) => `update taskfleet.waits w set remind_at = null from ${rows} where w.id = any(array[r.id])`,
+);
+
 const { scope, key, tenant, rootId, value, kind } = steps.columns;
 const STEP_STATE = ["value", "kind", ...Object.keys(timingColumns)].map(columnName);
 

@@ -1,12 +1,13 @@
 import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
 import type { Page } from "../../../sdk/client/requests.ts";
-import { ApprovalState } from "../../../sdk/client/schemas.ts";
+import { ApprovalState, type ApprovalBy } from "../../../sdk/client/schemas.ts";
 import { badCursor, NOW, type Queryable } from "../../db/index.ts";
 import { readPage } from "../../large-values/index.ts";
 import { effectAt, OPEN_CALLS, type Effect } from "../../ledger/index.ts";
+import type { RuleTerms } from "../../tools/index.ts";
 import { isAwaited, query, refAt } from "../model/tables.ts";
-import type { ApprovalRequest, TaskRef, Verdict } from "../model/task.ts";
+import { askedOf, type ApprovalRequest, type TaskRef, type Verdict } from "../model/task.ts";
 import { rootIdOf, rootsOf, sentTo } from "./tasks.ts";
 
 /** An approval is a wait of the kind `approval`. */
@@ -57,17 +58,23 @@ export interface ApprovalFilter {
   /** A root's id finds its descendants' approvals too. */
   taskId?: string;
   state?: ApprovalState;
+  /** Only those whose `by` is one of these. */
+  by?: (ApprovalBy | undefined)[] | null;
 }
 
 /** Newest first. */
 export async function listApprovals(
   db: Queryable,
-  { tenant, agents, taskId, state }: ApprovalFilter,
+  { tenant, agents, taskId, state, by }: ApprovalFilter,
   { limit, cursor }: { limit: number; cursor?: string | undefined },
 ): Promise<Page<ApprovalRow>> {
   if (cursor && !isUuid(cursor)) throw badCursor();
   let found = approvals(db).where((eb) => eb.and({ tenant, state }));
   if (agents) found = found.where((eb) => sentTo(agents)(eb.ref("w.rootId")));
+  if (by) {
+    const named = sql<boolean>`asked_of = any(${by.flatMap((each) => askedOf(each) ?? [])}::text[])`;
+    found = found.where((eb) => (by.includes(undefined) ? eb.or([eb("askedOf", "is", null), named]) : named));
+  }
   if (cursor) found = found.where("id", "<", cursor);
   if (taskId) {
     found = found
@@ -82,6 +89,14 @@ export function listOverdueApprovals(db: Queryable, limit: number): Promise<Appr
     .where("state", "=", "pending")
     .where("expiresAt", "<=", NOW)
     .orderBy("expiresAt")
+    .limit(limit)
+    .execute();
+}
+
+export function listDueReminders(db: Queryable, limit: number): Promise<ApprovalRow[]> {
+  return approvals(db)
+    .where(sql<boolean>`state = 'pending' and remind_at <= now()`)
+    .orderBy("remindAt")
     .limit(limit)
     .execute();
 }
@@ -121,12 +136,13 @@ export interface AbandonedCall extends Pick<ApprovalRow, "tenant" | "task" | "sc
   arguments: unknown;
   cause: string | null;
   isAdopted: boolean;
+  terms: RuleTerms | null;
 }
 
 /** The calls with no outcome that nobody is making or has been asked about, and that no open task will come back to. */
 export async function findAbandonedCalls(db: Queryable, limit: number): Promise<AbandonedCall[]> {
   const { rows } = await db.query<AbandonedCall>(
-    `select tenant, scope, key, fingerprint, attempt, tool, arguments, cause, ${refAt("e.task_id")} as task,
+    `select tenant, scope, key, fingerprint, attempt, tool, arguments, cause, terms, ${refAt("e.task_id")} as task,
        try_id is not null as "isAdopted"
      from ${OPEN_CALLS} e
      where (running_until is null or running_until <= now())

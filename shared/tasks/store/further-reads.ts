@@ -34,7 +34,8 @@ const QUERIES = {
   metadata: `select ${ifWithin("metadata", "$2::float")} as answer from taskfleet.tasks where id = $1`,
   approval: `
     select to_json(found) as answer from (
-      select id, task_id as "taskId", state, expires_at as "expiresAt", ${isAwaited("w")} as awaited
+      select id, task_id as "taskId", state, expires_at as "expiresAt", remind_at as "remindAt",
+        ${isAwaited("w")} as awaited
       from taskfleet.waits w where scope = $1 and key = $2 and kind = 'approval') found`,
   openWait: `
     select to_json(found) as answer from (

@@ -9,6 +9,7 @@ import { derivedId, fingerprint, toJson } from "../../../shared/db/index.ts";
 import { causeOf } from "../../../shared/errors.ts";
 import {
   ADOPTED_TOOL,
+  declaredTerms,
   MAX_OUTPUT_BYTES,
   standInFor,
   type Adoption,
@@ -88,7 +89,8 @@ function adoptionOf({ run }: Frame, { tool, options }: AdoptedCall, input: unkno
   const { name } = tool;
   // The promise of an async `when` must not pass for a yes.
   const said: unknown = typeof options.idempotent === "object" ? options.idempotent.when(input) : options.idempotent;
-  const adoption = { name, kind, idempotent: Boolean(said) && !(said instanceof Promise) };
+  const idempotent = Boolean(said) && !(said instanceof Promise);
+  const adoption = { name, kind, idempotent, terms: declaredTerms(approval) };
 
   const { tenant, metadata, taskId, timezone } = run.request;
   const caller = { tenant, metadata, taskId, timezone };

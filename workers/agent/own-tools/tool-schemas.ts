@@ -2,6 +2,7 @@ import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import { AIMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import { z } from "zod";
+import { adoptedWith, type AdoptOptions } from "../../../sdk/adopt-tool.ts";
 import { editSchemaOf } from "./arguments.ts";
 import { contentsOf, isTool } from "./find-tools.ts";
 
@@ -36,13 +37,23 @@ export class ToolSchemas extends BaseCallbackHandler {
 
   /** What the model was shown comes first. It is all there is of an agent that runs inside a tool, as a sub-agent does. */
   schemaOf(name: string): Fields | undefined {
-    const { options, invocation_params: sent } = this.#askedBy.get(name) ?? {};
-    const shown = [options, sent].flatMap((settings) => Tools.safeParse(settings).data ?? []);
-    for (const tool of [...shown, ...contentsOf(this.#graph).tools]) {
+    for (const tool of this.#candidatesFor(name)) {
       const schema = schemaIfNamed(tool, name);
       if (schema) return schema;
     }
     return undefined;
+  }
+
+  adoptedAs(name: string): { schema: unknown; approval: AdoptOptions["approval"] } | undefined {
+    const tools = this.#candidatesFor(name).filter(isTool);
+    const tool = tools.find((each) => each.name === name && adoptedWith(each));
+    return tool && { schema: tool.schema, approval: adoptedWith(tool)?.approval };
+  }
+
+  #candidatesFor(name: string): unknown[] {
+    const { options, invocation_params: sent } = this.#askedBy.get(name) ?? {};
+    const shown = [options, sent].flatMap((settings) => Tools.safeParse(settings).data ?? []);
+    return [...shown, ...contentsOf(this.#graph).tools];
   }
 
   override handleChatModelStart(

@@ -20,6 +20,7 @@ import { noteAt } from "../../history/stored-state.ts";
 import { checkSize, LIMITS } from "../../limits.ts";
 import { never, type Run } from "../../run/run.ts";
 import { reviewIn, type Fields, type Review, type ReviewedCall } from "./review-forms.ts";
+import { reviewTerms, type RuledTool } from "./review-terms.ts";
 import { isApprovedAsAsked, isEdited, rulingOf, type Approval } from "./rulings.ts";
 
 // An interrupt that asks for a review of tool calls becomes one approval for each call, stored under the call's content.
@@ -57,6 +58,7 @@ export function undecidedIn(wait: StoredWait): ReviewedCall[] | undefined {
 
 interface ToolSchemas {
   schemaOf(tool: string): Fields | undefined;
+  adoptedAs(tool: string): RuledTool | undefined;
 }
 
 /** The reviews of one run of a graph. It must be among the graph's callbacks. */
@@ -217,14 +219,12 @@ export class Reviews extends BaseCallbackHandler {
     const { tool, allowedDecisions } = call;
     if (allowedDecisions.length === 0) throw new TaskError(`The review of ${tool} lists no allowedDecisions`);
     checkSize(LIMITS.toolArguments, call.arguments);
-    if (!allowedDecisions.includes("edit")) return { kind: "call", ...call };
+    const fleets = this.#run.agent.tools?.find(({ name }) => name === tool);
+    const ruled = fleets ? { schema: fleets.input, approval: fleets.approval } : this.#schemas.adoptedAs(tool);
+    const request = { kind: "call" as const, ...call, ...reviewTerms(this.#run, ruled, call.arguments) };
+    if (!allowedDecisions.includes("edit")) return request;
     // With no schema here, an edit would be checked against whichever tool of the fleet has this name.
-    const isFleets = this.#run.agent.tools?.some(({ name }) => name === tool);
-    return {
-      kind: "call",
-      ...call,
-      inputSchema: inputSchema ?? this.#schemas.schemaOf(tool) ?? (isFleets ? undefined : {}),
-    };
+    return { ...request, inputSchema: inputSchema ?? this.#schemas.schemaOf(tool) ?? (fleets ? undefined : {}) };
   }
 
   #diverge(asked: Asked, what: string): Promise<never> {
