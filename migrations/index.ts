@@ -22,6 +22,7 @@ import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
 import { storeItems } from "./023-store-items.ts";
 import { reviews } from "./025-reviews.ts";
+import { users } from "./026-users.ts";
 import { roles } from "./027-roles.ts";
 import { peopleTokens } from "./031-people-tokens.ts";
 
@@ -51,6 +52,7 @@ export const fleetMigrations: Record<string, string> = {
   ...otherDatabases,
   "023-store-items": storeItems,
   "025-reviews": reviews,
+  ...users,
   ...roles,
   "031-people-tokens": peopleTokens,
 };

@@ -70,6 +70,8 @@ interface AgentBase<Partner = string> {
   routable?: boolean;
   /** False makes every A2A send count, where one that repeats a `messageId` and its content is normally ignored. */
   deduplicate?: boolean;
+  /** Lets people who have signed in and have no scope send to this agent, each in conversations of their own. */
+  forUsers?: boolean;
 
   /** The schema of a request's `data`. The gateway refuses what does not fit, and `ctx.data` is what it parses to. */
   accepts?: z.ZodType;

@@ -3,7 +3,7 @@ import type { Agent, FunctionAgent } from "./agent.ts";
 import type { Secrets } from "./mcp-server.ts";
 
 type Described = "description" | "examples" | "tags";
-type Limits = "routable" | "concurrency" | "rateLimit" | "deadlineMs" | "attempts";
+type Limits = "routable" | "forUsers" | "concurrency" | "rateLimit" | "deadlineMs" | "attempts";
 
 /** `description`, `examples` and `tags` replace those on the card. */
 export interface RemoteAgentOptions extends Partial<Pick<Agent, Described | Limits | "accepts" | "returns">> {

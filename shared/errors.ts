@@ -47,6 +47,7 @@ type RefusalCode =
   | "already_decided"
   | "context_busy"
   | "context_full"
+  | "context_taken"
   | "schedule_exists"
   | "schedule_in_config"
   | "schedule_busy"

@@ -19,6 +19,7 @@ export const ERROR_STATUS = {
   idempotency_conflict: 409,
   context_busy: 409,
   context_full: 409,
+  context_taken: 409,
   several_approvals: 409,
   schedule_exists: 409,
   schedule_in_config: 409,

@@ -4,7 +4,7 @@ import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
-import { Checkpoint, Profile, StoreItem, type HistoryQuery } from "./memory.ts";
+import { Checkpoint, ContextSummary, Profile, StoreItem, type ContextQuery, type HistoryQuery } from "./memory.ts";
 import { BulkResult, pageOf } from "./requests.ts";
 import type {
   Answer,
@@ -27,6 +27,7 @@ import { Delivery } from "./webhooks.ts";
 export { GatewayError } from "./connection.ts";
 export { InexactNumberError, parseExactJson, quoteInexactNumbers } from "./exact-json.ts";
 export type { Identity, NewToken, Scope, Token } from "./access.ts";
+export type { ContextQuery, ContextSummary } from "./memory.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
@@ -229,6 +230,8 @@ export interface Client {
    * for (const { role, text } of (await fleet.transcript(task.contextId)).items) console.log(`${role}: ${text}`);
    */
   transcript(contextId: string, query?: PageQuery): Promise<Page<Turn>>;
+  /** The caller's conversations, the latest first. */
+  contexts(query?: ContextQuery): Promise<Page<ContextSummary>>;
   /** The checkpoints of a context's graph agents, newest first. `fromCheckpoint` branches from one. */
   history(contextId: string, query?: HistoryQuery): Promise<Page<Checkpoint>>;
   profile(userId: string): Promise<Profile>;
@@ -364,6 +367,7 @@ export function createClient(options: ClientOptions): Client {
     documents: (query) => request(pageOf(KnowledgeDocument), "/knowledge", { query }),
     removeDocument: (source) => request(KnowledgeDocument, "/knowledge", { method: "DELETE", query: { source } }),
     transcript: (id, query) => request(pageOf(Turn), `/contexts/${encodeURIComponent(id)}/messages`, { query }),
+    contexts: (query) => request(pageOf(ContextSummary), "/contexts", { query }),
     async erase(id) {
       await send(options, `/contexts/${encodeURIComponent(id)}`, { method: "DELETE" });
     },

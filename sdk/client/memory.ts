@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { PageQuery } from "./requests.ts";
+import { Identifier, PageQuery } from "./requests.ts";
 
 export const Preferences = z.record(z.string(), z.string());
 export type Preferences = z.infer<typeof Preferences>;
@@ -35,3 +35,22 @@ export const HistoryQuery = PageQuery.extend({
   values: z.stringbool().default(false).meta({ description: "Include each checkpoint's state." }),
 });
 export type HistoryQuery = Partial<z.infer<typeof HistoryQuery>>;
+
+export const ContextSummary = z
+  .object({
+    id: z.string(),
+    contextId: z.string().meta({ description: "The same as `id`, under the name that a task has for it." }),
+    agent: z.string().meta({ description: "The one that its first request was sent to." }),
+    title: z.string().meta({ description: "The first words of that request, or else the name of its first file." }),
+    userId: z.string().nullable().meta({ description: "The user to whom it belongs, if a user began it." }),
+    createdAt: z.iso.datetime(),
+    updatedAt: z.iso.datetime().meta({ description: "When its latest task was sent." }),
+  })
+  .meta({ id: "Context" });
+export type ContextSummary = z.infer<typeof ContextSummary>;
+
+export const ContextQuery = PageQuery.extend({
+  agent: Identifier.optional(),
+  userId: Identifier.optional().meta({ description: "Those that this person began, in place of the caller's own." }),
+}).strict();
+export type ContextQuery = Partial<z.infer<typeof ContextQuery>>;

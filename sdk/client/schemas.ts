@@ -134,6 +134,7 @@ export const Task = z
     // The defaults are for a gateway or a trace file of 0.1.0.
     retryOf: z.uuid().nullable().default(null).meta({ description: "The failed task that this one goes on from." }),
     retriedAs: z.uuid().nullable().default(null).meta({ description: "The task that goes on from this one." }),
+    sentBy: Actor.nullable().default(null).meta({ description: "A child has its root's. Null if 0.1.0 stored it." }),
     agent: z.string(),
     agentVersion: z.string().nullable().meta({ description: "Of the code that last ran the task." }),
     state: TaskState,
@@ -288,6 +289,7 @@ export const AgentInfo = z
     tools: z.array(z.string()),
     routable: z.boolean(),
     deduplicate: z.boolean().optional(),
+    forUsers: z.boolean().optional().meta({ description: "People who have signed in and have no scope may use it." }),
     accepts: JsonSchema.optional().meta({ description: "The JSON Schema of a request's `data`." }),
     needsData: z.boolean().optional().meta({ description: "A request with no `data` is refused." }),
     returns: JsonSchema.optional().meta({ description: "The JSON Schema of a completed task's `data`." }),

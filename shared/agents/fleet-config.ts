@@ -41,6 +41,7 @@ export function describeAgent(agent: Agent): AgentInfo {
     tools: (agent.tools ?? []).map(({ name }) => name),
     routable: agent.routable ?? true,
     deduplicate: agent.deduplicate,
+    forUsers: agent.forUsers,
     ...describeTyping(agent),
   };
 }

@@ -74,7 +74,7 @@ export function recordRemoteAgent(db: Queryable, info: AgentInfo): Promise<void>
 
 /**
  * The config knows little more than the name of a remote agent or a mounted tool. So an entry that is a `placeholder`
- * does not replace what has been learned from its server.
+ * does not replace what has been learned from its server, unless it changes who may send to the agent.
  */
 async function record(
   db: Queryable,
@@ -87,6 +87,7 @@ async function record(
   const rows = infos
     .map((info) => ({ name: info.name, info: toJson(info) }))
     .sort((a, b) => (a.name < b.name ? -1 : 1));
+  const changesReach = sql<boolean>`${sql.id(table, "info")}->>'forUsers' is distinct from excluded.info->>'forUsers'`;
   await query(db)
     .insertInto(table)
     .values(rows)
@@ -95,7 +96,7 @@ async function record(
         .column("name")
         .doUpdateSet({ info: sql`excluded.info` })
         .where(sql<boolean>`${sql.id(table, "info")}::text <> excluded.info::text`)
-        .where(sql`excluded.name`, "<>", allOf(namesOf(placeholders))),
+        .where((eb) => eb.or([eb(sql`excluded.name`, "<>", allOf(namesOf(placeholders))), changesReach])),
     )
     .execute();
 }

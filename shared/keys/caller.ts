@@ -65,6 +65,16 @@ export function mayUseAgent({ agents }: Pick<Caller, "agents">, agent: string): 
   return agents?.includes(agent) ?? true;
 }
 
+/** The id of a caller who is a user. */
+export function userOf({ rights, person }: Partial<Caller>): string | undefined {
+  return rights?.includes("user") ? person?.id : undefined;
+}
+
+/** Whether it is a browser token or a user, who reach only conversations of their own. */
+export function isConfined({ rights, conversation }: Partial<Caller>): boolean {
+  return Boolean(conversation ?? rights?.includes("user"));
+}
+
 /** Who a record says has sent a task, or made a decision. */
 export function actorOf({ person, conversation, keyId, name }: Caller): Actor {
   if (person) return { kind: "person", id: person.id, name: person.label };

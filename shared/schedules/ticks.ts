@@ -57,7 +57,8 @@ export function tickPlanner(): (due: ScheduleRow) => Promise<Tick> {
 export function tickSubmission({ schedule, at, nextAt }: Tick) {
   const { id, revision } = schedule;
   const taskId = derivedId(id, utc(schedule.nextAt));
-  return submissionOf(schedule, { id, revision, taskId, at, nextAt });
+  const sentBy = { kind: "schedule" as const, id: null, name: schedule.name };
+  return { ...submissionOf(schedule, { id, revision, taskId, at, nextAt }), sentBy };
 }
 
 /** A task that somebody asks for now. It leaves the next tick as it is. */

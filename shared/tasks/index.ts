@@ -33,7 +33,15 @@ export {
 export { answerQuestion, attachWebhook, cancelTask } from "./commands/respond.ts";
 export { deleteExpired } from "./commands/retention.ts";
 export { matchSignals, sendSignal, sweepSignals } from "./commands/signals.ts";
-export { retryRef, retryTask, submissionRef, submitTask, type Submission } from "./commands/submit.ts";
+export {
+  checkEntry,
+  noSuchContext,
+  retryRef,
+  retryTask,
+  submissionRef,
+  submitTask,
+  type Submission,
+} from "./commands/submit.ts";
 export {
   bringDatesForward,
   bringTimersForward,
@@ -80,6 +88,7 @@ export {
   type AbandonedCall,
   type ApprovalRow,
 } from "./queries/approvals.ts";
+export { listContexts, readContext } from "./queries/contexts.ts";
 export { readEvents, readLastEvents, readLogExtent, readOwnEvents, type LogExtent } from "./queries/events.ts";
 export { findBranchPast, findLastCompleted, findOvertakers, type Completed } from "./queries/kept-state.ts";
 export {
@@ -103,7 +112,16 @@ export {
 } from "./queries/runs.ts";
 export { publicSignal } from "./queries/signals.ts";
 export type { TaskFilter } from "./queries/task-filter.ts";
-export { publicTask, readTask, readTaskRow, rootsSentTo, sentTo, type StoredTask } from "./queries/tasks.ts";
+export {
+  ownedBy,
+  publicTask,
+  readRoots,
+  readTask,
+  readTaskRow,
+  sentTo,
+  type RootFacts,
+  type StoredTask,
+} from "./queries/tasks.ts";
 export { readTraceRows, type TracedWait, type TraceRows } from "./queries/trace-rows.ts";
 export { historyStart, readHistoryTurns } from "./queries/history-turns.ts";
 export { listTurns, readAsked, readExchanges, type Asked } from "./queries/transcripts.ts";

@@ -14,7 +14,7 @@ import { startReceiver } from "../support/receiver.ts";
 
 /** Each table that grows with use. */
 const CLEARED =
-  "artifacts checkpoint_values checkpoint_writes checkpoints deliveries effects events labels large_values spans steps tasks turns waits webhooks".split(
+  "artifacts checkpoint_values checkpoint_writes checkpoints contexts deliveries effects events labels large_values spans steps tasks turns waits webhooks".split(
     " ",
   );
 /** Tables that a duty of their own keeps small, and those that hold what somebody chose to store. */

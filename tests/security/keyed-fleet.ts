@@ -47,7 +47,14 @@ const graph = defineAgent({
 const running = [
   // The shortcuts are mounted on these names.
   ...["router", "city", "analyst"].map((name) =>
-    defineAgent({ name, description: "Acts", tools: [note, guardedNote], delegates: ["graph"], run: act }),
+    defineAgent({
+      name,
+      description: "Acts",
+      forUsers: true,
+      tools: [note, guardedNote],
+      delegates: ["graph"],
+      run: act,
+    }),
   ),
   graph,
 ];

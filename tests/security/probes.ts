@@ -56,8 +56,8 @@ async function readUpToFirstEvent(response: Response): Promise<string> {
 
 /** Every A2A method of the agent `router`, on every binding and version. */
 export function a2aProbes(url: string, grpc: Client): Probe[] {
-  return Object.entries(a2aMethods).flatMap(([method, { params, rest, restPath, legacy, owned }]) => {
-    const row = { may: ["tasks" as const], owned };
+  return Object.entries(a2aMethods).flatMap(([method, { params, rest, restPath, legacy, owned, may }]) => {
+    const row = { may: may ?? ["tasks" as const, "user" as const], owned };
     const overHttp = (route: string, how: string, request: Partial<Row>, version = "1.0"): Probe => ({
       ...httpProbe("gateway", url, route, { ...row, ...request }, { "A2A-Version": version }),
       name: `${method} by ${how}`,

@@ -21,7 +21,7 @@ export interface Things {
   hookUrl: string;
 }
 
-export type Audience = Scope | "browser" | "queues";
+export type Audience = Scope | "browser" | "queues" | "user";
 
 export interface Row {
   may: Audience[] | "anyone";
@@ -36,7 +36,8 @@ const anyone: Row = { may: "anyone" };
 const anyKey: Row = { may: ["tasks", "approve", "admin"] };
 const admin: Row = { may: ["admin"] };
 const tasks: Row = { may: ["tasks"] };
-const chat: Row = { may: ["tasks", "browser"] };
+const users: Row = { may: ["tasks", "user"] };
+const chat: Row = { may: ["tasks", "browser", "user"] };
 const approvals: Row = { may: ["tasks", "approve"] };
 const deliveries: Row = { may: ["tasks", "admin"] };
 const owned = true;
@@ -57,8 +58,8 @@ export const gatewayRoutes: Record<string, Row> = {
   "GET /agent-card": anyone,
   "GET /api/me": anyone,
 
-  "GET /agents": tasks,
-  "GET /api/agents": anyKey,
+  "GET /agents": users,
+  "GET /api/agents": { may: ["tasks", "approve", "admin", "user"] },
   "GET /api/tools": anyKey,
   "GET /api/workers": admin,
   "GET /metrics": admin,
@@ -70,7 +71,7 @@ export const gatewayRoutes: Record<string, Row> = {
   "POST /api/tokens": { ...tasks, body: (t) => ({ contextId: t.context }) },
 
   "POST /api/tasks": { ...chat, body: () => ({ text: "Hello" }) },
-  "GET /api/tasks": { ...tasks, path: (t) => `/api/tasks?parentId=${t.ended}` },
+  "GET /api/tasks": { ...users, path: (t) => `/api/tasks?parentId=${t.ended}` },
   "POST /api/tasks/retry": { ...tasks, body: (t) => ({ contextId: t.context }) },
   "POST /api/tasks/cancel": { ...tasks, body: (t) => ({ contextId: t.context, state: "working" }) },
   "GET /api/tasks/:id": { ...chat, owned, path: (t) => `/api/tasks/${t.child}` },
@@ -84,7 +85,7 @@ export const gatewayRoutes: Record<string, Row> = {
   },
   "POST /api/tasks/:id/cancel": { ...chat, owned, path: (t) => `/api/tasks/${t.asking}/cancel` },
   "POST /api/signals": { ...tasks, owned, body: (t) => ({ name: "paid", taskId: t.asking }) },
-  "POST /api/tasks/:id/retry": { ...tasks, owned, path: (t) => `/api/tasks/${t.ended}/retry` },
+  "POST /api/tasks/:id/retry": { ...users, owned, path: (t) => `/api/tasks/${t.ended}/retry` },
 
   "GET /api/schedules": tasks,
   "POST /api/schedules": { ...tasks, body: () => ({ ...yearly, name: randomUUID() }) },
@@ -117,21 +118,22 @@ export const gatewayRoutes: Record<string, Row> = {
   "DELETE /api/knowledge": { ...admin, path: (t) => `/api/knowledge?source=${t.document}` },
   "POST /api/knowledge": { ...admin, body: () => ({ source: "other.md", text: "Hello" }) },
 
-  "GET /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
-  "DELETE /api/profiles/:userId": { ...tasks, path: (t) => `/api/profiles/${t.user}` },
+  "GET /api/profiles/:userId": { ...users, path: (t) => `/api/profiles/${t.user}` },
+  "DELETE /api/profiles/:userId": { ...users, path: (t) => `/api/profiles/${t.user}` },
   "GET /api/store": admin,
   "DELETE /api/store": { ...admin, path: (t) => `/api/store?namespace=memories.${t.user}` },
   "GET /api/history/:thread_id": { ...tasks, path: (t) => `/api/history/${t.context}` },
 
-  "POST /query": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
-  "POST /query/sync": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
-  "POST /api/chat": { ...tasks, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
-  "POST /api/chat/stream": { ...tasks, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
-  "POST /v1/ask": { ...tasks, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /query": { ...users, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /query/sync": { ...users, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
+  "POST /api/chat": { ...users, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
+  "POST /api/chat/stream": { ...users, owned, body: (t) => ({ message: "Yes", task_id: t.asking }) },
+  "POST /v1/ask": { ...users, owned, body: (t) => ({ query: "Yes", task_id: t.asking }) },
 
+  "GET /api/contexts": users,
   "GET /api/contexts/:id/messages": { ...chat, path: (t) => `/api/contexts/${t.context}/messages` },
   // Last, since it leaves its owner nothing.
-  "DELETE /api/contexts/:id": { ...tasks, path: (t) => `/api/contexts/${t.context}` },
+  "DELETE /api/contexts/:id": { ...users, path: (t) => `/api/contexts/${t.context}` },
 };
 
 /** Bull Board brings routes of its own, and all of them get this row. */
@@ -151,6 +153,8 @@ export const toolRoutes: Record<string, Row> = {
 export const workerRoutes: Record<string, Row> = { "GET /health": anyone, "GET /ready": anyone, "GET /metrics": admin };
 
 export interface A2aMethod {
+  /** Default: the scope `tasks`, or a user. */
+  may?: Audience[];
   params: (things: Things) => object;
   /** Its HTTP+JSON routes under an agent's base, and the path that fills them in. */
   rest: string[];
@@ -171,7 +175,7 @@ const legacyConfig = (t: Things) => ({ id: t.asking, pushNotificationConfigId: t
 const CONFIGS = "/tasks/:taskId/pushNotificationConfigs";
 const configs = (t: Things) => CONFIGS.replace(":taskId", t.asking);
 
-/** Each needs the scope `tasks`. Those that change a task come last. */
+/** Those that change a task come last. */
 export const a2aMethods: Record<string, A2aMethod> = {
   GetExtendedAgentCard: {
     params: () => ({}),
@@ -195,6 +199,7 @@ export const a2aMethods: Record<string, A2aMethod> = {
     legacy: { method: "tasks/resubscribe", params: task },
   },
   CreateTaskPushNotificationConfig: {
+    may: ["tasks"],
     owned,
     params: (t) => ({ ...config(t), url: t.hookUrl }),
     rest: [`POST ${CONFIGS}`],
@@ -205,6 +210,7 @@ export const a2aMethods: Record<string, A2aMethod> = {
     },
   },
   GetTaskPushNotificationConfig: {
+    may: ["tasks"],
     owned,
     params: config,
     rest: [`GET ${CONFIGS}/:id`],
@@ -212,6 +218,7 @@ export const a2aMethods: Record<string, A2aMethod> = {
     legacy: { method: "tasks/pushNotificationConfig/get", params: legacyConfig },
   },
   ListTaskPushNotificationConfigs: {
+    may: ["tasks"],
     owned,
     params: (t) => ({ taskId: t.asking }),
     rest: [`GET ${CONFIGS}`],
@@ -219,6 +226,7 @@ export const a2aMethods: Record<string, A2aMethod> = {
     legacy: { method: "tasks/pushNotificationConfig/list", params: task },
   },
   DeleteTaskPushNotificationConfig: {
+    may: ["tasks"],
     owned,
     params: config,
     rest: [`DELETE ${CONFIGS}/:id`],

@@ -3,6 +3,7 @@ import { Overlap } from "../../../sdk/client/schedules.ts";
 import { ApprovalState } from "../../../sdk/client/schemas.ts";
 import { approveCommand, listApprovalsCommand, rejectCommand } from "./approvals.ts";
 import { askCommand, chatCommand } from "./ask.ts";
+import { listContextsCommand } from "./contexts.ts";
 import { jsonObject, jsonValue } from "./json-options.ts";
 import * as documents from "./knowledge/commands.ts";
 import { BASIC_EXIT_CODES_HELP, EXIT_CODES_HELP, withClient } from "./run.ts";
@@ -44,6 +45,12 @@ export function addClientCommands(program: Command): void {
   actingOnAny(tasks, "retry", "go on from a failed task, or from all that fit the filters, repeating no effect").action(
     withClient(retryCommand),
   );
+
+  const contexts = program.command("contexts").description("list conversations");
+  listing(contexts, "list your conversations, the latest first")
+    .option("--agent <name>", "only those that began with this agent")
+    .option("--user <id>", "those that this person began, in place of your own")
+    .action(withClient(listContextsCommand));
 
   program
     .command("signal")

@@ -65,6 +65,7 @@ function fieldsOf(task: Task, reason: Reason | undefined): Record<string, string
     Agent: agentVersion ? `${agent}, version ${agentVersion}` : agent,
     State: state,
     "Waits for": waiting && reason && `${describeWait(reason, waiting)} (since ${localTime(waiting.since)})`,
+    "Sent by": task.sentBy && `${task.sentBy.name} (${task.sentBy.kind})`,
     Context: task.contextId,
     Parent: task.parentId,
     "Retry of": task.retryOf,

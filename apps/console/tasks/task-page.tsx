@@ -167,6 +167,7 @@ function Details({ task }: { task: Task }) {
               </a>
             ),
             "Trace id": <code className="id">{traceId}</code>,
+            "Sent by": task.sentBy && `${task.sentBy.name} (${task.sentBy.kind})`,
             "Delegated by": parentId && <TaskLink id={parentId} />,
             "Retry of": task.retryOf && <TaskLink id={task.retryOf} />,
             "Retried as": task.retriedAs && <TaskLink id={task.retriedAs} />,

@@ -12,6 +12,7 @@ import {
   type StoredTask,
 } from "../../../shared/tasks/index.ts";
 import type { Target } from "../../../shared/webhooks/index.ts";
+import { refuseConfined } from "../access/confine.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -34,6 +35,7 @@ export async function continueTask(
   const named = NamesApproval.safeParse(input.data).data;
   const approval = named && (await findTaskApproval(services, task, named.approvalId));
   if (approval) checkMayDecide(call.facts.caller, approval);
+  if (webhook) refuseConfined(call.facts.caller, 'set "webhook"');
   // First, so that it hears what the message causes.
   if (webhook && !isFinal(task.state)) await attachWebhook(services.store, task, webhook);
   const { last } = await readLogExtent(services.db, task);

@@ -46,7 +46,7 @@ export async function listenGrpc(
     grpcCall.once("cancelled", () => left.abort("closed"));
     const header = (name: string): string | undefined => grpcCall.metadata.get(name)[0]?.toString();
     try {
-      const caller = await admit(services, bearerOf(header("authorization")), ["tasks"]);
+      const caller = await admit(services, bearerOf(header("authorization")), ["tasks", "user"]);
       const { request } = Routed.parse(grpcCall);
       checkDepth(request);
       checkDoubles(request, []);

@@ -4,6 +4,7 @@ import type { A2ARequestHandler, ServerCallContext } from "@a2a-js/sdk/server";
 import { z } from "zod";
 import { HistoryLength, snapshot } from "../../../shared/a2a/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
+import { isConfined } from "../../../shared/keys/index.ts";
 import { readLogExtent } from "../../../shared/tasks/index.ts";
 import { parse } from "../http/body.ts";
 import { parseLastEventId } from "../http/event-streams.ts";
@@ -81,7 +82,9 @@ export function ownUrl({ settings, bound }: Services): string {
   return settings.publicUrl ?? bound.url ?? "http://localhost";
 }
 
-async function extendedCard(services: Services, { facts: { agent, baseUrl } }: Call): Promise<A2A.AgentCard> {
+async function extendedCard(services: Services, { facts }: Call): Promise<A2A.AgentCard> {
+  const { caller, agent, baseUrl } = facts;
+  if (isConfined(caller)) return agentCard(services, baseUrl, agent);
   const tools = (await services.registry.tools()).filter(({ name }) => agent.tools.includes(name));
   return agentCard(services, baseUrl, agent, tools);
 }

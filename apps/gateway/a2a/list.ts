@@ -4,6 +4,7 @@ import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskState } from "../../../sdk/client/schemas.ts";
 import { A2A_STATES, HistoryLength, presenter } from "../../../shared/a2a/index.ts";
+import { userOf } from "../../../shared/keys/index.ts";
 import { countTasks, listTasks, withoutFileBytes } from "../../../shared/tasks/index.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
@@ -19,7 +20,7 @@ const ListRequest = z.object({
   includeArtifacts: z.boolean().optional(),
 });
 
-/** The tasks that the caller's tenant sent to this agent, the latest change first. */
+/** The tasks that the caller's tenant sent to this agent, the latest change first. A user gets only their own. */
 export async function listAgentTasks(
   { db }: Services,
   { facts: { caller, agent } }: Call,
@@ -33,6 +34,7 @@ export async function listAgentTasks(
 
   const filter = {
     tenant: caller.tenant,
+    owner: userOf(caller),
     entryAgent: agent.name,
     parentId: null,
     contextId: contextId || undefined,

@@ -4,7 +4,7 @@ import { Identifier } from "../../../sdk/client/requests.ts";
 import { Webhook } from "../../../sdk/client/webhooks.ts";
 import { badCursor, fingerprint } from "../../../shared/db/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
-import { attachWebhook } from "../../../shared/tasks/index.ts";
+import { attachWebhook, type StoredTask } from "../../../shared/tasks/index.ts";
 import {
   detachWebhook,
   pushName,
@@ -13,6 +13,7 @@ import {
   type PushConfig,
   type PushTarget,
 } from "../../../shared/webhooks/index.ts";
+import { refuseConfined } from "../access/confine.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findAgentTask, type Call } from "./call.ts";
@@ -53,7 +54,7 @@ export async function createPushConfig(
   request: A2A.TaskPushNotificationConfig,
 ): Promise<A2A.TaskPushNotificationConfig> {
   const target = readPushTarget(call, request);
-  const task = await findAgentTask(services, call, parse(OfTask, request).taskId);
+  const task = await findConfigurable(services, call, parse(OfTask, request).taskId);
   await attachWebhook(services.store, task, target);
   return shown(task.id, target.pushConfig);
 }
@@ -65,7 +66,7 @@ export async function getPushConfig(
 ): Promise<A2A.TaskPushNotificationConfig> {
   // A 0.3 client may name no config, and then means the first.
   const { taskId } = parse(call.facts.version === "0.3" ? OfTask : OneConfig, request);
-  const configs = await readPushConfigs(services.db, await findAgentTask(services, call, taskId));
+  const configs = await readPushConfigs(services.db, await findConfigurable(services, call, taskId));
   const config = configs.find(({ id }) => id === (request.id || id));
   if (!config) throw new Refusal("not_found", `Task ${taskId} has no push config ${request.id}`.trim());
   return shown(taskId, config);
@@ -78,7 +79,7 @@ export async function listPushConfigs(
 ): Promise<A2A.ListTaskPushNotificationConfigsResponse> {
   const { taskId, pageSize, pageToken } = parse(ListRequest, request);
   if (!/^\d*$/.test(pageToken)) throw badCursor();
-  const configs = await readPushConfigs(services.db, await findAgentTask(services, call, taskId));
+  const configs = await readPushConfigs(services.db, await findConfigurable(services, call, taskId));
   const start = Number(pageToken);
   const end = start + (pageSize || configs.length);
   return {
@@ -93,7 +94,13 @@ export async function deletePushConfig(
   request: A2A.DeleteTaskPushNotificationConfigRequest,
 ): Promise<void> {
   const { taskId, id } = parse(OneConfig, request);
-  await detachWebhook(services.db, await findAgentTask(services, call, taskId), pushName(id));
+  await detachWebhook(services.db, await findConfigurable(services, call, taskId), pushName(id));
+}
+
+/** A config that the tenant's server has put on a user's task holds that server's credentials. */
+async function findConfigurable(services: Services, call: Call, taskId: string): Promise<StoredTask> {
+  refuseConfined(call.facts.caller, "read or change push configs");
+  return findAgentTask(services, call, taskId);
 }
 
 function shown(taskId: string, { id, url, token, authentication }: PushConfig): A2A.TaskPushNotificationConfig {

@@ -50,7 +50,7 @@ export function restBinding(services: Services, handler: A2ARequestHandler): Hon
 
   // The prose of the specification subscribes by POST, and its proto file by GET.
   return new Hono<Env>()
-    .use(allow("tasks"))
+    .use(allow("tasks", "user"))
     .post("/:verb{message:send}", operation("SendMessage", readA2aBody))
     .post("/:verb{message:stream}", operation("SendStreamingMessage", readA2aBody))
     .on(["GET", "POST"], "/tasks/:id{[^/]+:subscribe}", operation("SubscribeToTask", task))

@@ -16,7 +16,7 @@ export function addA2aRoutes(app: Hono<Env>, services: Services): void {
   const rest = restBinding(services, handler);
   const card: Handler<Env> = (c) => cardReply(c, services);
   app.on("GET", [`/${AGENT_CARD_PATH}`, `/a2a/:agent/${AGENT_CARD_PATH}`], allow("anyone"), etag(), card);
-  app.on("POST", ["/a2a/:agent", "/a2a/:agent/"], allow("tasks"), jsonRpcBinding(services, handler));
+  app.on("POST", ["/a2a/:agent", "/a2a/:agent/"], allow("tasks", "user"), jsonRpcBinding(services, handler));
   app.route("/a2a/:agent", rest);
   // A2A's `tenant` only routes, and the path has already done that.
   app.route("/a2a/:agent/:tenant", rest);

@@ -6,8 +6,9 @@ import { isFinal, Metadata, type Message } from "../../../sdk/client/schemas.ts"
 import { directReply, fromParts, HistoryLength, Part, plainSnapshot, snapshot } from "../../../shared/a2a/index.ts";
 import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import { readTraceparent } from "../../../shared/observability/index.ts";
-import { readLogExtent, type Submission } from "../../../shared/tasks/index.ts";
+import { readLogExtent } from "../../../shared/tasks/index.ts";
 import type { Target } from "../../../shared/webhooks/index.ts";
+import type { TaskRequest } from "../access/confine.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "../tasks/find.ts";
@@ -57,15 +58,14 @@ function readSent(call: Call, request: A2A.SendMessageRequest): Sent {
   };
 }
 
-function submissionOf(
+function requestOf(
   { facts: { caller, agent, traceparent } }: Call,
   { input, metadata, contextId, webhook }: Sent,
-): Submission {
+): TaskRequest {
   // The content is part of the key, so a client that reuses an id for another message gets another task.
-  const key = `a2a\n${fingerprintWithFiles([caller.name, agent.name, input, metadata, contextId])}`;
+  const key = `a2a\n${fingerprintWithFiles([caller.person?.id ?? caller.name, agent.name, input, metadata, contextId])}`;
   const idempotencyKey = agent.deduplicate === false ? undefined : key;
   return {
-    tenant: caller.tenant,
     agent: agent.name,
     input,
     metadata,
@@ -85,7 +85,7 @@ export async function sendMessage(
   const { taskId, historyLength } = sent;
   if (sent.returnImmediately) {
     if (taskId === undefined)
-      return snapshot(services.db, await submit(services, submissionOf(call, sent)), historyLength);
+      return snapshot(services.db, await submit(services, call.facts.caller, requestOf(call, sent)), historyLength);
     await continueTask(services, call, { ...sent, taskId });
     return snapshot(services.db, await findTask(services, call.facts.caller, taskId), historyLength);
   }
@@ -121,7 +121,7 @@ async function deliver(services: Services, call: Call, sent: Sent): Promise<Foll
   const { taskId } = sent;
   const { caller } = call.facts;
   const signal = call.facts.untilClosed();
-  if (taskId === undefined) return submitAndFollow(services, submissionOf(call, sent), signal);
+  if (taskId === undefined) return submitAndFollow(services, caller, requestOf(call, sent), signal);
   const after = await continueTask(services, call, { ...sent, taskId });
-  return followFrom(services, { id: taskId, tenant: caller.tenant }, after, signal);
+  return followFrom(services, caller, taskId, after, signal);
 }

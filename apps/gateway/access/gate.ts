@@ -6,6 +6,7 @@ import { forbidden, HttpError } from "../errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { audiencesOf, type Audience } from "./allow.ts";
+import { confineAgents } from "./confine.ts";
 
 export const QUEUES_COOKIE = "taskfleet_queues";
 
@@ -35,9 +36,9 @@ export async function admit(
   return caller;
 }
 
-export async function identify({ keyring }: Services, credential: string | undefined): Promise<Caller> {
+export async function identify({ keyring, registry }: Services, credential: string | undefined): Promise<Caller> {
   const caller = await keyring.identify(credential);
-  if (caller) return caller;
+  if (caller) return confineAgents(registry, caller);
   const message = credential
     ? "The key or token is unknown, revoked or expired"
     : 'This needs an API key: send the header "Authorization: Bearer <key>"';

@@ -3,6 +3,7 @@ import { setCookie } from "hono/cookie";
 import { z } from "zod";
 import { Identity, NewToken, Scope, Token } from "../../../sdk/client/access.ts";
 import { createToken } from "../../../shared/keys/index.ts";
+import { checkEntry, readContext } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { credentialOf, identify, QUEUES_COOKIE } from "../access/gate.ts";
 import { jsonBody } from "../http/body.ts";
@@ -55,6 +56,8 @@ export function addAccessRoutes(api: Api, services: Services): void {
       const { agent: given, contextId = randomUUID(), metadata = {}, ttlSeconds = HOUR_SECONDS } = c.req.valid("json");
       checkMetadata(metadata);
       const { name: agent } = await findAllowedAgent(services, caller, given);
+      const begun = await readContext(db, { tenant: caller.tenant, contextId });
+      if (begun) checkEntry(contextId, begun, { metadata });
       const { token, expiresAt } = await createToken(db, caller, { agent, contextId, metadata }, ttlSeconds);
       c.header("Cache-Control", "no-store");
       return c.json({ token, agent, contextId, expiresAt: expiresAt.toISOString() }, 200);

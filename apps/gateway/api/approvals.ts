@@ -27,7 +27,8 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       const { limit, cursor, mayDecide: onlyTheirs, ...query } = c.req.valid("query");
       const { caller } = c.var;
       if (onlyTheirs && (query.state ??= "pending") !== "pending") return c.json({ items: [], nextCursor: null }, 200);
-      const { tenant, agents } = caller;
+      // A role's approvals reach its holders from every agent, and not only from those for users.
+      const [tenant, agents] = [caller.tenant, caller.person ? null : caller.agents];
       const by = onlyTheirs ? decidableBy(caller) : seesEveryApproval(caller) ? null : rolesOf(caller);
       const page = await listApprovals(services.db, { ...query, tenant, agents, by }, { limit, cursor });
       return c.json({ ...page, items: page.items.map((approval) => shownTo(caller, approval)) }, 200);

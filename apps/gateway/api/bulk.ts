@@ -3,6 +3,7 @@ import { z } from "zod";
 import { BulkRequest, BulkResult } from "../../../sdk/client/requests.ts";
 import { Metadata } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../../shared/errors.ts";
+import { actorOf, type Caller } from "../../../shared/keys/index.ts";
 import { cancelAll, retryAll, type BulkAction } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { HttpError, publicError } from "../errors.ts";
@@ -16,8 +17,10 @@ const Body = z.looseObject({ metadata: Metadata.optional() }, "Expected a JSON o
 const Flat = BulkRequest.omit({ metadata: true }).strip();
 const FLAGS = new Map([...["", "true", "1"].map((word) => [word, true] as const), ["false", false], ["0", false]]);
 
+type Act = (action: BulkAction, caller: Caller) => AsyncGenerator<number>;
+
 export function addBulkRoutes(api: Api, services: Services): void {
-  function addRoute(verb: string, summary: string, act: (action: BulkAction) => AsyncGenerator<number>): void {
+  function addRoute(verb: string, summary: string, act: Act): void {
     const path = `/api/tasks/${verb}`;
     // It is described apart from its handler, since its filters may come in either of two places.
     api.openAPIRegistry.registerPath({
@@ -39,11 +42,14 @@ export function addBulkRoutes(api: Api, services: Services): void {
       }
       const filter = filterFor(services, c.var.caller, filters, metadata);
       const left = untilClosed(c);
-      return c.json({ count: await count(services, act({ ...services, filter, dryRun }), left, dryRun) }, 200);
+      const batches = act({ ...services, filter, dryRun }, c.var.caller);
+      return c.json({ count: await count(services, batches, left, dryRun) }, 200);
     });
   }
 
-  addRoute("retry", "Retry every failed task that fits a filter", (action) => retryAll(action, services.queueLimit));
+  addRoute("retry", "Retry every failed task that fits a filter", (action, caller) =>
+    retryAll(action, services.queueLimit, actorOf(caller)),
+  );
   addRoute("cancel", "Cancel every open task that fits a filter", cancelAll);
 }
 

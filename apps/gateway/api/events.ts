@@ -3,7 +3,7 @@ import { eventData, type TaskEvent } from "../../../sdk/client/events.ts";
 import type { Caller } from "../../../shared/keys/index.ts";
 import { readLogExtent } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
-import { maySeeEvent } from "../access/browser.ts";
+import { maySeeEvent } from "../access/confine.ts";
 import { EventNumber, framed, parseLastEventId } from "../http/event-streams.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
@@ -21,7 +21,7 @@ export function addEventRoute(api: Api, services: Services): void {
       tags: ["Tasks"],
       summary: "Follow a task and its descendants",
       description: "Server-sent events from the start, or from `Last-Event-ID`. The stream ends after `done`.",
-      middleware: allow("tasks", "browser"),
+      middleware: allow("tasks", "browser", "user"),
       request: {
         params: idParam,
         query: z.object({

@@ -1,22 +1,30 @@
 import { z } from "zod";
 import { AgentStatus, ToolInfo, WorkerInfo } from "../../../sdk/client/schemas.ts";
 import { listAgents, listLiveWorkers, setPaused } from "../../../shared/agents/index.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
 import { allow } from "../access/allow.ts";
 import type { Services } from "../services.ts";
-import { findAllowedAgent } from "../tasks/find.ts";
+import { findAllowedAgent, visibleAgents } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
+const audiences = {
+  agents: allow("tasks", "approve", "admin", "user"),
+  tools: allow("tasks", "approve", "admin"),
+  workers: allow("admin"),
+};
+type Read = (caller: Caller) => Promise<object[]>;
+
 export function addFleetRoutes(api: Api, { db, registry }: Services): void {
-  function addList(name: string, summary: string, item: z.ZodObject, read: () => Promise<object[]>): void {
+  function addList(name: keyof typeof audiences, summary: string, item: z.ZodObject, read: Read): void {
     const path = `/api/${name}`;
     const responses = { 200: json(z.object({ items: z.array(item) }), `The ${name}`), ...errors };
     api.openAPIRegistry.registerPath({ method: "get", path, tags: ["Fleet"], summary, responses });
-    api.get(path, name === "workers" ? allow("admin") : allow("tasks", "approve", "admin"), async (c) =>
-      c.json({ items: await read() }),
-    );
+    api.get(path, audiences[name], async (c) => c.json({ items: await read(c.var.caller) }));
   }
 
-  addList("agents", "List the agents, the default first", AgentStatus, () => listAgents(db));
+  addList("agents", "List the agents, the default first", AgentStatus, async (caller) =>
+    visibleAgents(caller, await listAgents(db)),
+  );
   addList("tools", "List the tools, with their schemas", ToolInfo, () => registry.tools());
   addList("workers", "List the live workers", WorkerInfo, () => listLiveWorkers(db));
 }

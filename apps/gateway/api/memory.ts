@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Checkpoint, HistoryQuery, Profile, StoreItem } from "../../../sdk/client/memory.ts";
 import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { readHistory } from "../../../shared/checkpoints/index.ts";
+import { userOf, type Caller } from "../../../shared/keys/index.ts";
 import { deletePreference, deleteProfile, readPreferences } from "../../../shared/profiles/index.ts";
 import { deleteItems, listItems } from "../../../shared/store-items/index.ts";
 import { sentTo } from "../../../shared/tasks/index.ts";
@@ -11,7 +12,7 @@ import type { Services } from "../services.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
 const common = { tags: ["Memory"], middleware: allow("tasks") };
-const profileRoute = { ...common, path: "/api/profiles/{userId}" };
+const profileRoute = { ...common, middleware: allow("tasks", "user"), path: "/api/profiles/{userId}" };
 const params = z.object({ userId: Identifier });
 // The store is shared by all of a tenant's agents and users, so no narrower scope may read it.
 const storeRoute = { ...common, middleware: allow("admin"), path: "/api/store" };
@@ -20,6 +21,11 @@ const Namespace = z
   .max(2_048)
   .regex(/^[^.:]+(\.[^.:]+)*$/, 'Expected labels with dots between them, such as "memories.ada"')
   .meta({ description: "Its labels, with dots between them." });
+
+/** To a user, anybody else's profile is as empty as that of somebody unknown. */
+function mayReach(caller: Caller, userId: string): boolean {
+  return (userOf(caller) ?? userId) === userId;
+}
 
 export function addMemoryRoutes(api: Api, { db }: Services): void {
   api.openapi(
@@ -32,6 +38,7 @@ export function addMemoryRoutes(api: Api, { db }: Services): void {
     },
     async (c) => {
       const { userId } = c.req.valid("param");
+      if (!mayReach(c.var.caller, userId)) return c.json({ userId, preferences: {} }, 200);
       return c.json({ userId, preferences: await readPreferences(db, c.var.caller.tenant, userId) }, 200);
     },
   );
@@ -46,6 +53,7 @@ export function addMemoryRoutes(api: Api, { db }: Services): void {
     },
     async (c) => {
       const [{ tenant }, { userId }, { key }] = [c.var.caller, c.req.valid("param"), c.req.valid("query")];
+      if (!mayReach(c.var.caller, userId)) return c.json({ userId, preferences: {} }, 200);
       await (key === undefined ? deleteProfile(db, tenant, userId) : deletePreference(db, tenant, userId, key));
       return c.json({ userId, preferences: await readPreferences(db, tenant, userId) }, 200);
     },

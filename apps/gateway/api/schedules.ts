@@ -154,7 +154,7 @@ async function run(services: Services, caller: Caller, name: string, key: string
       throw new Refusal("schedule_busy", message);
     }
     try {
-      return await submit(services, submission);
+      return await submit(services, caller, submission);
     } catch (error) {
       if (!isScheduleChanged(error)) throw error;
     }

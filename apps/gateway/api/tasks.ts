@@ -1,11 +1,11 @@
 import { Answer, NewTask, pageOf, TaskQuery } from "../../../sdk/client/requests.ts";
 import { isSettled, Task } from "../../../sdk/client/schemas.ts";
 import { utc } from "../../../shared/db/index.ts";
+import { actorOf } from "../../../shared/keys/index.ts";
 import { readTraceparent } from "../../../shared/observability/index.ts";
 import { listTasks, publicTask, retryRef, retryTask } from "../../../shared/tasks/index.ts";
 import { readTaskWebhooks, taskTarget } from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
-import { confineIdempotencyKey, confineRequest } from "../access/browser.ts";
 import { jsonBodyWithFiles } from "../http/body.ts";
 import { replyJson } from "../http/json-pieces.ts";
 import { untilClosed } from "../http/request.ts";
@@ -30,17 +30,15 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks",
       tags,
       summary: "Submit a task",
-      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
+      middleware: [allow("tasks", "browser", "user"), jsonBodyWithFiles],
       request: { headers: IdempotencyHeader, body: body(NewTask) },
       responses: sendReplies,
     },
     async (c) => {
       const { caller } = c.var;
-      const request = confineRequest(caller, c.req.valid("json"));
-      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, startAt, ...input } = request;
+      const { agent, contextId, metadata, webhook, wait, fromCheckpoint, startAt, ...input } = c.req.valid("json");
       const branch = await branchPointOf(services, caller, { fromCheckpoint, agent });
-      const submission = {
-        tenant: caller.tenant,
+      const request = {
         agent: (await findAllowedAgent(services, caller, agent ?? branch?.agent)).name,
         input,
         metadata: { ...branch?.metadata, ...metadata },
@@ -48,11 +46,11 @@ export function addTaskRoutes(api: Api, services: Services): void {
         branch,
         startAt: startAt && utc(startAt),
         webhook: webhook && taskTarget(webhook),
-        idempotencyKey: confineIdempotencyKey(caller, c.req.valid("header")["idempotency-key"]),
+        idempotencyKey: c.req.valid("header")["idempotency-key"],
         ...readTraceparent(c.req.header("traceparent")),
       };
-      if (!wait) return replyJson(c, publicTask(await submit(services, submission)), 202);
-      const task = await settle(services, await submitAndFollow(services, submission, untilClosed(c)));
+      if (!wait) return replyJson(c, publicTask(await submit(services, caller, request)), 202);
+      const task = await settle(services, await submitAndFollow(services, caller, request, untilClosed(c)));
       return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
@@ -65,7 +63,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       summary: "List tasks, newest first",
       description:
         "Also filters by `metadata.<key>=<value>`. Files come without their `bytes`, which a task's own route has.",
-      middleware: allow("tasks"),
+      middleware: allow("tasks", "user"),
       request: { query: TaskQuery },
       responses: { 200: json(pageOf(Task), "A page of tasks"), ...errors },
     },
@@ -83,7 +81,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}",
       tags,
       summary: "Get a task",
-      middleware: allow("tasks", "browser"),
+      middleware: allow("tasks", "browser", "user"),
       request: { params: idParam },
       responses: { 200: json(Task, "The task"), ...errors },
     },
@@ -96,7 +94,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/messages",
       tags,
       summary: "Answer a question",
-      middleware: [allow("tasks", "browser"), jsonBodyWithFiles],
+      middleware: [allow("tasks", "browser", "user"), jsonBodyWithFiles],
       request: { params: idParam, body: body(Answer) },
       responses: sendReplies,
     },
@@ -106,7 +104,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       const signal = wait && untilClosed(c);
       const after = await answer(services, asking, message, questionId);
       if (!signal) return replyJson(c, publicTask(await findTask(services, c.var.caller, asking.id)), 202);
-      const task = await settle(services, await followFrom(services, asking, after, signal));
+      const task = await settle(services, await followFrom(services, c.var.caller, asking.id, after, signal));
       return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);
     },
   );
@@ -117,7 +115,7 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/cancel",
       tags,
       summary: "Cancel a task and its descendants",
-      middleware: allow("tasks", "browser"),
+      middleware: allow("tasks", "browser", "user"),
       request: { params: idParam },
       responses: { 200: json(Task, "The canceled task"), ...errors },
     },
@@ -134,14 +132,15 @@ export function addTaskRoutes(api: Api, services: Services): void {
       path: "/api/tasks/{id}/retry",
       tags,
       summary: "Go on from a failed task, repeating none of its effects",
-      middleware: allow("tasks"),
+      middleware: allow("tasks", "user"),
       request: { params: idParam },
       responses: { 202: json(Task, "The new task. Asking again gives the same one."), ...errors },
     },
     async (c) => {
       const failed = await findTask(services, c.var.caller, c.req.valid("param").id);
       const webhook = (await readTaskWebhooks(services.db, [failed])).get(failed.id);
-      const { id } = await services.queueLimit(retryRef(failed), () => retryTask(services.store, failed, webhook));
+      const retry = () => retryTask(services.store, failed, { webhook, sentBy: actorOf(c.var.caller) });
+      const { id } = await services.queueLimit(retryRef(failed), retry);
       return replyJson(c, publicTask(await findTask(services, c.var.caller, id)), 202);
     },
   );

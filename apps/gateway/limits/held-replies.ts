@@ -1,11 +1,12 @@
 import { isDatabaseOutage } from "../../../shared/db/index.ts";
-import type { Caller, Keyring } from "../../../shared/keys/index.ts";
+import { userOf, type Caller, type Keyring } from "../../../shared/keys/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import { contextKey } from "../../../shared/tasks/index.ts";
 import { tooMany } from "../errors.ts";
 
 const CHECK_MS = 2_000;
 const MAX_OF_CONVERSATION = 16;
+const MAX_OF_USER = 64;
 const RETRY_AFTER_SECONDS = 2;
 
 /** The streams and blocking sends that this gateway holds open, on every binding. */
@@ -25,8 +26,12 @@ export function createHeldReplies(keyring: Keyring, maxOfTenant: number, log: Lo
     else counts.delete(name);
   }
 
-  function sharesOf({ tenant, conversation }: Caller): { name: string; max: number; who: string }[] {
+  function sharesOf(caller: Caller): { name: string; max: number; who: string }[] {
+    const { tenant, conversation } = caller;
+    const user = userOf(caller);
     const ofTenant = { name: `tenant/${tenant}`, max: maxOfTenant, who: "A tenant" };
+    if (user !== undefined)
+      return [{ name: JSON.stringify([tenant, user]), max: MAX_OF_USER, who: "A user" }, ofTenant];
     if (!conversation) return [ofTenant];
     const name = contextKey({ tenant, contextId: conversation.contextId });
     return [{ name, max: MAX_OF_CONVERSATION, who: "A conversation's browsers" }, ofTenant];

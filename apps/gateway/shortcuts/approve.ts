@@ -52,9 +52,9 @@ export function addApproveShortcut(api: Api, services: Services): void {
       const signal = untilClosed(c);
       await decideApproval(services, approval, { decision: approved ? "approve" : "reject", ...details }, caller);
 
-      const task = await settle(services, await followFrom(services, before, before.lastEvent, signal));
+      const task = await settle(services, await followFrom(services, caller, before.id, before.lastEvent, signal));
       const standing = { thread_id: task.contextId, task_id: task.id, state: task.state };
-      return c.json(caller.rights.includes("tasks") ? await chatReply(services, task) : standing, 200);
+      return c.json(caller.rights.includes("tasks") ? await chatReply(services, caller, task) : standing, 200);
     },
   );
 }

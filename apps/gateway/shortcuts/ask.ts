@@ -34,7 +34,7 @@ export function addAskShortcut(api: Api, services: Services): void {
       path: "/v1/ask",
       tags: ["Shortcuts"],
       summary: "Ask the city agent, and wait",
-      middleware: [allow("tasks"), jsonBody],
+      middleware: [allow("tasks", "user"), jsonBody],
       request: { body: body(Ask), headers: Headers },
       responses: { 200: json(Reply, "The task has ended or asks"), ...errors },
     },
@@ -51,7 +51,7 @@ export function addAskShortcut(api: Api, services: Services): void {
         answer,
         trace_id: traceId,
         conversation_id: contextId,
-        tool_calls: await readToolCalls(services, task),
+        tool_calls: await readToolCalls(services, c.var.caller, task),
       };
       return c.json({ ...reply, task_id: id, state }, 200, { "x-trace-id": traceId });
     },

@@ -6,6 +6,7 @@ import { allow } from "../access/allow.ts";
 import { errors, json, type Api } from "../api/describe-route.ts";
 import { publicUrlOf } from "../http/request.ts";
 import type { Services } from "../services.ts";
+import { visibleAgents } from "../tasks/find.ts";
 
 const Card = z.looseObject({ name: z.string() }).meta({ description: "An A2A agent card." });
 
@@ -17,9 +18,13 @@ export function addCardShortcuts(api: Api, services: Services): void {
   }
 
   api.get(describe("/agent-card", "The default agent's card", Card), allow("anyone"), (c) => cardReply(c, services));
-  api.get(describe("/agents", "Every agent's card", z.object({ agents: z.array(Card) })), allow("tasks"), async (c) => {
-    const baseUrl = publicUrlOf(c, services.settings);
-    const agents = await services.registry.agents();
-    return c.json({ agents: agents.map((agent) => publicCard(services, baseUrl, agent, requestedVersion(c))) });
-  });
+  api.get(
+    describe("/agents", "Every agent's card", z.object({ agents: z.array(Card) })),
+    allow("tasks", "user"),
+    async (c) => {
+      const baseUrl = publicUrlOf(c, services.settings);
+      const agents = visibleAgents(c.var.caller, await services.registry.agents());
+      return c.json({ agents: agents.map((agent) => publicCard(services, baseUrl, agent, requestedVersion(c))) });
+    },
+  );
 }

@@ -2,6 +2,7 @@ import type { Context } from "hono";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Usage } from "../../../sdk/client/schemas.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
 import { usageOf, type StoredTask } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
@@ -32,7 +33,7 @@ export const ChatReply = ShortcutReply.extend({
 });
 
 export function addChatShortcuts(api: Api, services: Services): void {
-  const middleware = [allow("tasks"), jsonBody];
+  const middleware = [allow("tasks", "user"), jsonBody];
   const route = { method: "post" as const, tags: ["Shortcuts"], middleware, request: { body: body(Chat) } };
 
   function send(c: Context<Env>, { message, thread_id, user_id, ...rest }: z.infer<typeof Chat>): Promise<Followed> {
@@ -47,7 +48,10 @@ export function addChatShortcuts(api: Api, services: Services): void {
       summary: "Ask the analyst, and wait",
       responses: { 200: json(ChatReply, "The task has ended or asks"), ...errors },
     },
-    async (c) => c.json(await chatReply(services, await settle(services, await send(c, c.req.valid("json")))), 200),
+    async (c) => {
+      const task = await settle(services, await send(c, c.req.valid("json")));
+      return c.json(await chatReply(services, c.var.caller, task), 200);
+    },
   );
 
   api.openapi(
@@ -64,14 +68,18 @@ export function addChatShortcuts(api: Api, services: Services): void {
   );
 }
 
-export async function chatReply(services: Services, task: StoredTask): Promise<z.infer<typeof ChatReply>> {
+export async function chatReply(
+  services: Services,
+  caller: Caller,
+  task: StoredTask,
+): Promise<z.infer<typeof ChatReply>> {
   const { id, state, contextId, text, error, artifacts, usage } = task;
   const artifact = (name: string): unknown => artifacts.find((each) => each.name === name)?.data;
   return {
     thread_id: contextId,
     answer: text ?? error?.message ?? "",
     plan: artifact("plan") ?? [],
-    tool_results: await readToolCalls(services, task),
+    tool_results: await readToolCalls(services, caller, task),
     critique: artifact("critique") ?? null,
     usage: usageOf(usage),
     task_id: id,

@@ -28,13 +28,10 @@ export async function deliver(
   const { name: agent } = await findAllowedAgent(services, caller, agentName);
   if (!taskId) {
     const trace = ids.traceId ? { traceId: ids.traceId } : readTraceparent(c.req.header("traceparent"));
-    return submitAndFollow(
-      services,
-      { tenant: caller.tenant, agent, input: { text }, metadata: metadata ?? {}, contextId: ids.contextId, ...trace },
-      untilClosed(c),
-    );
+    const request = { agent, input: { text }, metadata: metadata ?? {}, contextId: ids.contextId, ...trace };
+    return submitAndFollow(services, caller, request, untilClosed(c));
   }
   const task = await findTask(services, caller, taskId);
   const signal = untilClosed(c);
-  return followFrom(services, task, await answer(services, task, { text }), signal);
+  return followFrom(services, caller, task.id, await answer(services, task, { text }), signal);
 }

@@ -24,7 +24,7 @@ const Result = z.object({
 const Reply = ShortcutReply.extend({ query: z.string(), result: Result });
 
 export function addQueryShortcuts(api: Api, services: Services): void {
-  const middleware = [allow("tasks"), jsonBody];
+  const middleware = [allow("tasks", "user"), jsonBody];
   const route = { method: "post" as const, tags: ["Shortcuts"], middleware, request: { body: body(Query) } };
 
   api.openapi(

@@ -5,6 +5,7 @@ import type { Caller } from "../../../shared/keys/index.ts";
 import type { TaskFilter } from "../../../shared/tasks/index.ts";
 import { parse } from "../http/body.ts";
 import type { Services } from "../services.ts";
+import { sightOf } from "./find.ts";
 
 // The filters of a list and of a bulk action, as a caller writes them.
 
@@ -29,12 +30,12 @@ export function metadataIn(parameters: Record<string, unknown>, known: object): 
 /** It finds only what the caller may see. */
 export function filterFor(
   { settings: { timezone } }: Services,
-  { tenant, agents }: Caller,
+  caller: Caller,
   { parentId, since: from, until: to, ...given }: Omit<TaskFilters, "metadata">,
   metadata: Record<string, string>,
 ): TaskFilter {
   const since = from && instantOf(from, timezone, "start");
   const until = to && instantOf(to, timezone, "end");
   if (since && until && since > until) throw new Refusal("invalid_request", `since (${from}) is after until (${to})`);
-  return { ...given, tenant, agents, parentId: parentId === "none" ? null : parentId, since, until, metadata };
+  return { ...given, ...sightOf(caller), parentId: parentId === "none" ? null : parentId, since, until, metadata };
 }

@@ -1,25 +1,30 @@
-import type { NewTask } from "../../../sdk/client/requests.ts";
-import type { AgentInfo } from "../../../sdk/client/schemas.ts";
+import type { NewTask, Page } from "../../../sdk/client/requests.ts";
+import type { AgentInfo, Turn } from "../../../sdk/client/schemas.ts";
+import { userIdOf } from "../../../sdk/user-id.ts";
 import { Refusal } from "../../../shared/errors.ts";
-import { mayUseAgent, type Caller } from "../../../shared/keys/index.ts";
+import { isConfined, mayUseAgent, userOf, type Caller } from "../../../shared/keys/index.ts";
 import {
   findBranchPoint,
+  listTurns,
   readApproval,
+  readContext,
+  readRoots,
   readTask,
   readTaskRow,
-  rootsSentTo,
   type ApprovalRow,
   type BranchPoint,
+  type RootFacts,
   type StoredTask,
   type TaskRow,
 } from "../../../shared/tasks/index.ts";
+import { refuseConfined } from "../access/confine.ts";
 import { forbidden } from "../errors.ts";
 import type { Services } from "../services.ts";
 
 // Whatever a request names is looked up here, as its caller may see it.
 
 /** A caller, or only a tenant to read again what a caller has already been shown. */
-type Viewer = Pick<Caller, "tenant"> & Partial<Pick<Caller, "agents" | "conversation">>;
+type Viewer = Pick<Caller, "tenant"> & Partial<Pick<Caller, "agents" | "conversation" | "rights" | "person">>;
 
 /** With no name, the default agent. */
 export async function findAgent({ registry }: Services, name: string | undefined): Promise<AgentInfo> {
@@ -32,9 +37,24 @@ export async function findAgent({ registry }: Services, name: string | undefined
 
 /** An agent that the caller may send to. The default of a caller with a list of agents is the first on it. */
 export async function findAllowedAgent(services: Services, caller: Caller, given?: string): Promise<AgentInfo> {
-  const name = given ?? caller.agents?.[0];
-  if (name === undefined || mayUseAgent(caller, name)) return findAgent(services, name);
-  throw forbidden(`This ${caller.conversation ? "token" : "key"} is only for: ${caller.agents?.join(", ")}`);
+  const { agents, conversation } = caller;
+  const name = given ?? agents?.[0];
+  if (!agents || (name !== undefined && agents.includes(name))) return findAgent(services, name);
+  if (userOf(caller) === undefined) {
+    throw forbidden(`This ${conversation ? "token" : "key"} is only for: ${agents.join(", ")}`);
+  }
+  throw forbidden(`A user may send only to agents that have forUsers: ${agents.join(", ") || "there are none"}`);
+}
+
+/** Of these agents, those that the caller is shown. A user gets only theirs, and without the names of their tools. */
+export function visibleAgents<Agent extends AgentInfo>(caller: Caller, agents: Agent[]): Agent[] {
+  if (userOf(caller) === undefined) return agents;
+  return agents.filter(({ name }) => mayUseAgent(caller, name)).map((agent) => ({ ...agent, tools: [] }));
+}
+
+/** The same rule as `maySeeRoot`, for a list. No browser token may list. */
+export function sightOf(caller: Caller): { tenant: string; agents: string[] | null; owner: string | undefined } {
+  return { tenant: caller.tenant, agents: caller.agents, owner: userOf(caller) };
 }
 
 export async function findTask(services: Services, viewer: Viewer, id: string): Promise<StoredTask> {
@@ -57,13 +77,27 @@ async function requireVisible<Task extends TaskRow>(
 }
 
 async function maySeeTask(services: Services, viewer: Viewer, task: TaskRow): Promise<boolean> {
-  const { agents = null, conversation } = viewer;
-  if (conversation && (task.contextId !== conversation.contextId || task.parentId !== null)) return false;
-  return task.parentId === null ? mayUseAgent({ agents }, task.entryAgent) : maySeeTree(services, viewer, task.rootId);
+  if (task.parentId === null) return maySeeRoot(viewer, task);
+  return !isConfined(viewer) && maySeeTree(services, viewer, task.rootId);
 }
 
-async function maySeeTree({ db }: Services, { agents }: Viewer, rootId: string | undefined): Promise<boolean> {
-  return !agents || (rootId !== undefined && (await rootsSentTo(db, agents, [rootId])).has(rootId));
+/** For a user or a browser token, this says whether the tree is in a conversation of their own. */
+export async function maySeeTree({ db }: Services, viewer: Viewer, rootId: string | undefined): Promise<boolean> {
+  if (seesEveryTree(viewer)) return true;
+  const root = rootId === undefined ? undefined : (await readRoots(db, [rootId])).get(rootId);
+  return root !== undefined && maySeeRoot(viewer, root);
+}
+
+function seesEveryTree(viewer: Viewer): boolean {
+  return !viewer.agents && !isConfined(viewer);
+}
+
+function maySeeRoot(viewer: Viewer, { entryAgent, contextId, owner }: RootFacts): boolean {
+  const { agents = null, conversation } = viewer;
+  if (!mayUseAgent({ agents }, entryAgent)) return false;
+  if (!conversation) return !isConfined(viewer) || owner === userOf(viewer);
+  // A user may have taken the id since the token was made.
+  return contextId === conversation.contextId && (owner === null || owner === userIdOf(conversation.metadata));
 }
 
 export function noSuchTask(id: string): Refusal {
@@ -76,16 +110,28 @@ export async function findApproval(services: Services, viewer: Viewer, id: strin
   throw new Refusal("not_found", `There is no approval ${id}`);
 }
 
-/** Of a conversation's turns, those whose root tasks the caller may see. */
-export async function visibleItems<Item>(
+/** A page of a conversation's turns, with only those whose root tasks the caller may see. */
+export async function findTurns(
   { db }: Services,
-  { agents }: Viewer,
-  items: Item[],
-  rootIdOf: (item: Item) => string,
-): Promise<Item[]> {
-  if (!agents) return items;
-  const visible = await rootsSentTo(db, agents, items.map(rootIdOf));
-  return items.filter((item) => visible.has(rootIdOf(item)));
+  caller: Caller,
+  contextId: string,
+  paging: { limit: number; cursor?: string },
+): Promise<Page<Turn>> {
+  const { tenant, owner } = sightOf(caller);
+  const page = await listTurns(db, { tenant, contextId, owner }, paging);
+  if (seesEveryTree(caller) || page.items.length === 0) return page;
+  const roots = await readRoots(
+    db,
+    page.items.map(({ taskId }) => taskId),
+  );
+  // Retention deletes tasks before their turns. A user keeps those, for as long as the conversation's agent is theirs.
+  const hasOld = owner !== undefined && page.items.some(({ taskId }) => !roots.has(taskId));
+  const context = hasOld ? await readContext(db, { tenant, contextId }) : undefined;
+  const isVisible = ({ taskId }: Turn): boolean => {
+    const root = roots.get(taskId);
+    return root ? maySeeRoot(caller, root) : context !== undefined && mayUseAgent(caller, context.agent);
+  };
+  return { ...page, items: page.items.filter(isVisible) };
 }
 
 /** The checkpoint that a request branches from, if it names one, as its caller may see it. */
@@ -95,6 +141,7 @@ export async function branchPointOf(
   { fromCheckpoint, agent }: Pick<NewTask, "fromCheckpoint" | "agent">,
 ): Promise<BranchPoint | undefined> {
   if (fromCheckpoint === undefined) return undefined;
+  refuseConfined(caller, 'set "fromCheckpoint"');
   const point = await findBranchPoint(db, caller.tenant, fromCheckpoint);
   if (!point || !mayUseAgent(caller, point.entryAgent)) {
     throw new Refusal("not_found", `There is no checkpoint ${fromCheckpoint}. GET /api/history/<contextId> lists them`);

@@ -1,6 +1,7 @@
 import { isFinal, type Message } from "../../../sdk/client/schemas.ts";
 import { faultInData } from "../../../shared/agents/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
+import type { Caller } from "../../../shared/keys/index.ts";
 import { digestAhead } from "../../../shared/large-values/index.ts";
 import { submitOperation } from "../../../shared/observability/index.ts";
 import {
@@ -14,15 +15,17 @@ import {
   type TaskRef,
   type TaskRow,
 } from "../../../shared/tasks/index.ts";
+import { submissionBy, type TaskRequest } from "../access/confine.ts";
 import type { Follower } from "../feed/follower.ts";
 import type { Services } from "../services.ts";
 import { checkMessage, checkMetadata } from "./check-request.ts";
-import { findTask } from "./find.ts";
+import { findAllowedAgent, findTask } from "./find.ts";
 
 // What every binding does with a caller's message.
 
 /** A task as it was when a message reached it, and its tree's events from then on. */
 export interface Followed {
+  caller: Caller;
   task: StoredTask;
   follower: Follower;
   /** The event after which the follower begins. */
@@ -31,26 +34,27 @@ export interface Followed {
   created: boolean;
 }
 
-export async function submit(services: Services, submission: Submission): Promise<StoredTask> {
-  checkSubmission(submission);
+export async function submit(services: Services, caller: Caller, request: TaskRequest): Promise<StoredTask> {
+  const submission = await admitRequest(services, caller, request);
   const { task, created } = await accept(services, submission, submissionRef(submission));
-  return created ? newTask(task, submission) : findTask(services, task, task.id);
+  return created ? newTask(task, submission) : findTask(services, caller, task.id);
 }
 
 export async function submitAndFollow(
   services: Services,
-  submission: Submission,
+  caller: Caller,
+  request: TaskRequest,
   signal: AbortSignal,
 ): Promise<Followed> {
-  checkSubmission(submission);
+  const submission = await admitRequest(services, caller, request);
   const { feed } = services;
   const ref = submissionRef(submission);
   const { follower, result } = await feed.followNew(ref.rootId, signal, () => accept(services, submission, ref));
-  if (result.created) return { task: newTask(result.task, submission), follower, after: 0, created: true };
+  if (result.created) return { caller, task: newTask(result.task, submission), follower, after: 0, created: true };
   follower.close();
-  const task = await findTask(services, ref, ref.id);
+  const task = await findTask(services, caller, ref.id);
   const after = task.lastEvent;
-  return { task, follower: feed.follow(task.rootId, after, signal), after, created: false };
+  return { caller, task, follower: feed.follow(task.rootId, after, signal), after, created: false };
 }
 
 /** Resolves with the number of the tree's last event before the answer. */
@@ -63,12 +67,13 @@ export function answer({ store }: Services, task: TaskRow, message: Message, que
 /** Follows a task from the event after `after`, which a message of the caller's has just caused. */
 export async function followFrom(
   services: Services,
-  { id, tenant }: Pick<StoredTask, "id" | "tenant">,
+  caller: Caller,
+  id: string,
   after: number,
   signal: AbortSignal,
 ): Promise<Followed> {
-  const task = await findTask(services, { tenant }, id);
-  return { task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
+  const task = await findTask(services, { tenant: caller.tenant }, id);
+  return { caller, task, follower: services.feed.follow(task.rootId, after, signal), after, created: false };
 }
 
 /** Stores a new task, unless its data does not fit its agent or its tenant's queue is full. */
@@ -90,13 +95,19 @@ async function checkData({ db, registry }: Services, submission: Submission, { i
   throw new Refusal("invalid_request", fault);
 }
 
-function newTask(row: TaskRow, { input, metadata }: Submission): StoredTask {
-  return { ...row, input, metadata, artifacts: [], unserved: false };
+function newTask(row: TaskRow, { input, metadata, sentBy }: Submission): StoredTask {
+  return { ...row, input, metadata, sentBy: sentBy ?? null, artifacts: [], unserved: false };
 }
 
-function checkSubmission({ input, metadata }: Submission): void {
-  checkMessage(input);
-  checkMetadata(metadata);
+/** Every new task of every binding passes here, so that none can leave out what its caller may not do. */
+async function admitRequest(services: Services, caller: Caller, request: TaskRequest): Promise<Submission> {
+  const { forUsers } = await findAllowedAgent(services, caller, request.agent);
+  // A user who is given a scope goes on with the same front end, and the agent must still know who they are.
+  const own = forUsers && Object.keys(request.metadata).length === 0 ? caller.person?.metadata : undefined;
+  const submission = submissionBy(caller, { ...request, metadata: own ?? request.metadata });
+  checkMessage(submission.input);
+  checkMetadata(submission.metadata);
+  return submission;
 }
 
 /** Canceling twice is no error, so that a caller whose reply was lost can simply ask again. */

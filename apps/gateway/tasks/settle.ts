@@ -1,24 +1,25 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { isSettled, type Artifact } from "../../../sdk/client/schemas.ts";
 import { toDataJson, type StoredTask } from "../../../shared/tasks/index.ts";
+import { maySeeEvent } from "../access/confine.ts";
 import type { Services } from "../services.ts";
 import { findTask } from "./find.ts";
 import type { Followed } from "./send.ts";
 
 /**
- * Yields the tree's events until the task ends or asks, and returns the task as it is then. It returns a task that is
- * still running only if the caller has left or the gateway is stopping.
+ * Yields those of the tree's events that the caller may see, until the task ends or asks, and returns the task as it is
+ * then. It returns a task that is still running only if the caller has left or the gateway is stopping.
  */
 export async function* eventsUntilSettled(
   services: Services,
-  { task, follower, after }: Followed,
+  { caller, task, follower, after }: Followed,
 ): AsyncGenerator<TaskEvent[], StoredTask> {
   try {
     // A read of the task can be ahead of the follower. The events between are still given, but are no news of it.
     for (let given = after; !isSettled(task.state) || given < task.lastEvent;) {
       const events = await follower.next();
       if (events.length === 0) break;
-      yield events;
+      yield events.filter((event) => maySeeEvent(caller, task.id, event));
       given = events.at(-1)?.id ?? given;
       const news = events.filter(({ id, data }) => id > task.lastEvent && data.taskId === task.id);
       task = news.reduce(applyEvent, task);

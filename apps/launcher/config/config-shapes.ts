@@ -189,6 +189,7 @@ const OwnAgent = fields(
     tags: texts.optional(),
     routable: flag.optional(),
     deduplicate: flag.optional(),
+    forUsers: flag.optional(),
     accepts: ofJson(anySchema, (schema) => faultIn(inputSchemaOf(schema), {})).optional(),
     returns: ofJson(anySchema, (schema) => faultIn(z.toJSONSchema(schema, { io: "output" }), {})).optional(),
     tools: list.optional(),

@@ -1,5 +1,5 @@
 import { sql } from "kysely";
-import { isFinal } from "../../../sdk/client/schemas.ts";
+import { isFinal, type Actor } from "../../../sdk/client/schemas.ts";
 import type { Pool } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { readTaskWebhooks } from "../../webhooks/index.ts";
@@ -31,7 +31,7 @@ export interface BulkAction {
 type Admit = <Stored>(task: TaskRef, store: () => Promise<Stored>) => Promise<Stored>;
 
 /** Yields how many more have been retried, after each batch. Tasks that fail once it has begun are left alone. */
-export async function* retryAll(action: BulkAction, admit: Admit): AsyncGenerator<number, void> {
+export async function* retryAll(action: BulkAction, admit: Admit, sentBy: Actor): AsyncGenerator<number, void> {
   const { db, store, filter, dryRun } = action;
   if ((filter.state ?? "failed") !== "failed" || filter.parentId) return;
   const start = await now(db);
@@ -47,7 +47,8 @@ export async function* retryAll(action: BulkAction, admit: Admit): AsyncGenerato
       const webhooks = await readTaskWebhooks(db, tasks);
       yield* tally(
         tasks.map(async (failed) => {
-          const retry = await admit(retryRef(failed), () => retryTask(store, failed, webhooks.get(failed.id)));
+          const webhook = webhooks.get(failed.id);
+          const retry = await admit(retryRef(failed), () => retryTask(store, failed, { webhook, sentBy }));
           made.add(retry.id);
           return retry.created;
         }),

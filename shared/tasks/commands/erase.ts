@@ -15,6 +15,7 @@ import { cancelTask } from "./respond.ts";
 
 interface Root extends TaskRef {
   entryAgent: string;
+  owner: string | null;
   open: boolean;
 }
 
@@ -45,7 +46,7 @@ function deleteIfEnded(db: Pool, context: ContextRef, check: (roots: Root[]) => 
   return transaction(db, {}, async (connection) => {
     await waitForContext(connection, context);
     const roots: Root[] = await rootsOf(connection, context)
-      .select([...REF, "entryAgent", sql<boolean>`phase <> 'ended'`.as("open")])
+      .select([...REF, "entryAgent", "owner", sql<boolean>`phase <> 'ended'`.as("open")])
       .orderBy("createdAt", "desc")
       .execute();
     check(roots);

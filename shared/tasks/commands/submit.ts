@@ -1,6 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { NIL, v7 } from "uuid";
-import type { Message, Metadata } from "../../../sdk/client/schemas.ts";
+import type { Actor, Message, Metadata } from "../../../sdk/client/schemas.ts";
+import { userIdOf } from "../../../sdk/user-id.ts";
 import { derivedId, isUniqueViolation, sqlState, type PendingRow } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { fingerprintWithFiles } from "../../large-values/index.ts";
@@ -23,6 +24,9 @@ export interface Submission {
   traceId?: string;
   parentSpanId?: string;
   tenant: string;
+  sentBy?: Actor;
+  /** Set if the sender is a user, who may only begin a conversation or go on with one of their own. */
+  user?: string;
   agent: string;
   input: Message;
   metadata: Metadata;
@@ -48,13 +52,32 @@ export function submissionRef({ id: given, tenant, contextId, idempotencyKey }: 
   return { id, tenant, contextId: contextId ?? derivedId(id, "context"), rootId: id };
 }
 
+/**
+ * Refuses a sender who may not enter a conversation that has begun. Anybody can choose a new one's id, so a user may hold
+ * the one that the tenant's server meant for somebody else. The server therefore has to name the user whom it means.
+ */
+export function checkEntry(
+  contextId: string,
+  { owner }: { owner: string | null },
+  { user, sentBy, metadata }: Pick<Submission, "user" | "sentBy" | "metadata">,
+): void {
+  if (user !== undefined && user !== owner) throw noSuchContext(contextId);
+  if (owner === null || owner === userIdOf(metadata) || (sentBy?.kind === "person" && sentBy.id === owner)) return;
+  const remedy = "To write to that user, give their id as metadata.userId. For anybody else, use another contextId";
+  throw new Refusal("context_taken", `The conversation ${JSON.stringify(contextId)} belongs to a user. ${remedy}`);
+}
+
+export function noSuchContext(contextId: string): Refusal {
+  return new Refusal("not_found", `There is no context ${contextId}`);
+}
+
 /** Resolves once the task is committed. `created` is false for a repeat under an idempotency key. */
 export async function submitTask(
   store: TaskStore,
   submission: Submission,
   ref: TaskRef = submissionRef(submission),
 ): Promise<{ task: TaskRow; created: boolean }> {
-  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch, startAt } = submission;
+  const { agent, input, metadata, contextId, idempotencyKey, webhook, branch, startAt, sentBy } = submission;
   const fromCheckpoint = branch?.checkpointId;
   // The hash is stored and compared by later releases, so it covers only what the caller sent. An A2A push config is
   // left out: it is no part of the message, so a repeat with another config is the same request, and adds that config.
@@ -77,6 +100,7 @@ export async function submitTask(
       (tree) => {
         const existing = tree.tasks.get(ref.id);
         if (existing && existing.requestHash !== requestHash) throw conflict();
+        if (!existing && tree.context) checkEntry(ref.contextId, tree.context, submission);
         if (!existing && tree.turns >= MAX_TURNS) {
           throw new Refusal("context_full", `A conversation may have ${MAX_TURNS} turns: go on in a new context`);
         }
@@ -84,8 +108,9 @@ export async function submitTask(
         const past = branch && { fromCheckpoint, historyEnd: branch.turns };
         const later = startAt !== undefined && tree.until(startAt) > 0 ? { requestedAt: startAt } : undefined;
         const requestedAt = submission.requestedAt ?? tree.now;
-        const fields = { id: ref.id, entryAgent: agent, traceId, requestHash, requestedAt, ...past, ...later };
-        const task = existing ?? addTask(tree, fields, { input, metadata });
+        const owner = tree.context ? tree.context.owner : (submission.user ?? null);
+        const fields = { id: ref.id, entryAgent: agent, owner, traceId, requestHash, requestedAt, ...past, ...later };
+        const task = existing ?? addTask(tree, fields, { input, metadata, sentBy });
         if (later && !existing) delayStart(tree, task, later.requestedAt);
         if (branch && !existing) beginBranch(tree, task, branch);
         if (webhook) addWebhook(tree, task, webhook);
@@ -112,7 +137,7 @@ export function retryRef(failed: TaskRef): TaskRef {
 export async function retryTask(
   store: TaskStore,
   failed: StoredTask,
-  webhook?: Target,
+  { webhook, sentBy }: Pick<Submission, "webhook" | "sentBy"> = {},
 ): Promise<TaskRef & { created: boolean }> {
   if (failed.phase === "held")
     return offerAgain(store, failed, { anew: true }).then(() => ({ ...refOf(failed), created: false }));
@@ -134,8 +159,8 @@ export async function retryTask(
     const inherited = { entryAgent, agent, scope, handedOver, handoffs, historyEnd, traceId, requestedAt };
     const retry = addTask(
       tree,
-      { ...inherited, id, retryOf: failed.id, fromCheckpoint: failed.fromCheckpoint },
-      { input: failed.input, metadata: failed.metadata },
+      { ...inherited, id, retryOf: failed.id, owner: failed.owner, fromCheckpoint: failed.fromCheckpoint },
+      { input: failed.input, metadata: failed.metadata, sentBy },
     );
     if (webhook) addWebhook(tree, retry, webhook);
     // A graph goes on from its checkpoint, so the nodes that made the failed task's artifacts will not make them again.

@@ -64,6 +64,7 @@ export function addTask(tree: Tree, fields: TaskFields, request: TaskRequest): T
     retryOf: null,
     fromCheckpoint: null,
     requestHash: null,
+    owner: null,
     createdAt: tree.now,
     requestedAt: tree.now,
     agent: fields.entryAgent,

@@ -17,6 +17,8 @@ export interface TreeSnapshot extends TreePart {
   now: string;
   /** Names the transaction that last wrote the root's row. Null if there is no root. */
   version: string | null;
+  /** Null until the context has a task. */
+  context: { owner: string | null } | null;
   /** The length of the context's transcript. */
   turns: number;
   /** The root of another tree of the context: the one that has its turn to run, or else the first in line. */

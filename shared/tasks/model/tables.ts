@@ -1,5 +1,6 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import {
+  Actor,
   Artifact,
   Failure,
   Message,
@@ -44,6 +45,7 @@ const originColumns = {
   requestHash: orNull(text),
   traceId: text,
   entryAgent: text,
+  owner: orNull(text),
   createdAt: time,
   requestedAt: time,
 } satisfies ColumnsFor<TaskOrigin>;
@@ -94,8 +96,24 @@ export const TASK_FIELDS = fieldsOf(taskColumns);
 export const tasks = table("tasks", {
   ...taskColumns,
   input: packed(json<Message>()),
-  /** Only a root's is read. It holds for the whole tree. */
+  /** Of these two, only a root's is read. It holds for the whole tree. */
   metadata: jsonb<Metadata>(),
+  sentBy: orNull(json<Actor>()),
+});
+
+/** A row for each context that has a task, and so for as long as its transcript lasts. Only triggers write it. */
+export const contexts = table("contexts", {
+  id: text,
+  tenant: text,
+  /** The user who began it. */
+  owner: orNull(text),
+  /** The signed-in person who began it, with a scope or without. Otherwise it is empty. */
+  person: text,
+  /** These two are of its first request. */
+  agent: text,
+  opening: text,
+  createdAt: time,
+  updatedAt: time,
 });
 
 /** The values of each root's metadata that a filter can name, as tenant, key and value on three lines. */
@@ -245,6 +263,7 @@ export const remoteTasks = table("remote_tasks", {
 
 export const query = queryBuilder<
   | typeof tasks
+  | typeof contexts
   | typeof labels
   | typeof leases
   | typeof events

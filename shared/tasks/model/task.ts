@@ -42,6 +42,8 @@ export interface TaskOrigin extends TaskRef {
   traceId: string;
   /** The agent that the task was sent to, before any handoff. */
   entryAgent: string;
+  /** On a root: the user to whom its conversation belongs, whoever sent this task. */
+  owner: string | null;
   createdAt: string;
   /** When the caller asked, or asked the task to start, which "today" is reckoned from. A child or a retry inherits it. */
   requestedAt: string;

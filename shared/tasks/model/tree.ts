@@ -1,5 +1,5 @@
 import type { EventData, EventType, TaskEvent } from "../../../sdk/client/events.ts";
-import type { Message, Metadata, Turn } from "../../../sdk/client/schemas.ts";
+import type { Actor, Message, Metadata, Turn } from "../../../sdk/client/schemas.ts";
 import type { PendingRow } from "../../db/index.ts";
 import type { Dispatch } from "../../queue/index.ts";
 import type { ApprovalEventType, Subscriber } from "../../webhooks/index.ts";
@@ -43,10 +43,11 @@ export interface Outbox {
   milestones: Milestone[];
 }
 
-/** What a new task is asked. Only a root stores metadata, which holds for its whole tree. */
+/** What a new task is asked. Only a root stores metadata and a sender, which hold for its whole tree. */
 export interface TaskRequest {
   input: Message;
   metadata?: Metadata;
+  sentBy?: Actor | undefined;
 }
 
 /**
@@ -59,6 +60,7 @@ export class Tree {
   readonly stored: Stored;
   readonly tasks = new Map<string, TaskRow>();
   readonly leases = new Map<string, LeaseRow>();
+  readonly context: TreeSnapshot["context"];
   readonly otherRoot: TaskRow | null;
   readonly pausedAgents: string[];
   readonly subscribers: Map<string, Subscriber>;
@@ -87,6 +89,7 @@ export class Tree {
     this.ref = ref;
     this.now = snapshot.now;
     this.stored = stored;
+    this.context = snapshot.context;
     this.turns = snapshot.turns;
     this.otherRoot = snapshot.otherRoot && { ...snapshot.otherRoot };
     this.pausedAgents = snapshot.pausedAgents;
@@ -122,7 +125,7 @@ export class Tree {
   }
 
   /** What a run of a task starts from. The change must have said that it claims the task. */
-  factsForClaim({ id }: TaskRow): Required<TaskRequest> & Pick<ClaimFacts, "liveCode"> {
+  factsForClaim({ id }: TaskRow): { input: Message; metadata: Metadata } & Pick<ClaimFacts, "liveCode"> {
     const { claims, metadata } = this.#snapshot;
     const facts = claims.find((claim) => claim.id === id);
     return {
@@ -273,7 +276,9 @@ export class Tree {
 
   pendingRows(): PendingRow[] {
     return [
-      ...Array.from(this.#added, ([task, { input, metadata = {} }]) => insertTask({ ...task, input, metadata })),
+      ...Array.from(this.#added, ([task, { input, metadata = {}, sentBy = null }]) =>
+        insertTask({ ...task, input, metadata, sentBy }),
+      ),
       ...Array.from(this.#changed, updateTask),
       ...this.#rows,
     ];

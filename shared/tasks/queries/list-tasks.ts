@@ -17,7 +17,9 @@ export interface TaskPaging {
   cursor?: string;
 }
 
-const Cursor = z.tuple([z.iso.datetime({ offset: true }).regex(/^2.*[+-](0\d|1[0-4]):\d\d$/), z.uuid()]);
+/** A time as Postgres writes one, and so will read it. */
+export const CursorTime = z.iso.datetime({ offset: true }).regex(/^2.*[+-](0\d|1[0-4]):\d\d$/);
+const Cursor = z.tuple([CursorTime, z.uuid()]);
 
 /** The tasks' files come without their bytes. */
 export function listTasks(db: Pool, filter: TaskFilter, { by, limit, cursor }: TaskPaging): Promise<Page<StoredTask>> {

@@ -12,6 +12,8 @@ export interface TaskFilter {
   tenant: string;
   /** Only the trees that were sent to these agents. */
   agents?: string[] | null;
+  /** Only the roots in this user's conversations. */
+  owner?: string;
   agent?: string;
   entryAgent?: string;
   state?: TaskState | "open";
@@ -32,12 +34,12 @@ export interface TaskFilter {
 /** `time` is the column by which the query is ordered. An ended task's `endedAt` stands in for its `updatedAt`. */
 export function matching(db: Queryable, filter: TaskFilter, time: "createdAt" | "updatedAt" | "endedAt") {
   const { tenant, agents, agent, entryAgent, state, contextId, parentId, updatedSince, metadata = {} } = filter;
-  const { since, until, errorCode } = filter;
+  const { since, until, errorCode, owner } = filter;
   const labeled = (key: string, value: string) =>
     query(db).selectFrom("labels").select("rootId").where("label", "=", [tenant, key, value].join("\n"));
   return (eb: ExpressionBuilder<{ t: Schema<typeof tasks>["tasks"] }, "t">) =>
     eb.and([
-      eb.and({ tenant, agent, entryAgent, contextId, parentId, state: state === "open" ? undefined : state }),
+      eb.and({ tenant, owner, agent, entryAgent, contextId, parentId, state: state === "open" ? undefined : state }),
       // The few open tasks have an index, so that finding them does not read the ended ones.
       ...(state === "open" || (state && !isFinal(state)) ? [eb("phase", "<>", "ended")] : []),
       ...(agents ? [sentTo(agents)(eb.ref("t.rootId"))] : []),

@@ -1,6 +1,6 @@
 import { sql } from "kysely";
 import { validate as isUuid } from "uuid";
-import type { Artifact, Message, Metadata, Task } from "../../../sdk/client/schemas.ts";
+import type { Actor, Artifact, Message, Metadata, Task } from "../../../sdk/client/schemas.ts";
 import type { ChildResult } from "../../../sdk/index.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
@@ -12,6 +12,7 @@ import { usageOf } from "../model/usage.ts";
 export interface StoredTask extends TaskRow {
   input: Message;
   metadata: Metadata;
+  sentBy: Actor | null;
   artifacts: Artifact[];
   /** Whether the task is due to run and its agent has no live worker. */
   unserved: boolean;
@@ -44,10 +45,12 @@ export const storedChild = (task: string): string => `
   json_build_object('taskId', ${task}.id, 'agent', ${task}.agent, 'state', ${task}.state, 'text', coalesce(${task}.text, ''),
     'dataJson', ${task}.data_json, 'error', ${task}.error, 'artifacts', ${artifactsOf(`${task}.id`)})`;
 
+const ofRoot = (task: string, column: string): string => `
+  case when ${task}.parent_id is null then ${task}.${column}
+    else (select ${column} from taskfleet.tasks root where root.id = ${task}.root_id) end`;
+
 /** SQL: the metadata that holds for a task, which is its root's. */
-export const metadataOf = (task: string): string => `
-  case when ${task}.parent_id is null then ${task}.metadata
-    else (select metadata from taskfleet.tasks root where root.id = ${task}.root_id) end`;
+export const metadataOf = (task: string): string => ofRoot(task, "metadata");
 
 /** A query for tasks with what they were asked, under the alias `t`. */
 export function tasksWithRequests(db: Queryable) {
@@ -60,6 +63,7 @@ export function tasksWithRequests(db: Queryable) {
 export function storedTasks(db: Queryable) {
   const unserved = `t.job_id is not null and t.due_at <= now() and not ${hasLiveWorker("t.agent")}`;
   return tasksWithRequests(db).select([
+    sql.raw<Actor | null>(ofRoot("t", "sent_by")).as("sentBy"),
     sql.raw<Artifact[]>(artifactsOf("t.id")).as("artifacts"),
     sql.raw<boolean>(unserved).as("unserved"),
     sql.raw<StoredTask["awaited"]>(AWAITED).as("awaited"),
@@ -106,6 +110,7 @@ export function publicTask(task: StoredTask): Task {
     parentId,
     retryOf: task.retryOf,
     retriedAs: task.retriedAs ?? null,
+    sentBy: task.sentBy,
     agent,
     agentVersion,
     state,
@@ -182,7 +187,16 @@ export function sentTo(agents: string[] | null): TreeFilter {
   return (rootId) => sql`exists (select from taskfleet.tasks root where root.id = ${rootId} and ${isTheirs})`;
 }
 
-export async function rootsSentTo(db: Queryable, agents: string[], rootIds: string[]): Promise<Set<string>> {
-  const roots = query(db).selectFrom("tasks").select("id").where("id", "=", anyOf(rootIds));
-  return new Set((await roots.where("entryAgent", "=", anyOf(agents)).execute()).map(({ id }) => id));
+/** The trees in a user's conversations. */
+export function ownedBy(tenant: string, user: string): TreeFilter {
+  return (rootId) => sql`${rootId} in (select id from taskfleet.tasks where tenant = ${tenant} and owner = ${user})`;
+}
+
+/** What decides who sees a tree. */
+export type RootFacts = Pick<TaskRow, "contextId" | "entryAgent" | "owner">;
+
+/** By id, those of these roots that are stored. */
+export async function readRoots(db: Queryable, ids: string[]): Promise<Map<string, RootFacts>> {
+  const roots = query(db).selectFrom("tasks").select(["id", "contextId", "entryAgent", "owner"]);
+  return new Map((await roots.where("id", "=", anyOf(ids)).execute()).map((root) => [root.id, root]));
 }

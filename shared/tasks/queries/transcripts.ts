@@ -8,18 +8,23 @@ import type { ContextRef, TaskRef, WaitRequest } from "../model/task.ts";
 
 // What has passed between tasks and their callers.
 
-/** A page of a transcript, oldest first. */
+/** A page of a transcript, oldest first. With an `owner`, it is empty unless the conversation is that user's. */
 export async function listTurns(
   db: Queryable,
-  { tenant, contextId }: ContextRef,
+  { tenant, contextId, owner }: ContextRef & { owner?: string | undefined },
   { limit, cursor = "" }: { limit: number; cursor?: string | undefined },
 ): Promise<Page<Turn>> {
   if (!/^\d{0,9}$/.test(cursor)) throw badCursor();
+  const owned = query(db)
+    .selectFrom("contexts")
+    .select("id")
+    .where((eb) => eb.and({ id: contextId, tenant, owner }));
   const later = query(db)
     .selectFrom("turns")
     .select(["position", "turn"])
     .where((eb) => eb.and({ contextId, tenant }))
     .where("position", ">", Number(cursor))
+    .$if(owner !== undefined, (turns) => turns.where((eb) => eb.exists(owned)))
     .orderBy("position");
   const { items, nextCursor } = await readPage(db, later, { limit, cursorOf: ({ position }) => String(position) });
   return { items: items.map(({ turn }) => turn), nextCursor };

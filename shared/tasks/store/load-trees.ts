@@ -68,11 +68,16 @@ export const lineagesOf = (ids: string): string => `
 export const ifWithin = (json: string, bytes: string | number): string =>
   `case when octet_length(${json}::text) <= ${bytes} then ${json} end`;
 
+/** SQL: the `context` of a snapshot, for the tree `r`. */
+export const CONTEXT = `(
+  select jsonb_build_object('owner', owner) from taskfleet.contexts where id = r."contextId" and tenant = r.tenant)`;
+
 /** A `TreeSnapshot` for each `TreeRequest`, in order. */
 export const LOAD_TREES = `
   select
     to_json(clock_timestamp()) as now,
     coalesce((select max(position) from taskfleet.turns where context_id = r."contextId" and tenant = r.tenant), 0) as turns,
+    ${CONTEXT} as context,
     lineages.*,
     (select xmin::text from taskfleet.tasks where id = r."rootId") as version,
     (select to_json(other) from (

@@ -11,11 +11,12 @@ const NO_TASKS: TreePart = { tasks: [], leases: [], waits: [] };
 /** A store that holds one task, in memory only, for replaying a trace. The task is ready to be claimed. */
 export function storeInMemory(
   fields: TaskFields & ContextRef & { createdAt: string },
-  request: Required<TaskRequest>,
+  request: Required<Omit<TaskRequest, "sentBy">>,
 ): { task: TaskRow; store: TaskStore; events: TaskEvent[] } {
   const { id, tenant, contextId, createdAt: now } = fields;
   const alone = {
     version: null,
+    context: null,
     turns: 0,
     otherRoot: null,
     claims: [],

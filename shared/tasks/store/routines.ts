@@ -10,7 +10,7 @@ import { hasWebhooks, STANDING_SUBSCRIBERS, WEBHOOK_WRITERS } from "../../webhoo
 import type { TreeSnapshot } from "../model/stored.ts";
 import { contextKey, type TreeRef } from "../model/task.ts";
 import * as taskWriters from "../model/writes.ts";
-import { LOAD_TREES, tryLock, type TreeRequest } from "./load-trees.ts";
+import { CONTEXT, LOAD_TREES, tryLock, type TreeRequest } from "./load-trees.ts";
 import type { Receipt } from "./receipts.ts";
 
 // Loading a batch and writing one are each one call of a function in Postgres. A function can take a lock and then read
@@ -42,7 +42,7 @@ export interface Assumptions extends Pick<TreeSnapshot, "pausedAgents"> {
   to: string;
   maxLagMs: number;
   /** Each is a root with no open wait and no webhook of its own, in a context where no other tree is in line. */
-  trees: (TreeRef & Pick<TreeSnapshot, "version" | "turns"> & { lease: number | null })[];
+  trees: (TreeRef & Pick<TreeSnapshot, "version" | "context" | "turns"> & { lease: number | null })[];
 }
 
 /** `stale` has the places, from 1, of the trees that are locked or not as assumed. If there is one, nothing was written. */
@@ -55,7 +55,8 @@ export interface Written {
 
 const sameSet = (one: string, other: string): string => `(${one} @> ${other} and ${one} <@ ${other})`;
 const TREES = `rows from (json_to_recordset($1->'trees') as (
-  key text, tenant text, "contextId" text, "rootId" uuid, version text, turns integer, lease integer)) with ordinality r`;
+  key text, tenant text, "contextId" text, "rootId" uuid, version text, context jsonb, turns integer, lease integer))
+  with ordinality r`;
 
 const WRITE_BATCH = `
   declare
@@ -76,6 +77,7 @@ const WRITE_BATCH = `
         or exists (
           select from taskfleet.tasks
           where context_id = r."contextId" and tenant = r.tenant and turn is not null and id <> r."rootId" offset 0)
+        or r.version is null and r.context is distinct from ${CONTEXT}
         or r.version is not null and (
           r.lease is distinct from (select number from taskfleet.leases where task_id = r."rootId")
           or exists (select from taskfleet.waits where task_id = r."rootId" and state = 'pending' offset 0)
