@@ -44,7 +44,7 @@ export async function withKeyedFleet<Result>(
       TASKFLEET_TOOLS_URL: tools.toolsUrl,
     });
     async function clientOf(tenant: string): Promise<Client> {
-      const { key } = await createKey(db, { tenant, scopes: ["tasks", "approve", "admin"] });
+      const { key } = await createKey(db, { tenant, scopes: ["tasks", "approve", "admin", "deployment"] });
       return createClient({ url: String(gateway.gatewayUrl), apiKey: key });
     }
     return await measure({ roles: { gateway, tools, worker }, db, redisUrl, clientOf });

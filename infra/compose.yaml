@@ -1,7 +1,7 @@
 # The whole fleet on one machine. From this folder:
 #   printf 'POSTGRES_PASSWORD=%s\nREDIS_PASSWORD=%s\n' $(openssl rand -hex 24) $(openssl rand -hex 24) > .env
 #   docker compose up -d --build --scale worker=3
-#   docker compose run --rm gateway keys create --tenant acme --scopes tasks,approve,admin
+#   docker compose run --rm gateway keys create --tenant acme --scopes tasks,approve,admin,deployment
 # Any other setting in that .env, such as OPENAI_API_KEY, reaches every role.
 name: taskfleet
 

@@ -25,6 +25,7 @@ import { reviews } from "./025-reviews.ts";
 import { users } from "./026-users.ts";
 import { roles } from "./027-roles.ts";
 import { peopleTokens } from "./031-people-tokens.ts";
+import { rights } from "./029-rights.ts";
 
 /** The fleet's own migrations, by name, in order. */
 export const fleetMigrations: Record<string, string> = {
@@ -55,4 +56,5 @@ export const fleetMigrations: Record<string, string> = {
   ...users,
   ...roles,
   "031-people-tokens": peopleTokens,
+  ...rights,
 };

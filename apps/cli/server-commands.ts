@@ -90,7 +90,7 @@ export function banner({ given, config, models }: Plan, { gatewayUrl, toolsUrl }
   const hasKeys = given.auth === "keys";
   const curl = hasKeys ? 'curl -s -H "authorization: Bearer $TASKFLEET_API_KEY"' : "curl -s";
   const makeKey = hasKeys
-    ? ["  export TASKFLEET_API_KEY=$(npx taskfleet keys create --scopes tasks,approve,admin)"]
+    ? ["  export TASKFLEET_API_KEY=$(npx taskfleet keys create --scopes tasks,approve,admin,deployment)"]
     : [];
   const request = first
     ? `${curl} ${shellWord(`${gatewayUrl}/api/tasks`)} -H 'content-type: application/json' -d ${shellWord(body)}`

@@ -19,7 +19,7 @@ export function queueBoard(path: string, { registry, dispatcher, redis }: Servic
   const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig } });
 
   return new Hono<Env>()
-    .use(allow("admin", "queues"))
+    .use(allow("deployment", "queues"))
     .use(async (c, next) => {
       c.header("Content-Security-Policy", OWN_FILES_ONLY);
       await next();

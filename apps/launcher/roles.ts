@@ -3,14 +3,14 @@ import { allVersions, codeOf, joinFleet, registerConfig, type FleetConfig } from
 import { createCommons, openBackend, type Commons } from "../../shared/backend.ts";
 import { checkSchema, createPool, transaction } from "../../shared/db/index.ts";
 import { httpUrl } from "../../shared/http/index.ts";
-import { readFleetSecret, readToolsToken } from "../../shared/keys/index.ts";
+import { readOriginalSecret, readToolsToken } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import { openTelemetry, type Telemetry } from "../../shared/observability/index.ts";
 import { registerSchedules } from "../../shared/schedules/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { storeRoutines } from "../../shared/tasks/index.ts";
 import type { LocalExchange } from "../../shared/tools/index.ts";
-import { registerStandingWebhooks } from "../../shared/webhooks/index.ts";
+import { isOriginalSecretInUse, registerStandingWebhooks } from "../../shared/webhooks/index.ts";
 import type { ToolService } from "../tools/server/tool-service.ts";
 import { pruneAgents } from "./prepare-database.ts";
 
@@ -142,7 +142,12 @@ async function startWorker(
     await transaction(backend.db, {}, (connection) =>
       registerSchedules(connection, { ...config, schedules }, { timezone: settings.timezone, remove }),
     );
-    const webhookSecret = await readFleetSecret(backend.db, settings.webhookSecret);
+    const webhookSecret = await readOriginalSecret(backend.db, settings.webhookSecret);
+    if (settings.webhookSecret !== undefined && !(await isOriginalSecretInUse(backend.db))) {
+      log.warn(
+        'TASKFLEET_WEBHOOK_SECRET is no longer any tenant\'s secret: "taskfleet webhook-secret show" gives yours',
+      );
+    }
     const worker = await startAgentWorker(settings, log, backend, {
       agents: versions,
       build,

@@ -7,7 +7,7 @@ rule_files: [alerts.yaml]
 
 scrape_configs:
   - job_name: taskfleet
-    # With TASKFLEET_AUTH=keys, every role wants a key that has the scope admin:
+    # With TASKFLEET_AUTH=keys, every role wants a key that has the scope deployment:
     # authorization: { credentials_file: /run/secrets/taskfleet-key }
     static_configs:
       - targets: ["127.0.0.1:8000"]

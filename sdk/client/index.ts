@@ -22,7 +22,7 @@ import { NewSchedule, Schedule, type ScheduleQuery } from "./schedules.ts";
 import { AgentStatus, Approval, isSettled, Signal, Task, Turn, WorkerInfo, type Decision } from "./schemas.ts";
 import { streamEvents, type StreamOptions } from "./stream.ts";
 import { Trace } from "./traces.ts";
-import { Delivery } from "./webhooks.ts";
+import { Delivery, WebhookSecret, type SecretRotation } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
 export { InexactNumberError, parseExactJson, quoteInexactNumbers } from "./exact-json.ts";
@@ -61,10 +61,12 @@ export type { NewSchedule, Schedule, ScheduleQuery } from "./schedules.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery } from "./metrics.ts";
 export type { Span, Trace } from "./traces.ts";
-export type { Delivery, WebhookEvent } from "./webhooks.ts";
+export type { Delivery, WebhookEvent, WebhookSecret } from "./webhooks.ts";
 
 type Abortable = Pick<Call, "signal">;
 type Repeatable = { idempotencyKey?: string };
+/** `deployment` chooses the secret of the standing webhooks over the tenant's. */
+type WhoseSecret = { deployment?: boolean };
 type Remarks = Pick<Decision, "comment" | "onBehalfOf">;
 
 export interface Client {
@@ -209,8 +211,14 @@ export interface Client {
   delivery(deliveryId: string): Promise<Delivery>;
   /** Posts it again now, with the same id and body. */
   redeliver(deliveryId: string): Promise<Delivery>;
-  /** Signs the posts of every webhook that has no secret of its own. */
+  /** Signs the posts that this tenant asks for, unless a webhook has a secret of its own. */
   webhookSecret(): Promise<string>;
+  /** The secret, and until when its previous ones sign beside it. */
+  readWebhookSecret(options?: WhoseSecret): Promise<WebhookSecret>;
+  /** Makes a new secret. Posts carry the old one's signature too for `overlapSeconds`, by default a day. */
+  rotateWebhookSecret(options?: WhoseSecret & SecretRotation): Promise<WebhookSecret>;
+  /** From now on only the newest secret signs. */
+  endPreviousWebhookSecrets(options?: WhoseSecret): Promise<WebhookSecret>;
 
   /**
    * Adds a document to the knowledge base, or replaces the one with its source.
@@ -283,6 +291,7 @@ export interface Client {
  */
 export function createClient(options: ClientOptions): Client {
   const taskPath = (id: string): string => `/tasks/${encodeURIComponent(id)}`;
+  const secretPath = (deployment = false): string => `${deployment ? "/deployment" : ""}/webhook-secret`;
   const deliveryPath = (id: string): string => `/webhook-deliveries/${encodeURIComponent(id)}`;
   const schedulePath = (name: string): string => `/schedules/${encodeURIComponent(name)}`;
   const approvalPath = (id: string): string => `/approvals/${encodeURIComponent(id)}`;
@@ -362,7 +371,12 @@ export function createClient(options: ClientOptions): Client {
     deliveries: (query) => request(pageOf(Delivery), "/webhook-deliveries", { query }),
     delivery: (id) => request(Delivery, deliveryPath(id)),
     redeliver: (id) => request(Delivery, `${deliveryPath(id)}/redeliver`, { body: {} }),
-    webhookSecret: async () => (await request(z.object({ secret: z.string() }), "/webhook-secret")).secret,
+    webhookSecret: async () => (await request(z.object({ secret: z.string() }), secretPath())).secret,
+    readWebhookSecret: ({ deployment } = {}) => request(WebhookSecret, secretPath(deployment)),
+    rotateWebhookSecret: ({ deployment, ...body } = {}) =>
+      request(WebhookSecret, `${secretPath(deployment)}/rotate`, { body }),
+    endPreviousWebhookSecrets: ({ deployment } = {}) =>
+      request(WebhookSecret, `${secretPath(deployment)}/previous`, { method: "DELETE" }),
     addDocument: (body) => request(AddedDocument, "/knowledge", { body }),
     documents: (query) => request(pageOf(KnowledgeDocument), "/knowledge", { query }),
     removeDocument: (source) => request(KnowledgeDocument, "/knowledge", { method: "DELETE", query: { source } }),

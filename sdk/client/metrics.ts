@@ -33,7 +33,7 @@ export type MetricsPoint = z.infer<typeof MetricsPoint>;
 export const Figures = z.object({
   ...figures,
   running: z.int(),
-  workers: z.int().meta({ description: "Live ones." }),
+  workers: z.int().meta({ description: "Live ones. Without the scope `deployment`, 1 stands for any number." }),
   series: z.array(MetricsPoint).meta({ description: "One point for each step, oldest first. The last is unfinished." }),
 });
 export type Figures = z.infer<typeof Figures>;

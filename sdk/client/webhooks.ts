@@ -23,10 +23,31 @@ const fields = webhookFields("Expected ");
 export const Webhook = z
   .strictObject({
     url: fields.url.meta({ example: "https://example.com/hooks/taskfleet" }),
-    secret: fields.secret.optional().meta({ description: "Signs its posts. Default: the fleet's secret." }),
+    secret: fields.secret.optional().meta({ description: "Signs its posts. Default: the tenant's secret." }),
   })
   .meta({ id: "Webhook", description: "Is told of each state of the task, and of its tree's approvals." });
 export type Webhook = z.infer<typeof Webhook>;
+
+export const WebhookSecret = z
+  .object({
+    secret: z.string(),
+    previous: z
+      .array(z.object({ endsAt: z.iso.datetime().nullable().meta({ description: "Null: until it is ended." }) }))
+      .meta({ description: "The replaced secrets that still sign beside it, newest first." }),
+  })
+  .meta({ id: "WebhookSecret" });
+export type WebhookSecret = z.infer<typeof WebhookSecret>;
+
+export const MAX_OVERLAP_SECONDS = 30 * 86_400;
+
+export const SecretRotation = z
+  .strictObject({
+    overlapSeconds: z.int().min(0).max(MAX_OVERLAP_SECONDS).default(86_400).meta({
+      description: "How long the old secret signs beside the new one. 0 ends it, and every older one, at once.",
+    }),
+  })
+  .meta({ id: "SecretRotation" });
+export type SecretRotation = z.input<typeof SecretRotation>;
 
 export const WebhookEventType = z.enum([
   ...TaskState.options.map((state) => `task.${state}` as const),

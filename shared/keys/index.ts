@@ -4,6 +4,6 @@ export { actorOf, DEFAULT_TENANT, LOCAL_CALLER, mayUseAgent, type Caller, type P
 export { isConfined, userOf } from "./caller.ts";
 export { bearerOf, CredentialError, TOKEN_PREFIX } from "./credentials.ts";
 export { createKeyring, type Keyring } from "./keyring.ts";
-export { createKey, listKeys, readFleetSecret, readToolsToken, revokeKey, type Key, type NewKey } from "./keys.ts";
+export { createKey, listKeys, readOriginalSecret, readToolsToken, revokeKey, type Key, type NewKey } from "./keys.ts";
 export { createRateLimit } from "./rate-limit.ts";
 export { createToken, deleteConversationTokens } from "./tokens.ts";

@@ -73,8 +73,8 @@ export function readToolsToken(db: Queryable): Promise<string | undefined> {
   return readSecret(db, "tools");
 }
 
-/** The secret of every webhook that has none of its own: the setting, or else the one that the migration made. */
-export async function readFleetSecret(db: Queryable, setting: string | undefined): Promise<string> {
+/** The webhook secret that one tenant at most begins with: the setting, or else the one that the migration made. */
+export async function readOriginalSecret(db: Queryable, setting: string | undefined): Promise<string> {
   const secret = setting ?? (await readSecret(db, "webhooks"));
   if (secret !== undefined) return secret;
   throw new Error("taskfleet.secrets has lost the webhook secret: set TASKFLEET_WEBHOOK_SECRET");

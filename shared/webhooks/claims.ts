@@ -12,7 +12,7 @@ export interface ClaimedDelivery extends Omit<NewDelivery, "rootId" | "webhookId
   tries: number;
   triedForMs: number;
   /** Null if the webhook has been removed, or has answered 410. */
-  target: Pick<Target, "format" | "secret" | "headers"> | null;
+  target: (Pick<Target, "format" | "secret" | "headers"> & { isStanding: boolean }) | null;
 }
 
 export interface PostOutcome {
@@ -40,7 +40,7 @@ const CLAIM = `
   where id = any(array(select id from due))
   returning id, tenant, task_id as "taskId", approval_id as "approvalId", url, type, moment, tries,
     to_json(claimed_at) as "claimedAt", extract(epoch from now() - trying_since)::float * 1000 as "triedForMs",
-    (select json_build_object('format', format, 'secret', secret, 'headers', headers)
+    (select json_build_object('format', format, 'secret', secret, 'headers', headers, 'isStanding', w.tenant is null)
      from taskfleet.webhooks w where w.id = d.webhook_id and w.url = d.url and not w.gone) as target`;
 
 /** Takes the deliveries to a URL that are due, each being the first in line for its subject. */

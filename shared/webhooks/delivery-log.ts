@@ -11,27 +11,29 @@ export interface DeliveryView {
   tenant: string;
   /** Default: those of every tree, and those of none. */
   inTree?: TreeFilter | undefined;
-  /** A standing webhook's URL and replies belong to the deployment, so only an admin sees its deliveries. */
+  /** Those of the webhooks that the tenant has asked for. */
+  own: boolean;
+  /** Those of the standing webhooks, for every tenant. Their URLs and replies belong to the deployment. */
   standing: boolean;
 }
 
-function visibleDeliveries(db: Queryable, { tenant, inTree, standing }: DeliveryView) {
-  let visible = query(db)
+/** SQL: whether the delivery `d` is of a standing webhook, or null if its webhook has been removed. */
+const IS_STANDING = sql<boolean | null>`(select w.tenant is null from taskfleet.webhooks w where w.id = d.webhook_id)`;
+
+/** What the view holds, as queries that share no row and that each follow an index. */
+async function visibleDeliveries(db: Queryable, { tenant, inTree, own, standing }: DeliveryView) {
+  let all = query(db)
     .selectFrom("deliveries as d")
     .select(["id", "position", "taskId", "approvalId", "type", "url", "state", "attempts", "createdAt"])
-    .select(sql<string | null>`case when state = 'pending' and claimed_at is null then due_at end`.as("nextAttemptAt"))
-    .where("tenant", "=", tenant);
-  if (inTree) visible = visible.where((eb) => inTree(eb.ref("d.rootId")));
-  if (standing) return visible;
-  return visible.where((eb) =>
-    eb.exists(
-      eb
-        .selectFrom("webhooks as w")
-        .select("w.id")
-        .whereRef("w.id", "=", "d.webhookId")
-        .where("w.tenant", "is not", null),
-    ),
-  );
+    .select(sql<string | null>`case when state = 'pending' and claimed_at is null then due_at end`.as("nextAttemptAt"));
+  if (inTree) all = all.where((eb) => inTree(eb.ref("d.rootId")));
+  const tenants = all.where("tenant", "=", tenant);
+  const asked = own ? [tenants.where(IS_STANDING, "is", false)] : [];
+  if (!standing) return asked;
+  const hooks = await query(db).selectFrom("webhooks").select("id").where("rootId", "is", null).execute();
+  // A webhook that has been removed may have been either kind, so its deliveries take both rights.
+  const askedOrRemoved = own ? [tenants.where(IS_STANDING, "is not", true)] : [];
+  return [...askedOrRemoved, ...hooks.map(({ id }) => all.where("webhookId", "=", id))];
 }
 
 /** Newest first. */
@@ -41,20 +43,24 @@ export async function listDeliveries(
   { taskId, state, limit, cursor }: { taskId?: string; state?: DeliveryState; limit: number; cursor?: string },
 ): Promise<Page<Delivery>> {
   const before = positionIn(cursor);
-  let deliveries = visibleDeliveries(db, view).where((eb) => eb.and({ subject: taskId, state }));
-  if (before) deliveries = deliveries.where("position", "<", before);
-  const rows = await deliveries
-    .orderBy("position", "desc")
-    .limit(limit + 1)
-    .execute();
+  const pages = (await visibleDeliveries(db, view)).map((part) =>
+    (before ? part.where("position", "<", before) : part)
+      .where((eb) => eb.and({ subject: taskId, state }))
+      .orderBy("position", "desc")
+      .limit(limit + 1)
+      .execute(),
+  );
+  const rows = (await Promise.all(pages)).flat().toSorted((a, b) => Number(BigInt(b.position) - BigInt(a.position)));
   return toPage(rows, limit, ({ position }) => position, publicDelivery);
 }
 
 /** Another tenant's delivery is as missing as one that never was. */
 export async function findDelivery(db: Queryable, view: DeliveryView, id: string): Promise<Delivery> {
-  const row = isUuid(id) && (await visibleDeliveries(db, view).where("id", "=", id).executeTakeFirst());
-  if (!row) throw new Refusal("not_found", `There is no webhook delivery ${id}`);
-  return publicDelivery(row);
+  for (const part of isUuid(id) ? await visibleDeliveries(db, view) : []) {
+    const row = await part.where("id", "=", id).executeTakeFirst();
+    if (row) return publicDelivery(row);
+  }
+  throw new Refusal("not_found", `There is no webhook delivery ${id}`);
 }
 
 // A pending delivery cannot pass those before it, so they become due too.
@@ -77,15 +83,22 @@ export async function redeliver(db: Queryable, { id }: Delivery): Promise<void> 
   if (!rowCount) throw new Refusal("not_retryable", `The webhook of delivery ${id} has been removed`);
 }
 
-/** What a task tree's trace shows of its posts, oldest first. */
-export function readTreeDeliveries(db: Queryable, rootId: string) {
-  return query(db)
-    .selectFrom("deliveries")
-    .select(["id", "taskId", "type", "attempts"])
+/** What a task tree's trace shows of its posts, oldest first. An error may name a receiver that is the deployment's. */
+export async function readTreeDeliveries(db: Queryable, rootId: string) {
+  const rows = await query(db)
+    .selectFrom("deliveries as d")
+    .select(["id", "taskId", "type", "attempts", IS_STANDING.as("isStanding")])
     .where("rootId", "=", rootId)
     .orderBy("position")
     .$narrowType<{ taskId: string }>()
     .execute();
+  return rows.map(({ isStanding, attempts, ...row }) => ({
+    ...row,
+    attempts:
+      isStanding === false
+        ? attempts
+        : attempts.map((attempt) => ({ ...attempt, reply: null, error: attempt.error && "No reply" })),
+  }));
 }
 
 export function readDeliveryBacklog(db: Queryable): Promise<{ pending: number; oldestSeconds: number }> {

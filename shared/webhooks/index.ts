@@ -1,4 +1,4 @@
-// Webhooks and their deliveries.
+// Webhooks, their deliveries and the secrets that sign those.
 
 export {
   claimDeliveries,
@@ -18,6 +18,15 @@ export {
   redeliver,
   type DeliveryView,
 } from "./delivery-log.ts";
+export {
+  endPreviousSecrets,
+  isOriginalSecretInUse,
+  readSecret,
+  readSigningSecrets,
+  rotateSecret,
+  type SecretOwner,
+  type Signer,
+} from "./secrets.ts";
 export {
   insertDelivery,
   putWebhook,

@@ -58,7 +58,21 @@ export const deliveries = table("deliveries", {
   attempts: withDefault(jsonb<DeliveryAttempt[]>()),
 });
 
-export const query = queryBuilder<typeof webhooks | typeof deliveries>();
+/** A secret that has been replaced, and signs beside the new one until `endsAt`, or with none until it is ended. */
+export interface PreviousSecret {
+  secret: string | null;
+  endsAt: string | null;
+}
+
+/** A null tenant is the deployment, and a null secret the fleet's original one. */
+export const webhookSecrets = table("webhook_secrets", {
+  id: withDefault(uuid),
+  tenant: orNull(text),
+  secret: orNull(text),
+  previous: withDefault(jsonb<PreviousSecret[]>()),
+});
+
+export const query = queryBuilder<typeof webhooks | typeof deliveries | typeof webhookSecrets>();
 
 // The rest goes into the task store's batches, so that a change and its deliveries commit together.
 

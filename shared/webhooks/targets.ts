@@ -24,7 +24,7 @@ export interface Target {
   url: string;
   format: "fleet" | "a2a-1.0" | "a2a-0.3";
   types: DeliveryType[];
-  /** Null for the fleet's. */
+  /** Null for its tenant's, or for a standing webhook the deployment's. */
   secret: string | null;
   headers: Record<string, string>;
   pushConfig: PushConfig | null;

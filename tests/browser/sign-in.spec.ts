@@ -1,7 +1,7 @@
 import { expect, inspect, signIn, test } from "./fixtures.ts";
 
 test("a key signs in, outlives a reload, streams, opens Bull Board, and signs out", async ({ page, fleet }) => {
-  const { key } = await fleet.createKey("acme", "tasks,approve,admin");
+  const { key } = await fleet.createKey("acme", "tasks,approve,admin,deployment");
   await page.goto(fleet.keyedUrl);
   await signIn(page, `${key}x`);
   await expect(page.getByRole("alert")).toContainText("unknown, revoked or expired");
@@ -33,7 +33,7 @@ test("a key sees only the pages of its scopes, and is shown the door once it is 
   await expect(page.getByRole("navigation", { name: "Sections" }).getByRole("link")).toHaveText(["Approvals"]);
   await expect(page.getByRole("heading", { level: 1 })).toHaveText("Approvals");
   await page.goto(`${fleet.keyedUrl}/#/fleet`);
-  await expect(page.getByText("It needs the scope admin.")).toBeVisible();
+  await expect(page.getByText("It needs the scope admin or deployment.")).toBeVisible();
 
   await fleet.run("keys", "revoke", id);
   await expect(page.getByText("Your key no longer works")).toBeVisible();
@@ -52,6 +52,7 @@ test("a new tenant's pages say that they are empty", async ({ page, fleet }) => 
   ] as const) {
     await page.getByRole("link", { name, exact: true }).click();
     await expect(page.getByText(words)).toBeVisible();
+    await expect(page.getByRole("button", { name: /^(Pause|Bull Board)/ })).toHaveCount(0);
     await inspect(page, `${name.toLowerCase()}-empty`);
   }
 });

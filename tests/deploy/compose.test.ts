@@ -57,7 +57,7 @@ test("the compose file's commands, settings and health checks work as plain proc
   );
 
   const created = await runCommand(
-    ["keys", "create", "--tenant", "acme", "--scopes", "tasks,approve,admin", "--json"],
+    ["keys", "create", "--tenant", "acme", "--scopes", "tasks,approve,admin,deployment", "--json"],
     migrate.options,
   );
   const client = createClient({ url: `http://127.0.0.1:${shared[8000]}`, apiKey: JSON.parse(created.stdout).key });

@@ -23,7 +23,7 @@ const SELF_CLEARING =
     " ",
   );
 const KEPT =
-  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles schedule_counts schedules secrets store_items tool_limits tools".split(
+  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles schedule_counts schedules secrets store_items tool_limits tools webhook_secrets".split(
     " ",
   );
 

@@ -4,7 +4,7 @@ import { END, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph
 import pg from "pg";
 import { startGateway } from "../../apps/gateway/gateway.ts";
 import { createClient, type Scope } from "../../sdk/client/index.ts";
-import { defineAgent, type AgentContext } from "../../sdk/index.ts";
+import { defineAgent, defineTool, type AgentContext } from "../../sdk/index.ts";
 import { createKey, revokeKey } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings, type Settings } from "../../shared/settings/index.ts";
@@ -16,11 +16,14 @@ import { startReceiver } from "../support/receiver.ts";
 // The role is named as the fleet's schema is, so a table with no schema would be made there.
 const migrations = { notes: "create table public.notes (id serial primary key, task_id uuid, text text not null)" };
 
+const refund = defineTool({ ...note, name: "refund", approval: { by: { role: "finance" } } });
+
 /** Does what its text begins with. */
 async function act(ctx: AgentContext): Promise<string> {
   const { text } = ctx;
   if (text.startsWith("ask")) return (await ctx.ask(`Sure about ${text}?`)).text;
   if (text.startsWith("approve")) return `Saved ${(await ctx.call(guardedNote, { text })).id}`;
+  if (text.startsWith("refund")) return `Saved ${(await ctx.call(refund, { text })).id}`;
   if (text.startsWith("hang")) await new Promise((resolve) => ctx.signal.addEventListener("abort", resolve));
   if (text.startsWith("work")) {
     ctx.think(`private thought on ${text}`);
@@ -51,7 +54,7 @@ const running = [
       name,
       description: "Acts",
       forUsers: true,
-      tools: [note, guardedNote],
+      tools: [note, guardedNote, refund],
       delegates: ["graph"],
       run: act,
     }),
@@ -61,7 +64,7 @@ const running = [
 /** No worker runs it, so its tasks stay queued. */
 const idle = defineAgent({ name: "idle", description: "Never runs", run: () => "" });
 
-export const EVERY_SCOPE: Scope[] = ["tasks", "approve", "admin"];
+export const EVERY_SCOPE: Scope[] = ["tasks", "approve", "admin", "tools", "deployment"];
 export const bearer = (key: string | undefined): Record<string, string> =>
   key === undefined ? {} : { authorization: `Bearer ${key}` };
 
@@ -90,6 +93,8 @@ export async function startKeyedFleet() {
   return {
     ...fleet,
     receiver,
+    standing,
+    db,
     issuer,
     /** Somebody who has signed in, of a tenant of their own unless one is named. With no roles they are a user. */
     async addPerson({
@@ -101,7 +106,9 @@ export async function startKeyedFleet() {
       return { tenant, sub, token, client: createClient({ url: fleet.url, apiKey: token }), headers: bearer(token) };
     },
     /** A key of a tenant of its own, unless one is named. */
-    async addKey(given: { tenant?: string; scopes?: Scope[]; agents?: string[]; name?: string } = {}) {
+    async addKey(
+      given: { tenant?: string; scopes?: Scope[]; roles?: string[]; agents?: string[]; name?: string } = {},
+    ) {
       const { tenant = randomUUID(), scopes = EVERY_SCOPE, ...rest } = given;
       const { id, key } = await createKey(db, { tenant, scopes, ...rest });
       const client = createClient({ url: fleet.url, apiKey: key });

@@ -108,15 +108,6 @@ describe("keys", () => {
     expect(await client.approval(approval!.id)).toMatchObject({ state: "approved", decidedBy: "dana" });
   });
 
-  test("only an admin sees the deliveries of the deployment's standing webhooks", async () => {
-    const { client, tenant } = await fleet.addKey({ scopes: ["tasks"] });
-    await client.submit({ text: "approve", wait: true });
-    const [standing] = (await (await fleet.addKey({ tenant })).client.deliveries()).items;
-    expect(standing?.type).toBe("approval.requested");
-    expect((await client.deliveries()).items).toEqual([]);
-    await expect(client.delivery(standing!.id)).rejects.toMatchObject({ status: 404 });
-  });
-
   test("cards declare the scheme to clients of both versions", async () => {
     const official = await new ClientFactory().createFromUrl(`${fleet.url}/a2a/city/`);
     const { headers } = await fleet.addKey();
@@ -131,7 +122,7 @@ describe("keys", () => {
   });
 
   test("signing in to Bull Board sets a cookie that opens that and nothing else", async () => {
-    const { headers } = await fleet.addKey({ scopes: ["admin"] });
+    const { headers } = await fleet.addKey({ scopes: ["deployment"] });
     const signedIn = await http(`${fleet.url}/api/queues/sign-in`, {}, headers);
     const [cookie = "", ...attributes] = signedIn.headers.get("set-cookie")!.split("; ");
     expect(attributes).toEqual(expect.arrayContaining(["Path=/queues", "HttpOnly", "SameSite=Strict"]));

@@ -2,7 +2,7 @@ import * as A2A from "@a2a-js/sdk";
 import { A2AService } from "@a2a-js/sdk/server/grpc";
 import { Client, credentials, Metadata, status as grpcStatus, type ServiceError } from "@grpc/grpc-js";
 import { bearer } from "./keyed-fleet.ts";
-import { a2aMethods, type Row, type Things } from "./route-table.ts";
+import type { A2aMethod, Row, Things } from "./route-table.ts";
 
 export interface Reply {
   /** On gRPC and JSON-RPC, the HTTP status that means the same. */
@@ -54,9 +54,9 @@ async function readUpToFirstEvent(response: Response): Promise<string> {
   return text;
 }
 
-/** Every A2A method of the agent `router`, on every binding and version. */
-export function a2aProbes(url: string, grpc: Client): Probe[] {
-  return Object.entries(a2aMethods).flatMap(([method, { params, rest, restPath, legacy, owned, may }]) => {
+/** These A2A methods of the agent `router`, on every binding and version. */
+export function a2aProbes(url: string, grpc: Client, methods: Record<string, A2aMethod>): Probe[] {
+  return Object.entries(methods).flatMap(([method, { params, rest, restPath, legacy, owned, may }]) => {
     const row = { may: may ?? ["tasks" as const, "user" as const], owned };
     const overHttp = (route: string, how: string, request: Partial<Row>, version = "1.0"): Probe => ({
       ...httpProbe("gateway", url, route, { ...row, ...request }, { "A2A-Version": version }),

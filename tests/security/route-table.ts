@@ -21,7 +21,8 @@ export interface Things {
   hookUrl: string;
 }
 
-export type Audience = Scope | "browser" | "queues" | "user";
+/** A `person` is anybody who has signed in, and a `user` one of those with no scope. */
+export type Audience = Scope | "browser" | "queues" | "user" | "person";
 
 export interface Row {
   may: Audience[] | "anyone";
@@ -33,13 +34,15 @@ export interface Row {
 }
 
 const anyone: Row = { may: "anyone" };
-const anyKey: Row = { may: ["tasks", "approve", "admin"] };
+const anyKey: Row = { may: ["tasks", "approve", "admin", "tools", "deployment"] };
 const admin: Row = { may: ["admin"] };
+const deployment: Row = { may: ["deployment"] };
+const tools: Row = { may: ["tools"] };
 const tasks: Row = { may: ["tasks"] };
 const users: Row = { may: ["tasks", "user"] };
 const chat: Row = { may: ["tasks", "browser", "user"] };
-const approvals: Row = { may: ["tasks", "approve"] };
-const deliveries: Row = { may: ["tasks", "admin"] };
+const approvals: Row = { may: ["tasks", "approve", "person"] };
+const deliveries: Row = { may: ["tasks", "admin", "deployment"] };
 const owned = true;
 const ofSchedule = (end: string): Row => ({ ...tasks, owned, path: (t) => `/api/schedules/${t.schedule}${end}` });
 const yearly = { cron: "@yearly", agent: "city", text: "Hello" };
@@ -59,15 +62,20 @@ export const gatewayRoutes: Record<string, Row> = {
   "GET /api/me": anyone,
 
   "GET /agents": users,
-  "GET /api/agents": { may: ["tasks", "approve", "admin", "user"] },
+  "GET /api/agents": { may: ["tasks", "approve", "admin", "tools", "deployment", "user"] },
   "GET /api/tools": anyKey,
-  "GET /api/workers": admin,
-  "GET /metrics": admin,
-  "GET /api/metrics": admin,
+  "GET /api/workers": deployment,
+  "GET /metrics": deployment,
+  "GET /api/metrics": { may: ["admin", "deployment"] },
   "GET /api/webhook-secret": admin,
-  "POST /api/agents/:name/pause": { ...admin, path: () => "/api/agents/idle/pause" },
-  "POST /api/agents/:name/resume": { ...admin, path: () => "/api/agents/idle/resume" },
-  "POST /api/queues/sign-in": admin,
+  "POST /api/webhook-secret/rotate": admin,
+  "DELETE /api/webhook-secret/previous": admin,
+  "GET /api/deployment/webhook-secret": deployment,
+  "POST /api/deployment/webhook-secret/rotate": deployment,
+  "DELETE /api/deployment/webhook-secret/previous": deployment,
+  "POST /api/agents/:name/pause": { ...deployment, path: () => "/api/agents/idle/pause" },
+  "POST /api/agents/:name/resume": { ...deployment, path: () => "/api/agents/idle/resume" },
+  "POST /api/queues/sign-in": deployment,
   "POST /api/tokens": { ...tasks, body: (t) => ({ contextId: t.context }) },
 
   "POST /api/tasks": { ...chat, body: () => ({ text: "Hello" }) },
@@ -100,7 +108,7 @@ export const gatewayRoutes: Record<string, Row> = {
   "GET /api/approvals/:id": { ...approvals, owned, path: (t) => `/api/approvals/${t.approval}` },
   "POST /api/hitl/approve": { may: ["approve"], owned, body: (t) => ({ thread_id: t.context, approved: true }) },
   "POST /api/approvals/:id": {
-    may: ["approve"],
+    may: ["approve", "person"],
     owned,
     path: (t) => `/api/approvals/${t.approval}`,
     body: () => ({ decision: "approve" }),
@@ -137,20 +145,24 @@ export const gatewayRoutes: Record<string, Row> = {
 };
 
 /** Bull Board brings routes of its own, and all of them get this row. */
-export const queueBoard: Row = { may: ["admin", "queues"] };
+export const queueBoard: Row = { may: ["deployment", "queues"] };
 
 const rpc = (method: string, params: object) => ({ jsonrpc: "2.0", id: 1, method, params });
 
 export const toolRoutes: Record<string, Row> = {
   "GET /health": anyone,
   "GET /ready": anyone,
-  "GET /metrics": admin,
-  "POST /mcp": { ...tasks, body: () => rpc("tools/list", {}) },
-  "GET /tools/list": tasks,
-  "POST /tools/call": { ...tasks, body: () => ({ name: "note", arguments: { text: "Hello" } }) },
+  "GET /metrics": deployment,
+  "POST /mcp": { ...tools, body: () => rpc("tools/list", {}) },
+  "GET /tools/list": tools,
+  "POST /tools/call": { ...tools, body: () => ({ name: "note", arguments: { text: "Hello" } }) },
 };
 
-export const workerRoutes: Record<string, Row> = { "GET /health": anyone, "GET /ready": anyone, "GET /metrics": admin };
+export const workerRoutes: Record<string, Row> = {
+  "GET /health": anyone,
+  "GET /ready": anyone,
+  "GET /metrics": deployment,
+};
 
 export interface A2aMethod {
   /** Default: the scope `tasks`, or a user. */
@@ -163,12 +175,30 @@ export interface A2aMethod {
   owned?: true;
 }
 
-const reply = (t: Things) => ({
-  message: { messageId: randomUUID(), role: "ROLE_USER", taskId: t.asking, parts: [{ text: "Yes" }] },
-});
-const legacyReply = (t: Things) => ({
-  message: { ...reply(t).message, kind: "message", role: "user", parts: [{ kind: "text", text: "Yes" }] },
-});
+/** The two methods that send a message, for one with these ids and this part. */
+function sending(idsOf: (t: Things) => object, partOf: (t: Things) => { text: string } | { data: object }) {
+  const message = (t: Things, role: string, part: object) => ({
+    messageId: randomUUID(),
+    role,
+    ...idsOf(t),
+    parts: [part],
+  });
+  const params = (t: Things) => ({ message: message(t, "ROLE_USER", partOf(t)) });
+  const legacyParams = (t: Things) => {
+    const part = { kind: "text" in partOf(t) ? "text" : "data", ...partOf(t) };
+    return { message: { kind: "message", ...message(t, "user", part) } };
+  };
+  const method = (verb: string): A2aMethod => ({
+    owned,
+    params,
+    rest: [`POST /:verb{message:${verb}}`],
+    restPath: () => `/message:${verb}`,
+    legacy: { method: `message/${verb}`, params: legacyParams },
+  });
+  return { SendMessage: method("send"), SendStreamingMessage: method("stream") };
+}
+
+const toAsking = (t: Things) => ({ taskId: t.asking });
 const task = (t: Things) => ({ id: t.asking });
 const config = (t: Things) => ({ taskId: t.asking, id: t.pushConfig });
 const legacyConfig = (t: Things) => ({ id: t.asking, pushNotificationConfigId: t.pushConfig });
@@ -233,20 +263,7 @@ export const a2aMethods: Record<string, A2aMethod> = {
     restPath: (t) => `${configs(t)}/${t.pushConfig}`,
     legacy: { method: "tasks/pushNotificationConfig/delete", params: legacyConfig },
   },
-  SendMessage: {
-    owned,
-    params: reply,
-    rest: ["POST /:verb{message:send}"],
-    restPath: () => "/message:send",
-    legacy: { method: "message/send", params: legacyReply },
-  },
-  SendStreamingMessage: {
-    owned,
-    params: reply,
-    rest: ["POST /:verb{message:stream}"],
-    restPath: () => "/message:stream",
-    legacy: { method: "message/stream", params: legacyReply },
-  },
+  ...sending(toAsking, () => ({ text: "Yes" })),
   CancelTask: {
     owned,
     params: task,
@@ -254,4 +271,32 @@ export const a2aMethods: Record<string, A2aMethod> = {
     restPath: (t) => `/tasks/${t.asking}:cancel`,
     legacy: { method: "tasks/cancel", params: task },
   },
+};
+
+/** Some of the routes and methods above, with requests of one kind. */
+export interface Ways {
+  routes: Record<string, Row>;
+  methods: Record<string, A2aMethod>;
+}
+
+/** Every way to send a new task into `context`. */
+export const waysIn: Ways = {
+  routes: {
+    "POST /api/tasks": { ...chat, body: (t) => ({ text: "Hello", contextId: t.context }) },
+    "POST /api/chat": { ...users, body: (t) => ({ message: "Hello", thread_id: t.context }) },
+    "POST /api/chat/stream": { ...users, body: (t) => ({ message: "Hello", thread_id: t.context }) },
+    "POST /v1/ask": { ...users, body: (t) => ({ query: "Hello", conversation_id: t.context }) },
+  },
+  methods: sending(
+    (t) => ({ contextId: t.context }),
+    () => ({ text: "Hello" }),
+  ),
+};
+
+/** Every way to decide `approval`, for which `asking` waits. */
+export const waysToDecide: Ways = {
+  routes: Object.fromEntries(
+    ["POST /api/approvals/:id", "POST /api/hitl/approve"].map((route) => [route, gatewayRoutes[route]!]),
+  ),
+  methods: sending(toAsking, (t) => ({ data: { approvalId: t.approval, decision: "approve" } })),
 };

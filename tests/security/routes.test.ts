@@ -4,10 +4,19 @@ import { SmartRouter } from "hono/router/smart-router";
 import { afterAll, beforeAll, expect, test, vi } from "vitest";
 import { rpc, V1 } from "../gateway/a2a-rig.ts";
 import { http } from "../gateway/rig.ts";
+import type { Client as FleetClient, Scope } from "../../sdk/client/index.ts";
 import { EVERY_SCOPE, startKeyedFleet, type KeyedFleet } from "./keyed-fleet.ts";
 import { a2aProbes, grpcClient, grpcMethods, httpProbe, type Probe, type Reply } from "./probes.ts";
-import { a2aMethods, gatewayRoutes, queueBoard, toolRoutes, workerRoutes } from "./route-table.ts";
-import type { Audience, Things } from "./route-table.ts";
+import {
+  a2aMethods,
+  gatewayRoutes,
+  queueBoard,
+  toolRoutes,
+  waysIn,
+  waysToDecide,
+  workerRoutes,
+} from "./route-table.ts";
+import type { Audience, Row, Things, Ways } from "./route-table.ts";
 
 /** In every message of the owner's conversation, and in what the owner's tenant has besides. */
 const SAID = "what-the-owner-said";
@@ -16,7 +25,10 @@ const KEPT = "what-the-owner-keeps";
 let fleet: KeyedFleet;
 let grpc: Client;
 let owner: Awaited<ReturnType<KeyedFleet["addKey"]>>;
+let user: Awaited<ReturnType<KeyedFleet["addPerson"]>>;
+/** Around a conversation that the owner's key began, and around one that a user of that tenant began. */
 let things: Things;
+let usersThings: Things;
 let served: string[];
 let probes: Probe[];
 
@@ -27,18 +39,18 @@ beforeAll(async () => {
   added.mockRestore();
 
   grpc = await grpcClient(fleet.url);
-  const rows = (role: string, url: string, table: typeof toolRoutes) =>
-    Object.entries(table).map(([route, row]) => httpProbe(role, new URL(url).origin, route, row));
   const board = served.flatMap((route) => /^gateway (\w+ \/queues.*)/.exec(route)?.[1] ?? []);
   probes = [
-    ...a2aProbes(fleet.url, grpc),
+    ...a2aProbes(fleet.url, grpc, a2aMethods),
     ...rows("gateway", fleet.url, Object.fromEntries(board.map((route) => [route, queueBoard]))),
     ...rows("gateway", fleet.url, gatewayRoutes),
     ...rows("tools", fleet.toolsUrl, toolRoutes),
     ...rows("worker", fleet.workerUrl, workerRoutes),
   ];
   owner = await fleet.addKey({ tenant: "owner" });
-  things = await makeThings();
+  user = await fleet.addPerson({ tenant: "owner" });
+  things = await makeThings(owner.client, randomUUID());
+  usersThings = await makeThings(user.client, user.sub);
 });
 
 afterAll(async () => {
@@ -62,35 +74,80 @@ function servedRoutes({ calls, contexts }: { calls: unknown[][]; contexts: unkno
     });
 }
 
-async function makeThings(): Promise<Things> {
+const rows = (role: string, url: string, table: Record<string, Row>): Probe[] =>
+  Object.entries(table).map(([route, row]) => httpProbe(role, new URL(url).origin, route, row));
+
+const probesOf = ({ routes, methods }: Ways): Probe[] => [
+  ...rows("gateway", fleet.url, routes),
+  ...a2aProbes(fleet.url, grpc, methods),
+];
+
+/** `sender` holds the conversation, and the owner's key makes the rest. */
+async function makeThings(sender: FleetClient, userId: string): Promise<Things> {
   const { client, headers } = owner;
-  const [context, pushConfig, user] = [randomUUID(), randomUUID(), randomUUID()];
+  const [context, pushConfig] = [randomUUID(), randomUUID()];
   const hookUrl = fleet.receiver.endpoint().url;
   const send = async (text: string, more = {}) =>
-    (await client.submit({ text: `${text} ${SAID}`, contextId: context, wait: true, ...more })).id;
-  const ended = await send("work", { webhook: { url: hookUrl } });
-  await send("remember", { agent: "graph" });
-  await send("approve");
+    (await sender.submit({ agent: "router", text: `${text} ${SAID}`, contextId: context, wait: true, ...more })).id;
+  const ended = await send("work");
+  if (sender === client) await send("remember", { agent: "graph" });
+  const approving = await send("approve");
   const asking = await send("ask");
-  const config = { taskId: asking, id: pushConfig, url: `${hookUrl}?${SAID}` };
-  await rpc(`${fleet.url}/a2a/router`, "CreateTaskPushNotificationConfig", config, { ...V1, ...headers });
+  for (const taskId of [ended, asking]) {
+    const config = { taskId, id: pushConfig, url: `${hookUrl}?${SAID}` };
+    await rpc(`${fleet.url}/a2a/router`, "CreateTaskPushNotificationConfig", config, { ...V1, ...headers });
+  }
   const document = `${randomUUID()}.md`;
   await client.addDocument({ source: document, title: KEPT, text: KEPT });
-  await fleet.query("insert into taskfleet.profiles values ('owner', $1, $2)", [user, { city: KEPT }]);
+  await fleet.query("insert into taskfleet.profiles values ('owner', $1, $2)", [userId, { city: KEPT }]);
   const schedule = await client.createSchedule({ name: randomUUID(), cron: "0 0 29 2 *", agent: "router", text: SAID });
   return {
     ended,
     child: (await client.list({ parentId: ended })).items[0]!.id,
     asking,
-    approval: (await client.approvals()).items[0]!.id,
+    approval: (await client.approvals({ taskId: approving })).items[0]!.id,
     delivery: (await client.deliveries({ taskId: ended })).items[0]!.id,
     context,
     pushConfig,
     document,
     schedule: schedule.name,
-    user,
+    user: userId,
     hookUrl,
   };
+}
+
+interface Walker {
+  who: string;
+  credential: string;
+  rights: Audience[];
+}
+
+async function keyWith(given: Parameters<KeyedFleet["addKey"]>[0] & { scopes: Scope[] }): Promise<Walker> {
+  const who = `a key with ${JSON.stringify(given)}`;
+  return { who, credential: (await fleet.addKey(given)).key, rights: given.scopes };
+}
+
+/** `rights` are those that their roles should give, besides being a person. */
+async function personWith(claims: { tenant?: string; sub?: string; roles?: string[] }, rights: Audience[]) {
+  const who = `a person with ${JSON.stringify(claims)}`;
+  return { who, credential: (await fleet.addPerson(claims)).token, rights: [...rights, "person"] } satisfies Walker;
+}
+
+const rolesFor = (scopes: Scope[]): string[] => scopes.map((scope) => `taskfleet:${scope}`);
+const TENANT_SCOPES = EVERY_SCOPE.filter((scope) => scope !== "deployment");
+
+/** The walkers go side by side, and each takes the probes in order. */
+async function walk<Each>(
+  walkers: (Each | Promise<Each>)[],
+  over: Probe[],
+  step: (each: Each, probe: Probe) => Promise<void>,
+) {
+  await Promise.all(
+    walkers.map(async (made) => {
+      const walker = await made;
+      for (const probe of over) await step(walker, probe);
+    }),
+  );
 }
 
 function nobodysThings(): Things {
@@ -99,6 +156,7 @@ function nobodysThings(): Things {
 }
 
 const guarded = (): Probe[] => probes.filter(({ may }) => may !== "anyone");
+const opens = ({ may }: Probe, { rights }: Walker): boolean => rights.some((right) => may.includes(right));
 // A refusal may repeat the id that it was given.
 const refusalOf = ({ status, text }: Reply) => (status < 400 ? "" : text.replace(/[\da-f]{8}-[\da-f-]{27}/g, "<id>"));
 const contentOf = ({ status, text }: Reply) => (status < 400 ? text : "");
@@ -108,49 +166,150 @@ test("the table has every route that a role serves and every A2A method, and no 
   expect(Object.keys(a2aMethods).toSorted()).toEqual([...grpcMethods.keys()].toSorted());
 });
 
-test("with no key or an unknown one, only what is for anyone answers", async () => {
+test("with no key, only what is for anyone answers", async () => {
   for (const { name, may, send } of probes) {
     const { status, text } = await send(undefined, things);
     expect.soft(status, name).toBe(may === "anyone" ? 200 : 401);
     expect.soft(text, name).not.toContain(SAID);
   }
-  for (const { name, send } of guarded()) expect.soft((await send("tfk_unknown", things)).status, name).toBe(401);
 });
 
-test("each scope and each kind of token opens its own routes, and gets 403 from the rest", async () => {
+test("an unknown key opens nothing, nor does a token that is no good, whatever it claims", async () => {
+  const claims = { tenant: "default", roles: rolesFor(EVERY_SCOPE) };
+  const faults = ["expired", "unsigned", "forged", "wrongAudience", "wrongIssuer"] as const;
+  const tokens = faults.map(async (who) => ({ who, credential: await fleet.issuer[who](claims) }));
+  const walkers = [{ who: "an unknown key", credential: "tfk_unknown" }, ...(await Promise.all(tokens))];
+  await walk(walkers, guarded(), async ({ who, credential }, { name, send }) => {
+    expect.soft((await send(credential, things)).status, `${name} as ${who}`).toBe(401);
+  });
+});
+
+test("each scope, each role and each kind of token opens its own routes, and gets 403 from the rest", async () => {
   const maker = await fleet.addKey();
   const browser = await maker.client.createToken();
   const { headers } = await http(`${fleet.url}/api/queues/sign-in`, {}, maker.headers);
-  const credentials = new Map<Audience, string>([
-    ["browser", browser.token],
-    ["queues", /=(\w+)/.exec(headers.get("set-cookie")!)![1]!],
-  ]);
-  for (const scope of EVERY_SCOPE) credentials.set(scope, (await fleet.addKey({ scopes: [scope] })).key);
-
+  const walkers: (Walker | Promise<Walker>)[] = [
+    { who: "a browser token", credential: browser.token, rights: ["browser"] },
+    { who: "Bull Board's cookie", credential: /=(\w+)/.exec(headers.get("set-cookie")!)![1]!, rights: ["queues"] },
+    ...EVERY_SCOPE.map((scope) => keyWith({ scopes: [scope] })),
+    ...EVERY_SCOPE.map((scope) => personWith({ tenant: "default", roles: rolesFor([scope]) }, [scope])),
+    personWith({}, ["user"]),
+    personWith({ roles: ["finance"] }, ["user"]),
+    // Only the tenant `default` hands out rights over the deployment, and a scope's bare name is no scope.
+    personWith({ roles: ["taskfleet:deployment", ...EVERY_SCOPE] }, ["user"]),
+  ];
   const missing = { ...nobodysThings(), context: browser.contextId };
-  for (const { name, may, send } of guarded()) {
-    for (const [audience, credential] of credentials) {
-      const { status } = await send(credential, missing);
-      const outcome = status === 401 || status === 403 || status >= 500 ? status : "let in";
-      expect.soft(outcome, `${name} as ${audience}`).toBe(may.includes(audience) ? "let in" : 403);
-    }
+  await walk(walkers, guarded(), async (walker, probe) => {
+    const { status } = await probe.send(walker.credential, missing);
+    const outcome = status === 401 || status === 403 || status >= 500 ? status : "let in";
+    expect.soft(outcome, `${probe.name} as ${walker.who}`).toBe(opens(probe, walker) ? "let in" : 403);
+  });
+});
+
+/** To each of these, the things are exactly like missing ones, and they change none. */
+async function expectHidden(hidden: Things, walkers: Promise<Walker>[]): Promise<void> {
+  const { ended, child, asking, approval, delivery } = hidden;
+  const telltale = new RegExp([SAID, KEPT, ended, child, asking, approval, delivery].join("|"));
+  const nobodys = nobodysThings();
+  const { client } = owner;
+  const readAll = () =>
+    Promise.all([
+      client.list({ contextId: hidden.context }),
+      client.approval(approval),
+      client.documents(),
+      client.profile(hidden.user),
+      client.schedule(hidden.schedule),
+      client.webhookSecret(),
+    ]);
+  const before = await readAll();
+  await walk(walkers, guarded(), async (walker, probe) => {
+    if (!opens(probe, walker)) return;
+    const name = `${probe.name} as ${walker.who}`;
+    const [real, missing] = [await probe.send(walker.credential, hidden), await probe.send(walker.credential, nobodys)];
+    expect.soft(real.status, name).toBe(probe.owned ? 404 : missing.status);
+    expect.soft(refusalOf(real), name).toBe(refusalOf(missing));
+    expect.soft(contentOf(real), name).not.toMatch(telltale);
+  });
+  expect(await readAll()).toEqual(before);
+}
+
+test("to another tenant's key, people and users, whatever the owner has is exactly like something missing", async () => {
+  await expectHidden(things, [keyWith({ scopes: TENANT_SCOPES })]);
+  await expectHidden(usersThings, [
+    personWith({ sub: user.sub }, ["user"]),
+    personWith({ sub: user.sub, roles: [...rolesFor(TENANT_SCOPES), "finance"] }, TENANT_SCOPES),
+  ]);
+});
+
+test("so it is to the tenant's other users, and to those with only an approver's role", async () => {
+  for (const hidden of [things, usersThings]) {
+    await expectHidden(hidden, [
+      personWith({ tenant: "owner" }, ["user"]),
+      personWith({ tenant: "owner", roles: ["finance"] }, ["user"]),
+    ]);
   }
 });
 
-test("to another tenant's key, whatever the owner has is exactly like something missing", async () => {
-  const stranger = await fleet.addKey();
-  const ownIds = [things.ended, things.child, things.asking, things.approval, things.delivery];
-  const nobodys = nobodysThings();
-  const { client } = owner;
-  const readAll = () => Promise.all([client.list(), client.documents(), client.profile(things.user)]);
+test("another user cannot send into a conversation whose id they have guessed", async () => {
+  const readAll = () =>
+    Promise.all([things, usersThings].map(({ context }) => owner.client.list({ contextId: context })));
   const before = await readAll();
-  for (const { name, owned, send } of guarded()) {
-    const [real, missing] = [await send(stranger.key, things), await send(stranger.key, nobodys)];
-    expect.soft(real.status, name).toBe(owned ? 404 : missing.status);
-    expect.soft(refusalOf(real), name).toBe(refusalOf(missing));
-    expect.soft(contentOf(real), name).not.toMatch(new RegExp([SAID, KEPT, ...ownIds].join("|")));
+  const other = await fleet.addPerson({ tenant: "owner" });
+  for (const { name, send } of probesOf(waysIn)) {
+    for (const taken of [things, usersThings]) expect.soft((await send(other.token, taken)).status, name).toBe(404);
+    expect.soft((await send(other.token, nobodysThings())).status, name).toBeLessThan(300);
   }
   expect(await readAll()).toEqual(before);
+});
+
+test.each([
+  ["no role", "approve"],
+  ["a role", "refund"],
+])("an approval for %s is decided by those whom it is for, in every way, and by nobody else", async (_, text) => {
+  const tenant = randomUUID();
+  const [{ client }, asker] = [await fleet.addKey({ tenant }), await fleet.addPerson({ tenant })];
+  async function ask(): Promise<Things> {
+    const { id, contextId } = await asker.client.submit({ agent: "router", text, wait: true });
+    const [approval] = (await client.approvals({ taskId: id })).items;
+    return { ...nobodysThings(), asking: id, context: contextId, approval: approval!.id };
+  }
+  const others = EVERY_SCOPE.filter((scope) => scope !== "approve");
+  const refused: (Walker | Promise<Walker>)[] = [
+    { who: "the user who asked", credential: asker.token, rights: [] },
+    personWith({ tenant }, []),
+    personWith({ tenant, roles: ["legal", ...rolesFor(others)] }, []),
+    personWith({ roles: ["finance", ...rolesFor(EVERY_SCOPE)] }, []),
+    keyWith({ tenant, scopes: others, roles: ["finance"] }),
+    text === "refund"
+      ? keyWith({ tenant, scopes: EVERY_SCOPE, roles: ["legal"] })
+      : personWith({ tenant, roles: ["finance"] }, []),
+  ];
+  const pending = await ask();
+  const ways = probesOf(waysToDecide);
+  await walk(refused, ways, async ({ who, credential }, { name, send }) => {
+    const { status } = await send(credential, pending);
+    expect.soft([403, 404], `${name} as ${who}`).toContain(status);
+  });
+  expect(await client.approval(pending.approval)).toMatchObject({ state: "pending" });
+
+  const approver = await fleet.addPerson({ tenant, roles: ["finance", ...rolesFor(["tasks", "approve"])] });
+  await Promise.all(
+    ways.map(async ({ name, send }) => {
+      const asked = await ask();
+      await send(approver.token, asked);
+      expect
+        .soft(await client.approval(asked.approval), name)
+        .toMatchObject({ state: "approved", decidedBy: approver.sub });
+    }),
+  );
+});
+
+test("rights over the deployment show nothing of a conversation", async () => {
+  await walk([keyWith({ tenant: "owner", scopes: ["deployment"] })], guarded(), async (walker, probe) => {
+    if (!opens(probe, walker)) return;
+    const reply = await probe.send(walker.credential, things);
+    expect.soft(contentOf(reply), probe.name).not.toMatch(new RegExp(`${SAID}|${KEPT}`));
+  });
 });
 
 test("a key or a token of the owner's tenant that is for something else sees nothing of the conversation", async () => {
@@ -167,11 +326,25 @@ test("a key or a token of the owner's tenant that is for something else sees not
   expect(await owner.client.list({ contextId: things.context })).toEqual(before);
 });
 
-// Without this, a misspelt path in the table would pass the tests above.
+// Without these two, a misspelt path in the table would pass the tests above.
+
+const isReached = ({ status, text }: Reply): boolean => status < 300 || status === 409 || /already ended/.test(text);
+
+test("the same requests reach what they name when the user makes them, and show nothing of the agent's work", async () => {
+  // A user is shown no delegated task.
+  const own = { ...usersThings, child: usersThings.ended };
+  for (const { name, may, send } of guarded()) {
+    if (!may.includes("user")) continue;
+    const reply = await send(user.token, own);
+    expect.soft(isReached(reply), `${name}: ${reply.status} ${reply.text}`).toBe(true);
+    expect.soft(reply.text, name).not.toContain("private");
+  }
+});
+
 test("the same requests reach what they name when the owner makes them", async () => {
   for (const { name, may, send } of guarded()) {
     if (may === queueBoard.may) continue;
-    const { status, text } = await send(owner.key, things);
-    expect.soft(status < 300 || status === 409 || /already ended/.test(text), `${name}: ${status} ${text}`).toBe(true);
+    const reply = await send(owner.key, things);
+    expect.soft(isReached(reply), `${name}: ${reply.status} ${reply.text}`).toBe(true);
   }
 });

@@ -2,7 +2,7 @@ import { once } from "node:events";
 import { createServer, type IncomingHttpHeaders, type IncomingMessage, type ServerResponse } from "node:http";
 import type { AddressInfo } from "node:net";
 import { text } from "node:stream/consumers";
-import { Webhook } from "standardwebhooks";
+import { Webhook, WebhookVerificationError } from "standardwebhooks";
 
 export interface Post {
   id: string;
@@ -61,4 +61,17 @@ export const typeOf = (post: Post): string => post.body.type;
 /** Throws unless the Standard Webhooks library accepts the post. */
 export function verify({ raw, headers }: Post, secret: string): unknown {
   return new Webhook(secret).verify(raw, headers as Record<string, string>);
+}
+
+/** The names of those secrets with which the library accepts the post. */
+export function signersOf(post: Post, secrets: Record<string, string>): string[] {
+  return Object.keys(secrets).filter((name) => {
+    try {
+      verify(post, secrets[name]!);
+      return true;
+    } catch (error) {
+      if (error instanceof WebhookVerificationError) return false;
+      throw error;
+    }
+  });
 }

@@ -61,7 +61,7 @@ describe("a task's webhook", () => {
     expect(hook.posts.map(({ body }) => body.task.input.files)).toEqual(LIFE.map(() => [small, { name: large!.name }]));
   });
 
-  test("gets each state in order, with the task as it then was, signed with the fleet's secret", async () => {
+  test("gets each state in order, with the task as it then was, signed with the tenant's secret", async () => {
     const hook = receiver.endpoint();
     const { id } = await fleet.client.wait((await submit(hook.url, "planner")).id);
     const finished = await fleet.client.answer(id, { text: "Paris", wait: true });

@@ -1,10 +1,14 @@
 import { createHmac } from "node:crypto";
-import type { Queryable } from "../../shared/db/index.ts";
 import { messageOf } from "../../shared/errors.ts";
 import { traceparent } from "../../shared/observability/index.ts";
 import { AddressRefused, type GuardedClient } from "../../shared/outbound/index.ts";
 import { VERSION } from "../../shared/version.ts";
-import type { ClaimedDelivery, PostOutcome } from "../../shared/webhooks/index.ts";
+import {
+  readSigningSecrets,
+  type ClaimedDelivery,
+  type PostOutcome,
+  type Signer,
+} from "../../shared/webhooks/index.ts";
 import { bodyOf } from "./bodies.ts";
 import { afterFailure, retryAfterMs } from "./retry-policy.ts";
 
@@ -12,10 +16,8 @@ const TIMEOUT_MS = 15_000;
 const LOGGED_REPLY_BYTES = 1_024;
 const GONE = 410;
 
-export interface Poster {
-  db: Queryable;
+export interface Poster extends Signer {
   client: GuardedClient;
-  fleetSecret: string;
 }
 
 export interface Posted extends PostOutcome {
@@ -23,12 +25,9 @@ export interface Posted extends PostOutcome {
 }
 
 /** One attempt. `cutOff` ends it early, with its reason as the attempt's error. */
-export async function post(
-  { db, client, fleetSecret }: Poster,
-  delivery: ClaimedDelivery,
-  cutOff: AbortController,
-): Promise<Posted> {
-  const { url, target } = delivery;
+export async function post(poster: Poster, delivery: ClaimedDelivery, cutOff: AbortController): Promise<Posted> {
+  const { db, client } = poster;
+  const { url, target, tenant } = delivery;
   const { signal } = cutOff;
   const started = performance.now();
   const durationMs = (): number => Math.round(performance.now() - started);
@@ -39,10 +38,12 @@ export async function post(
     if (!target || !content) return { traceId, state: "canceled" };
     traceId = content.traceId;
     const { body, contentType } = content;
+    const { secret, isStanding } = target;
+    const secrets = secret === null ? await readSigningSecrets(poster, { tenant, isStanding }) : [secret];
     const headers = {
       ...(traceId !== undefined && { traceparent: traceparent(traceId, attemptId(delivery)) }),
       ...target.headers,
-      ...signatureHeaders(delivery, body, target.secret ?? fleetSecret),
+      ...signatureHeaders(delivery, body, secrets),
       "content-type": contentType,
       "user-agent": `taskfleet/${VERSION}`,
     };
@@ -68,9 +69,11 @@ export function attemptId({ id, claimedAt }: ClaimedDelivery): string {
 }
 
 /** As in https://www.standardwebhooks.com. The time is Postgres's, since a receiver refuses one that is minutes out. */
-function signatureHeaders({ id, claimedAt }: ClaimedDelivery, body: string, secret: string): Record<string, string> {
+function signatureHeaders({ id, claimedAt }: ClaimedDelivery, body: string, secrets: string[]): Record<string, string> {
   const timestamp = String(Math.floor(Date.parse(claimedAt) / 1_000));
-  const key = Buffer.from(secret.trim().replace(/^whsec_/, ""), "base64");
-  const signature = createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64");
-  return { "webhook-id": id, "webhook-timestamp": timestamp, "webhook-signature": `v1,${signature}` };
+  const signatures = secrets.map((secret) => {
+    const key = Buffer.from(secret.trim().replace(/^whsec_/, ""), "base64");
+    return `v1,${createHmac("sha256", key).update(`${id}.${timestamp}.${body}`).digest("base64")}`;
+  });
+  return { "webhook-id": id, "webhook-timestamp": timestamp, "webhook-signature": signatures.join(" ") };
 }

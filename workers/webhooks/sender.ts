@@ -27,13 +27,14 @@ const MAX_DRAIN_MS = 3_000;
 export function startWebhookSender(
   settings: Settings,
   log: Log,
-  fleetSecret: string,
+  originalSecret: string,
   telemetry?: Telemetry,
 ): { stop(): Promise<void> } {
   const { leaseMs } = settings;
   // Its own connections, so that posts and tasks cannot hold each other up.
   const db = createPool(settings.databaseUrl, log, CONNECTIONS);
-  const poster = { db, client: createGuardedClient(settings.allowHosts), fleetSecret };
+  const client = createGuardedClient(settings.allowHosts);
+  const poster = { db, client, originalSecret, hasKeys: settings.auth === "keys" };
   const held = new Map<ClaimedDelivery, AbortController>();
 
   async function deliver(delivery: ClaimedDelivery): Promise<void> {
@@ -75,7 +76,7 @@ export function startWebhookSender(
       await Promise.all([jobs.stop(receivers.stop()), sweeping.stop()]);
       clearInterval(cutting);
       await renewing.stop();
-      poster.client.close();
+      client.close();
       await db.end();
     },
   };

@@ -12,6 +12,7 @@ import * as items from "./store-items.ts";
 import { filtering } from "./task-filters.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
+import { addWebhookSecretCommands } from "./webhook-secret.ts";
 
 /** The commands that talk to a running gateway. */
 export function addClientCommands(program: Command): void {
@@ -102,6 +103,7 @@ export function addClientCommands(program: Command): void {
     .action(withClient(rejectCommand));
 
   addScheduleCommands(program);
+  addWebhookSecretCommands(program);
 
   const knowledge = program.command("knowledge").description("add, list and remove the documents that agents search");
   knowledge

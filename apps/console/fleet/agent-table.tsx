@@ -22,11 +22,11 @@ const COLUMNS = [
   "#p95",
   "#Cost",
   "Activity",
-  "#Action",
 ];
 
 export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agents: AgentStatus[]; query: Query }) {
-  const { client } = useSession();
+  const { client, may } = useSession();
+  const mayPause = may("deployment");
   const toggle = useMutation({
     mutationFn: ({ name, paused }: AgentStatus) => (paused ? client.resumeAgent(name) : client.pauseAgent(name)),
   });
@@ -39,7 +39,7 @@ export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agent
           Agents appear once a worker starts.
         </Empty>
       ) : (
-        <Table label="Agents" columns={COLUMNS}>
+        <Table label="Agents" columns={mayPause ? [...COLUMNS, "#Action"] : COLUMNS}>
           {metrics.agents.map(
             ({
               agent,
@@ -80,19 +80,21 @@ export function AgentTable({ metrics, agents, query }: { metrics: Metrics; agent
                   <td>
                     <Sparkline series={series} />
                   </td>
-                  <td className="figure">
-                    {status && (
-                      <button
-                        className="small"
-                        aria-label={`${status.paused ? "Resume" : "Pause"} ${agent}`}
-                        // A notice comes or goes and the rows move, so the second half of a double click would hit another agent.
-                        onClick={({ detail: clicks }) => clicks < 2 && toggle.mutate(status)}
-                      >
-                        <Icon name={status.paused ? "play" : "pause"} />
-                        {status.paused ? "Resume" : "Pause"}
-                      </button>
-                    )}
-                  </td>
+                  {mayPause && (
+                    <td className="figure">
+                      {status && (
+                        <button
+                          className="small"
+                          aria-label={`${status.paused ? "Resume" : "Pause"} ${agent}`}
+                          // A notice comes or goes and the rows move, so the second half of a double click would hit another agent.
+                          onClick={({ detail: clicks }) => clicks < 2 && toggle.mutate(status)}
+                        >
+                          <Icon name={status.paused ? "play" : "pause"} />
+                          {status.paused ? "Resume" : "Pause"}
+                        </button>
+                      )}
+                    </td>
+                  )}
                 </tr>
               );
             },

@@ -22,7 +22,7 @@ const WINDOWS: Record<MetricsWindow, string> = {
 };
 
 export function FleetPage({ query }: { query: Query }) {
-  const { client } = useSession();
+  const { client, may } = useSession();
   const window = MetricsWindow.catch("1h").parse(query.window);
   const agents = useAgents().data ?? [];
   const metrics = useQuery({
@@ -37,10 +37,12 @@ export function FleetPage({ query }: { query: Query }) {
       title="Fleet"
       lead="Load and health, agent by agent."
       actions={
-        <button onClick={() => queues.mutate()}>
-          <Icon name="external" />
-          Bull Board
-        </button>
+        may("deployment") && (
+          <button onClick={() => queues.mutate()}>
+            <Icon name="external" />
+            Bull Board
+          </button>
+        )
       }
     >
       <Refused error={queues.error} />
@@ -76,7 +78,7 @@ export function FleetPage({ query }: { query: Query }) {
           );
         }}
       </Loaded>
-      <Workers />
+      {may("deployment") && <Workers />}
     </Page>
   );
 }
@@ -98,7 +100,7 @@ function Warnings({ metrics, agents }: { metrics: Metrics; agents: AgentStatus[]
       )}
       {paused.length > 0 && (
         <Notice tone="warn" title={`Paused: ${paused.join(", ")}`}>
-          Tasks are accepted, and wait until you resume.
+          Tasks are accepted, and wait until the agent is resumed.
         </Notice>
       )}
     </>
@@ -106,12 +108,13 @@ function Warnings({ metrics, agents }: { metrics: Metrics; agents: AgentStatus[]
 }
 
 function Tiles({ figures }: { figures: Figures }) {
+  const { may } = useSession();
   const { backlog, oldestWaitMs, running, workers, completed, failed, canceled, rejected, latencyMs, firstTokenMs } =
     figures;
   const ended = completed + failed + canceled + rejected;
   const tiles = [
     ["Backlog now", backlog.toLocaleString(), backlog > 0 ? `oldest waits ${duration(oldestWaitMs)}` : "nothing waits"],
-    ["Running now", running.toLocaleString(), `on ${count(workers, "worker")}`],
+    ["Running now", running.toLocaleString(), may("deployment") ? `on ${count(workers, "worker")}` : "of your tasks"],
     ["Completed", completed.toLocaleString(), `of ${ended.toLocaleString()} that ended`],
     [
       "Failed",

@@ -60,7 +60,7 @@ export function SignIn({ revoked, signIn }: SignInProps) {
         </button>
       </form>
       <p className="muted">
-        No key yet? On the server, run <code>taskfleet keys create --scopes tasks,approve,admin</code>
+        No key yet? On the server, run <code>taskfleet keys create --scopes tasks,approve,admin,deployment</code>
       </p>
     </Entrance>
   );

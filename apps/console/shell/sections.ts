@@ -12,6 +12,6 @@ export const SECTIONS: Section[] = [
   { name: "chat", label: "Chat", scopes: ["tasks"] },
   { name: "tasks", label: "Tasks", scopes: ["tasks"] },
   { name: "approvals", label: "Approvals", scopes: ["tasks", "approve"] },
-  { name: "fleet", label: "Fleet", scopes: ["admin"] },
-  { name: "webhooks", label: "Webhooks", scopes: ["tasks", "admin"] },
+  { name: "fleet", label: "Fleet", scopes: ["admin", "deployment"] },
+  { name: "webhooks", label: "Webhooks", scopes: ["tasks", "admin", "deployment"] },
 ];

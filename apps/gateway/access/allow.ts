@@ -14,7 +14,7 @@ type Declaration = MiddlewareHandler<Env> & { audiences: Audience[] };
  *
  * @example
  * api.openapi({ ...route, middleware: [allow("tasks"), jsonBody] }, handler);
- * api.get("/metrics", allow("admin"), handler);
+ * api.get("/metrics", allow("deployment"), handler);
  */
 export function allow(...audiences: [Audience, ...Audience[]]): MiddlewareHandler<Env> {
   const pass: MiddlewareHandler<Env> = (_c, next) => next();

@@ -71,7 +71,7 @@ export function addAccessRoutes(api: Api, services: Services): void {
       tags,
       summary: "Let this browser open Bull Board for an hour",
       description: "Sets a cookie that is good for `/queues` alone.",
-      middleware: allow("admin"),
+      middleware: allow("deployment"),
       responses: { 200: json(z.object({ url: z.string() }), "Bull Board's address"), ...errors },
     },
     async (c) => {

@@ -8,9 +8,9 @@ import { findAllowedAgent, visibleAgents } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
 const audiences = {
-  agents: allow("tasks", "approve", "admin", "user"),
-  tools: allow("tasks", "approve", "admin"),
-  workers: allow("admin"),
+  agents: allow("tasks", "approve", "admin", "tools", "deployment", "user"),
+  tools: allow("tasks", "approve", "admin", "tools", "deployment"),
+  workers: allow("deployment"),
 };
 type Read = (caller: Caller) => Promise<object[]>;
 
@@ -42,7 +42,7 @@ export function addPausingRoutes(api: Api, services: Services): void {
         path: `/api/agents/{name}/${action}`,
         tags: ["Fleet"],
         summary,
-        middleware: allow("admin"),
+        middleware: allow("deployment"),
         request: { params: z.object({ name: z.string() }) },
         responses: { 200: json(AgentStatus, "The agent"), ...errors },
       },

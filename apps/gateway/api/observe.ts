@@ -32,13 +32,13 @@ export function addObservingRoutes(api: Api, services: Services): void {
       path: "/api/metrics",
       tags: ["Fleet"],
       summary: "Get each agent's backlog, throughput, latency and failures over time",
-      middleware: allow("admin"),
+      middleware: allow("admin", "deployment"),
       request: { query: MetricsQuery },
       responses: { 200: json(Metrics, "The figures for the caller's tenant"), ...errors },
     },
-    async (c) => c.json(await readMetrics(services, c.var.caller.tenant, c.req.valid("query").window), 200),
+    async (c) => c.json(await readMetrics(services, c.var.caller, c.req.valid("query").window), 200),
   );
 
   const { telemetry } = services;
-  if (telemetry) api.get("/metrics", allow("admin"), telemetry.scrape);
+  if (telemetry) api.get("/metrics", allow("deployment"), telemetry.scrape);
 }

@@ -1,16 +1,26 @@
-import { z } from "zod";
 import { DeliveryQuery, pageOf } from "../../../sdk/client/requests.ts";
-import { Delivery, WebhookEvent } from "../../../sdk/client/webhooks.ts";
-import { readFleetSecret, type Caller } from "../../../shared/keys/index.ts";
+import { Delivery, SecretRotation, WebhookEvent, WebhookSecret } from "../../../sdk/client/webhooks.ts";
+import { readOriginalSecret, type Caller } from "../../../shared/keys/index.ts";
 import { sentTo } from "../../../shared/tasks/index.ts";
-import { findDelivery, listDeliveries, redeliver, type DeliveryView } from "../../../shared/webhooks/index.ts";
+import {
+  endPreviousSecrets,
+  findDelivery,
+  listDeliveries,
+  readSecret,
+  redeliver,
+  rotateSecret,
+  type DeliveryView,
+  type SecretOwner,
+} from "../../../shared/webhooks/index.ts";
 import { allow } from "../access/allow.ts";
+import { jsonBodyOrNone } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { body, errors, idParam, json, type Api } from "./describe-route.ts";
 
 const tags = ["Webhooks"];
 
-export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Services): void {
+export function addWebhookRoutes(api: Api, services: Services): void {
+  const { db, dispatcher } = services;
   api.openAPIRegistry.registerWebhook({
     method: "post",
     path: "event",
@@ -26,7 +36,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries",
       tags,
       summary: "List deliveries and their attempts, newest first",
-      middleware: allow("tasks", "admin"),
+      middleware: allow("tasks", "admin", "deployment"),
       request: { query: DeliveryQuery },
       responses: { 200: json(pageOf(Delivery), "A page of deliveries"), ...errors },
     },
@@ -39,7 +49,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries/{id}",
       tags,
       summary: "Get a delivery by its webhook-id",
-      middleware: allow("tasks", "admin"),
+      middleware: allow("tasks", "admin", "deployment"),
       request: { params: idParam },
       responses: { 200: json(Delivery, "The delivery"), ...errors },
     },
@@ -52,7 +62,7 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
       path: "/api/webhook-deliveries/{id}/redeliver",
       tags,
       summary: "Post a delivery again now, with the same webhook-id and body",
-      middleware: allow("tasks", "admin"),
+      middleware: allow("tasks", "admin", "deployment"),
       request: { params: idParam },
       responses: { 202: json(Delivery, "The delivery, which is pending again"), ...errors },
     },
@@ -66,22 +76,70 @@ export function addWebhookRoutes(api: Api, { db, dispatcher, settings }: Service
     },
   );
 
+  addSecretRoutes(api, services, {
+    path: "/api/webhook-secret",
+    scope: "admin",
+    what: "the secret that signs the posts that this tenant asks for",
+    ownerOf: ({ tenant }) => tenant,
+  });
+  addSecretRoutes(api, services, {
+    path: "/api/deployment/webhook-secret",
+    scope: "deployment",
+    what: "the secret that signs the posts of standing webhooks",
+    ownerOf: () => null,
+  });
+}
+
+interface SecretRoutes {
+  path: string;
+  scope: "admin" | "deployment";
+  what: string;
+  ownerOf: (caller: Caller) => SecretOwner;
+}
+
+function addSecretRoutes(api: Api, { db, settings }: Services, { path, scope, what, ownerOf }: SecretRoutes): void {
+  const common = { tags, responses: { 200: json(WebhookSecret, "The secret as it is now"), ...errors } };
+  const noStore = { "Cache-Control": "no-store" };
+  const read = async (caller: Caller): Promise<WebhookSecret> =>
+    readSecret(db, ownerOf(caller), await readOriginalSecret(db, settings.webhookSecret));
+
+  api.openapi({ ...common, method: "get", path, summary: `Read ${what}`, middleware: allow(scope) }, async (c) =>
+    c.json(await read(c.var.caller), 200, noStore),
+  );
+
   api.openapi(
     {
-      method: "get",
-      path: "/api/webhook-secret",
-      tags,
-      summary: "Read the secret that signs the posts of every webhook with none of its own",
-      middleware: allow("admin"),
-      responses: { 200: json(z.object({ secret: z.string() }), "The fleet's secret"), ...errors },
+      ...common,
+      method: "post",
+      path: `${path}/rotate`,
+      summary: `Replace ${what}`,
+      middleware: [allow(scope), jsonBodyOrNone],
+      request: { body: body(SecretRotation) },
+    },
+    async (c) =>
+      c.json(await rotateSecret(db, ownerOf(c.var.caller), c.req.valid("json").overlapSeconds), 200, noStore),
+  );
+
+  api.openapi(
+    {
+      ...common,
+      method: "delete",
+      path: `${path}/previous`,
+      summary: `End the predecessors of ${what}`,
+      middleware: allow(scope),
     },
     async (c) => {
-      c.header("Cache-Control", "no-store");
-      return c.json({ secret: await readFleetSecret(db, settings.webhookSecret) }, 200);
+      await endPreviousSecrets(db, ownerOf(c.var.caller));
+      return c.json(await read(c.var.caller), 200, noStore);
     },
   );
 }
 
 function viewOf({ tenant, agents, rights }: Caller): DeliveryView {
-  return { tenant, inTree: agents ? sentTo(agents) : undefined, standing: rights.includes("admin") };
+  return {
+    tenant,
+    inTree: agents ? sentTo(agents) : undefined,
+    own: rights.includes("tasks") || rights.includes("admin"),
+    standing: rights.includes("deployment"),
+  };
 }

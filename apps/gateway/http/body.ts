@@ -35,11 +35,12 @@ export async function readJson(c: Context<Env, string>, maxBytes: number, ifEmpt
 
 /** These go before a route's own validator, which then finds the body already read. */
 export const jsonBody = readingJson(MAX_BODY_BYTES);
+export const jsonBodyOrNone = readingJson(MAX_BODY_BYTES, {});
 export const jsonBodyWithFiles = readingJson(MAX_BODY_BYTES_WITH_FILES);
 
-function readingJson(maxBytes: number): MiddlewareHandler<Env> {
+function readingJson(maxBytes: number, ifEmpty?: object): MiddlewareHandler<Env> {
   return async (c, next) => {
-    const body = await readJson(c, maxBytes);
+    const body = await readJson(c, maxBytes, ifEmpty);
     // Hono would parse the text a second time.
     Object.assign(c.req, { json: () => Promise.resolve(body) });
     c.req.raw.headers.set("content-type", "application/json");

@@ -32,7 +32,7 @@ type Refuse = (
   headers?: Record<string, string>,
 ) => Response;
 
-/** Lets in workers by their token, and other clients by a key with the scope `tasks`. */
+/** Lets in workers by their token, and other clients by a key with the scope `tools`. */
 export function admitClients(
   { auth, oidc, toolsToken, tenantLimits }: Settings,
   { agents }: FleetConfig,
@@ -78,8 +78,8 @@ export function admitClients(
       const message = 'This needs "Authorization: Bearer" with an API key, or for a worker TASKFLEET_TOOLS_TOKEN';
       return refuse(c, 401, { code: "unauthorized", message }, { "WWW-Authenticate": "Bearer" });
     }
-    if (!caller.rights.includes("tasks")) {
-      return refuse(c, 403, { code: "forbidden", message: "This needs a key with the scope tasks" });
+    if (!caller.rights.includes("tools")) {
+      return refuse(c, 403, { code: "forbidden", message: "This needs a key with the scope tools" });
     }
     const waitSeconds = rateLimit(caller.tenant);
     if (waitSeconds > 0) {

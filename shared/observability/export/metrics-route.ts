@@ -16,11 +16,11 @@ export function metricsRoute(settings: Settings, db: Queryable, log: Log, scrape
       .catch((error: unknown) =>
         error instanceof CredentialError && error.code === "unauthorized" ? null : undefined,
       );
-    if (caller?.rights.includes("admin")) return scrape();
+    if (caller?.rights.includes("deployment")) return scrape();
     if (caller === undefined) {
       return c.json({ error: { code: "unavailable", message: "The key or token could not be checked" } }, 503);
     }
-    const message = 'This needs a key with the scope admin: send the header "Authorization: Bearer <key>"';
+    const message = 'This needs a key with the scope deployment: send the header "Authorization: Bearer <key>"';
     return c.json({ error: { code: caller ? "forbidden" : "unauthorized", message } }, caller ? 403 : 401);
   });
 }

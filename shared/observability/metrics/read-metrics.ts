@@ -1,13 +1,14 @@
 import type { Figures, Metrics, MetricsPoint, MetricsWindow } from "../../../sdk/client/metrics.ts";
 import { listLiveWorkers, type Registry } from "../../agents/index.ts";
 import type { Pool } from "../../db/index.ts";
+import type { Caller } from "../../keys/index.ts";
 import { NANOS_PER_USD, readLoad, sumLoad } from "../../tasks/index.ts";
 import { percentiles, sumCounts } from "./histogram.ts";
 import { readMeasurements, windows, type Measurement } from "./measurements.ts";
 
 export async function readMetrics(
   { db, registry }: { db: Pool; registry: Registry },
-  tenant: string,
+  { tenant, rights }: Caller,
   window: MetricsWindow,
 ): Promise<Metrics> {
   const [{ now, rows }, loads, workers, registered] = await Promise.all([
@@ -20,6 +21,8 @@ export async function readMetrics(
   const stepMs = stepSeconds * 1_000;
   const from = (Math.floor(now / stepMs) - steps + 1) * stepMs;
   const starts = Array.from({ length: steps }, (_, step) => from + step * stepMs);
+  // A tenant learns whether an agent is served, and not how large the deployment is.
+  const mostWorkers = rights.includes("deployment") ? Infinity : 1;
 
   /** With no agent, the whole fleet's. */
   function figuresOf(agent?: string): Figures {
@@ -37,7 +40,7 @@ export async function readMetrics(
       return { at: new Date(at).toISOString(), ...point, ...present };
     });
     const serving = workers.filter(({ agents }) => agent === undefined || agents.includes(agent));
-    return { ...summarize(measured, now - from), ...load, workers: serving.length, series };
+    return { ...summarize(measured, now - from), ...load, workers: Math.min(serving.length, mostWorkers), series };
   }
 
   return {
