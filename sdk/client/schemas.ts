@@ -256,6 +256,13 @@ export const Approval = z
   .meta({ id: "Approval" });
 export type Approval = z.infer<typeof Approval>;
 
+/** Who decided, in words. A name alone would let a key pass for a person. */
+export function deciderOf({ decider, decidedBy }: Pick<Approval, "decider" | "decidedBy">): string | null {
+  if (decider?.kind === "person") return decider.name === decider.id ? decider.name : `${decider.name} (${decider.id})`;
+  if (decider?.kind === "token") return `a browser token of ${decider.name}`;
+  return decider?.kind === "key" ? `the key ${decider.name}` : decidedBy;
+}
+
 export const Decision = z
   .object({
     decision: z.enum(["approve", "reject", "resolve"]),

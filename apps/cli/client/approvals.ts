@@ -1,4 +1,5 @@
 import type { Approval, Client } from "../../../sdk/client/index.ts";
+import { deciderOf, roleOf } from "../../../sdk/client/schemas.ts";
 import { brief, localTime, print, printJson, printPage } from "./print.ts";
 import type { ListOptions } from "./tasks.ts";
 
@@ -9,14 +10,21 @@ interface DecideOptions {
 
 export async function listApprovalsCommand(
   client: Client,
-  { json, task, state, ...paging }: ListOptions & { state: Approval["state"] | "all"; task?: string },
+  {
+    json,
+    task,
+    state,
+    ...query
+  }: ListOptions & { state: Approval["state"] | "all"; task?: string; mayDecide?: boolean },
 ): Promise<void> {
-  const page = await client.approvals({ ...paging, taskId: task, state: state === "all" ? undefined : state });
+  const page = await client.approvals({ ...query, taskId: task, state: state === "all" ? undefined : state });
   if (json) return printJson(page);
   printPage(page, state === "all" ? "No approvals." : `No ${state} approvals.`, {
     ID: ({ id }) => id,
     CREATED: ({ createdAt }) => localTime(createdAt),
     STATE: (approval) => (approval.kind === "outcome" ? `${approval.state} (outcome unknown)` : approval.state),
+    ...(page.items.some(({ by }) => by) && { FOR: ({ by }: Approval) => roleOf(by) ?? (by ? "its caller" : "") }),
+    ...(state !== "pending" && { "DECIDED BY": (approval: Approval) => brief(deciderOf(approval) ?? "") }),
     SUMMARY: ({ summary }) => brief(summary),
     CALL: callOf,
   });

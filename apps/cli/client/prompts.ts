@@ -1,6 +1,6 @@
 import { createInterface } from "node:readline";
 import { GatewayError, parseExactJson, type Approval, type Client } from "../../../sdk/client/index.ts";
-import { allowedDecisionsOf, Metadata } from "../../../sdk/client/schemas.ts";
+import { allowedDecisionsOf, Metadata, roleOf } from "../../../sdk/client/schemas.ts";
 import { callOf } from "./approvals.ts";
 import { note } from "./print.ts";
 
@@ -43,6 +43,9 @@ const CHOICES = { approve: "[y]es", reject: "[n]o", edit: "[e]dit", resolve: "[a
 export async function promptForDecision(client: Client, keyboard: Keyboard, approval: Approval): Promise<boolean> {
   const { id, kind } = approval;
   note(`${approval.summary}\n  ${callOf(approval)}`);
+  const role = roleOf(approval.by);
+  if (role !== undefined) note(`  It is for the role ${role} to decide.`);
+  if (approval.editable?.length) note(`  Only these can be edited: ${approval.editable.join(", ")}`);
   const allowed: string[] = allowedDecisionsOf(approval);
   const choices = Object.entries(CHOICES).flatMap(([decision, words]) => (allowed.includes(decision) ? words : []));
   const prompt =

@@ -2,10 +2,12 @@ import { mkdir, writeFile } from "node:fs/promises";
 import { dirname } from "node:path";
 import { dollars } from "../../../sdk/client/dollars.ts";
 import type { Client, Span, Trace } from "../../../sdk/client/index.ts";
+import { Approval, deciderOf } from "../../../sdk/client/schemas.ts";
 import { SetupError } from "../../launcher/environment.ts";
 import { brief, print, printJson, printTable } from "./print.ts";
 
 const BAR_WIDTH = 24;
+const Decided = Approval.pick({ state: true, decidedBy: true, decider: true });
 
 export async function traceCommand(
   client: Client,
@@ -47,9 +49,11 @@ function label({ kind, name }: Span): string {
   return kind === "handoff" ? `handoff to ${name}` : `${kind} ${brief(name)}`;
 }
 
-function remark({ endedAt, error, outcome, tokens, costUsd }: Span): string {
+function remark({ kind, endedAt, error, output, outcome, tokens, costUsd }: Span): string {
   if (endedAt === null) return "goes on";
   if (error) return brief(`${error.code}: ${error.message}`);
+  const decided = kind === "approval" ? Decided.safeParse(output).data : undefined;
+  if (decided) return brief(`${decided.state} by ${deciderOf(decided)}`);
   const cost = costUsd === undefined ? "" : `, cost ${dollars(costUsd)}`;
   return outcome ?? (tokens ? `${tokens.input} tokens in, ${tokens.output} out${cost}` : "");
 }

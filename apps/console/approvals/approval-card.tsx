@@ -1,7 +1,7 @@
 import { useMutation } from "@tanstack/react-query";
 import { useState } from "react";
 import type { Approval } from "../../../sdk/client/index.ts";
-import { allowedDecisionsOf } from "../../../sdk/client/schemas.ts";
+import { allowedDecisionsOf, deciderOf, Metadata, roleOf } from "../../../sdk/client/schemas.ts";
 import { Badge, StateBadge } from "../parts/badge.tsx";
 import { Disclosure } from "../parts/disclosure.tsx";
 import { Icon } from "../parts/icon.tsx";
@@ -17,15 +17,18 @@ export function ApprovalCard({ approval }: { approval: Approval }) {
 }
 
 function Pending({ approval }: { approval: Approval }) {
-  const { id, kind, tool, summary, taskId, createdAt, expiresAt } = approval;
-  const { client, may } = useSession();
-  const asked = pretty(approval.arguments);
+  const { id, kind, tool, summary, taskId, createdAt, expiresAt, editable, mayDecide } = approval;
+  const { client } = useSession();
+  const role = roleOf(approval.by);
+  const { fixed, open } = splitArguments(approval);
+  const asked = pretty(open);
   const [typed, setTyped] = useState(asked);
   const [result, setResult] = useState(kind === "outcome" ? "{}" : "");
   const [comment, setComment] = useState("");
   const edited = typed !== asked;
   const allowed = allowedDecisionsOf(approval);
   const mayEdit = allowed.includes("edit");
+  const hasEditor = mayEdit && mayDecide && editable?.length !== 0;
 
   const decide = useMutation({
     async mutationFn(decision: "approve" | "reject" | "resolve") {
@@ -35,7 +38,8 @@ function Pending({ approval }: { approval: Approval }) {
         return client.resolve(id, kind === "call" ? result : parseJson(result, "The result"), remarks);
       }
       const isEdit = edited || !allowed.includes("approve");
-      return client.approve(id, { ...remarks, arguments: isEdit ? parseObject(typed, "The arguments") : undefined });
+      const given = isEdit ? { ...fixed, ...parseObject(typed, "The arguments") } : undefined;
+      return client.approve(id, { ...remarks, arguments: given });
     },
   });
   const button = (decision: "approve" | "reject" | "resolve", words: string, className?: string) => (
@@ -58,6 +62,7 @@ function Pending({ approval }: { approval: Approval }) {
           <div className="meta">
             <code>{tool}</code>
             {taskId ? <TaskLink id={taskId} /> : <span>From an MCP client</span>}
+            {role !== undefined && <span>For the role {role}</span>}
             <span>
               Asked <Relative time={createdAt} />
             </span>
@@ -76,12 +81,11 @@ function Pending({ approval }: { approval: Approval }) {
           retry of the task can run the call again.
         </p>
       )}
-      {mayEdit && may("approve") ? (
-        <JsonField label="Arguments" value={typed} onChange={setTyped} />
-      ) : (
-        <Verbatim label="Arguments" value={approval.arguments} />
+      {(!hasEditor || editable) && <Verbatim label="Arguments" value={approval.arguments} />}
+      {hasEditor && (
+        <JsonField label={editable ? `Edit ${editable.join(", ")}` : "Arguments"} value={typed} onChange={setTyped} />
       )}
-      {may("approve") ? (
+      {mayDecide ? (
         <>
           {allowed.includes("resolve") && (
             <JsonField
@@ -115,10 +119,22 @@ function Pending({ approval }: { approval: Approval }) {
           </div>
         </>
       ) : (
-        <p className="muted">Deciding needs a key with the approve scope.</p>
+        <p className="muted">
+          {role === undefined
+            ? "Deciding needs a key with the approve scope."
+            : `Deciding needs the role ${role}. A key needs the approve scope too.`}
+        </p>
       )}
     </article>
   );
+}
+
+/** `open` is what the approver may change. */
+function splitArguments({ arguments: asked, editable }: Approval): { fixed: Metadata; open: unknown } {
+  if (!editable) return { fixed: {}, open: asked };
+  const fields = Object.entries(Metadata.safeParse(asked).data ?? {});
+  const those = (isOpen: boolean) => Object.fromEntries(fields.filter(([name]) => editable.includes(name) === isOpen));
+  return { fixed: those(false), open: those(true) };
 }
 
 function JsonField(props: { label: string; value: string; onChange(this: void, value: string): void }) {
@@ -138,8 +154,8 @@ function JsonField(props: { label: string; value: string; onChange(this: void, v
 }
 
 function Decided({ approval }: { approval: Approval }) {
-  const { state, summary, tool, taskId, createdAt, decidedAt, decidedBy, onBehalfOf, comment, editedArguments } =
-    approval;
+  const { state, summary, tool, taskId, createdAt, decidedAt, onBehalfOf, comment, editedArguments } = approval;
+  const decidedBy = deciderOf(approval);
   const line = (
     <>
       <StateBadge state={state} />
@@ -160,8 +176,9 @@ function Decided({ approval }: { approval: Approval }) {
             Task: taskId && <TaskLink id={taskId} />,
             Asked: <Time time={createdAt} />,
             Settled: decidedAt && <Time time={decidedAt} />,
+            Role: roleOf(approval.by),
             "Decided by": decidedBy,
-            "On behalf of": onBehalfOf,
+            "Said to act for": onBehalfOf && `${onBehalfOf} (not verified)`,
             Comment: comment,
           }}
         />

@@ -1,5 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tool as ListedTool } from "@modelcontextprotocol/client";
+import { faultInRule, fieldsOfSchema } from "../../../sdk/approval-rule.ts";
 import type { Tool } from "../../../sdk/index.ts";
 import type { McpServerOptions, MountedTool } from "../../../sdk/mcp-server.ts";
 import { recordListedTools } from "../../../shared/agents/index.ts";
@@ -16,6 +17,8 @@ const PATIENCE_MS = 8_000;
 export interface Mounts {
   /** Gives a tool's server the chance to connect, if it is a mounted one's and is not connected. */
   reach(tool: string): Promise<void>;
+  /** A mistake in the config that only a server's listing has shown. */
+  fault(): string | undefined;
   close(): Promise<void>;
 }
 
@@ -32,6 +35,7 @@ export async function mountServers(
   await Promise.all(servers.map((server) => server.reach()));
   return {
     reach: async (tool) => servers.find(({ names }) => names.includes(tool))?.reach(),
+    fault: () => servers.flatMap((server) => server.faults())[0],
     async close() {
       await Promise.all(servers.map((server) => server.close()));
     },
@@ -43,6 +47,7 @@ function mountServer(host: ToolHost, server: McpServerOptions, own: MountedTool[
   const connection = connectTo(server, log, adopt);
   const tools = own.map((tool) => forwarding(tool, connection));
   let adopted: string | undefined;
+  let faults: string[] = [];
   serve(tools);
 
   async function adopt(listing: ListedTool[]): Promise<void> {
@@ -50,6 +55,8 @@ function mountServer(host: ToolHost, server: McpServerOptions, own: MountedTool[
     if (print === adopted) return;
     const described = tools.map((tool) => describedBy(tool, listing, log));
     serve(described);
+    faults = own.flatMap((tool) => faultIn(tool, listing) ?? []);
+    for (const fault of faults) log.error(fault);
     // Workers learn the schemas from there. After a failure, the next listing is recorded.
     await recordListedTools(host.db, described).then(
       () => (adopted = print),
@@ -60,9 +67,16 @@ function mountServer(host: ToolHost, server: McpServerOptions, own: MountedTool[
   const refreshing = repeat("list a mounted server's tools", REFRESH_MS, log, () => connection.refresh());
   return {
     names: own.map(({ name }) => name),
+    faults: () => faults,
     async reach(): Promise<void> {
       if (!connection.up) await Promise.race([connection.refresh(), sleep(PATIENCE_MS, undefined, { ref: false })]);
     },
     close: () => Promise.all([refreshing.stop(), connection.close()]),
   };
+}
+
+function faultIn({ name, approval, mount }: MountedTool, listing: ListedTool[]): string | undefined {
+  if (mount.given.includes("input")) return undefined;
+  const fault = faultInRule(approval, fieldsOfSchema(listing.find((each) => each.name === mount.tool)?.inputSchema));
+  return fault && `approval.${fault.option} of the mounted tool ${name} must be ${fault.mustBe}.`;
 }

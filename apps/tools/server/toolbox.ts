@@ -6,6 +6,7 @@ import { createPool, isDatabaseOutage, probeDatabase, type Queryable } from "../
 import { isTooDeep, TOO_DEEP } from "../../../shared/http/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { Telemetry } from "../../../shared/observability/index.ts";
+import { SetupError } from "../../../shared/errors.ts";
 import { createGuardedClient } from "../../../shared/outbound/index.ts";
 import { onInterrupted } from "../../../shared/queue/index.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
@@ -99,7 +100,7 @@ export async function openToolbox(
   });
   const stopCatching = catchStrays(log);
 
-  return {
+  const toolbox: Toolbox = {
     db,
 
     get tools() {
@@ -159,6 +160,10 @@ export async function openToolbox(
       await Promise.all([db.end(), toolPool.end()]).finally(stopCatching);
     },
   };
+  const fault = mounts.fault();
+  if (fault === undefined) return toolbox;
+  await toolbox.close(0);
+  throw new SetupError(fault);
 }
 
 function servedAs(tool: Tool): ServedTool {
