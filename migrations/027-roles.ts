@@ -11,5 +11,5 @@ alter table taskfleet.effects add terms json;`,
   "027-waits-asked-of": `
 create index concurrently waits_asked_of on taskfleet.waits (tenant, asked_of, state, id) where asked_of is not null`,
   "027-waits-to-remind": `
-create index concurrently waits_to_remind on taskfleet.waits (remind_at) where state = 'pending' and remind_at is not null`,
+create index concurrently waits_to_remind on taskfleet.waits (remind_at) where settled_at is null and remind_at is not null`,
 };

@@ -27,14 +27,15 @@ export interface ApprovalRow {
   settledAt: string | null;
 }
 
-function approvals(db: Queryable) {
+function asApprovals(db: Queryable) {
   return query(db)
     .selectFrom("waits as w")
     .select(["id", "tenant", "scope", "key", "fingerprint", "request", "state", "result as verdict"])
     .select(["createdAt", "expiresAt", "settledAt", sql.raw<TaskRef | null>(refAt("w.task_id")).as("task")])
-    .where("kind", "=", "approval")
     .$narrowType<Pick<ApprovalRow, "request" | "state" | "verdict">>();
 }
+
+const approvals = (db: Queryable) => asApprovals(db).where("kind", "=", "approval");
 
 export async function readApproval(db: Queryable, tenant: string, id: string): Promise<ApprovalRow | undefined> {
   return isUuid(id)
@@ -93,9 +94,13 @@ export function listOverdueApprovals(db: Queryable, limit: number): Promise<Appr
     .execute();
 }
 
+/**
+ * It names neither the kind nor the state, so that only the index of reminders fits. After a burst Postgres's statistics
+ * are stale, and it would read every pending approval through another.
+ */
 export function listDueReminders(db: Queryable, limit: number): Promise<ApprovalRow[]> {
-  return approvals(db)
-    .where(sql<boolean>`state = 'pending' and remind_at <= now()`)
+  return asApprovals(db)
+    .where(sql<boolean>`settled_at is null and remind_at <= now()`)
     .orderBy("remindAt")
     .limit(limit)
     .execute();
