@@ -43,7 +43,7 @@ export interface Settings {
   /** Without it, OpenTelemetry is not loaded. */
   otlp?: OtlpSettings | undefined;
   model: ModelSettings;
-  /** Without it, knowledge is searched by keywords alone. */
+  /** Without it, knowledge and the store are searched by keywords alone. */
   embeddings?: EmbeddingSettings;
 }
 

@@ -1,6 +1,8 @@
 import { randomUUID } from "node:crypto";
 import { interrupt, START, StateGraph, type BaseStore } from "@langchain/langgraph";
+import { tool } from "langchain";
 import { afterAll, beforeAll, expect, it } from "vitest";
+import { z } from "zod";
 import type { Task } from "../../../sdk/client/index.ts";
 import { createLog } from "../../../shared/log.ts";
 import { replay } from "../../../workers/agent/replay/replay.ts";
@@ -208,4 +210,18 @@ it("replays a trace with what was recorded, and notices another read", async () 
   key = "other";
   expect(await differences()).toMatchObject([{ kind: "step", name: "store.get", change: "changed" }]);
   expect(await values("replayed")).toEqual([]);
+});
+
+it("replays a node's read, and not the like one of a tool that it does not run", async () => {
+  const { id, text } = await begin(async (store) => {
+    await tool(() => count(store, "by tool"), { name: "count", description: "Counts", schema: z.object({}) }).invoke(
+      {},
+    );
+    return JSON.stringify((await store.get(["by tool"], "count"))?.value);
+  });
+  const report = await replay(await fleet.client.trace(id), agents, {
+    settings: fleet.settings,
+    log: createLog("silent"),
+  });
+  expect([text, report.differences]).toEqual(['{"n":1}', []]);
 });

@@ -70,7 +70,11 @@ export class Tape {
   take(request: Request, run: number): Span | undefined {
     const { kind, name, input: replayed } = request;
     const print = printOf(request);
-    const alike = this.#withPrint(print);
+    const all = this.#withPrint(print);
+    // A graph's own tool is not run, and may have read from the store just what a node goes on to read.
+    const isOfTool = ({ span }: Recorded): boolean =>
+      span.call !== undefined && this.#ownTools.some((tool) => isDuring(tool, span));
+    const alike = this.#ownTools.length > 0 ? [...all.filter((each) => !isOfTool(each)), ...all] : all;
     // Code may put one prompt to several models at once.
     const same = alike.find((each) => !each.used && each.name === name) ?? alike.find(({ used }) => !used);
     const given = this.#given.get(print);
