@@ -18,7 +18,13 @@ import {
 } from "@langchain/langgraph";
 import { loadMcpTools } from "@langchain/mcp-adapters";
 import { Client, InMemoryTransport } from "@modelcontextprotocol/client";
-import { createAgent, toolRetryMiddleware } from "langchain";
+import {
+  createAgent,
+  createMiddleware,
+  humanInTheLoopMiddleware,
+  toolRetryMiddleware,
+  type AgentMiddleware,
+} from "langchain";
 import { afterAll, describe, expect, it } from "vitest";
 import { z } from "zod";
 import { z as z3 } from "zod/v3";
@@ -56,12 +62,28 @@ const chat = mailer({ kind: "external", approval: { when: ({ to }) => to === "bo
   const content = `${messages.length} messages in ${runtime.configurable?.thread_id}`;
   return new Command({ update: { messages: [new ToolMessage({ content, tool_call_id: runtime.toolCallId })] } });
 });
-const rig = await startRig(model, [
+const reviewed = mailer(GUARDED);
+const twice = createMiddleware({
+  name: "twice",
+  async wrapToolCall(request, handler) {
+    await handler(request);
+    return handler(request);
+  },
+});
+const repeated = mailer(EXTERNAL, (count) => (count === 1 ? Promise.reject(new ToolError("Busy")) : undefined));
+const chatOf = (name: string, options: { tools: StructuredToolInterface[]; middleware: AgentMiddleware[] }) =>
   defineAgent({
-    name: "chat",
-    description: "Sends mail",
+    name,
+    description: name,
     model: { name: "openai:m", baseUrl: model.url, apiKey: "k" },
-    graph: (kit) => createAgent({ model: kit.model, tools: [chat.mail], middleware: [toolRetryMiddleware()] }),
+    graph: (kit) => createAgent({ ...options, model: kit.model }),
+  });
+const rig = await startRig(model, [
+  chatOf("chat", { tools: [chat.mail], middleware: [toolRetryMiddleware()] }),
+  chatOf("repeating", { tools: [repeated.mail], middleware: [twice, toolRetryMiddleware({ initialDelayMs: 1 })] }),
+  chatOf("reviewed", {
+    tools: [reviewed.mail],
+    middleware: [humanInTheLoopMiddleware({ interruptOn: { mail: true } })],
   }),
 ]);
 const { client, run, submit, approvalOf, valueOf, replayed } = rig;
@@ -126,6 +148,20 @@ describe("in createAgent", () => {
     expect(types.toSorted()).toEqual([...Array(3).fill("tool_end"), ...Array(3).fill("tool_start")]);
     expect(await replayed(task)).toMatchObject(MATCH);
     expect(chat.sent).toEqual(["ann", "ann", "deputy"]);
+  });
+
+  it("makes a call again for middleware after a ToolError, but not once it is done", async () => {
+    model.script([{ calls: [{ name: "mail", arguments: { to: "a" } }] }, "Done."]);
+    const { id } = await client.submit({ agent: "repeating", text: "Mail" });
+    expect(await client.wait(id)).toMatchObject({ text: "Done." });
+    expect([model.requests[1]!.results, repeated.sent]).toEqual([["sent to a"], ["a", "a"]]);
+  });
+
+  it("asks only once about a call that a review has approved", async () => {
+    model.script([{ calls: [{ name: "mail", arguments: { to: "a" } }] }, "Done."]);
+    const task = await client.submit({ agent: "reviewed", text: "Mail" });
+    await client.approve((await approvalOf(task)).id);
+    expect([(await client.wait(task.id)).text, reviewed.sent]).toEqual(["Done.", ["a"]]);
   });
 
   it("tells the model of a refusal, which retrying middleware does not ask again", async () => {

@@ -16,7 +16,7 @@ import {
   type CallOutcome,
 } from "../../../shared/tools/index.ts";
 import { outputOf, performCall, refusalOfSize } from "../context/call-tool.ts";
-import { contentKey, frames, pathOf, type Frame } from "../context/frame.ts";
+import { contentKey, frames, pathOf, type Frame, type Place } from "../context/frame.ts";
 import { resultMessage } from "../context/result-message.ts";
 import { reviveError, storeError, type StoredError } from "../history/stored-error.ts";
 import { countApart, type Counting } from "../langgraph/invocations/node-counters.ts";
@@ -33,16 +33,38 @@ type Failed = Extract<CallOutcome, { status: "error" }>;
 /** @langchain/mcp-adapters throws this at a caller with no tool call, if the server answers that the call failed. */
 const McpRefusal = z.object({ name: z.literal("ToolException"), result: z.object({ isError: z.literal(true) }) });
 
+/** In each execution of a node, the answers to a model's calls that have an effect. */
+const answers = new WeakMap<Place, Map<string, Promise<unknown>>>();
+
 /** The `AdoptionHost` of a worker. */
 export function callAdopted(call: AdoptedCall): Promise<unknown> | undefined {
   const frame = frames.getStore();
-  return frame && invoke(frame, call);
+  return frame && invokeOnce(frame, call);
 }
 
-async function invoke(frame: Frame, call: AdoptedCall): Promise<unknown> {
+/** Middleware may make one call of the model many times. It is made anew only after it has thrown, and so has not acted. */
+async function invokeOnce(frame: Frame, call: AdoptedCall): Promise<unknown> {
+  const invocation = readInvocation(call.input, call.config);
+  const { isToolCall, callId, given } = invocation;
+  if (call.options.kind === "read" || !isToolCall || !callId) return invoke(frame, call, invocation);
+
+  const place = frame.flow.place();
+  const known = answers.get(place) ?? new Map<string, never>();
+  answers.set(place, known);
+  const identity = fingerprint([frame.within.at(-1)?.name, callId, call.tool.name, given]);
+  // A node's retry policy clears its uses, and the node then makes its calls from the first.
+  const answer = (place.uses.has(identity) && known.get(identity)) || invoke(frame, call, invocation);
+  place.uses.set(identity, 1);
+  known.set(identity, answer);
+  return answer.catch((error: unknown) => {
+    if (known.get(identity) === answer) known.delete(identity);
+    throw error;
+  });
+}
+
+async function invoke(frame: Frame, call: AdoptedCall, invocation: Invocation): Promise<unknown> {
   const { name } = call.tool;
   const counting = countApart(frame, name);
-  const invocation = readInvocation(call.input, call.config);
   const { given, callId: id } = invocation;
   const adoption = adoptionOf(frame, call, await parseArguments(call.tool, invocation.args));
   const tool = standInFor(adoption);

@@ -20,6 +20,7 @@ export interface Invocation {
   args: unknown;
   /** The same as a JSON object. */
   given: Record<string, unknown>;
+  isToolCall: boolean;
   /** If it is set, the caller expects a `ToolMessage` with this id. */
   callId: string | undefined;
   /** The same invocation with a person's edit of `given`. */
@@ -33,6 +34,7 @@ export function readInvocation(input: unknown, config: RunnableConfig | undefine
   return {
     args,
     given: isJsonObject(stored) ? stored : { input: stored },
+    isToolCall: call !== undefined,
     callId: call?.id ?? WithToolCall.safeParse(config).data?.toolCall.id,
     edited(given) {
       const changed = !isJsonObject(stored) && isJsonObject(given) ? given.input : given;
