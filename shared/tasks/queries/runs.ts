@@ -24,7 +24,7 @@ export type StoredWait = WaitRequest & {
   fingerprint: string;
   state: WaitState;
   result: unknown;
-  /** In seconds since the epoch. Of a timer that was noticed late, it is when that was due. */
+  /** In seconds since the epoch. Of a timer that is still open, or was noticed late, it is when that is due. */
   settledAt?: number | null;
   child: ChildResult | null;
   /** Whether the child failed in a way that delegating again would only repeat. */

@@ -1,3 +1,4 @@
+import { setImmediate } from "node:timers/promises";
 import type { BaseChatModel } from "@langchain/core/language_models/chat_models";
 import type { BaseMessage } from "@langchain/core/messages";
 import { isGraphBubbleUp } from "@langchain/langgraph";
@@ -7,9 +8,10 @@ import type { CallOptions, RequestTo, ResultOf } from "../../../sdk/context.ts";
 import type { Agent, AgentContext, AgentInfo, Tool } from "../../../sdk/index.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
+import type { Entry } from "../history/entry.ts";
 import { checkSize, clipMessage, LIMITS } from "../limits.ts";
 import type { Reply } from "../models/fleet-model.ts";
-import type { Run } from "../run/run.ts";
+import { never, type Run } from "../run/run.ts";
 import { loadSkills } from "../tools/load-skills.ts";
 import { ask } from "./ask.ts";
 import { callTool, outputOf } from "./call-tool.ts";
@@ -20,6 +22,7 @@ import { delegate, handOff, reachableAgents } from "./other-agents.ts";
 import { perform } from "./perform.ts";
 import { attach, think } from "./report.ts";
 import { sleep, waitFor } from "./timed-waits.ts";
+import { watchRaces } from "./watch-races.ts";
 
 /** What is built once for an agent, and shared by all its runs. */
 export interface AgentParts {
@@ -66,6 +69,7 @@ export function rootFrame(run: Run, flow: Flow, { model, makeCall }: AgentParts)
     agents: async () => trusted<AgentInfo[]>(await reachableAgents(frame())),
     skills: () => loadSkills(run.agent),
   };
+  watchRaces(run, context);
   const root: Frame = { run, flow, context, within: [], makeCall };
   return root;
 }
@@ -108,6 +112,8 @@ async function runStep({ run, within }: Frame, name: string, compute: () => unkn
   const usesContext = (): boolean | undefined => within.at(-1)?.usesContext;
   try {
     const computed = await compute();
+    const own = within.at(-1);
+    if (own?.usesContext) await requireAwaited(run, own.entry);
     checkSize(LIMITS.step, computed);
     const value = asStored(computed);
     // A copy, because the agent may change its value before the span is written.
@@ -119,4 +125,18 @@ async function runStep({ run, within }: Frame, name: string, compute: () => unkn
     span.end(isGraphBubbleUp(error) ? { cutOff: true } : { error: failure, usesContext: usesContext() });
     throw error;
   }
+}
+
+async function requireAwaited(run: Run, step: Entry): Promise<void> {
+  if (step.inner.every(({ result }) => result)) return;
+  const timeline = run.history.timelineOf(step.key);
+  // A delegation that has only just been made has not come to its wait.
+  await setImmediate().finally(timeline.activity.hold());
+  try {
+    await run.waits.requireAwaited(timeline, step);
+  } catch (error) {
+    run.uncaught.threw(error);
+    await never();
+  }
+  if (run.over) await never();
 }

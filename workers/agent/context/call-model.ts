@@ -105,7 +105,7 @@ export async function modelKey(frame: Frame, kind: "model" | "own-model", identi
 
   // Calls that were begun side by side with this one claim their own replies first.
   const gather = async (): Promise<Entry[]> => {
-    await setImmediate().finally(timeline.hold({ abandonable: true }));
+    await setImmediate().finally(timeline.hold("model"));
     unmatched.delete(timeline);
     return left();
   };

@@ -1,9 +1,11 @@
 import { AsyncLocalStorage } from "node:async_hooks";
+import { setTimeout } from "node:timers/promises";
 import type { ModelInput } from "../../../sdk/client/traces.ts";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
 import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import type { Entry, EntryKind, OpenWait } from "../history/entry.ts";
 import { keyOf } from "../history/keys.ts";
+import { outlivesStep, type StoppedCall } from "../history/stopped-call.ts";
 import type { Run } from "../run/run.ts";
 
 /** Where in an agent's code a call is made. Keys are unique within a place, and are the same on every replay. */
@@ -102,9 +104,27 @@ export function leaveCalls({ within }: Frame): void {
   for (const call of within) call.release();
 }
 
-export function suspend(frame: Frame, key: string, wait: OpenWait): Promise<never> {
-  leaveCalls(frame);
-  return frame.flow.suspend(key, wait);
+export function noteStopped({ run, within }: Frame, stopped: Omit<StoppedCall, "within">): void {
+  const call = { ...stopped, within };
+  run.history.timelineOf(call.key).stopped.set(call.key, call);
+  if (outlivesStep(call)) run.warnOfDropped(call.key);
+}
+
+/** Stops a call at an open wait. For `graceMs` it still counts as in flight, which keeps the run from pausing. */
+export function suspend(
+  frame: Frame,
+  key: string,
+  wait: OpenWait,
+  { graceMs = 0, isEndless = false } = {},
+): Promise<never> {
+  const leave = (): Promise<never> => {
+    leaveCalls(frame);
+    return frame.flow.suspend(key, wait);
+  };
+  return new Promise((resolve, reject) => {
+    noteStopped(frame, { key, wait, isEndless, resolve });
+    (graceMs > 0 ? setTimeout(graceMs, undefined, { ref: false }).then(leave) : leave()).catch(reject);
+  });
 }
 
 function take(frame: Frame, name: string): { key: string; use: number } {

@@ -7,7 +7,7 @@ import type { Entry } from "../history/entry.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import { never, type Run } from "../run/run.ts";
 import { answersSoFar } from "./ask.ts";
-import { contentKey, leaveCalls, pauseCaught, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { contentKey, leaveCalls, pathOf, pauseCaught, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 
 type Relation = "delegates" | "handoffs";
@@ -84,7 +84,8 @@ export async function handOff(frame: Frame, to: string, note: string): Promise<n
   checkSize(LIMITS.handoff, [note, words]);
   await checkHandoff(run, to).finally(run.activity.hold());
   leaveCalls(frame);
-  await run.conclude(`hand off to ${to}`, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));
+  const timeline = run.history.timelineOf(pathOf(frame, "handoff"));
+  await run.conclude(`hand off to ${to}`, timeline, () => ({ type: "handoff", to, note, answers: answersSoFar(run) }));
   return never();
 }
 

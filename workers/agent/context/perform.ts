@@ -6,7 +6,7 @@ import { reviveError, storeError } from "../history/stored-error.ts";
 import type { Timeline } from "../history/timeline.ts";
 import { never } from "../run/run.ts";
 import { sizeOf } from "../size-of.ts";
-import { frames, leaveCalls, pathOf, type Action, type Frame } from "./frame.ts";
+import { frames, leaveCalls, noteStopped, pathOf, type Action, type Frame } from "./frame.ts";
 
 /** The one way from an agent's code to a result: the stored one if there is one, and in its turn either way. */
 export async function perform(frame: Frame, action: Action): Promise<unknown> {
@@ -15,7 +15,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   if (run.over) return drop(frame, action);
   frame.flow.stopIfPauseCaught?.();
   const timeline = run.history.timelineOf(key);
-  if ((timeline.closed || run.closing) && !timeline.has(key)) return drop(frame, action);
+  if ((timeline.closed || run.closing) && !timeline.has(key)) return cutOff(frame, key);
 
   const entry = timeline.claim(key, kind);
   if (fingerprint && entry.fingerprint && fingerprint !== entry.fingerprint) {
@@ -27,7 +27,7 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   if (run.over) return never();
   for (const call of frame.within) call.entry.inner.push(entry);
 
-  const letGo = timeline.hold({ abandonable: kind === "model" || kind === "sleep" || kind === "signal" });
+  const letGo = timeline.hold(kind);
   const release = (): void => {
     timeline.running.delete(entry);
     letGo();
@@ -46,16 +46,20 @@ export async function perform(frame: Frame, action: Action): Promise<unknown> {
   }
 }
 
+/** For a call that comes too long after its code has returned. The next run makes it, unless it has lost a race. */
+function cutOff(frame: Frame, key: string): Promise<never> {
+  leaveCalls(frame);
+  return new Promise((resolve) => noteStopped(frame, { key, wait: undefined, resolve }));
+}
+
 /**
- * For a call that comes after its run or its node has ended. If the run was stopped, the next run makes the call. If it
- * completed, nobody ever will, so a lost effect is logged.
+ * For a call that comes after its run has ended. If the run was stopped, the next run makes the call. If it completed,
+ * nobody ever will, so a lost effect or wait is logged.
  */
 function drop(frame: Frame, { key, kind }: Action): Promise<never> {
-  const { claim, runtime, signal } = frame.run;
-  if (frame.run.over) frame.run.noteWentOn();
-  const about = { traceId: claim.task.traceId, taskId: claim.task.id, key };
-  if (kind === "call" && !signal.aborted)
-    runtime.log.warn(about, "a call was not made, since its agent's code had ended");
+  const { run } = frame;
+  run.noteWentOn();
+  if (kind !== "read" && kind !== "model" && !run.signal.aborted) run.warnOfDropped(key);
   leaveCalls(frame);
   return never();
 }

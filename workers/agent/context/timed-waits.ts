@@ -1,4 +1,3 @@
-import { setTimeout } from "node:timers/promises";
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { TaskError } from "../../../sdk/index.ts";
@@ -63,9 +62,9 @@ export async function waitFor(
   const newWait = (): NewWait => {
     const request = { name, schema: schema && describe(schema) };
     checkSize(LIMITS.signalSchema, request.schema);
-    return { kind: "signal", key, fingerprint: "", request, expiresInMs: timeoutMs };
+    return { kind: "signal", key, fingerprint: "", request, expiresInMs: frame.run.waits.timeLeft(key) ?? timeoutMs };
   };
-  const taken = Taken.parse(await meet(frame, "signal", key, newWait));
+  const taken = Taken.parse(await meet(frame, "signal", key, newWait, { isEndless: timeoutMs === null }));
   if (!taken || !schema) return taken && { data: taken.data };
 
   // The wait took only data that fits the JSON Schema, which leaves out refinements and transforms.
@@ -87,12 +86,16 @@ function describe(schema: z.ZodType): Record<string, unknown> {
   }
 }
 
-function meet(frame: Frame, kind: "sleep" | "signal", key: string, newWait: () => NewWait): Promise<unknown> {
+function meet(
+  frame: Frame,
+  kind: "sleep" | "signal",
+  key: string,
+  newWait: () => NewWait,
+  { isEndless = false } = {},
+): Promise<unknown> {
   async function live(inside: Frame): Promise<never> {
     const wait = frame.run.stored.waits.get(key)?.id ?? newWait();
-    const ms = graceMs(frame.run);
-    if (ms > 0) await setTimeout(ms, undefined, { ref: false });
-    return suspend(inside, key, wait);
+    return suspend(inside, key, wait, { graceMs: graceMs(frame.run), isEndless });
   }
   return perform(frame, { key, kind, live });
 }

@@ -1,4 +1,5 @@
 import type { Failure } from "../../../sdk/client/schemas.ts";
+import type { StoredWait } from "../../../shared/tasks/index.ts";
 import type { Entry, OpenWait } from "./entry.ts";
 
 const MAX_QUOTED = 120;
@@ -12,7 +13,7 @@ export function passedOver({ key, binding }: Entry, doing: string): string {
   return `This task had ${binding?.what} ("${key}"), but its code now would ${doing} without that`;
 }
 
-export function describePause(wait: OpenWait | undefined): string {
+export function describePause(wait: OpenWait | StoredWait | undefined): string {
   if (typeof wait !== "object") return "pause";
   switch (wait.kind) {
     case "question":
@@ -24,11 +25,13 @@ export function describePause(wait: OpenWait | undefined): string {
     case "limit":
       return `wait to call ${wait.request.name}`;
     case "map":
-      return `map ${wait.request.agent} over ${wait.items.length} requests`;
+      return `map ${wait.request.agent} over ${"items" in wait ? wait.items.length : wait.request.size} requests`;
     case "sleep":
       return `sleep for ${quoted(wait.request.name)}`;
     case "signal":
       return `wait for the signal ${quoted(wait.request.name)}`;
+    case "start":
+      return "wait for its start";
   }
 }
 

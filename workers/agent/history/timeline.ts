@@ -2,6 +2,7 @@ import { Activity } from "./activity.ts";
 import { bareRow, entryOf, type Entry, type EntryKind, type OpenWait } from "./entry.ts";
 import { forget } from "./forget.ts";
 import { enclosingPaths, innerPaths } from "./keys.ts";
+import type { StoppedCall } from "./stopped-call.ts";
 
 /** How long code that has stopped short of its history is given to go on, beyond the time that it took before. */
 const MOMENT_MS = 1_000;
@@ -34,6 +35,7 @@ export class Timeline {
   readonly running = new Set<Entry>();
   /** The waits of effects that only a tool's limit has kept from beginning. They are owed, though no code awaits them. */
   readonly heldBack = new Set<OpenWait>();
+  readonly stopped = new Map<string, StoppedCall>();
 
   readonly #host: TimelineHost;
   readonly #entries = new Map<string, Entry>();
@@ -46,11 +48,14 @@ export class Timeline {
   #expected: Entry[] = [];
   #unclaimed = new Set<Entry>();
   readonly #handovers: Handover[] = [];
+  readonly #inFlight = new Set<() => void>();
   readonly #abandonable: (() => void)[] = [];
   readonly #whenFit: ((unclaimed?: Entry) => void)[] = [];
   #given = 0;
   #last = 0;
   #calls = 0;
+  /** The last position that the code had been given when it returned. */
+  #returnedAt = Infinity;
   /** The last position after which the code made a call on a timer or I/O of its own. */
   #lastDelayed = 0;
   #startedAt = 0;
@@ -87,11 +92,38 @@ export class Timeline {
     for (const abandon of this.#abandonable) abandon();
   }
 
-  /** Counts a call as in flight. Nobody waits for one that is `abandonable` once the code has ended. */
-  hold({ abandonable }: { abandonable: boolean }): () => void {
-    const release = this.activity.hold();
-    if (abandonable) this.#abandonable.push(release);
+  /** Counts a call as in flight. Once the timeline is closed, nobody waits for a model or for the grace of a wait. */
+  hold(kind: EntryKind): () => void {
+    const letGo = this.activity.hold();
+    const release = (): void => {
+      this.#inFlight.delete(release);
+      letGo();
+    };
+    if (kind !== "model") this.#inFlight.add(release);
+    if (kind === "model" || kind === "sleep" || kind === "signal") this.#abandonable.push(release);
     return release;
+  }
+
+  /** Whether some call, other than to a model, has yet to give the code its result. */
+  get hasUnfinishedCall(): boolean {
+    return this.#inFlight.size + this.stopped.size > 0;
+  }
+
+  get hasReturned(): boolean {
+    return this.#returnedAt < Infinity;
+  }
+
+  noteReturn(): void {
+    this.#returnedAt = Math.min(this.#returnedAt, this.#given);
+  }
+
+  /** How many waits in a row the branches that the code left behind have had since, on average. */
+  get roundsSinceReturn(): number {
+    const entries = [...this.#entries.values()];
+    const isLate = (point: number | null): boolean => (point ?? Infinity) > this.#returnedAt;
+    const branches = entries.filter(({ began, position }) => !isLate(began) && isLate(position));
+    const rounds = new Set(entries.flatMap(({ began, awaited }) => (awaited && isLate(began) ? began : [])));
+    return rounds.size / Math.max(1, branches.length);
   }
 
   get entries(): Iterable<Entry> {
@@ -197,6 +229,7 @@ export class Timeline {
   /** For code that starts again from its top within one run. */
   rewind(): void {
     this.forget(undefined);
+    this.stopped.clear();
     for (const entry of this.#entries.values()) Object.assign(entry, { claimed: false, inner: [] });
     this.#start();
   }

@@ -1,4 +1,4 @@
-import { GraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
+import { GraphInterrupt, isGraphInterrupt, type LangGraphRunnableConfig } from "@langchain/langgraph";
 import { CHECKPOINTER_KEY } from "../../../shared/checkpoints/index.ts";
 import { rootFrame, type AgentParts } from "../context/agent-context.ts";
 import { frames, type Frame, type Place } from "../context/frame.ts";
@@ -91,9 +91,15 @@ export class GraphRun {
       // LangGraph's function `writer()` looks for it here.
       writer,
     };
-    const result = await frames.run(this.frame, () =>
-      start({ ...values, configurable, writer, signal, durability: "sync" }),
-    );
+    const result = await frames
+      .run(this.frame, () => start({ ...values, configurable, writer, signal, durability: "sync" }))
+      .catch((error: unknown) => {
+        // `Promise.any` wraps the pauses of its entrants in an error, which LangGraph takes for the node's failure.
+        const isPause = this.#run.waiting && error instanceof AggregateError && error.errors.some(isGraphInterrupt);
+        if (!isPause) throw error;
+        caches.notePause();
+        return this.#run.pauseWhenQuiet();
+      });
     caches.notePause();
     return result;
   }
@@ -129,9 +135,12 @@ export class GraphRun {
     const run = this.#run;
     const timeline = run.history.timelineOf(key);
     this.#acting.add(this.#place().prefix);
+    // The node's result is stored already, and this timeline is a new one.
+    if (this.#suspensions.returned.has(graphTaskOf(key)) && !timeline.hasReturned) run.warnOfDropped(key);
     await run.requireFit(timeline, describePause(wait));
     await timeline.activity.quiet();
     if (timeline.closed || this.#suspensions.returned.has(graphTaskOf(key))) return never();
+    await run.waits.judgeBeforeThrow(timeline, key);
     run.waitFor(wait);
     this.#suspensions.allOvertaken &&= timeline.isOvertaken(key);
     setImmediate(() => (this.#pauseIsPast = true));

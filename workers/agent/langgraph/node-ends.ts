@@ -3,13 +3,13 @@ import type { Timeline } from "../history/timeline.ts";
 import { never, type Run } from "../run/run.ts";
 
 /**
- * Holds back a node's result while the node has a loose end: an effect in flight, a call of its history that it has not
+ * Holds back a node's result while the node has a loose end: a call in flight, a wait, a call of its history that it has not
  * made, or a failure that it may not have handled. A node never runs again once its result is stored, so after that
  * nothing could mend these.
  */
 export class NodeEnds {
   readonly #run: Run;
-  readonly #withheld = new Map<string, { writes: (() => void)[]; stored: Promise<void> }>();
+  readonly #withheld = new Map<string, { writes: (() => void)[]; stored: Promise<boolean> }>();
 
   constructor(run: Run) {
     this.#run = run;
@@ -26,36 +26,42 @@ export class NodeEnds {
       this.#run.history.finish(graphTask);
       for (const each of writes) each();
     };
-    if (hasLooseEnd(timeline)) this.#withheld.set(graphTask, { writes, stored: this.#settle(timeline).then(store) });
-    else store();
+    if (!hasLooseEnd(timeline)) return store();
+    const stored = this.#settle(timeline).then((isDone) => {
+      if (isDone) store();
+      return isDone;
+    });
+    this.#withheld.set(graphTask, { writes, stored });
   }
 
+  /** For the end of a step. If a node has left a wait, the run pauses here, and that node runs again after the wait. */
   async allStored(): Promise<void> {
-    await Promise.all(Array.from(this.#withheld.values(), ({ stored }) => stored));
+    const stored = await Promise.all(Array.from(this.#withheld.values(), (node) => node.stored));
+    if (stored.includes(false)) await this.#run.pauseWhenQuiet();
   }
 
-  async #settle(timeline: Timeline): Promise<void> {
+  /** Whether the node is done. */
+  async #settle(timeline: Timeline): Promise<boolean> {
     const run = this.#run;
+    // A pause that another node makes meanwhile must have this one's waits too.
+    const letGo = run.activity.hold();
+    timeline.noteReturn();
     await run.requireFit(timeline, "end the node");
     await lingerFor(timeline.activity, () => timeline.close());
+    letGo();
     try {
       run.uncaught.throwIfCallUnhandled(timeline);
+      const owed = await run.waits.owed(timeline);
+      for (const wait of owed) run.waitFor(wait);
+      return owed.length === 0 && !run.over;
     } catch (error) {
       run.uncaught.threw(error);
-      await never();
+      return never();
     }
-    // The node runs again once its calls have their turn.
-    for (const wait of timeline.heldBack) run.waitFor(wait);
-    if (timeline.heldBack.size > 0) await run.pauseWhenQuiet();
   }
 }
 
 /** Any failed call counts, since it is not yet known whether the code has handled its rejection. */
-function hasLooseEnd({ unclaimed, running, heldBack, entries }: Timeline): boolean {
-  return (
-    Boolean(unclaimed) ||
-    heldBack.size > 0 ||
-    [...running].some(({ kind }) => kind === "call" || kind === "put") ||
-    [...entries].some(({ failure }) => failure)
-  );
+function hasLooseEnd({ unclaimed, hasUnfinishedCall, entries }: Timeline): boolean {
+  return Boolean(unclaimed) || hasUnfinishedCall || [...entries].some(({ failure }) => failure);
 }

@@ -4,7 +4,7 @@ import { AGENT_TOOLS_NODE, hasGraphTask, isWithin, nodesIn } from "../../../shar
 export class Suspensions {
   /** The graph tasks that have made a call after their own `interrupt()` threw, as in a `finally`. */
   readonly leaving = new Set<string>();
-  /** The graph tasks whose code has returned. A wait that one meets after that is in a branch that lost a race. */
+  /** The graph tasks whose code has returned. A wait that one meets after that is left to `NodeEnds`. */
   readonly returned = new Set<string>();
   /** Whether each call whose pause was thrown had been overtaken by another call, and so may have lost a race. */
   allOvertaken = true;

@@ -140,7 +140,8 @@ async function drive(run: Run, execute: Execute): Promise<void> {
     const result = await Promise.race([owning(run.uncaught, () => execute(run)), run.uncaught.fatal]);
     if (result === "paused") return await run.pauseWhenQuiet();
     if (run.over) return run.noteWentOn();
-    await Promise.race([run.uncaught.fatal, run.conclude("end", () => completed(run, result))]);
+    const concluded = run.conclude("end", run.history.timeline(""), () => completed(run, result));
+    await Promise.race([run.uncaught.fatal, concluded]);
   } catch (error) {
     await fail(run, error);
   }
@@ -156,7 +157,8 @@ function completed({ journal, agent }: Run, { answer, data }: Answer): RunOutcom
 }
 
 async function fail(run: Run, error: unknown): Promise<void> {
-  if (run.over) return run.noteWentOn();
+  // LangGraph throws as soon as its run has ended, whatever its nodes are doing.
+  if (run.over) return run.agent.graph ? undefined : run.noteWentOn();
   const outcome = outcomeOfError(error);
   const { task, terms } = run.claim;
   const { traceId, id: taskId, agent } = task;

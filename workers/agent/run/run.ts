@@ -5,19 +5,19 @@ import { LeaseLost } from "../../../shared/errors.ts";
 import { PieceWriter } from "../../../shared/large-values/index.ts";
 import type { Log } from "../../../shared/log.ts";
 import type { Settings } from "../../../shared/settings/index.ts";
-import { putStep, type Calls, type Claim, type NewWait, type RunOutcome } from "../../../shared/tasks/index.ts";
+import { putStep, type Calls, type Claim, type RunOutcome } from "../../../shared/tasks/index.ts";
 import { Activity, lingerFor } from "../history/activity.ts";
 import { describePause, divergence, passedOver } from "../history/divergence.ts";
 import { bareRow, type Entry, type OpenWait } from "../history/entry.ts";
 import { History } from "../history/history.ts";
 import { graphTaskOf } from "../history/keys.ts";
-import { supersededWaits } from "../history/race-losers.ts";
 import type { StoredState } from "../history/stored-state.ts";
 import type { Timeline, TimelineHost } from "../history/timeline.ts";
 import type { Downloader } from "../models/files/fetch-file.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
 import { ToolLine } from "../tools/tool-line.ts";
 import { Journal, type RowUse } from "./journal.ts";
+import { OpenWaits } from "./open-waits.ts";
 import { Recorder } from "./recorder.ts";
 import { databaseOutage, outcomeOfError } from "./run-failure.ts";
 import { UncaughtErrors } from "./uncaught-errors.ts";
@@ -66,6 +66,7 @@ export class Run {
   /** Names the code that is running: the process's build, and the agent's version within it. */
   readonly build: string;
   readonly history: History;
+  readonly waits: OpenWaits;
   readonly activity = new Activity();
   /** By name, for the tools with limits that it has called or has waited for. */
   readonly lines = new Map<string, ToolLine>();
@@ -78,8 +79,6 @@ export class Run {
   readonly wentOn: Promise<number>;
 
   readonly #abort = new AbortController();
-  readonly #open = new Set<string>();
-  readonly #added = new Map<string, NewWait>();
   #settle: (outcome: RunOutcome | null) => void = () => {};
   #tellWentOn: (lateMs: number) => void = () => {};
   #waitingSince: number | undefined;
@@ -113,6 +112,7 @@ export class Run {
     // This opens the outermost timeline now. If only a call opened it, new code that makes no call could end the task,
     // and nothing would notice the effects that it had skipped.
     this.history.timeline("");
+    this.waits = new OpenWaits(this, { isReplay: !db });
     const pieces = new PieceWriter(claim.task, db);
     this.journal = new Journal(runtime.store, claim, this.history, pieces, (error) => void this.stop(error));
     this.uncaught = new UncaughtErrors(this, claim.task, runtime.log);
@@ -144,7 +144,7 @@ export class Run {
 
   /** Whether some call has met a wait that is still open. */
   get waiting(): boolean {
-    return this.#open.size + this.#added.size > 0;
+    return this.waits.size > 0;
   }
 
   end(outcome: RunOutcome | null): void {
@@ -198,21 +198,23 @@ export class Run {
     return this.activity.quiet();
   }
 
-  /** Ends the run as its code has chosen to, unless that has left an error behind. */
-  async conclude(doing: string, outcome: () => RunOutcome): Promise<void> {
+  /** Ends the run as the code of `timeline` has chosen to, unless that has left an error or a wait behind. */
+  async conclude(doing: string, timeline: Timeline, outcome: () => RunOutcome): Promise<void> {
     this.#concluding = true;
+    timeline.noteReturn();
     await this.#requireAllFit(doing);
     await lingerFor(this.activity, () => void this.close());
     if (this.#over) return;
     try {
       this.uncaught.throwIfAnyUnhandled(this.history.open);
-      const heldBack = this.history.open.flatMap((timeline) => [...timeline.heldBack]);
-      if (heldBack.length === 0) return this.end(outcome());
-      // The next run comes to this same end, and makes those calls on its way. Any other wait has lost a race.
-      this.#open.clear();
-      this.#added.clear();
-      for (const wait of heldBack) this.waitFor(wait);
-      this.#endPaused();
+      const owed = this.history.open.flatMap(({ heldBack }) => [...heldBack]);
+      if (timeline.stopped.size > 0) owed.push(...(await this.waits.owed(timeline)));
+      if (this.#over) return;
+      if (owed.length === 0) return this.end(outcome());
+      // The next run comes to this same end, and goes on with those branches. Any other wait has lost a race.
+      this.waits.clear();
+      for (const wait of owed) this.waitFor(wait);
+      this.end(await this.waits.pause([]));
     } catch (error) {
       this.uncaught.threw(error);
     }
@@ -226,21 +228,9 @@ export class Run {
   }
 
   async #pause(): Promise<void> {
-    await this.#requireAllFit(describePause(this.#added.values().next().value));
+    await this.#requireAllFit(describePause(this.waits.firstAdded));
     await this.activity.quiet();
-    if (!this.#concluding && !this.#closing) this.#endPaused();
-  }
-
-  #endPaused(): void {
-    const superseded = this.history.open.flatMap(({ entries }) => supersededWaits([...entries]));
-    for (const key of superseded.length < this.#open.size + this.#added.size ? superseded : []) {
-      this.#added.delete(key);
-      this.#open.delete(this.stored.waits.get(key)?.id ?? "");
-    }
-    const abandoned = [...this.stored.waits.values()]
-      .filter(({ kind, state }) => (kind === "sleep" || kind === "signal" || kind === "limit") && state === "pending")
-      .flatMap(({ id }) => (this.#open.has(id) ? [] : id));
-    this.end({ type: "pause", open: [...this.#open], added: [...this.#added.values()], abandoned });
+    if (!this.#concluding && !this.#closing) this.end(await this.waits.pause(this.history.open));
   }
 
   async #requireAllFit(doing: string): Promise<void> {
@@ -250,12 +240,16 @@ export class Run {
   /** Notes that the run's pause must wait for this. */
   waitFor(wait: OpenWait): void {
     this.#waitingSince = performance.now();
-    if (typeof wait === "string") this.#open.add(wait);
-    else this.#added.set(wait.key, wait);
+    this.waits.add(wait);
   }
 
   noteWentOn(): void {
     if (this.#waitingSince !== undefined) this.#tellWentOn(performance.now() - this.#waitingSince);
+  }
+
+  warnOfDropped(key: string): void {
+    const { traceId, id: taskId } = this.claim.task;
+    this.runtime.log.warn({ traceId, taskId, key }, "a call was not made, since its agent's code had ended");
   }
 
   /** Notes a fact about the run that is no call's result. */
