@@ -1,8 +1,8 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import type { SkipReason } from "../../sdk/client/schedules.ts";
 import { listAgents } from "../../shared/agents/index.ts";
 import type { Backend } from "../../shared/backend.ts";
 import type { Log } from "../../shared/log.ts";
+import { Rounds } from "../../shared/rounds.ts";
 import {
   findDueSchedules,
   isScheduleChanged,
@@ -15,8 +15,6 @@ import {
 import { countQueued, findStillOpen, submitTask } from "../../shared/tasks/index.ts";
 
 const ROUND = { ofTenant: 128, inAll: 256 };
-/** The longest that a round waits for a schedule which somebody has locked. */
-const ROUND_MS = 250;
 /** How long a tick that could not be stored is left alone, and how long a count of a tenant's queue stands. */
 const REST_MS = 1_000;
 
@@ -41,7 +39,7 @@ export function scheduleTicker(stores: Stores, log: Log, maxQueued: number): (st
   }
 
   return async (stopping) => {
-    const storing = new Map<string, Promise<unknown>>();
+    const storing = new Rounds();
     const restingUntil = new Map<string, number>();
     const rest = ({ id }: ScheduleRow): unknown => restingUntil.set(id, performance.now() + REST_MS);
     let failure: { error: unknown } | undefined;
@@ -53,14 +51,10 @@ export function scheduleTicker(stores: Stores, log: Log, maxQueued: number): (st
     }
 
     function startTask(tick: Tick): void {
-      const { id } = tick.schedule;
       const stored = submitTask(store, tickSubmission(tick)).catch((error: unknown) => {
         if (!isScheduleChanged(error)) fail(tick.schedule, error);
       });
-      storing.set(
-        id,
-        stored.finally(() => storing.delete(id)),
-      );
+      storing.add(tick.schedule.id, stored);
     }
 
     async function serve(due: ScheduleRow[]): Promise<void> {
@@ -93,7 +87,7 @@ export function scheduleTicker(stores: Stores, log: Log, maxQueued: number): (st
       // Those that are being stored stay in their tenant's share, which is what bounds them.
       const fresh = due.filter(({ id }) => !storing.has(id));
       if (fresh.length > 0) await serve(fresh);
-      await Promise.race([Promise.all(storing.values()), sleep(ROUND_MS, undefined, { ref: false })]);
+      await storing.next();
     }
     if (failure) throw failure.error;
   };

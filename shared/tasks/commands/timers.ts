@@ -1,6 +1,6 @@
-import { setTimeout as sleep } from "node:timers/promises";
 import { sql } from "kysely";
 import { toJson, transaction, type Pool, type Queryable } from "../../db/index.ts";
+import { Rounds } from "../../rounds.ts";
 import { schedule } from "../model/state-machine.ts";
 import { query, REF, refAt, waits as waitsTable, withTenantsOf } from "../model/tables.ts";
 import type { OpenWait, TaskRef } from "../model/task.ts";
@@ -11,8 +11,6 @@ import { matchSignals, type Stores } from "./signals.ts";
 // A timer is the `expires_at` of a wait: a sleep, a delayed start, or the timeout of a wait for a signal.
 
 const OF_TENANT_AT_ONCE = 128;
-/** The longest that a round waits for a tree which somebody has locked. */
-const ROUND_MS = 250;
 const IS_TIMER = "state = 'pending' and expires_at is not null and kind <> 'approval'";
 
 /** Each tenant has its share of every round, so that one's burst makes no other's timers late. */
@@ -36,21 +34,18 @@ interface Due {
 
 /** Wakes every task that has a timer which is due. It is safe to run in many processes at once. */
 export async function fireTimers(stores: Stores, stopping?: AbortSignal): Promise<void> {
-  const firing = new Map<string, Promise<unknown>>();
+  const firing = new Rounds();
   const failures = new Map<string, unknown>();
   while (!stopping?.aborted) {
-    const values = [OF_TENANT_AT_ONCE, [...firing.keys(), ...failures.keys()]];
+    const values = [OF_TENANT_AT_ONCE, [...firing.ids, ...failures.keys()]];
     const { rows } = await stores.db.query<Due>({ name: "due-timers", text: DUE_TIMERS, values });
     for (const due of rows) {
       const { id } = due.task;
       const fired = fire(stores, due).catch((error: unknown) => failures.set(id, error));
-      firing.set(
-        id,
-        fired.finally(() => firing.delete(id)),
-      );
+      firing.add(id, fired);
     }
-    if (firing.size === 0) break;
-    await Promise.race([Promise.all(firing.values()), sleep(ROUND_MS, undefined, { ref: false })]);
+    if (firing.ids.length === 0) break;
+    await firing.next();
   }
   for (const error of failures.values()) throw error;
 }
