@@ -368,6 +368,24 @@ describe("a retry", () => {
     expect(await notesIn(task)).toBe("a1,a2,b1,b2,c1,c2,z1,z2");
   });
 
+  it.for<[string, (errors: string[]) => Error]>([
+    ["counts them", (errors) => new TaskError(`${errors.length} failed`)],
+    ["quotes the first", (errors) => new Error(errors[0])],
+    ["quotes the last", (errors) => new Error(errors.at(-1))],
+  ])("is refused once the parent has acted on its children's failures, with an error that %s", async ([, errorOf]) => {
+    const task = await run(
+      family(
+        async (ctx) => {
+          const errors = (await mapOver(ctx, range(2))).map(({ error }) => error!.message);
+          await ctx.call(note, { text: "reported" });
+          throw errorOf(errors);
+        },
+        (_ctx, item) => Promise.reject(new TaskError(`Item ${item} is broken`)),
+      ),
+    );
+    await expect(fleet.client.retry(task.id)).rejects.toMatchObject({ code: "not_retryable" });
+  });
+
   it("of a parent that failed by a child's failure runs only that child again", async () => {
     const runs: number[] = [];
     let broken = true;

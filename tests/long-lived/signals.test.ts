@@ -222,11 +222,12 @@ describe("ctx.waitFor", () => {
   });
 
   it("names a refinement that the data breaks, and a misspelt option", async () => {
-    await waiter("refined", { schema: Payment.refine(({ cents }) => cents % 2 === 0, "must be even") });
+    const task = await waiter("refined", { schema: Payment.refine(({ cents }) => cents % 2 === 0, "must be even") });
     expect((await fleet.signal("refined", { cents: 5 }))?.error).toEqual({
       code: "invalid_signal",
       message: expect.stringMatching(/even/),
     });
+    await expect(client.retry(task.id)).rejects.toMatchObject({ code: "not_retryable" });
     expect((await waiter("x", { timeout: 5 } as object)).error?.message).toMatch(/"timeout"/);
   });
 });

@@ -58,8 +58,9 @@ export async function map(
   }
   function failureIn(): Entry["failure"] {
     const { children = [], failuresAreFinal = false } = wait?.mapResults ?? {};
-    const failed = children.find(({ state }) => state !== "completed");
-    return failed && { message: failed.error?.message ?? "", recorded: failuresAreFinal };
+    const failed = children.filter(({ state }) => state !== "completed");
+    const [message, ...further] = new Set(failed.map((child) => child.error?.message ?? ""));
+    return message === undefined ? undefined : { message, further, recorded: failuresAreFinal };
   }
   // An empty map has no wait, so only its stored result can tell that the list has changed.
   const accepts = (results: unknown): boolean => Array.isArray(results) && results.length === items.length;

@@ -4,9 +4,10 @@ import { TaskError } from "../../../sdk/index.ts";
 import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
 import { describeIssues, messageOf } from "../../../shared/errors.ts";
 import type { NewWait } from "../../../shared/tasks/index.ts";
+import type { Entry } from "../history/entry.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import { graceMs } from "../run/hasty-pause.ts";
-import { contentKey, suspend, type Frame } from "./frame.ts";
+import { contentKey, suspend, type Action, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 
 // `ctx.sleep` and `ctx.waitFor`. Each is known by its name and by how often that has been used, so a loop may repeat it.
@@ -47,7 +48,8 @@ const Taken = z.object({ data: z.unknown().optional() }).nullable();
 export async function sleep(frame: Frame, givenName: unknown, givenUntil: unknown): Promise<void> {
   const { name, until } = checked("ctx.sleep(name, until)", SleepArguments, { name: givenName, until: givenUntil });
   const key = contentKey(frame, "sleep", name);
-  await meet(frame, "sleep", key, () => ({ kind: "sleep", key, fingerprint: "", request: { name, until } }));
+  const live = waiting(key, () => ({ kind: "sleep", key, fingerprint: "", request: { name, until } }));
+  await perform(frame, { key, kind: "sleep", live });
 }
 
 export async function waitFor(
@@ -64,15 +66,21 @@ export async function waitFor(
     checkSize(LIMITS.signalSchema, request.schema);
     return { kind: "signal", key, fingerprint: "", request, expiresInMs: frame.run.waits.timeLeft(key) ?? timeoutMs };
   };
-  const taken = Taken.parse(await meet(frame, "signal", key, newWait, { isEndless: timeoutMs === null }));
-  if (!taken || !schema) return taken && { data: taken.data };
-
+  let data: unknown;
+  let misfit: string | undefined;
   // The wait took only data that fits the JSON Schema, which leaves out refinements and transforms.
-  const { data, error } = schema.safeParse(taken.data);
-  if (!error) return { data };
-  throw new TaskError(`The data of the signal "${name}" does not fit: ${describeIssues(error)}`, {
-    code: "invalid_signal",
-  });
+  const failureIn = (value: unknown): Entry["failure"] => {
+    const taken = Taken.parse(value);
+    const parsed = taken && (schema ?? z.unknown()).safeParse(taken.data);
+    data = parsed?.data;
+    if (!parsed?.error) return undefined;
+    misfit = `The data of the signal "${name}" does not fit: ${describeIssues(parsed.error)}`;
+    return { message: misfit, recorded: true };
+  };
+  const live = waiting(key, newWait, { isEndless: timeoutMs === null });
+  const taken = await perform(frame, { key, kind: "signal", live, failureIn });
+  if (misfit) throw new TaskError(misfit, { code: "invalid_signal" });
+  return taken === null ? null : { data };
 }
 
 function describe(schema: z.ZodType): Record<string, unknown> {
@@ -86,18 +94,11 @@ function describe(schema: z.ZodType): Record<string, unknown> {
   }
 }
 
-function meet(
-  frame: Frame,
-  kind: "sleep" | "signal",
-  key: string,
-  newWait: () => NewWait,
-  { isEndless = false } = {},
-): Promise<unknown> {
-  async function live(inside: Frame): Promise<never> {
-    const wait = frame.run.stored.waits.get(key)?.id ?? newWait();
-    return suspend(inside, key, wait, { graceMs: graceMs(frame.run), isEndless });
-  }
-  return perform(frame, { key, kind, live });
+function waiting(key: string, newWait: () => NewWait, { isEndless = false } = {}): Action["live"] {
+  return (inside) => {
+    const wait = inside.run.stored.waits.get(key)?.id ?? newWait();
+    return suspend(inside, key, wait, { graceMs: graceMs(inside.run), isEndless });
+  };
 }
 
 /** Another attempt would give the same arguments, so a mistake in them ends the task. */

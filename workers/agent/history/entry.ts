@@ -34,8 +34,8 @@ export interface Entry extends StoredEntry {
   fingerprint?: string;
   /** Whether the result is a wait's, and so is stored there. */
   awaited?: boolean;
-  /** A failure is `recorded` if making the call again would only give it again. */
-  failure?: { message: string; recorded: boolean };
+  /** A failure is `recorded` if making the call again would only give it again. A map may have `further` messages. */
+  failure?: { message: string; further?: string[]; recorded: boolean };
   /** Of a step or a round: the calls inside it, at any depth. */
   inner: Entry[];
   /** Whether the step or round around it has a result, which stands for this call too. */

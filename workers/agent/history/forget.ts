@@ -46,8 +46,9 @@ export function forget(entries: Entry[], error: unknown): Forgotten {
  * it, so the two are matched by their messages.
  */
 export function isCauseOf(error: unknown, { failure }: Pick<Entry, "failure">, causes = MAX_CAUSES): boolean {
-  if (error === undefined || !failure?.message) return false;
-  if (messageOf(error).includes(failure.message)) return true;
+  if (error === undefined || !failure) return false;
+  const thrown = messageOf(error);
+  if ([failure.message, ...(failure.further ?? [])].some((message) => message && thrown.includes(message))) return true;
   return error instanceof Error && causes > 0 && isCauseOf(error.cause, { failure }, causes - 1);
 }
 
