@@ -15,8 +15,8 @@ export type ScheduleDefinition = Pick<
 /** A config is checked before the fleet's time zone is known. */
 export type CheckedSchedule = Omit<ScheduleDefinition, "timezone"> & { timezone: string | undefined };
 
-/** Node takes these for zones, and not always the ones that people mean: its BST is Bangladesh's time. */
-const ABBREVIATION = /^(?!UTC|GMT|CET|EET|WET)[A-Z]{3}$/i;
+/** IANA has these, but with no summer time, so a schedule in one would be an hour off for half the year. */
+const STANDARD_TIME = /^[EM]ST$/i;
 /** A round of ticks reads hundreds of schedules. */
 const MAX_BYTES = 16 * 1024;
 
@@ -24,7 +24,7 @@ const MAX_BYTES = 16 * 1024;
 export function checkSchedule(given: NewSchedule): CheckedSchedule {
   const { name, agent, text = "", data, metadata = {}, overlap = "skip" } = given;
   const timezone = given.timezone?.trim();
-  if (timezone !== undefined && (!isTimezone(timezone) || ABBREVIATION.test(timezone))) {
+  if (timezone !== undefined && (!isTimezone(timezone) || STANDARD_TIME.test(timezone))) {
     throw invalid(`timezone: ${JSON.stringify(timezone.slice(0, 100))} is not a time zone, such as "Europe/Berlin"`);
   }
   const cron = readCronLine(given.cron);

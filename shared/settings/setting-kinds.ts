@@ -84,8 +84,11 @@ export const timezone = z.string().transform((timeZone, context) => {
   }
 });
 
+/** Node takes these for zones, though IANA has none of them, and not as people mean them: its BST is Bangladesh's time. */
+const ABBREVIATION = /^(?!UTC|UCT|GMT|[CEMW]ET|[EMH]ST|PRC|RO[CK])[A-Z]{3}$/i;
+
 export function isTimezone(name: string): boolean {
-  return timezone.safeParse(name).success;
+  return !ABBREVIATION.test(name) && timezone.safeParse(name).success;
 }
 
 export const allowedHosts = z.string().transform((list, context) => {

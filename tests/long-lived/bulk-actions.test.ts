@@ -240,6 +240,19 @@ describe("a cancel by filter", () => {
     expect(await count("state = 'submitted'")).toBe(1);
   });
 
+  test("names a mistyped agent, and still reaches the tasks of one that is gone", async () => {
+    const { queue, post, tenant } = await caller();
+    await queue();
+    for (const verb of ["retry", "cancel"]) {
+      expect(await post(verb, { agent: "idel" })).toMatchObject({
+        status: 404,
+        error: { message: expect.stringMatching(/no agent "idel".*idle/) },
+      });
+    }
+    await fleet.query("update taskfleet.tasks set agent = 'gone' where tenant = $1", [tenant]);
+    expect(await post("cancel", { agent: "gone" })).toEqual({ status: 200, count: 1 });
+  });
+
   test("takes its filters from the query, the body or both", async () => {
     const { queue, post, found } = await caller();
     const [one] = [await queue({ metadata: { customer: 1, vip: true } }), await queue({ metadata: { customer: 1 } })];

@@ -10,6 +10,7 @@ import { MAX_BODY_BYTES, parse, readJson } from "../http/body.ts";
 import { untilClosed, type Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { filterFor, metadataIn } from "../tasks/filter.ts";
+import { findAgent } from "../tasks/find.ts";
 import { errors, json, type Api } from "./describe-route.ts";
 
 const Body = z.looseObject({ metadata: Metadata.optional() }, "Expected a JSON object of filters");
@@ -39,7 +40,11 @@ export function addBulkRoutes(api: Api, services: Services): void {
       }
       const filter = filterFor(services, c.var.caller, filters, metadata);
       const left = untilClosed(c);
-      return c.json({ count: await count(services, act({ ...services, filter, dryRun }), left, dryRun) }, 200);
+      const done = await count(services, act({ ...services, filter, dryRun }), left, dryRun);
+      // Only now, since an agent that is no longer registered may still have tasks. A key that is limited to some
+      // agents is not told of the others.
+      if (done === 0 && filter.agent !== undefined && !filter.agents) await findAgent(services, filter.agent);
+      return c.json({ count: done }, 200);
     });
   }
 

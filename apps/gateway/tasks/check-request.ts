@@ -14,7 +14,9 @@ const MAX_METADATA_KEYS = 1_000;
 
 export function checkMessage(message: Message): void {
   const { text, data, files = [] } = message;
-  if (text.trim() === "" && data == null && files.length === 0) throw invalid("The text is empty");
+  if (text.trim() === "" && data == null && files.length === 0) {
+    throw invalid(data === null ? "The data is null, which counts as none, and there is no text" : "The text is empty");
+  }
   if (files.length > MAX_FILES) throw invalid(`A message may have ${MAX_FILES} files`);
   if (files.some(({ bytes, url }) => (bytes === undefined) === (url === undefined))) {
     throw invalid('A file needs either "bytes" or "url"');
