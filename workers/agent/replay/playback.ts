@@ -23,6 +23,7 @@ import { partWriter } from "../own-models/stored-reply.ts";
 import { isHarmless } from "../own-tools/unadopted-tools.ts";
 import type { Runtime } from "../run/run.ts";
 import type { ToolClient } from "../tools/tool-client.ts";
+import { ReplaySaver } from "./replay-saver.ts";
 import { modelRequest, withoutIds, type Tape } from "./tape.ts";
 
 const OwnReply = z.object({ pieces: z.array(z.unknown()).optional(), error: z.custom<StoredError>().optional() });
@@ -65,11 +66,11 @@ export function recordedDependencies(
     makeCall: recordedSteps(stage),
     askModel: (offline, currentFrame) => recordedReplies(stage, offline, currentFrame),
     readCheckpointedLoop: async () => ({ messages: [] }),
-    openCheckpoints: ({ claim, request }) => ({
-      saver,
+    openCheckpoints: (run, _graph, suspensions) => ({
+      saver: new ReplaySaver(saver, run, suspensions),
       isReplay: true,
-      begun: async () => claim.resumed,
-      unseenTurns: async () => request.history,
+      begun: async () => run.claim.resumed,
+      unseenTurns: async () => run.request.history,
       interrupted: async () => [],
       beforeEffect: async () => {},
       complete: async () => {},
