@@ -76,7 +76,7 @@ describe.each(["function", "node"])("in a %s", (agent) => {
 
   describe("what nobody awaits", () => {
     it.each<[string, (ctx: AgentContext, each: (hours: number) => Promise<void>) => unknown]>([
-      ["forEach", (_ctx, each) => [1, 2].forEach(each)],
+      ["forEach", (_ctx, each) => [1, 2].forEach((hours) => void each(hours))],
       ["Promise.all", (_ctx, each) => void Promise.all([1, 2].map(each)).catch(() => {})],
       [
         "then",
@@ -86,7 +86,7 @@ describe.each(["function", "node"])("in a %s", (agent) => {
             .then(each)
             .then(() => each(2)),
       ],
-      ["a call that is awaited", (ctx, each) => ([1, 2].forEach(each), ctx.step("other", () => 1))],
+      ["a call that is awaited", (ctx, each) => ([1, 2].map(each), ctx.step("other", () => 1))],
     ])("is finished: sleeps, with %s", async (_how, begin) => {
       const task = await start((ctx) => begin(ctx, (hours) => saveLater(ctx, `${hours} h`, hours * HOUR)));
       expect(task).toMatchObject({ state: "working", waiting: { reason: "sleep" } });
@@ -116,7 +116,7 @@ describe.each(["function", "node"])("in a %s", (agent) => {
     it("is finished: a wait for a signal that is raced against a sleep", async () => {
       const name = randomUUID();
       const task = await start((ctx) => {
-        void Promise.race([ctx.waitFor(name), ctx.sleep("limit", DAY)]).then((paid) => save(ctx, `${paid?.data}`));
+        void Promise.race([ctx.waitFor(name), ctx.sleep("limit", DAY)]).then((paid) => save(ctx, String(paid?.data)));
       });
       await fleet.signal(name, "paid");
       await expectDone(task, ["paid"]);
@@ -126,6 +126,16 @@ describe.each(["function", "node"])("in a %s", (agent) => {
       const task = await start((ctx) => (void saveLater(ctx, "first", HOUR), ctx.handoff("echo")));
       await fleet.skip(HOUR);
       expect([(await get(task)).agent, await notes(task)]).toEqual(["echo", ["first"]]);
+    });
+
+    it("is replayed from its trace", async () => {
+      const task = await start((ctx) => (void saveLater(ctx, "late", 0), save(ctx, "early")));
+      await fleet.client.wait(task.id);
+      const trace = await fleet.client.trace(task.id);
+      expect(await replay(trace, agents, { settings: readSettings({}), log: createLog("silent") })).toMatchObject({
+        differences: [],
+        notes: [],
+      });
     });
 
     it("is told from the loser of a race beside it", async () => {
@@ -163,6 +173,7 @@ describe.each(["function", "node"])("in a %s", (agent) => {
 
     it.each<[string, Body]>([
       ["deep in a helper", (ctx) => Promise.race([nested(ctx), ctx.sleep("limit", HOUR)])],
+      ["with a finally", (ctx) => Promise.race([ctx.waitFor("never").finally(() => {}), ctx.sleep("limit", HOUR)])],
       ["in Promise.any", (ctx) => Promise.any([saveLater(ctx, "late"), ctx.sleep("limit", HOUR)])],
       ["in a race made by hand", (ctx) => byHand(ctx.waitFor("never"), ctx.sleep("limit", HOUR))],
       ["to a step, in a first run", (ctx) => Promise.race([ctx.ask("Well?"), ctx.step("quick", () => 1)])],
@@ -197,9 +208,9 @@ describe.each(["function", "node"])("in a %s", (agent) => {
     ])("takes no signal, once it has lost to %s", async (_rival, rival) => {
       const name = randomUUID();
       const task = await start(async (ctx) => {
-        await Promise.race([(async () => void (await ctx.waitFor(name)))(), rival(ctx)]);
+        await Promise.race([(async () => (await ctx.waitFor(name))?.data)(), rival(ctx)]);
         await ctx.sleep("busy", DAY);
-        await save(ctx, `${(await ctx.waitFor(name))?.data}`);
+        await save(ctx, String((await ctx.waitFor(name))?.data));
       });
       await fleet.skip(HOUR);
       expect(await fleet.client.signal(name, { data: "kept", ttlMs: 2 * DAY })).toMatchObject({ state: "pending" });
@@ -213,7 +224,7 @@ describe.each(["function", "node"])("in a %s", (agent) => {
         const reply = ctx.waitFor(name, { timeoutMs: DAY });
         await Promise.race([reply, ctx.sleep("patience", HOUR)]);
         await ctx.ask("Go on?");
-        await save(ctx, `${(await reply)?.data}`);
+        await save(ctx, String((await reply)?.data));
       });
       await fleet.skip(HOUR);
       await fleet.client.answer(task.id, "Yes");
@@ -239,15 +250,6 @@ describe("a branch that outlives its function", () => {
     await fleet.skip(HOUR);
     await fleet.client.wait(task.id);
     await expectDone(task, ["late"]);
-  });
-
-  it("is replayed from its trace", async () => {
-    const task = await start((ctx) => (void saveLater(ctx, "late", HOUR), save(ctx, "early")));
-    await fleet.skip(HOUR);
-    const trace = await fleet.client.trace(task.id);
-    expect(await replay(trace, agents, { settings: readSettings({}), log: createLog("silent") })).toMatchObject({
-      matches: true,
-    });
   });
 
   it("fails the task if it never ends", async () => {

@@ -27,7 +27,8 @@ function asyncCallers(): string[] {
     Error.prepareStackTrace = (_error, sites) => {
       names = sites.flatMap((site) => (site.isAsync() ? (site.getFunctionName() ?? "") : []));
     };
-    void new Error().stack;
+    // Reading the trace is what has it prepared.
+    Reflect.get(new Error(), "stack");
     return names;
   } finally {
     Object.assign(Error, { prepareStackTrace, stackTraceLimit });

@@ -33,14 +33,18 @@ export class Races {
   constructor() {
     const listen = this.#listen.bind(this);
     // Its `constructor` is still `Promise`, so `await` takes such a promise as it does any other.
-    this.#followed = Object.create(Promise.prototype, {
+    this.#followed = {
       // oxlint-disable-next-line unicorn/no-thenable
-      then: {
-        value(this: Promise<unknown>, fulfilled?: Callback, rejected?: Callback) {
-          return listen(this, fulfilled, rejected);
-        },
+      then(this: Promise<unknown>, fulfilled?: Callback, rejected?: Callback) {
+        return listen(this, fulfilled, rejected);
       },
-    });
+      // It gives `then` two callbacks of the language's own, which must not be taken for those of a race.
+      finally(this: Promise<unknown>, callback?: () => void): unknown {
+        // oxlint-disable-next-line unicorn/no-thenable
+        return Promise.prototype.finally.call({ then: Promise.prototype.then.bind(this) }, callback);
+      },
+    };
+    Object.setPrototypeOf(this.#followed, Promise.prototype);
   }
 
   /** Runs a combinator of the language's own, on a stand-in for `Promise` that sees the entrants and the decision. */
