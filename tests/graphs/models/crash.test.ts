@@ -12,7 +12,8 @@ const config = fileURLToPath(new URL("crash.config.ts", import.meta.url));
 test("a graph's own model is not asked again after a crash, and its trace replays with no key", async () => {
   const claude = await startScriptedAnthropic([{ reasoning: "A rhyme", text: "Roses" }, "Violets"]);
   const services = await createServices();
-  onTestFinished(async () => void (await Promise.all([claude.stop(), services.stop()])));
+  onTestFinished(() => claude.stop());
+  onTestFinished(() => services.stop());
   const start = async (more: object) => {
     const env = { ANTHROPIC_API_KEY: "key", MODEL_URL: claude.url, TASKFLEET_LEASE_MS: "1500", ...more };
     const role = await startProcess(["start"], { services, config, env });

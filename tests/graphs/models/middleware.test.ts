@@ -298,7 +298,9 @@ test.each([
   const { id } = await run(`tuned-${name}`);
   expect(server.requests[0].body).toMatchObject(body);
   const thoughts = (await eventsOf(client, id)).flatMap(({ type, data }) => (type === "thought" ? data.text : []));
-  expect(thoughts).toEqual(name === "langchain" ? [] : [expect.stringContaining("does not know: seed.")]);
+  expect(thoughts.map((text) => /does not know: (.*?)\./.exec(text)?.[1])).toEqual(
+    name === "langchain" ? [] : ["seed"],
+  );
 });
 
 test("a setting of the wrong type fails the task by its name", async () => {

@@ -219,7 +219,8 @@ describe.each(["graph", "function"])("in a %s", (form) => {
 
     await expectReplay(task);
     // A trace has a stream as one chunk, and no order among equal prompts.
-    if (!/stream|batch|wrapper|events/.test(name)) expect(seen.at(-1)).toEqual(seen[0]);
+    if (/stream|batch|wrapper|events/.test(name)) return;
+    expect(seen.at(-1)).toEqual(seen[0]);
   });
 });
 

@@ -61,7 +61,7 @@ export async function startModelFleet(config: Config & { agents: Agent[] }, requ
       ended(client, (await client.submit({ agent: name, text, contextId })).id),
     runEnds: async (task: Task) => (await spansOf(task, "run")).map(({ outcome }) => outcome),
     /** The trace goes through JSON, as a file does. */
-    async expectReplay({ id }: Task) {
+    async expectReplay(this: void, { id }: Task) {
       const before = requestCount();
       const trace = JSON.parse(JSON.stringify(await client.trace(id)));
       const report = await replay(trace, config.agents, { settings: fleet.settings, log: createLog("silent") });

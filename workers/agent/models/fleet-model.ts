@@ -12,7 +12,7 @@ import {
 import type { ModelProfile } from "@langchain/core/language_models/profile";
 import { AIMessage, AIMessageChunk, type BaseMessage } from "@langchain/core/messages";
 import { ChatGenerationChunk, type ChatResult } from "@langchain/core/outputs";
-import type { Runnable } from "@langchain/core/runnables";
+import { RunnableWithFallbacks, type Runnable } from "@langchain/core/runnables";
 import { convertToOpenAITool } from "@langchain/core/utils/function_calling";
 import { TaskError } from "../../../sdk/index.ts";
 import { AGENT_MODEL_NODE } from "../../../shared/checkpoints/index.ts";
@@ -30,6 +30,8 @@ export const FLEET_MODEL_NAME = "FleetModel";
 export const OUTAGE_WATCH = "taskfleet-outages";
 
 export type Reply = (prompt: Prompt, signal: AbortSignal | undefined) => AsyncIterable<AIMessageChunk>;
+
+type Fallbacks = Runnable<BaseLanguageModelInput, AIMessageChunk>[];
 
 /** What a copy of the model asks in each of its calls. */
 interface Binding extends Pick<Prompt, "structured" | "throwsOutage"> {
@@ -82,10 +84,9 @@ export class FleetModel extends BaseChatModel {
     return new FleetModel(this.#reply, this.#traits, binding);
   }
 
-  override withFallbacks(
-    ...given: Parameters<BaseChatModel["withFallbacks"]>
-  ): ReturnType<BaseChatModel["withFallbacks"]> {
-    return BaseChatModel.prototype.withFallbacks.apply(this.#with({ ...this.#binding, throwsOutage: true }), given);
+  override withFallbacks(given: Fallbacks | { fallbacks: Fallbacks }): ReturnType<BaseChatModel["withFallbacks"]> {
+    const runnable = this.#with({ ...this.#binding, throwsOutage: true });
+    return new RunnableWithFallbacks({ runnable, fallbacks: Array.isArray(given) ? given : given.fallbacks });
   }
 
   override withStructuredOutput<Output extends Record<string, unknown>>(

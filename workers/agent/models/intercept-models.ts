@@ -15,12 +15,13 @@ export type Interceptor = (model: BaseChatModel) => Requests | undefined;
 const ENTRANCES = ["_generateUncached", "_streamIterator", "streamEvents"] as const;
 const COMMON_JS_COPY = /@langchain[\\/]core[\\/]dist[\\/]language_models[\\/]chat_models\.cjs$/;
 
-const intercepted = new WeakSet<BaseChatModel>();
+const intercepted = new WeakSet<object>();
 const exempt = new AsyncLocalStorage<true>();
 
 /** Puts `interceptor` before every chat model of this process. Later calls only cover copies that have loaded since. */
 export function interceptModels(interceptor: Interceptor): void {
-  for (const base of [BaseChatModel.prototype, ...commonJsCopies()]) {
+  const bases: object[] = [BaseChatModel.prototype, ...commonJsCopies()];
+  for (const base of bases) {
     if (intercepted.has(base)) continue;
     intercepted.add(base);
     for (const name of ENTRANCES) {
@@ -28,7 +29,8 @@ export function interceptModels(interceptor: Interceptor): void {
       if (typeof original !== "function") continue;
       Reflect.set(base, name, function (this: BaseChatModel, ...given: unknown[]): unknown {
         const requests = exempt.getStore() ? undefined : interceptor(this);
-        return Reflect.apply(original, requests ? standIn(this, base, requests) : this, given);
+        const result: unknown = Reflect.apply(original, requests ? standIn(this, base, requests) : this, given);
+        return result;
       });
     }
   }
@@ -40,7 +42,7 @@ export function unintercepted<Result>(call: () => Result): Result {
 }
 
 /** A package that uses `require` gets LangChain's other build, whose classes are not those of `import`. */
-function commonJsCopies(): BaseChatModel[] {
+function commonJsCopies(): object[] {
   const { cache } = createRequire(import.meta.url);
   return Object.keys(cache).flatMap((file) => {
     const exported: unknown = COMMON_JS_COPY.test(file) && cache[file]?.exports;
@@ -48,12 +50,12 @@ function commonJsCopies(): BaseChatModel[] {
   });
 }
 
-function exportsBase(exported: unknown): exported is { BaseChatModel: typeof BaseChatModel } {
+function exportsBase(exported: unknown): exported is { BaseChatModel: { prototype: object } } {
   return typeof exported === "object" && exported !== null && "BaseChatModel" in exported;
 }
 
 /** Only LangChain's base class ever sees this. The model's own methods run on the model, whose fields may be private. */
-function standIn(model: BaseChatModel, base: BaseChatModel, requests: Requests): BaseChatModel {
+function standIn(model: BaseChatModel, base: object, requests: Requests): BaseChatModel {
   return new Proxy(model, {
     get(target, name): unknown {
       const member: unknown = Reflect.get(target, name);

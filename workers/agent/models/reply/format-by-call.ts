@@ -24,7 +24,10 @@ export async function* formatByCall(
   const { tool_call_chunks: calls = [], additional_kwargs, response_metadata, usage_metadata } = whole;
   const result = calls.find((call) => call.name === name);
   const others = calls.filter((call) => call.name !== name);
-  if (!result) return yield whole;
+  if (!result) {
+    yield whole;
+    return;
+  }
   // A result that comes with other calls was given before their results were known, so the model gives it again later.
   const said = others.length > 0 ? { tool_call_chunks: others, additional_kwargs } : { content: result.args ?? "" };
   yield new AIMessageChunk({ content: "", ...said, response_metadata, usage_metadata });

@@ -46,7 +46,8 @@ export async function* providerReply(
   for (; ; await host.pay(provider)) {
     if (schema && (concessions.has("no_json_schema") || wire.takesSchema(schema.parameters) === "no")) {
       const ask = (asCall: Prompt) => providerReply(provider, { prompt: asCall }, host, signal, concessions);
-      return yield* formatByCall(prompt, schema, ask);
+      yield* formatByCall(prompt, schema, ask);
+      return;
     }
     const substitute = substituteForForcing(prompt, wire, concessions);
     const conversation = messagesFor(provider, sendable, concessions);
