@@ -87,7 +87,7 @@ export class StoreCalls {
     };
     await perform(frame, { key: call, kind: "put", live });
     // The history had a result for it, but this try may have made up another key or value.
-    await this.#track(commit()).finally(timeline.hold({ abandonable: false }));
+    await this.#track(commit()).finally(timeline.hold("put"));
   }
 
   /**
