@@ -8,7 +8,10 @@ import { coded, inNode } from "./rig.ts";
 /** Any two texts get vectors that are well apart, so that the precision of a float decides no order. */
 class Hashing extends Embeddings {
   async embedQuery(text: string): Promise<number[]> {
-    let state = [...text].reduce((hash, character) => (hash * 31 + character.codePointAt(0)!) % 2_147_483_647, 7);
+    let state = Array.from(text).reduce(
+      (hash, character) => (hash * 31 + character.codePointAt(0)!) % 2_147_483_647,
+      7,
+    );
     return Array.from({ length: 6 }, () => (state = (state * 48_271) % 2_147_483_647) / 2 ** 30 - 1);
   }
   embedDocuments(texts: string[]): Promise<number[][]> {
@@ -46,7 +49,13 @@ const filter = fc.dictionary(fc.constantFrom("a", "b\0"), fc.oneof(operand, oper
 const range = { limit: fc.nat(12), offset: fc.nat(2) };
 const pattern = fc.array(fc.oneof(label, fc.constant("*")), { maxLength: 2 });
 const paths = fc.constantFrom<false | string[] | undefined>(
-  ...[undefined, undefined, false as const, ["$"], ["{title,parts}"], ["parts[-1].*"], ["parts[0]", "title"]],
+  undefined,
+  undefined,
+  false,
+  ["$"],
+  ["{title,parts}"],
+  ["parts[-1].*"],
+  ["parts[0]", "title"],
 );
 const put = fc.record({ namespace: path(1), key, value, index: paths });
 const read = fc.oneof(
