@@ -1,5 +1,5 @@
 import { afterAll, beforeAll } from "vitest";
-import { defineAgent, type Agent, type GraphAgent } from "../../sdk/index.ts";
+import { defineAgent, type GraphAgent } from "../../sdk/index.ts";
 import type { NewTask } from "../../sdk/client/index.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
 import { eventsOf, notesConfig } from "../support/notes.ts";
@@ -19,7 +19,8 @@ export function serveGraphs(graphs: Record<string, Options | GraphAgent["graph"]
     },
     async outcome(id: string) {
       const events = await eventsOf(rig.fleet.client, id);
-      const dataOf = (wanted: string) => events.flatMap(({ type, data }) => (type === wanted ? [data as any] : []));
+      const dataOf = (wanted: string) =>
+        events.flatMap(({ type, data }) => (type === wanted ? [data as { text: string; data: unknown }] : []));
       return {
         ...(await rig.fleet.client.get(id)),
         events,
@@ -36,7 +37,7 @@ export function serveGraphs(graphs: Record<string, Options | GraphAgent["graph"]
     const model = { name: "openai:scripted", baseUrl: rig.model.url, apiKey: "key" };
     const agents = Object.entries(graphs).map(([name, given]) => {
       const options = typeof given === "function" ? { graph: given } : given;
-      return defineAgent({ name, description: name, model, attempts: 1, ...options } as GraphAgent) as Agent;
+      return defineAgent({ name, description: name, model, attempts: 1, ...options });
     });
     rig.fleet = await startTestFleet({ ...notesConfig, agents });
   });

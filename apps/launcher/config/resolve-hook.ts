@@ -1,7 +1,7 @@
 // Module hooks, which Node runs for every import once a project's code is loaded.
 import { readFile } from "node:fs/promises";
 import type { InitializeHook, LoadHook, ResolveFnOutput, ResolveHook } from "node:module";
-import { dirname } from "node:path";
+import { dirname, extname } from "node:path";
 import { fileURLToPath } from "node:url";
 import { compileFunction } from "node:vm";
 import type { MessagePort } from "node:worker_threads";
@@ -11,6 +11,11 @@ import { SHARED_PACKAGE } from "./shared-packages.ts";
 const projectFiles = new Set<string | undefined>();
 /** Those that we import, and then whatever imports `langchain`. With pnpm, each may see other packages. */
 const langChainUsers = new Set<string | undefined>();
+/** LangGraph, with a note kept of what each graph declares. */
+const WATCHED_LANGGRAPH = new URL(
+  `../../../workers/agent/langgraph/annotated-context${extname(import.meta.url)}`,
+  import.meta.url,
+).href;
 let given: { importer: string; port: MessagePort } | undefined;
 
 export const initialize: InitializeHook<typeof given> = (data) => {
@@ -22,6 +27,9 @@ export const resolve: ResolveHook = async (specifier, context, next) => {
   const { parentURL } = context;
   const from = (parent: string | undefined) => next(specifier, { ...context, parentURL: parent });
 
+  if (specifier === "@langchain/langgraph" && projectFiles.has(parentURL) && parentURL !== WATCHED_LANGGRAPH) {
+    return next(WATCHED_LANGGRAPH, context);
+  }
   if (SHARED_PACKAGE.test(specifier)) {
     if (!specifier.startsWith("langchain")) return from(import.meta.url);
     langChainUsers.add(parentURL);

@@ -16,12 +16,13 @@ const graphs = {
   default: "./src/graphs.ts",
   made: "./src/graphs.ts:make",
   personal: "./src/graphs.ts:makeForUser",
+  annotated: "./src/graphs.ts:annotated",
   faulty: "./src/graphs.ts:makeNothing",
 };
 
 const source = `${IMPORTS}
 import { FakeListChatModel } from "@langchain/core/utils/testing";
-import { entrypoint, interrupt, MemorySaver } from "@langchain/langgraph";
+import { Annotation, entrypoint, interrupt, MemorySaver } from "@langchain/langgraph";
 import { createAgent } from "langchain";
 import { z } from "zod";
 
@@ -33,6 +34,10 @@ export const functional = entrypoint("functional", async () => "functional");
 export const promised = Promise.resolve(${builderSaying('"promised"')}.compile());
 export default ${builderSaying('"default"')}.compile();
 export const make = () => ${builderSaying('"made"')};
+export const annotated = new StateGraph(MessagesAnnotation, Annotation.Root({ tone: Annotation }))
+  .addNode("say", (_, { configurable }) => ({ messages: [["ai", configurable.tone + " " + configurable.secret]] }))
+  .addEdge("__start__", "say")
+  .compile();
 export const makeNothing = () => undefined;
 export async function makeForUser({ configurable: { user_id, tone, secret } }, { executionRuntime }) {
   const built = [user_id, tone, executionRuntime.context.tone, secret].join("/");
@@ -112,4 +117,8 @@ it("reloads when the app's env file or its langgraph.json changes", async () => 
   await writeFile(join(cwd, "langgraph.json"), appFile({ graphs, env: { CITY: "Bodø" } }));
   await expect.poll(reloads).toBe(2);
   expect((await ask("compiled")).text).toBe("Bodø, Norway");
+});
+
+it("gives a graph the keys that its Annotation declares", async () => {
+  expect((await ask("annotated", { tone: "dry", secret: "s" })).text).toBe("dry undefined");
 });

@@ -17,6 +17,7 @@ import {
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
 import { defineTool, type GraphKit } from "../../../sdk/index.ts";
+import type { Graph } from "../../../sdk/agent.ts";
 import { serveGraphs } from "../serve-graphs.ts";
 
 const SECRET = "ann@example.com";
@@ -32,9 +33,9 @@ const lookUp = defineTool({
 
 const ownModel = () => new ChatOpenAI({ model: "gpt-4o", apiKey: "key", configuration: { baseURL: rig.model.url } });
 const pii = () => piiMiddleware("email", { applyToOutput: true });
-const blanked = ({ id, text, tool_calls }: any) =>
+const blanked = ({ id, text, tool_calls }) =>
   new AIMessage({ id, tool_calls, content: text.replace(SECRET, "[REDACTED_EMAIL]") });
-const blankLast = ({ messages }: any) => ({ messages: [blanked(messages.at(-1))] });
+const blankLast = ({ messages }) => ({ messages: [blanked(messages.at(-1))] });
 const wrapping = createMiddleware({
   name: "wrap",
   wrapModelCall: async (request, next) => blanked(await next(request)),
@@ -45,11 +46,11 @@ const judging = ({ model }: GraphKit) =>
     afterAgent: async (state) => (await model.invoke(`Is this safe? ${state.messages.at(-1)!.text}`), blankLast(state)),
   });
 const asking = createMiddleware({ name: "asking", afterAgent: () => void interrupt("Send it?") });
-const agentWith = ({ model, tools }: GraphKit, ...middleware: any[]) => createAgent({ model, tools, middleware });
-const asNode = (node: any) => new StateGraph(MessagesAnnotation).addNode("node", node).addEdge(START, "node").compile();
-const invoking = (agent: any) => asNode(async (state: any) => ({ messages: (await agent.invoke(state)).messages }));
+const agentWith = ({ model, tools }: GraphKit, ...middleware) => createAgent({ model, tools, middleware });
+const asNode = (node) => new StateGraph(MessagesAnnotation).addNode("node", node).addEdge(START, "node").compile();
+const invoking = (agent) => asNode(async (state) => ({ messages: (await agent.invoke(state)).messages }));
 
-const GUARDED: Record<string, (kit: GraphKit) => any> = {
+const GUARDED: Record<string, (kit: GraphKit) => Graph> = {
   pii: (kit) => agentWith(kit, pii()),
   "own-model": (kit) => agentWith({ ...kit, model: ownModel() }, pii()),
   "wrap-model-call": (kit) => agentWith(kit, wrapping),
@@ -59,7 +60,7 @@ const GUARDED: Record<string, (kit: GraphKit) => any> = {
   "in-a-node": (kit) => invoking(agentWith(kit, pii())),
   "post-model-hook": ({ model, tools }) => createReactAgent({ llm: model, tools, postModelHook: blankLast }),
 };
-const UNGUARDED: Record<string, (kit: GraphKit) => any> = {
+const UNGUARDED: Record<string, (kit: GraphKit) => Graph> = {
   none: (kit) => agentWith(kit),
   "built-in": (kit) =>
     agentWith(
@@ -70,7 +71,7 @@ const UNGUARDED: Record<string, (kit: GraphKit) => any> = {
     ),
   "plain-in-a-node": (kit) => invoking(agentWith(kit)),
 };
-const structured = (responseFormat: any, ...middleware: any[]) => ({
+const structured = (responseFormat, ...middleware) => ({
   graph: () => createAgent({ model: ownModel(), responseFormat, middleware }),
 });
 const withTools = (graphs: typeof GUARDED) =>
@@ -80,7 +81,7 @@ const rig = serveGraphs({
   ...withTools({ ...GUARDED, ...UNGUARDED }),
   "told-to-stream": { graph: (kit) => agentWith(kit, wrapping), stream: true },
   "told-not-to": {
-    graph: ({ model }) => asNode(async ({ messages }: any) => ({ messages: [blanked(await model.invoke(messages))] })),
+    graph: ({ model }) => asNode(async ({ messages }) => ({ messages: [blanked(await model.invoke(messages))] })),
     stream: false,
   },
   "with-helper": (kit) => {
@@ -95,7 +96,7 @@ const rig = serveGraphs({
   summarizing: (kit) =>
     agentWith(kit, summarizationMiddleware({ model: kit.model, trigger: { messages: 2 }, keep: { messages: 1 } })),
   routing: () =>
-    asNode(async ({ messages }: any) => {
+    asNode(async ({ messages }) => {
       await ownModel().withStructuredOutput(Contact).invoke("Route");
       return { messages: [await ownModel().invoke(messages)] };
     }),

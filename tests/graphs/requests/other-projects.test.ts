@@ -23,7 +23,7 @@ const rig = serveGraphs({
     tools: [guardedNote],
     graph: ({ model, tools }) => {
       const clerk = createAgent({ name: "clerk", model, tools, systemPrompt: "You are the clerk" });
-      return createSupervisor({ llm: model, agents: [clerk.graph as any] }).compile();
+      return createSupervisor({ llm: model, agents: [clerk.graph] }).compile();
     },
   },
 });

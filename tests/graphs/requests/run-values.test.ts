@@ -16,7 +16,7 @@ import { z } from "zod";
 import { z as z3 } from "zod/v3";
 import { serveGraphs } from "../serve-graphs.ts";
 
-const oneNode = (node: (config: LangGraphRunnableConfig) => unknown, schema?: any) =>
+const oneNode = (node: (config: LangGraphRunnableConfig) => unknown, schema?) =>
   new StateGraph(MessagesAnnotation, schema)
     .addNode("only", async (_state, config) => ({ messages: [new AIMessage(JSON.stringify(await node(config)))] }))
     .addEdge(START, "only")
@@ -79,7 +79,7 @@ const rig = serveGraphs({
       .addEdge(START, "first")
       .compile(),
   "writing-tool": ({ model }) => {
-    const look = tool((_input, runtime: any) => (runtime.writer({ user: runtime.context.userId }), "ok"), {
+    const look = tool((_input, runtime) => (runtime.writer({ user: runtime.context.userId }), "ok"), {
       name: "look",
       description: "Looks",
       schema: z.object({}),

@@ -4,9 +4,9 @@ import { describe, expect, it } from "vitest";
 import { serveGraphs } from "../serve-graphs.ts";
 
 const Joke = Annotation.Root({ topic: Annotation<string>, joke: Annotation<string> });
-const joking = (input?: any) =>
+const joking = (input?) =>
   new StateGraph({ stateSchema: Joke, input })
-    .addNode("tell", ({ topic }: any) => ({ joke: topic === "long" ? "ha".repeat(600_000) : `A ${topic} walks in` }))
+    .addNode("tell", ({ topic }) => ({ joke: topic === "long" ? "ha".repeat(600_000) : `A ${topic} walks in` }))
     .addEdge(START, "tell")
     .compile();
 
@@ -50,7 +50,7 @@ describe("a graph that exposes its state", () => {
   it("attaches an output that is too large for data", async () => {
     const { state, artifacts } = await rig.run("joke", { data: { topic: "long" } });
     expect(state).toBe("completed");
-    expect(artifacts.map(({ name, data }: any) => [name, data.joke.length])).toEqual([["state", 1_200_000]]);
+    expect(artifacts.map(({ name, data }) => [name, data.joke.length])).toEqual([["state", 1_200_000]]);
   });
 
   it("takes fields beside the text, and tells the model the rest", async () => {

@@ -3,10 +3,11 @@ import {
   interopSafeParse,
   isInteropZodObject,
   type InteropZodObject,
+  type InteropZodType,
 } from "@langchain/core/utils/types";
-import { StateGraph } from "@langchain/langgraph";
 import { z } from "zod";
-import { CONTEXT_SCHEMA, INPUT_DEFINITION, READ_ARGUMENTS } from "../../../shared/checkpoints/index.ts";
+import { CONTEXT_SCHEMA, INPUT_DEFINITION } from "../../../shared/checkpoints/index.ts";
+import { annotatedKeysOf } from "./annotated-context.ts";
 
 /** What a graph says of itself, as far as it bears on what it is given and what it gives. */
 export interface Declarations {
@@ -52,19 +53,6 @@ const CreatedAgent = z.object({
   options: z.object({ middleware: z.array(Middleware).default([]), responseFormat: z.unknown().optional() }),
 });
 const ToolStrategy = z.object({ options: z.object({ toolMessageContent: z.string() }) });
-const AnnotatedContext = z.object({ context: z.object({ spec: Fields }) });
-
-// LangGraph forgets a context that is declared by an `Annotation`, as those of its own templates are. So its keys are
-// noted as a builder reads its arguments, which takes loading this file before the code that builds the graph.
-const annotatedKeys = new WeakMap<object, string[]>();
-const readArguments: unknown = Reflect.get(StateGraph.prototype, READ_ARGUMENTS);
-if (typeof readArguments === "function") {
-  Reflect.set(StateGraph.prototype, READ_ARGUMENTS, function (this: object, ...given: unknown[]): unknown {
-    const read: unknown = readArguments.apply(this, given);
-    annotatedKeys.set(this, Object.keys(AnnotatedContext.safeParse(read).data?.context.spec ?? {}));
-    return read;
-  });
-}
 
 const known = new WeakMap<object, Declarations>();
 
@@ -82,7 +70,7 @@ function ofCreatedAgent(agent: object): Declarations | undefined {
   const own = declarationsOf(graph);
   // A middleware's optional keys are its settings, such as which tools are reviewed, and no caller may change those.
   const required = options.middleware.flatMap(({ contextSchema }) =>
-    Object.entries(contextSchema ? getInteropZodObjectShape(contextSchema) : {}).flatMap(([key, field]) =>
+    Object.entries(contextSchema ? fieldsOf(contextSchema) : {}).flatMap(([key, field]) =>
       interopSafeParse(field, undefined).success ? [] : key,
     ),
   );
@@ -111,11 +99,15 @@ function ofCompiled(graph: unknown): Declarations {
     channels: Object.keys(channels),
     inputFields: input && Object.keys(input),
     contextKeys: [
-      ...(schema ? Object.keys(getInteropZodObjectShape(schema)) : (annotatedKeys.get(builder) ?? [])),
+      ...(schema ? Object.keys(fieldsOf(schema)) : annotatedKeysOf(builder)),
       ...Object.values(nodes).flatMap(({ subgraphs }) => subgraphs.flatMap((each) => declarationsOf(each).contextKeys)),
     ],
     contextSchemas: schema ? [schema] : [],
     bound: config,
     followedByAgent: [...edges].flatMap(([from, to]) => (runsSubgraph(from) && runsSubgraph(to) ? from : [])),
   };
+}
+
+export function fieldsOf(schema: InteropZodObject): Record<string, InteropZodType> {
+  return getInteropZodObjectShape(schema);
 }

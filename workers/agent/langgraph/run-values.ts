@@ -1,9 +1,9 @@
-import { getInteropZodObjectShape, interopSafeParse, type InteropZodObject } from "@langchain/core/utils/types";
+import { interopSafeParse, type InteropZodObject } from "@langchain/core/utils/types";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import type { AgentContext } from "../../../sdk/index.ts";
 import { userIdOf } from "../../../sdk/user-id.ts";
-import type { Declarations } from "./graph-declarations.ts";
+import { fieldsOf, type Declarations } from "./graph-declarations.ts";
 
 type Values = Record<string, unknown>;
 
@@ -59,7 +59,7 @@ function userKeys(metadata: Values, schemas: InteropZodObject[]): Values {
   const text = userIdOf({ userId }) ?? userId;
   const takesText = (key: string): boolean =>
     schemas.every((schema) => {
-      const field = getInteropZodObjectShape(schema)[key];
+      const field = fieldsOf(schema)[key];
       return !field || interopSafeParse(field, text).success;
     });
   return Object.fromEntries(USER_KEYS.map((key) => [key, takesText(key) ? text : userId]));

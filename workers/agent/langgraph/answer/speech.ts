@@ -3,7 +3,6 @@ import type { Serialized } from "@langchain/core/load/serializable";
 import type { BaseMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import type { RunnableConfig } from "@langchain/core/runnables";
-import { Pregel } from "@langchain/langgraph/pregel";
 import { z } from "zod";
 import type { GraphAgent } from "../../../../sdk/agent.ts";
 import { AGENT_HOOK_NODE, AGENT_MODEL_NODE, isWithin, nodesIn } from "../../../../shared/checkpoints/index.ts";
@@ -11,7 +10,6 @@ import { frames, type Frame, type Place } from "../../context/frame.ts";
 import { progress, think } from "../../context/report.ts";
 import type { Run } from "../../run/run.ts";
 import { declarationsOf, type Declarations } from "../graph-declarations.ts";
-import { currentNode } from "../node-config.ts";
 import { hasGuard } from "./guards.ts";
 
 /** LangGraph's own tags for a model whose words are not for the user. */
@@ -25,15 +23,12 @@ type Metadata = Record<string, unknown>;
 
 const speeches = new WeakMap<Run, Speech>();
 
-// A node may invoke any graph, and no callback is told which. This is the one place where all of them pass.
-// oxlint-disable-next-line typescript/unbound-method -- It is applied to the same object below.
-const { stream } = Pregel.prototype;
-Reflect.set(Pregel.prototype, "stream", function (this: object, input: unknown, config?: RunnableConfig): unknown {
+/** Is told of each graph that begins. One that a node invokes may have guards which the outer graph does not show. */
+export function noteGraphStart(graph: object, { configurable }: RunnableConfig): void {
   const run = frames.getStore()?.run;
-  const node: unknown = config?.configurable?.checkpoint_ns ?? currentNode()?.namespace;
-  if (run && typeof node === "string") speeches.get(run)?.subgraphStarts(this, node);
-  return Reflect.apply(stream, this, [input, config]);
-});
+  const node: unknown = configurable?.checkpoint_ns;
+  if (run && typeof node === "string" && node !== "") speeches.get(run)?.subgraphStarts(graph, node);
+}
 
 /** Turns what a graph's models say into the task's events. Nothing goes out that a guard has yet to see. */
 export class Speech extends BaseCallbackHandler {

@@ -1,6 +1,7 @@
 import type { LangGraphRunnableConfig } from "@langchain/langgraph";
 import { Pregel } from "@langchain/langgraph/pregel";
 import { CHECKPOINTER_KEY, RUN_LOOP, SETTLE_OPTIONS } from "../../../../shared/checkpoints/index.ts";
+import { noteGraphStart } from "../answer/speech.ts";
 import { FleetStore } from "../store/fleet-store.ts";
 import { markUnstored } from "../store/unstored-graphs.ts";
 import { Breakpoints, type BreakpointOptions, type CompiledGraph } from "./breakpoints.ts";
@@ -8,7 +9,7 @@ import { InvocationSaver } from "./invocation-saver.ts";
 import type { GraphLoop } from "./node-retries.ts";
 
 // A node may invoke any graph, even one that it compiles on the spot, and the outer graph's shape does not show that.
-// Yet the fleet must know each graph's cache, breakpoints and untracked channels, and what its nodes start. LangGraph has
+// Yet the fleet must know each graph's cache, breakpoints, guards and untracked channels, and what its nodes start. LangGraph has
 // no public hook for this, so two of its methods are wrapped. A graph that runs outside a task is left alone.
 
 type InvocationConfig = LangGraphRunnableConfig & BreakpointOptions;
@@ -38,6 +39,7 @@ function wrap(prototype: GraphMethods): void {
   wrapped.add(prototype);
   const { [SETTLE_OPTIONS]: settle, [RUN_LOOP]: runLoop } = prototype;
   prototype[SETTLE_OPTIONS] = function (config) {
+    noteGraphStart(this, config);
     const outer = saverIn(config);
     const isUnstored = outer && Reflect.get(this, "checkpointer") === false;
     const options = settle.call(this, isUnstored ? markUnstored(config) : config).map(withoutFleetStore);
