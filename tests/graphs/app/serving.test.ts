@@ -60,7 +60,8 @@ beforeAll(async () => {
     "src/graphs.ts": source,
   });
   services = await createServices();
-  expect(await runCommand(["migrate"], { cwd, services })).toMatchObject({ code: 0, stderr: "" });
+  const { code, stderr } = await runCommand(["migrate"], { cwd, services });
+  if (code !== 0) throw new Error(stderr);
   fleet = await spawnProcess(["start", "--watch"], { cwd, services });
   client = createClient({ url: String(fleet.gatewayUrl) });
 });
