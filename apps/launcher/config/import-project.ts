@@ -1,7 +1,7 @@
 // Imports a project's code with no build step. Node keeps module hooks for the life of the process, and so the state
 // here is the process's too.
 import { realpathSync } from "node:fs";
-import { register } from "node:module";
+import Module, { register } from "node:module";
 import { extname, relative } from "node:path";
 import { fileURLToPath, pathToFileURL } from "node:url";
 import { MessageChannel, receiveMessageOnPort, type MessagePort } from "node:worker_threads";
@@ -10,6 +10,7 @@ import { createLog } from "../../../shared/log.ts";
 import { readSettings } from "../../../shared/settings/index.ts";
 import { hookRequire } from "./require-hook.ts";
 import { otherVersions } from "./shared-packages.ts";
+import { resolve as resolveAlias, tsconfigOf } from "./tsconfig-paths.ts";
 
 const files = new Set<string>();
 const warnings = new Set<string>();
@@ -24,7 +25,7 @@ export async function importProjectFile(file: string): Promise<Record<string, un
     warnOfProject(`${describeVersions(older)} Code that uses what their version 1 removed will fail.`);
     await import("./older-langchain.ts");
   }
-  await (hooks ??= installHooks());
+  await (hooks ??= installHooks(path));
   try {
     // oxlint-disable-next-line typescript/no-unsafe-return -- a module is an object of its exports
     return await import(pathToFileURL(path).href);
@@ -56,7 +57,7 @@ export function warnOfProject(message: string): void {
   warnings.add(message);
 }
 
-async function installHooks(): Promise<MessagePort> {
+async function installHooks(entry: string): Promise<MessagePort> {
   const tsx = await import("tsx/esm/api");
   const { port1: reports, port2: port } = new MessageChannel();
   // Ours goes first, so that tsx takes a file's format from it.
@@ -64,9 +65,20 @@ async function installHooks(): Promise<MessagePort> {
     data: { importer: import.meta.url, port },
     transferList: [port],
   });
-  tsx.register();
+  // tsx takes its compiler options, such as those for decorators, from one tsconfig. Its own setting names that for all files.
+  const isNamed = Boolean(process.env.TSX_TSCONFIG_PATH);
+  const tsconfig = isNamed ? undefined : tsconfigOf(entry);
+  tsx.register({ tsconfig: tsconfig && "config" in tsconfig ? tsconfig.path : undefined });
+  if (!isNamed) hookAliases();
   hookRequire((file) => files.add(file));
   return reports;
+}
+
+/** The last hook to be registered runs first, but only after any synchronous ones, which tsx uses on a newer Node. */
+function hookAliases(): void {
+  const registerHooks: unknown = Reflect.get(Module, "registerHooks");
+  if (typeof registerHooks === "function") Reflect.apply(registerHooks, Module, [{ resolve: resolveAlias }]);
+  else register(`./tsconfig-paths${extname(import.meta.url)}`, import.meta.url);
 }
 
 function describeVersions(versions: ReturnType<typeof otherVersions>): string {
@@ -83,6 +95,13 @@ function explain(error: unknown, entry: string): string {
   const frames = [...(error.stack ?? "").matchAll(/(?:^|\(|at (?:async )?)((?:file:\/\/)?\/.+?)((?::\d+){1,2})\)?$/gm)];
   const own = frames.find(([, path = ""]) => !path.includes("/node_modules/") && !path.includes("/dist/"));
   const [, path = entry, position = ""] = own ?? [];
-  const hint = error.message.startsWith("Cannot find package") ? ". Install it with npm." : "";
+  const hint = error.message.startsWith("Cannot find package") ? adviceOnPackage(error.message) : "";
   return `${relative(".", path.startsWith("file:") ? fileURLToPath(path) : path)}${position}: ${error.message}${hint}`;
+}
+
+function adviceOnPackage(message: string): string {
+  const importer = / imported from (.+)$/.exec(message)?.[1];
+  const tsconfig = importer === undefined ? undefined : tsconfigOf(importer);
+  if (!tsconfig || "config" in tsconfig) return ". Install it with npm.";
+  return `. Install it with npm. If it is one of the "paths" of ${relative(".", tsconfig.path)}, mend that: ${tsconfig.fault}`;
 }

@@ -1,5 +1,5 @@
 // Each case is a process, because module hooks cannot be taken back.
-import { appendFile, mkdir, symlink } from "node:fs/promises";
+import { appendFile, mkdir, symlink, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { pathToFileURL } from "node:url";
 import { it } from "vitest";
@@ -108,6 +108,47 @@ it.concurrent("initChatModel finds the provider that pnpm has linked into the gr
   await symlink(join(cwd, stored), join(cwd, "apps/agent/node_modules/@langchain/anthropic"));
 
   expect((await load(cwd)).answers).toEqual({ agent: "the app's own" });
+});
+
+const aliasing = (more = {}) => JSON.stringify({ compilerOptions: { paths: { "@/*": ["./src/*"] }, ...more } });
+
+it.concurrent("from a monorepo's root, each package's aliases are its own", async ({ expect }) => {
+  const graph = graphSaying("name", 'import { name } from "@/name.js";');
+  const cwd = await projectFolder({
+    "langgraph.json": appFile({
+      graphs: { a: "a/src/graph.ts:graph", b: "b/src/graph.ts:graph", c: "c/src/graph.ts:graph" },
+    }),
+    "tsconfig.json": JSON.stringify({ compilerOptions: { paths: { "@/*": ["./*"], "~root": ["./name.ts"] } } }),
+    "name.ts": 'export const name = "root";',
+    "a/tsconfig.json": aliasing(),
+    "a/src/graph.ts": graph,
+    "a/src/name.ts": 'import { name as root } from "~root"; export const name = "a in " + root;',
+    "b/tsconfig.json": '{ "extends": "./base.json", /* with a comment */ }',
+    "b/base.json": aliasing(),
+    "b/src/graph.ts": graph,
+    "b/src/name.ts": 'export { name } from "@/names";',
+    "b/src/names/index.ts": 'export const name = "b";',
+    "c/tsconfig.json": JSON.stringify({ files: [], references: [{ path: "./tsconfig.app.json" }] }),
+    "c/tsconfig.app.json": aliasing(),
+    "c/src/graph.ts": graph,
+    "c/src/name.ts": 'export const name = "c";',
+  });
+  expect((await load(cwd)).answers).toEqual({ a: "a in root", b: "b", c: "c" });
+});
+
+it.concurrent("a config in a subfolder is compiled by the tsconfig there", async ({ expect }) => {
+  const cwd = await projectFolder({
+    "fleet/tsconfig.json": aliasing({ experimentalDecorators: true }),
+    "fleet/src/agent.ts": `let description; const note = (_target, name) => void (description = name);
+      class Decorated { @note legacy() {} }
+      export const agent = { name: "own", description, run: () => "" };`,
+    "fleet/taskfleet.config.ts": 'import { agent } from "@/agent"; export default { agents: [agent] };',
+  });
+  const env = { TASKFLEET_CONFIG: "fleet/taskfleet.config.ts" };
+  expect((await load(cwd, env)).answers).toEqual({ own: "legacy" });
+
+  await writeFile(join(cwd, "fleet/tsconfig.json"), '{ "extends": "@tsconfig/absent" }');
+  await expect(load(cwd, env)).rejects.toThrow(/"paths" of fleet\/tsconfig\.json, mend that: .*@tsconfig\/absent/);
 });
 
 const OLDER = {
