@@ -1,7 +1,7 @@
 // The fleet's settings, read from the environment and checked.
 
 export { hostOf, type AllowedHost } from "./allowed-hosts.ts";
-export { loadEnvFile, type Environment } from "./env-file.ts";
+export { loadEnvFile, readEnvFile, type Environment } from "./env-file.ts";
 export type { OtlpSettings } from "./otlp-settings.ts";
 export { readClientSettings, readConfigSetting, readSettings, Variables, type GivenSettings } from "./read-settings.ts";
 export { isTimezone, longestTimerMs, postgresUrl } from "./setting-kinds.ts";

@@ -4,7 +4,7 @@ import { dirname, resolve } from "node:path";
 import { legacyHookDecode } from "@exodus/bytes/encoding-lite.js";
 import { z } from "zod";
 import { messageOf, SetupError } from "../../../shared/errors.ts";
-import { loadEnvFile, type Environment } from "../../../shared/settings/index.ts";
+import { readEnvFile, type Environment } from "../../../shared/settings/index.ts";
 
 const envError = 'the path of an env file, or an object such as { "NAME": "value" }';
 const WithEnv = z.looseObject(
@@ -94,14 +94,13 @@ export function envFileOf(file: string): string | undefined {
   return typeof env === "string" && env.trim() ? pathIn(file, env) : undefined;
 }
 
-/** Adds the app's variables to the environment. What is already set wins. */
+/** Adds the app's variables to the environment. What is already set wins. An empty one is set too, as LangGraph sets it. */
 export function loadAppEnv(file: string, environment: Environment): void {
-  const envFile = envFileOf(file);
-  if (envFile !== undefined) return loadEnvFile(envFile, environment);
   const { env } = readAs(WithEnv, file);
   // A list only names variables that the environment is to have.
-  if (!env || typeof env === "string" || Array.isArray(env)) return;
-  for (const [name, value] of Object.entries(env)) environment[name] ||= String(value);
+  if (!env || Array.isArray(env)) return;
+  const variables = typeof env === "string" ? readEnvFile(pathIn(file, env)) : env;
+  for (const [name, value] of Object.entries(variables)) environment[name] ||= String(value);
 }
 
 /** A path starts at the folder of the file, and may have been typed on Windows. */

@@ -19,10 +19,10 @@ const windows = `\uFEFF${appFile({ env: ".\\config\\app.env" }).replaceAll("\n",
 
 it.for(["utf8", "utf16le"] as const)("reads the files as Windows saves them, in %s", async (encoding) => {
   const file = await fileOf(Buffer.from(windows, encoding), {
-    "config/app.env": Buffer.from("\uFEFFCITY=Zürich\r\n", encoding),
+    "config/app.env": Buffer.from("\uFEFFCITY=Zürich\r\nPREFIX=\r\n", encoding),
   });
   expect(readLangGraphFile(file).graphs).toEqual({ agent: { path: "./graph.ts:graph" } });
-  expect(environmentOf(file).CITY).toBe("Zürich");
+  expect(environmentOf(file)).toMatchObject({ CITY: "Zürich", PREFIX: "" });
 });
 
 it("takes variables from an object, under those that are set", async () => {
