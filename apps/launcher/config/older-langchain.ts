@@ -27,3 +27,7 @@ Object.defineProperty(BaseMessage.prototype, "text", {
       .join("");
   },
 });
+
+// Stands for the package zod-to-json-schema in that time's providers. They give it every tool's schema, and it fails on
+// one that is JSON Schema already, which our core passes on as it is, or that is of zod 4.
+export { toJsonSchema as zodToJsonSchema } from "@langchain/core/utils/json_schema";

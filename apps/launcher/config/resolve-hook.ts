@@ -40,6 +40,9 @@ export const resolve: ResolveHook = async (specifier, context, next) => {
   if (specifier.startsWith("@langchain/") && parentURL?.includes("/node_modules/langchain/")) {
     return firstFound([...langChainUsers, parentURL], from);
   }
+  if (specifier === "zod-to-json-schema" && parentURL?.includes("/node_modules/@langchain/")) {
+    return next(`./older-langchain${extname(import.meta.url)}`, { ...context, parentURL: import.meta.url });
+  }
   // Copies of zod 4 work together, so ours is only for a project that has none yet.
   if (/^zod(\/|$)/.test(specifier)) return firstFound([parentURL, import.meta.url], from);
 

@@ -154,17 +154,22 @@ it.concurrent("a config in a subfolder is compiled by the tsconfig there", async
 const OLDER = {
   "langgraph.json": appFile(),
   ...packageFiles("node_modules/@langchain/core", "0.3.7", SECOND_COPY),
+  ...packageFiles("node_modules/@langchain/provider", "0.3.1", {
+    "index.js": 'export { zodToJsonSchema } from "zod-to-json-schema";',
+  }),
   ...packageFiles("node_modules/langchain", "0.3.2", {
     "package.json": '{ "version": "0.3.2", "type": "module", "exports": { "./text_splitter": "./split.js" } }',
     "split.js": 'export const split = (text) => text.split(" ");',
   }),
 };
 
-it.concurrent("an app for LangChain 0.3 keeps bind, map, dropped modules and streamed words", async ({ expect }) => {
+it.concurrent("an app for LangChain 0.3 has what version 1 removed or changed", async ({ expect }) => {
   const preamble = `import { AIMessage } from "@langchain/core/messages";
     import { RunnableLambda } from "@langchain/core/runnables";
     import { split } from "langchain/text_splitter";
-    const { text } = new AIMessage({ content: [{ type: "text_delta", index: 0, text: "a b" }] });
+    import { zodToJsonSchema } from "@langchain/provider";
+    const { title } = zodToJsonSchema({ type: "object", title: "a b" });
+    const { text } = new AIMessage({ content: [{ type: "text_delta", index: 0, text: title }] });
     const mark = RunnableLambda.from((word, { configurable }) => word + configurable.mark);`;
   const graph = graphSaying('await mark.bind({ configurable: { mark: "!" } }).map().invoke(split(text))', preamble);
   const { answers, stderr } = await load(await projectFolder({ ...OLDER, "graph.ts": graph }));
