@@ -129,6 +129,11 @@ function compiled(value: unknown, place: string): Graph {
   } catch (cause) {
     throw new SetupError(`${place} does not compile: ${messageOf(cause).replace(/\s+/g, " ")}`, { cause });
   }
+  // LangGraph's server stores a graph whatever it was compiled with. This is a copy, since it may also be a subgraph.
+  const withConfig = propertyOf(graph, "withConfig");
+  if (typeof propertyOf(graph, "checkpointer") === "boolean" && typeof withConfig === "function") {
+    graph = Object.assign(Reflect.apply(withConfig, graph, [{}]), { checkpointer: undefined });
+  }
   if (isGraph(graph)) return graph;
   throw new SetupError(
     `${place} is not a graph. It must be a StateGraph, compiled or not, the result of createAgent or entrypoint, or a function that returns one.`,

@@ -32,7 +32,7 @@ export const builder = ${builderSaying('"builder"')};
 export const agent = createAgent({ model: new FakeListChatModel({ responses: ["agent"] }), tools: [] });
 export const functional = entrypoint("functional", async () => "functional");
 export const promised = Promise.resolve(${builderSaying('"promised"')}.compile());
-export default ${builderSaying('"default"')}.compile();
+export default ${builderSaying('"default"')}.compile({ checkpointer: true });
 export const make = () => ${builderSaying('"made"')};
 export const annotated = new StateGraph(MessagesAnnotation, Annotation.Root({ tone: Annotation }))
   .addNode("say", (_, { configurable }) => ({ messages: [["ai", configurable.tone + " " + configurable.secret]] }))
@@ -44,7 +44,7 @@ export async function makeForUser({ configurable: { user_id, tone, secret } }, {
   return new StateGraph(MessagesAnnotation, z.object({ tone: z.string().optional() }))
     .addNode("ask", () => ({ messages: [{ role: "assistant", content: built + " " + interrupt("Sure?") }] }))
     .addEdge("__start__", "ask")
-    .compile();
+    .compile({ checkpointer: false });
 }`;
 
 let cwd: string;
