@@ -1,6 +1,7 @@
 // Importing this lets code that was written for LangChain 0.2 or 0.3 run on our @langchain/core.
 import { BaseMessage } from "@langchain/core/messages";
-import { Runnable, RunnableBinding, RunnableEach } from "@langchain/core/runnables";
+import { Runnable, RunnableBinding, RunnableEach, type RunnableConfig } from "@langchain/core/runnables";
+import { ConfigurableModel } from "langchain/chat_models/universal";
 
 // Version 1 removed these two shorthands and kept their classes. An app needs them even if its own code does not, because
 // the `bindTools` of that time's providers calls `bind`.
@@ -25,6 +26,16 @@ Object.defineProperty(BaseMessage.prototype, "text", {
         /^text(_delta)?$/.test(block.type) && typeof block.text === "string" ? block.text : "",
       )
       .join("");
+  },
+});
+
+// `initChatModel()` with no name left the choice to each call's config. Version 1 builds a model at once, with no config,
+// and throws for want of a name.
+// oxlint-disable-next-line typescript/unbound-method -- it is called on the model below
+const build = ConfigurableModel.prototype._getModelInstance;
+Object.assign(ConfigurableModel.prototype, {
+  _getModelInstance(this: ConfigurableModel, config?: RunnableConfig) {
+    return config || this._defaultConfig?.model ? build.call(this, config) : undefined;
   },
 });
 

@@ -168,6 +168,8 @@ it.concurrent("an app for LangChain 0.3 has what version 1 removed or changed", 
     import { RunnableLambda } from "@langchain/core/runnables";
     import { split } from "langchain/text_splitter";
     import { zodToJsonSchema } from "@langchain/provider";
+    import { initChatModel } from "langchain/chat_models/universal";
+    await initChatModel();
     const { title } = zodToJsonSchema({ type: "object", title: "a b" });
     const { text } = new AIMessage({ content: [{ type: "text_delta", index: 0, text: title }] });
     const mark = RunnableLambda.from((word, { configurable }) => word + configurable.mark);`;
