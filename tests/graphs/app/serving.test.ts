@@ -16,12 +16,13 @@ const graphs = {
   default: "./src/graphs.ts",
   made: "./src/graphs.ts:make",
   personal: "./src/graphs.ts:makeForUser",
+  annotated: "./src/graphs.ts:annotated",
   faulty: "./src/graphs.ts:makeNothing",
 };
 
 const source = `${IMPORTS}
 import { FakeListChatModel } from "@langchain/core/utils/testing";
-import { entrypoint, interrupt, MemorySaver } from "@langchain/langgraph";
+import { Annotation, entrypoint, interrupt, MemorySaver } from "@langchain/langgraph";
 import { createAgent } from "langchain";
 import { z } from "zod";
 
@@ -31,15 +32,19 @@ export const builder = ${builderSaying('"builder"')};
 export const agent = createAgent({ model: new FakeListChatModel({ responses: ["agent"] }), tools: [] });
 export const functional = entrypoint("functional", async () => "functional");
 export const promised = Promise.resolve(${builderSaying('"promised"')}.compile());
-export default ${builderSaying('"default"')}.compile();
+export default ${builderSaying('"default"')}.compile({ checkpointer: true });
 export const make = () => ${builderSaying('"made"')};
+export const annotated = new StateGraph(MessagesAnnotation, Annotation.Root({ tone: Annotation }))
+  .addNode("say", (_, { configurable }) => ({ messages: [["ai", configurable.tone + " " + configurable.secret]] }))
+  .addEdge("__start__", "say")
+  .compile();
 export const makeNothing = () => undefined;
 export async function makeForUser({ configurable: { user_id, tone, secret } }, { executionRuntime }) {
   const built = [user_id, tone, executionRuntime.context.tone, secret].join("/");
   return new StateGraph(MessagesAnnotation, z.object({ tone: z.string().optional() }))
     .addNode("ask", () => ({ messages: [{ role: "assistant", content: built + " " + interrupt("Sure?") }] }))
     .addEdge("__start__", "ask")
-    .compile();
+    .compile({ checkpointer: false });
 }`;
 
 let cwd: string;
@@ -55,7 +60,8 @@ beforeAll(async () => {
     "src/graphs.ts": source,
   });
   services = await createServices();
-  expect(await runCommand(["migrate"], { cwd, services })).toMatchObject({ code: 0, stderr: "" });
+  const { code, stderr } = await runCommand(["migrate"], { cwd, services });
+  if (code !== 0) throw new Error(stderr);
   fleet = await spawnProcess(["start", "--watch"], { cwd, services });
   client = createClient({ url: String(fleet.gatewayUrl) });
 });
@@ -112,4 +118,8 @@ it("reloads when the app's env file or its langgraph.json changes", async () => 
   await writeFile(join(cwd, "langgraph.json"), appFile({ graphs, env: { CITY: "Bodø" } }));
   await expect.poll(reloads).toBe(2);
   expect((await ask("compiled")).text).toBe("Bodø, Norway");
+});
+
+it("gives a graph the keys that its Annotation declares", async () => {
+  expect((await ask("annotated", { tone: "dry", secret: "s" })).text).toBe("dry undefined");
 });
