@@ -1,3 +1,11 @@
+import type { Message } from "./client/schemas.ts";
+
+interface ToolErrorOptions extends ErrorOptions {
+  code?: string;
+  retry?: boolean | { afterMs: number };
+  correction?: Message;
+}
+
 /**
  * A tool's own failure, which says that the call did not take effect. `ctx.call` throws it, and a model is shown its
  * message. With `retry` neither happens: the task waits, and the call is made again until the task's deadline.
@@ -12,11 +20,22 @@ export class ToolError extends Error {
   readonly code: string;
   /** Nothing happened, and the call may work later, though not before `afterMs`. */
   readonly retry: boolean | { afterMs: number };
+  /**
+   * What the caller said instead of confirming the call. The tool may then be called again, under the same key.
+   *
+   * @example
+   * const day = await ctx.call(book, { day: "Monday" }).catch((error: unknown) => {
+   *   if (error instanceof ToolError && error.correction) return ctx.call(book, { day: error.correction.text });
+   *   throw error;
+   * });
+   */
+  declare readonly correction?: Message;
 
-  constructor(message: string, options: ErrorOptions & { code?: string; retry?: boolean | { afterMs: number } } = {}) {
+  constructor(message: string, options: ToolErrorOptions = {}) {
     super(message, options);
     this.retry = options.retry ?? false;
     this.code = options.code ?? "tool_error";
+    if (options.correction) this.correction = options.correction;
   }
 }
 

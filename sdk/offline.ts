@@ -2,9 +2,9 @@ import type { BaseMessage } from "@langchain/core/messages";
 import type { AgentInfo, Message } from "./client/schemas.ts";
 import type { AgentRequest, ChildResult } from "./context.ts";
 
-/** One call that the rules made earlier in this task, and how it went. */
+/** One call that the rules made earlier in this task, and how it went. `correction` is what the caller said instead of a yes. */
 export type OfflineResult = { tool: string; arguments: Record<string, unknown> } & (
-  { ok: true; output: unknown } | { ok: false; error: string; code: string }
+  { ok: true; output: unknown } | { ok: false; error: string; code: string; correction?: Message }
 );
 
 /** What the offline engine shows an agent's rules, each time that a model would be called. */

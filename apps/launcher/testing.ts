@@ -6,6 +6,7 @@ import {
   type Task,
   type TaskEvent,
 } from "../../sdk/client/index.ts";
+import type { Answer } from "../../sdk/client/requests.ts";
 import { isFinal } from "../../sdk/client/schemas.ts";
 import type { Config, Database, ModelChoice, OtherDatabase } from "../../sdk/index.ts";
 import { fleetRedisUrl } from "../../shared/agents/index.ts";
@@ -34,8 +35,8 @@ export interface FleetOptions {
  */
 export interface TestFleet {
   ask(this: void, request: string | NewDataTask, details?: Omit<NewTask, "text" | "wait">): Promise<Task>;
-  /** Answers the task's oldest open question. */
-  answer(this: void, task: Task, text: string, details?: { data?: unknown }): Promise<Task>;
+  /** Answers the task's oldest open question, or gives its confirmation a yes or a correction. */
+  answer(this: void, task: Task, text: string, details?: Pick<Answer, "data" | "files" | "questionId">): Promise<Task>;
   /** Approves the task's oldest pending call, with other arguments if they are given. */
   approve(this: void, task: Task, details?: Parameters<Client["approve"]>[1]): Promise<Task>;
   reject(this: void, task: Task, details?: Parameters<Client["reject"]>[1]): Promise<Task>;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ApprovalKind, ApprovalTerms, Artifact, Failure, TaskState, Usage } from "./schemas.ts";
+import { ApprovalKind, ApprovalTerms, Artifact, Confirmation, Failure, TaskState, Usage } from "./schemas.ts";
 
 const origin = z.object({ taskId: z.uuid(), agent: z.string() });
 
@@ -11,6 +11,8 @@ export const eventData = {
     /** The open question or approval that `text` describes, and the data of a question or of a descendant's result. */
     questionId: z.uuid().optional(),
     approvalId: z.uuid().optional(),
+    /** A confirmation takes a reply or a decision, and so has both of those ids too. */
+    confirmation: Confirmation.optional(),
     data: z.unknown().optional(),
     error: Failure.optional(),
   }),

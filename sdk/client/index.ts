@@ -50,6 +50,7 @@ export type {
   AgentStatus,
   Approval,
   Artifact,
+  Confirmation,
   Signal,
   Task,
   TaskState,
@@ -113,12 +114,12 @@ export interface Client {
    */
   wait(taskId: string, options?: Abortable): Promise<Task>;
   /**
-   * Answers the task's oldest open question, or the one that `questionId` names.
+   * Answers the task's oldest open question, or the one that `questionId` names. A confirmation takes a yes or a correction.
    *
    * @example
    * if (task.waiting?.reason === "question") await fleet.answer(task.id, { text: "Paris", wait: true });
    */
-  answer(taskId: string, answer: string | Answer, options?: Abortable): Promise<Task>;
+  answer(taskId: string, answer: string | Answer, options?: Abortable & Repeatable): Promise<Task>;
   /**
    * Ends the task and its open descendants.
    *
@@ -340,7 +341,7 @@ export function createClient(options: ClientOptions): Client {
     },
     stream: (id, streamOptions) => streamEvents(options, id, streamOptions),
     wait,
-    answer: (id, answer, call = {}) => post(`${taskPath(id)}/messages`, answer, call),
+    answer: (id, answer, call) => post(`${taskPath(id)}/messages`, answer, repeatable(call)),
     cancel: (id) => request(Task, `${taskPath(id)}/cancel`, { body: {} }),
     retry: (id) => request(Task, `${taskPath(id)}/retry`, { body: {} }),
     retryAll: (filters, call) => actOnAll("/tasks/retry", filters, call),

@@ -78,7 +78,10 @@ export type NewDataTask = Partial<NewTask> & { data: unknown };
 export const Answer = z
   .strictObject({
     ...content,
-    questionId: z.uuid().optional().meta({ description: "Default: the oldest open question." }),
+    questionId: z
+      .uuid()
+      .optional()
+      .meta({ description: "Of a question or a confirmation. Default: the one that the task shows." }),
     wait,
   })
   .meta({ id: "Answer", example: { text: "Paris", wait: true } });
@@ -148,6 +151,10 @@ export type BulkResult = z.infer<typeof BulkResult>;
 export const ApprovalQuery = PageQuery.extend({
   taskId: z.uuid().optional().meta({ description: "A root's id finds its descendants' approvals too." }),
   state: ApprovalState.optional(),
+  confirmations: z
+    .stringbool()
+    .optional()
+    .meta({ description: "Whether to list pending confirmations. Default: only with `taskId`, or for a user." }),
   mayDecide: z
     .stringbool()
     .optional()

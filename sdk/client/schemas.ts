@@ -126,6 +126,17 @@ export const Actor = z
   .meta({ id: "Actor" });
 export type Actor = z.infer<typeof Actor>;
 
+export const Confirmation = z
+  .object({
+    id: z.uuid().meta({ description: "Names it in a reply, as `questionId`, and in a decision, as an approval." }),
+    tool: z.string(),
+    summary: z.string(),
+    arguments: z.unknown(),
+    editable: z.array(z.string()).meta({ description: "The fields that a decision may change." }),
+  })
+  .meta({ id: "Confirmation", description: "A call that waits for the yes of the task's caller." });
+export type Confirmation = z.infer<typeof Confirmation>;
+
 export const Task = z
   .object({
     id: z.uuid(),
@@ -158,6 +169,7 @@ export const Task = z
       .uuid()
       .nullable()
       .meta({ description: "Of that question. An answer that names it can reach no other." }),
+    confirmation: Confirmation.optional().meta({ description: "Present while that question is a confirmation." }),
     artifacts: z.array(Artifact),
     error: Failure.nullable().meta({ description: "Why the task failed, or why it is being tried again." }),
     attempts: z.int(),
@@ -282,6 +294,7 @@ export const Turn = Message.extend({
   agent: z.string(),
   state: TaskState.optional().meta({ description: "On a reply: how the task ended." }),
   errorCode: z.string().optional().meta({ description: "On a reply: the code of the task's error, if it has one." }),
+  confirmationId: z.uuid().optional().meta({ description: "On a confirmation's question, and on its answer." }),
   createdAt: z.iso.datetime(),
 }).meta({ id: "Turn" });
 export type Turn = z.infer<typeof Turn>;

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { AgentInfo, Failure, Task, Turn } from "./schemas.ts";
+import { AgentInfo, Failure, Message, Task, Turn } from "./schemas.ts";
 
 export const ModelMessage = z
   .object({
@@ -90,7 +90,11 @@ export const Span = z
       .meta({ description: "A sentence on each part of `input` that the model was not sent as it stands." }),
     firstTokenMs: z.number().optional(),
     review: z
-      .object({ editedArguments: z.unknown().optional(), comment: z.string().optional() })
+      .object({
+        editedArguments: z.unknown().optional(),
+        comment: z.string().optional(),
+        correction: Message.optional(),
+      })
       .optional()
       .meta({ description: "What a person did to a tool call before it ran." }),
     usesContext: z

@@ -45,7 +45,7 @@ export async function decideApproval(
 }
 
 /** Who decided comes from the credential alone. */
-function verdictOf({ decision: _decision, ...details }: Decision, caller: Caller): Verdict {
+export function verdictOf({ decision: _decision, ...details }: Decision, caller: Caller): Verdict {
   return { ...details, decidedBy: caller.person?.id ?? caller.name, decider: actorOf(caller) };
 }
 

@@ -2,4 +2,5 @@
 
 export { decideApproval, expireApprovals, publicApproval, remindOfApprovals, wasDecidedSo } from "./decide.ts";
 export { outcomeRequest, reviewOpenOutcomes } from "./open-outcomes.ts";
-export { checkMayDecide, decidableBy, mayDecide, rolesOf } from "./who-decides.ts";
+export { replyToTask, wasGiven, type Reply } from "./reply.ts";
+export { checkMayDecide, decidableBy, mayConfirm, mayDecide } from "./who-decides.ts";

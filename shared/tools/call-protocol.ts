@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { ApprovalKind, ApprovalTerms } from "../../sdk/client/schemas.ts";
+import { ApprovalKind, ApprovalTerms, Message } from "../../sdk/client/schemas.ts";
 import type { Tool } from "../../sdk/index.ts";
 
 // What a worker and the tool service add to MCP, in `_meta`.
@@ -23,6 +23,8 @@ const Failed = z.object({
   done: z.literal(true).optional(),
   /** What an adopted tool threw, as its worker stores an error. */
   thrown: z.unknown().optional(),
+  /** What the task's caller said instead of confirming the call. */
+  correction: Message.optional(),
   ...review,
 });
 

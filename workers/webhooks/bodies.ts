@@ -10,6 +10,7 @@ import {
   dataOf,
   publicTask,
   readApproval,
+  readAsked,
   readOwnEvents,
   readTask,
   withoutFiles,
@@ -68,7 +69,9 @@ async function taskThen(
   const stored =
     taskId === null ? undefined : await readTask(db, tenant, taskId, (task) => withoutFiles(task, LONGEST_FILE));
   if (!stored) return undefined;
-  const task = { ...stored, ...(await unpack(db, moment)), unserved: false, retriedAs: null };
+  const then = { ...stored, ...(await unpack(db, moment)) };
+  const [asked] = await readAsked(db, then.waiting === "question" && then.shownWait ? [then.shownWait] : []);
+  const task = { ...then, unserved: false, retriedAs: null, confirming: asked?.kind === "approval" ? asked : null };
   if (task.artifacts.length === 0 || (isFinal(task.state) && type !== "artifact")) return { task };
 
   const events = await readOwnEvents(db, task, ["artifact"], task.lastEvent);

@@ -21,7 +21,7 @@ const INTERRUPTED = 130;
 export async function askCommand(
   client: Client,
   words: string[],
-  options: ChatOptions & { task?: string; data?: { value: unknown }; timeout?: number },
+  options: ChatOptions & { task?: string; question?: string; data?: { value: unknown }; timeout?: number },
 ): Promise<number> {
   const { agent, context: contextId, metadata, verbose, json, timeout } = options;
   const message = { text: words.join(" "), data: options.data?.value };
@@ -29,9 +29,11 @@ export async function askCommand(
   const task = await (options.task
     ? client.get(options.task)
     : client.submit({ ...message, agent, contextId, metadata }));
-  const asks = task.waiting?.reason === "question";
-  // If the task shows no question, the answer is sent anyway, so that the gateway's error says why it cannot be taken.
-  if (options.task && !asks) await client.answer(task.id, message);
+  const questionId = options.question ?? task.questionId ?? undefined;
+  const asks = questionId === task.questionId;
+  // If the task does not show the question, the answer is sent anyway. It may be open all the same, and otherwise the
+  // gateway's error says why it cannot be taken.
+  if (options.task && !asks) await client.answer(task.id, { ...message, questionId });
 
   const keyboard = process.stdin.isTTY && !json ? openKeyboard() : undefined;
   const converseOptions = {
@@ -39,7 +41,7 @@ export async function askCommand(
     json,
     verbose,
     signal,
-    answer: asks ? { question: task.text, ...message } : undefined,
+    answer: options.task && asks ? { questionId, ...message } : undefined,
   };
   const left = await attend(client, task.id, converseOptions).finally(() => keyboard?.close());
   if (json) printJson(left);
@@ -95,7 +97,7 @@ async function attend(client: Client, taskId: string, converseOptions: ConverseO
 }
 
 /** Says what became of a task that did not complete, and what can be done about it. */
-async function explain(client: Client, { id, state, text, error, waiting }: Task): Promise<void> {
+async function explain(client: Client, { id, state, text, error, waiting, confirmation }: Task): Promise<void> {
   if (state === "completed") return;
   if (state === "submitted" || state === "working")
     return note(`The task goes on. See: npx taskfleet tasks show ${id}`);
@@ -103,6 +105,7 @@ async function explain(client: Client, { id, state, text, error, waiting }: Task
     return note(`Task ${id} ${state === "failed" ? state : `was ${state}`}${error ? `: ${error.message}` : "."}`);
   }
   print(text ?? "");
+  if (confirmation) return note(`To confirm: npx taskfleet ask --task ${id} --question ${confirmation.id} yes`);
   if (waiting?.reason === "question") return note(`To answer: npx taskfleet ask --task ${id} "your answer"`);
   const { items } = await client.approvals({ taskId: id, state: "pending" });
   for (const approval of items.toReversed())

@@ -10,7 +10,7 @@ export interface ConverseOptions {
   verbose?: boolean;
   signal?: AbortSignal;
   /** An answer to the question that the task has already asked. Nothing before that question is shown. */
-  answer?: { question: string | null; text: string; data?: unknown };
+  answer?: { questionId: string | undefined; text: string; data?: unknown };
 }
 
 type Asking = Extract<TaskEvent, { type: "status" }>["data"];
@@ -26,7 +26,11 @@ export async function converse(client: Client, taskId: string, options: Converse
       const isOwn = data.taskId === taskId;
       const asking = isOwn && type === "status" && data.state === "input-required" ? data : undefined;
       if (unsent) {
-        if (asking && (await offerAnswer(client, asking, unsent))) unsent = undefined;
+        // The stream replays earlier questions too, which may have had the same words.
+        if (asking?.questionId !== undefined && asking.questionId === unsent.questionId) {
+          await client.answer(taskId, unsent);
+          unsent = undefined;
+        }
         continue;
       }
 
@@ -47,23 +51,11 @@ export async function converse(client: Client, taskId: string, options: Converse
   return client.get(taskId);
 }
 
-/** The stream replays earlier questions too. Resolves with false for one of those. */
-async function offerAnswer(
-  client: Client,
-  { taskId, questionId, text: question }: Asking,
-  answer: NonNullable<ConverseOptions["answer"]>,
-): Promise<boolean> {
-  const isMeant = questionId !== undefined && question === answer.question;
-  if (isMeant && (await unlessTooLate(client.answer(taskId, { text: answer.text, data: answer.data, questionId }))))
-    return true;
-  if ((await client.get(taskId)).text === answer.question) return false;
-  throw new GatewayError("no_open_question", `Task ${taskId} no longer asks that question`, 409);
-}
-
 /** Resolves with false if the input ends first. */
 async function respond(client: Client, keyboard: Keyboard, asking: Asking): Promise<boolean> {
   const { taskId, questionId, approvalId } = asking;
-  if (approvalId) {
+  // A confirmation has both ids, and is answered in words.
+  if (approvalId && !questionId) {
     const approval = await client.approval(approvalId);
     return approval.state !== "pending" || promptForDecision(client, keyboard, approval);
   }

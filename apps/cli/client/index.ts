@@ -21,11 +21,13 @@ export function addClientCommands(program: Command): void {
     .argument("[text...]")
     .option("--data <json>", "for an agent that accepts data; the text may then be left out", jsonValue)
     .addOption(new Option("--task <id>", "answer this task's question").conflicts(["agent", "context", "metadata"]))
+    .option("--question <id>", "with --task: answer this question or confirmation, and no later one")
     .option("--timeout <seconds>", "stop waiting after this long; the task goes on", seconds)
     .option("--json", "print the task as JSON once it ends or asks")
     .addHelpText("after", EXIT_CODES_HELP)
     .hook("preAction", (ask) => {
       if (ask.args.length === 0 && !ask.opts().data) ask.error("error: missing required argument 'text', or --data");
+      if (ask.opts().question && !ask.opts().task) ask.error("error: option '--question' needs --task");
     })
     .action(withClient(askCommand));
   conversing(program.command("chat"))

@@ -69,9 +69,13 @@ export function Exchange({ task, turns, age }: ExchangeProps) {
           ),
         )}
         {waiting?.reason === "question" && age > 0 && <AnswerForm task={task} />}
-        {approvals?.toReversed().map((approval) => (
-          <ApprovalCard key={approval.id} approval={approval} />
-        ))}
+        {approvals
+          ?.toReversed()
+          // A confirmation is in the dialogue. Only the one that is being asked has a card too, with its buttons.
+          .filter(({ id: approvalId, by }) => by !== "caller" || approvalId === task.questionId)
+          .map((approval) => (
+            <ApprovalCard key={approval.id} approval={approval} />
+          ))}
         {answer && (
           <div className="answer" aria-live="polite" aria-busy={!ended}>
             <Markdown text={answer} partial={!ended} />

@@ -1,12 +1,12 @@
 import { z } from "zod";
-import { Decision, isFinal, type Message } from "../../../sdk/client/schemas.ts";
-import { checkMayDecide, decideApproval, wasDecidedSo } from "../../../shared/approvals/index.ts";
-import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { Decision, isFinal, type Message, type Metadata } from "../../../sdk/client/schemas.ts";
+import { AsksToConfirm } from "../../../shared/a2a/index.ts";
+import { checkMayDecide, decideApproval, wasDecidedSo, wasGiven } from "../../../shared/approvals/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import {
   attachWebhook,
   readApproval,
-  readExchanges,
+  readAsked,
   readLogExtent,
   type ApprovalRow,
   type StoredTask,
@@ -21,54 +21,66 @@ import { findAgentTask, type Call } from "./call.ts";
 
 const NamesApproval = z.object({ approvalId: z.string() });
 const DecisionPart = Decision.extend(NamesApproval.shape).strict();
+const NamesQuestion = z.object({ questionId: z.uuid().nullish() });
+
+interface Continuation {
+  taskId: string;
+  contextId?: string;
+  input: Message;
+  metadata: Metadata;
+  webhook?: Target;
+}
 
 /** Gives a task an answer or a decision. Resolves with the event after which its consequences come. */
 export async function continueTask(
   services: Services,
   call: Call,
-  { taskId, contextId, input, webhook }: { taskId: string; contextId?: string; input: Message; webhook?: Target },
+  { taskId, contextId, input, metadata, webhook }: Continuation,
 ): Promise<number> {
   const task = await findAgentTask(services, call, taskId);
   if (contextId !== undefined && contextId !== task.contextId) {
     throw new Refusal("invalid_request", `Task ${taskId} is not in the context ${contextId}`);
   }
   const named = NamesApproval.safeParse(input.data).data;
-  const approval = named && (await findTaskApproval(services, task, named.approvalId));
+  const approval = named && (await findTaskApproval(services, task, named.approvalId, input));
   if (approval) checkMayDecide(call.facts.caller, approval);
   if (webhook) refuseConfined(call.facts.caller, 'set "webhook"');
   // First, so that it hears what the message causes.
   if (webhook && !isFinal(task.state)) await attachWebhook(services.store, task, webhook);
-  const { last } = await readLogExtent(services.db, task);
   if (approval) {
+    const { last } = await readLogExtent(services.db, task);
     await decide(services, call, approval, parse(DecisionPart, input.data));
     return last;
   }
 
-  const isRepeat = async (): Promise<boolean> =>
-    call.facts.agent.deduplicate !== false && wasGiven(services, task, input);
-  if (await isRepeat()) return last;
+  const { caller: sender, agent } = call.facts;
+  const { questionId } = parse(NamesQuestion, metadata);
   try {
-    // Naming the question keeps a copy that races this one from answering the next.
-    return await answer(services, task, input, task.waiting === "question" ? (task.shownWait ?? undefined) : undefined);
+    return await answer(services, task, {
+      message: input,
+      sender,
+      questionId: questionId ?? undefined,
+      deduplicate: agent.deduplicate,
+    });
   } catch (error) {
-    if (!(error instanceof Refusal)) throw error;
-    if (await isRepeat()) return last;
-    if (error.code !== "no_open_question" || task.waiting !== "approval") throw error;
+    if (!(error instanceof Refusal) || error.code !== "no_open_question" || task.waiting !== "approval") throw error;
     const example = JSON.stringify({ approvalId: task.shownWait, decision: "approve" });
     throw new Refusal(error.code, `${error.message}. Send a data part such as ${example}`);
   }
 }
 
-async function wasGiven({ db }: Services, task: StoredTask, input: Message): Promise<boolean> {
-  const content = ({ messageId, text, data, files }: Message): string =>
-    fingerprint(asStored({ messageId, text, data, files }));
-  const turns = await readExchanges(db, task.tenant, [{ ...task, id: task.rootId }]);
-  return turns.some((turn) => turn.messageId === input.messageId && content(turn) === content(input));
-}
-
-async function findTaskApproval({ db }: Services, task: StoredTask, id: string): Promise<ApprovalRow> {
+/** Undefined for a remote agent's confirmation. That is a question here, and its decision goes on as the answer. */
+async function findTaskApproval(
+  { db }: Services,
+  task: StoredTask,
+  id: string,
+  input: Message,
+): Promise<ApprovalRow | undefined> {
   const approval = await readApproval(db, task.tenant, id);
   if (approval?.task?.rootId === task.rootId) return approval;
+  const [shown] = await readAsked(db, task.shownWait ? [task.shownWait] : []);
+  const isRelayed = shown?.kind === "question" && AsksToConfirm.safeParse(shown.request.data).data?.approvalId === id;
+  if (isRelayed || (await wasGiven(db, task, input))) return undefined;
   throw new Refusal("invalid_request", `Task ${task.id} has no approval ${id}`);
 }
 

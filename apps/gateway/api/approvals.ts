@@ -1,10 +1,12 @@
 import { ApprovalQuery, pageOf } from "../../../sdk/client/requests.ts";
 import { Approval, Decision, roleOf } from "../../../sdk/client/schemas.ts";
-import { decidableBy, decideApproval, mayDecide, publicApproval, rolesOf } from "../../../shared/approvals/index.ts";
+import { decidableBy, decideApproval, mayConfirm, mayDecide, publicApproval } from "../../../shared/approvals/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
-import type { Caller } from "../../../shared/keys/index.ts";
+import { isConfined, userOf, type Caller } from "../../../shared/keys/index.ts";
 import { listApprovals, readApproval, type ApprovalRow } from "../../../shared/tasks/index.ts";
+import { isConfirmation } from "../../../shared/tools/index.ts";
 import { allow } from "../access/allow.ts";
+import { forbidden } from "../errors.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { findApproval } from "../tasks/find.ts";
@@ -29,8 +31,9 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       if (onlyTheirs && (query.state ??= "pending") !== "pending") return c.json({ items: [], nextCursor: null }, 200);
       // A role's approvals reach its holders from every agent, and not only from those for users.
       const [tenant, agents] = [caller.tenant, caller.person ? null : caller.agents];
-      const by = onlyTheirs ? decidableBy(caller) : seesEveryApproval(caller) ? null : rolesOf(caller);
-      const page = await listApprovals(services.db, { ...query, tenant, agents, by }, { limit, cursor });
+      const by = onlyTheirs || !seesEveryApproval(caller) ? decidableBy(caller) : null;
+      const filter = { ...query, ...confirmationsFor(caller, query), tenant, agents, by };
+      const page = await listApprovals(services.db, filter, { limit, cursor });
       return c.json({ ...page, items: page.items.map((approval) => shownTo(caller, approval)) }, 200);
     },
   );
@@ -41,7 +44,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Get an approval",
-      middleware: allow("tasks", "approve", "person"),
+      middleware: allow("tasks", "approve", "person", "browser"),
       request: { params: idParam },
       responses: { 200: json(Approval, "The approval"), ...errors },
     },
@@ -60,7 +63,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       path: "/api/approvals/{id}",
       tags,
       summary: "Approve, edit, reject or resolve a call",
-      middleware: [allow("approve", "person"), jsonBody],
+      middleware: [allow("tasks", "approve", "person", "browser"), jsonBody],
       // Strict, so that an edit under a misspelt name cannot approve the original arguments.
       request: { params: idParam, body: body(Decision.strict().meta({ example: { decision: "approve" } })) },
       responses: { 200: json(Approval, "The decided approval"), ...errors },
@@ -79,6 +82,16 @@ function shownTo(caller: Caller, approval: ApprovalRow): Approval {
   return { ...publicApproval(approval), mayDecide: approval.state === "pending" && mayDecide(caller, approval) };
 }
 
+/** A key's plain list is the approvers' inbox. A person or a script that works through that must not confirm for others. */
+function confirmationsFor(caller: Caller, { taskId, confirmations }: ApprovalQuery) {
+  const id = userOf(caller);
+  const isWanted = confirmations ?? (taskId !== undefined || id !== undefined);
+  return {
+    confirmations: isWanted && mayConfirm(caller),
+    user: id === undefined ? undefined : { id, agents: caller.agents },
+  };
+}
+
 function seesEveryApproval({ rights }: Caller): boolean {
   return rights.includes("tasks") || rights.includes("approve");
 }
@@ -91,5 +104,8 @@ async function findOfRole({ db }: Services, caller: Caller, id: string): Promise
 
 async function findOther(services: Services, caller: Caller, id: string): Promise<ApprovalRow> {
   if (seesEveryApproval(caller)) return findApproval(services, caller, id);
+  const own = isConfined(caller) ? await findApproval(services, caller, id) : undefined;
+  if (own && isConfirmation(own.request)) return own;
+  if (caller.conversation) throw forbidden("A browser token reaches only confirmations, and this is for an approver");
   throw new Refusal("not_found", `There is no approval ${id}`);
 }

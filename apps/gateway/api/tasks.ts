@@ -93,16 +93,18 @@ export function addTaskRoutes(api: Api, services: Services): void {
       method: "post",
       path: "/api/tasks/{id}/messages",
       tags,
-      summary: "Answer a question",
+      summary: "Answer a question, or confirm or correct a call",
       middleware: [allow("tasks", "browser", "user"), jsonBodyWithFiles],
-      request: { params: idParam, body: body(Answer) },
+      request: { params: idParam, headers: IdempotencyHeader, body: body(Answer) },
       responses: sendReplies,
     },
     async (c) => {
-      const { questionId, wait, ...message } = c.req.valid("json");
+      const { questionId, wait, ...content } = c.req.valid("json");
+      const messageId = c.req.valid("header")["idempotency-key"];
+      const message = messageId === undefined ? content : { ...content, messageId };
       const asking = await findTaskRow(services, c.var.caller, c.req.valid("param").id);
       const signal = wait && untilClosed(c);
-      const after = await answer(services, asking, message, questionId);
+      const after = await answer(services, asking, { message, questionId, sender: c.var.caller });
       if (!signal) return replyJson(c, publicTask(await findTask(services, c.var.caller, asking.id)), 202);
       const task = await settle(services, await followFrom(services, c.var.caller, asking.id, after, signal));
       return replyJson(c, publicTask(task), isSettled(task.state) ? 200 : 202);

@@ -1,9 +1,9 @@
 import { z } from "zod";
 import { Identifier } from "../../../sdk/client/requests.ts";
 import { Decision } from "../../../sdk/client/schemas.ts";
-import { decideApproval } from "../../../shared/approvals/index.ts";
+import { decideApproval, mayDecide } from "../../../shared/approvals/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
-import type { Caller } from "../../../shared/keys/index.ts";
+import { isConfined, type Caller } from "../../../shared/keys/index.ts";
 import { listPendingInContext, type ApprovalRow } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
 import { body, errors, json, type Api } from "../api/describe-route.ts";
@@ -11,7 +11,7 @@ import { jsonBody } from "../http/body.ts";
 import { HttpError } from "../errors.ts";
 import { untilClosed } from "../http/request.ts";
 import type { Services } from "../services.ts";
-import { findApproval, findTask } from "../tasks/find.ts";
+import { findTask, maySeeTree } from "../tasks/find.ts";
 import { followFrom } from "../tasks/send.ts";
 import { settle } from "../tasks/settle.ts";
 import { chatReply, ChatReply } from "./chat.ts";
@@ -37,9 +37,9 @@ export function addApproveShortcut(api: Api, services: Services): void {
       method: "post",
       path: "/api/hitl/approve",
       tags: ["Shortcuts"],
-      summary: "Decide a thread's one pending approval, and wait",
+      summary: "Decide a thread's one pending approval or confirmation, and wait",
       description: "Replies as `/api/chat` does. A key without the scope `tasks` gets only the ids and the state.",
-      middleware: [allow("approve"), jsonBody],
+      middleware: [allow("approve", "tasks", "user"), jsonBody],
       request: { body: body(Request) },
       responses: { 200: json(Reply, "The task has ended or asks again"), ...errors },
     },
@@ -54,7 +54,10 @@ export function addApproveShortcut(api: Api, services: Services): void {
 
       const task = await settle(services, await followFrom(services, caller, before.id, before.lastEvent, signal));
       const standing = { thread_id: task.contextId, task_id: task.id, state: task.state };
-      return c.json(caller.rights.includes("tasks") ? await chatReply(services, caller, task) : standing, 200);
+      return c.json(
+        caller.rights.includes("tasks") || isConfined(caller) ? await chatReply(services, caller, task) : standing,
+        200,
+      );
     },
   );
 }
@@ -66,7 +69,10 @@ async function onlyPending(
 ): Promise<ApprovalRow> {
   const inThread = await listPendingInContext(services.db, caller.tenant, contextId);
   const chosen = inThread.filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId);
-  const [first, ...others] = await Promise.all(chosen.map(({ id }) => findApproval(services, caller, id)));
+  const isVisible = await Promise.all(chosen.map(({ task }) => maySeeTree(services, caller, task?.rootId)));
+  const pending = chosen.filter((_approval, place) => isVisible[place]);
+  // A confirmation and an approval may be pending together, each for somebody else. If none is theirs, they are told why.
+  const [first = pending[0], ...others] = pending.filter((approval) => mayDecide(caller, approval));
   if (!first) throw new Refusal("not_found", `The thread ${JSON.stringify(contextId)} has no pending approval`);
   if (others.length === 0) return first;
   const ids = [first, ...others].map(({ id }) => id).join(", ");

@@ -33,5 +33,11 @@ export async function deliver(
   }
   const task = await findTask(services, caller, taskId);
   const signal = untilClosed(c);
-  return followFrom(services, caller, task.id, await answer(services, task, { text }), signal);
+  return followFrom(
+    services,
+    caller,
+    task.id,
+    await answer(services, task, { message: { text }, sender: caller }),
+    signal,
+  );
 }

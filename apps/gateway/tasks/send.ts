@@ -1,11 +1,10 @@
-import { isFinal, type Message } from "../../../sdk/client/schemas.ts";
 import { faultInData } from "../../../shared/agents/index.ts";
+import { replyToTask, type Reply } from "../../../shared/approvals/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import type { Caller } from "../../../shared/keys/index.ts";
 import { digestAhead } from "../../../shared/large-values/index.ts";
 import { submitOperation } from "../../../shared/observability/index.ts";
 import {
-  answerQuestion,
   cancelTask,
   readTaskRow,
   submissionRef,
@@ -57,11 +56,10 @@ export async function submitAndFollow(
   return { caller, task, follower: feed.follow(task.rootId, after, signal), after, created: false };
 }
 
-/** Resolves with the number of the tree's last event before the answer. */
-export function answer({ store }: Services, task: TaskRow, message: Message, questionId?: string): Promise<number> {
-  checkMessage(message);
-  if (isFinal(task.state)) throw new Refusal("task_ended", `Task ${task.id} has already ended: it is ${task.state}`);
-  return answerQuestion(store, task, message, questionId);
+/** Resolves with the number of an event after which the reply's consequences come. */
+export function answer(services: Services, task: TaskRow, reply: Reply): Promise<number> {
+  checkMessage(reply.message);
+  return replyToTask(services, task, reply);
 }
 
 /** Follows a task from the event after `after`, which a message of the caller's has just caused. */

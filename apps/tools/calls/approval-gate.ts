@@ -1,6 +1,14 @@
 import { causeOf, describeIssues } from "../../../shared/errors.ts";
+import { unpack } from "../../../shared/large-values/index.ts";
 import { APPROVAL_EXPIRY_MS, spendReview, type CallApproval } from "../../../shared/tasks/index.ts";
-import { callTerms, describeFixed, fixedFieldsChanged, type CallReply } from "../../../shared/tools/index.ts";
+import {
+  callTerms,
+  correctionOf,
+  describeFixed,
+  fixedFieldsChanged,
+  isConfirmation,
+  type CallReply,
+} from "../../../shared/tools/index.ts";
 import { diverged, failed, termsOf, type Admitted, type Call, type Failed, type ToolHost } from "../call.ts";
 import { watchStrays } from "../strays.ts";
 
@@ -13,10 +21,12 @@ export async function admit(host: ToolHost, call: Call, approval: CallApproval |
   const review = approval ? undefined : await reviewOf(host, call);
   if (review && review !== "spent") return refusedEdit(call, review.changed, termsOf(call).editable);
   const isApproved = review === "spent";
+  // A caller's correction may be long, or have files.
+  const asked = approval && { ...approval, verdict: await unpack(host.db, approval.verdict) };
   const strays = watchStrays(host, call);
   let verdict: Admitted | CallReply;
   try {
-    verdict = strays.run(() => (approval ? afterAsking(call, approval) : beforeAsking(call, isApproved)));
+    verdict = strays.run(() => (asked ? afterAsking(call, asked) : beforeAsking(call, isApproved)));
   } catch (error) {
     verdict = broken(error);
   }
@@ -44,6 +54,11 @@ function beforeAsking(call: Call, isApproved: boolean): Admitted | CallReply {
   if (error) return failed("invalid_arguments", `Invalid arguments for ${tool.name}: ${describeIssues(error)}`);
   const rule = tool.approval === true ? {} : tool.approval;
   if (!rule || isApproved || (rule.when && !rule.when(input, caller))) return admitted(call, input, {});
+  // The client of a direct call may well be a model, which would confirm its own call.
+  if (!call.run && isConfirmation(termsOf(call))) {
+    const message = `${tool.name} was not run: it needs the confirmation of a task's caller, and a direct call has none. Ask an agent that has this tool`;
+    return failed("confirmation_required", message);
+  }
 
   const summary: unknown = rule.summary?.(input, caller) ?? `Call ${tool.name}`;
   if (typeof summary !== "string") throw new Error("An approval's summary must be a string");
@@ -66,8 +81,10 @@ function afterAsking(call: Call, { id, fingerprint, request, state, verdict }: C
 
   const review = { editedArguments: verdict?.arguments, comment: verdict?.comment };
   if (state !== "approved") {
-    const why = state === "expired" ? "Nobody approved this call in time" : "A person refused this call";
-    return { ...failed("rejected", `${why}, so ${tool.name} was not run`), recorded: true, ...review };
+    const correction = correctionOf(request, state, verdict);
+    const refusal = correction ? "The user did not confirm this call" : "A person refused this call";
+    const why = state === "expired" ? "Nobody approved this call in time" : refusal;
+    return { ...failed("rejected", `${why}, so ${tool.name} was not run`), recorded: true, ...review, correction };
   }
   // The gateway went by the terms that the approval was asked under. A deploy may have made the rule stricter since.
   for (const { editable } of [request, callTerms(termsOf(call))]) {

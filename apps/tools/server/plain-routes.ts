@@ -7,9 +7,10 @@ import { refusalText, secondsToWait } from "./mcp-server.ts";
 import type { Toolbox } from "./toolbox.ts";
 
 const PlainCall = z.object({ name: z.string(), arguments: z.record(z.string(), z.unknown()).default({}) });
-const STATUS_OF: Record<string, 400 | 404 | 409 | undefined> = {
+const STATUS_OF: Record<string, 400 | 403 | 404 | 409 | undefined> = {
   unknown_tool: 404,
   invalid_arguments: 400,
+  confirmation_required: 403,
   idempotency_conflict: 409,
 };
 

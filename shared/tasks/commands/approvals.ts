@@ -1,6 +1,7 @@
 import { NIL, v7 } from "uuid";
-import { ApprovalState } from "../../../sdk/client/schemas.ts";
+import { ApprovalState, type Message } from "../../../sdk/client/schemas.ts";
 import { derivedId, type Queryable } from "../../db/index.ts";
+import { isConfirmation } from "../../tools/index.ts";
 import { resolveWait } from "../model/state-machine.ts";
 import type { StoredApproval } from "../model/stored.ts";
 import { query } from "../model/tables.ts";
@@ -59,13 +60,15 @@ export function openApproval(store: TaskStore, approval: NewApproval, { inherit 
 
 /**
  * Records a decision, or an expiry, and wakes the task that waits for it. False if the approval was settled before.
- * Past its time it can only expire, whether or not maintenance has come to it yet.
+ * Past its time it can only expire, whether or not maintenance has come to it yet. A confirmation's decision is a turn
+ * of the transcript, in the words of `reply` if the caller made it by one.
  */
 export async function settleApproval(
   stores: { db: Queryable; store: TaskStore },
   approval: ApprovalRow,
   state: ApprovalState,
   verdict: Verdict | null,
+  reply?: Message,
 ): Promise<boolean> {
   const { id, key, task } = approval;
   if (key === null) return false;
@@ -74,12 +77,20 @@ export async function settleApproval(
     if (stored.awaited && stored.taskId !== task?.id) return "inherited";
     if (verdict && stored.expiresAt !== null && tree.until(stored.expiresAt) <= 0) return false;
     resolveWait(tree, { id, kind: "approval", taskId: stored.awaited ? stored.taskId : null }, state, verdict);
+    if (verdict && task && isConfirmation(approval.request)) {
+      const { agent } = tree.tasks.get(task.id) ?? tree.root;
+      tree.record({ ...(reply ?? inWords(state, verdict)), kind: "answer", agent, confirmationId: id });
+    }
     return true;
   });
   if (settled !== "inherited") return settled;
   // A retry has taken it over since it was read, and it is that task's tree which must be woken.
   const current = await readApproval(stores.db, approval.tenant, id);
-  return current !== undefined && settleApproval(stores, current, state, verdict);
+  return current !== undefined && settleApproval(stores, current, state, verdict, reply);
+}
+
+function inWords(state: ApprovalState, { comment, arguments: data }: Verdict): Message {
+  return { text: `${state === "approved" ? "Confirmed" : "Declined"}${comment ? `: ${comment}` : ""}`, data };
 }
 
 /** Stores an approval's reminder, unless that has been done. Its deliveries commit with the mark that says so. */

@@ -1,6 +1,7 @@
 import type { TaskEvent } from "../../../sdk/client/events.ts";
 import { derivedId } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
+import { isConfirmation } from "../../tools/index.ts";
 import { insertDelivery, putWebhook, type DeliveryType, type Subscriber, type Target } from "../../webhooks/index.ts";
 import type { TaskRef, TaskRow } from "./task.ts";
 import type { Tree } from "./tree.ts";
@@ -14,6 +15,8 @@ interface Notice {
   /** Left out for an approval that no task waits for, of which only standing webhooks hear. */
   about?: { task: TaskRow; eventId: number };
   approvalId?: string;
+  /** Standing webhooks do not hear of it. */
+  onlyForCaller?: boolean;
 }
 
 /** Adds a webhook to a task of the tree. If the task has ended, the webhook is told so rather than nothing. */
@@ -49,6 +52,8 @@ function* noticesOf(tree: Tree): Generator<Notice> {
         type: "approval.requested",
         about: { task: tree.root, eventId: event.id },
         approvalId: event.data.approvalId,
+        // A standing webhook would call the approvers to a confirmation, which is not theirs to decide.
+        onlyForCaller: isConfirmation(event.data),
       };
     } else if (task) for (const type of typesOf(event, task)) yield { type, about: { task, eventId: event.id } };
   }
@@ -68,7 +73,8 @@ function endingOf({ state, text, dataJson }: TaskRow): DeliveryType[] {
   return [...results, `task.${state}`];
 }
 
-function tell(tree: Tree, subscriber: Subscriber, { type, about, approvalId }: Notice): void {
+function tell(tree: Tree, subscriber: Subscriber, { type, about, approvalId, onlyForCaller }: Notice): void {
+  if (onlyForCaller && subscriber.taskId === null) return;
   const { id: webhookId, url } = subscriber;
   const { id: taskId = null, rootId = null } = about?.task ?? {};
   if (taskId !== (subscriber.taskId ?? rootId) || !subscriber.types.includes(type)) return;

@@ -1,5 +1,6 @@
 import { randomUUID } from "node:crypto";
 import type { Failure, FinalState, Message, TaskState, WaitReason } from "../../../sdk/client/schemas.ts";
+import { confirmationOf, confirmationText, isConfirmation } from "../../tools/index.ts";
 import { addMilestone, addRunSpan, type LeaseEnd } from "./spans.ts";
 import {
   refOf,
@@ -239,7 +240,8 @@ export function resolveWait(
   const awaited = taskId !== null;
   tree.closeWait(id);
   const releaseKey = !awaited && state === "canceled";
-  tree.write(state === "answered" ? answerWait({ id, answer: result }) : settleWait({ id, state, result, releaseKey }));
+  const hasReply = state === "answered" || (typeof result === "object" && result !== null && "correction" in result);
+  tree.write(hasReply ? answerWait({ id, state, answer: result }) : settleWait({ id, state, result, releaseKey }));
   if (kind === "approval") {
     const type = state === "expired" ? "approval.expired" : "approval.decided";
     tree.approvalNotices.push({ id, type, awaited });
@@ -312,7 +314,7 @@ function showState(tree: Tree, task: TaskRow, shownByChild: string | undefined):
   const wait = id === undefined ? null : tree.findWait(id);
 
   const state: TaskState = wait ? "input-required" : task.lastLease > 0 ? "working" : "submitted";
-  showWaiting(tree, task, wait ? WAIT_KINDS[wait.kind].reason : waitReason(tree, task));
+  showWaiting(tree, task, wait ? reasonOf(wait) : waitReason(tree, task));
   if (state === task.state && !wait) return;
   if (task.state === "input-required" && !wait) tree.update(task, { resumedAt: tree.now, firstTokenAt: null });
   if (wait?.inherited && wait.kind === "approval" && wait.taskId === task.id) {
@@ -321,6 +323,11 @@ function showState(tree: Tree, task: TaskRow, shownByChild: string | undefined):
   const prompt = wait ? promptOf(wait) : {};
   tree.update(task, { state, shownWait: wait?.id ?? null, text: prompt.text ?? null });
   tree.emit(task, { type: "status", data: { state, ...prompt } });
+}
+
+/** A confirmation is shown as a question, since the reason tells a client whether its user can reply. */
+function reasonOf(wait: WaitRequest): WaitReason {
+  return WAIT_KINDS[wait.kind === "approval" && isConfirmation(wait.request) ? "question" : wait.kind].reason;
 }
 
 /** The ids of waits sort by age. */
@@ -346,6 +353,8 @@ type Prompt = Omit<Extract<NewEvent, { type: "status" }>["data"], "state">;
 /** How a question or an approval is put to the caller. */
 export function promptOf(wait: WaitRequest & { id: string }): Prompt {
   if (wait.kind === "question") return { questionId: wait.id, text: wait.request.text, data: wait.request.data };
-  if (wait.kind === "approval") return { approvalId: wait.id, text: `Waiting for approval: ${wait.request.summary}` };
-  return {};
+  if (wait.kind !== "approval") return {};
+  const { id, request } = wait;
+  if (!isConfirmation(request)) return { approvalId: id, text: `Waiting for approval: ${request.summary}` };
+  return { approvalId: id, questionId: id, text: confirmationText(request), confirmation: confirmationOf(id, request) };
 }

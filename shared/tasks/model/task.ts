@@ -222,6 +222,8 @@ export interface Verdict {
   arguments?: unknown;
   result?: unknown;
   comment?: string;
+  /** The reply by which a caller refused a confirmation. `comment` has the start of its text. */
+  correction?: Message;
   decidedBy: string;
   /** Missing if the fleet settled it, or 0.1.0 did. */
   decider?: Actor;

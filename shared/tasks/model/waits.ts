@@ -204,8 +204,8 @@ export function termColumns(tree: Tree, { by, remindAfterMs }: Pick<ApprovalRequ
 }
 
 function recordPrompt(tree: Tree, task: TaskRow, wait: WaitRow): void {
-  const { text = "", data } = promptOf(wait);
-  tree.record({ kind: "question", agent: task.agent, text, data });
+  const { text = "", data, confirmation } = promptOf(wait);
+  tree.record({ kind: "question", agent: task.agent, text, data, confirmationId: confirmation?.id });
 }
 
 function delegate(tree: Tree, parent: TaskRow, id: string, wait: Extract<NewWait, { kind: "child" }>): void {

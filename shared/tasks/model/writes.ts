@@ -69,12 +69,12 @@ export const insertWait = rowInserter(waits, newWaitColumns);
  */
 const PENDING_WAIT = "w.id = any(array[r.id]) and w.state is not distinct from 'pending'";
 
-/** An answer may hold files. What a person decides about an approval is small, and is not packed. */
+/** For a result that has a caller's reply, which may hold files. Any other is small, and is not packed. */
 export const answerWait = rowWriter(
   "answer-waits",
-  { id: uuid, answer: column.packed(column.json<unknown>()) },
+  { id: uuid, state: waits.columns.state, answer: column.packed(column.json<unknown>()) },
   (rows) => `
-    update taskfleet.waits w set state = 'answered', result = r.answer, settled_at = now()
+    update taskfleet.waits w set state = r.state, result = r.answer, settled_at = now()
     from ${rows} where ${PENDING_WAIT}`,
 );
 

@@ -8,7 +8,7 @@ import { effectAt, OPEN_CALLS, type Effect } from "../../ledger/index.ts";
 import type { RuleTerms } from "../../tools/index.ts";
 import { isAwaited, query, refAt } from "../model/tables.ts";
 import { askedOf, type ApprovalRequest, type TaskRef, type Verdict } from "../model/task.ts";
-import { rootIdOf, rootsOf, sentTo } from "./tasks.ts";
+import { ownedBy, rootIdOf, rootsOf, sentTo } from "./tasks.ts";
 
 /** An approval is a wait of the kind `approval`. */
 export interface ApprovalRow {
@@ -61,12 +61,16 @@ export interface ApprovalFilter {
   state?: ApprovalState;
   /** Only those whose `by` is one of these. */
   by?: (ApprovalBy | undefined)[] | null;
+  /** Whether to list the confirmations that are pending. Default: true. */
+  confirmations?: boolean;
+  /** Of confirmations, only those of this user's conversations with these agents. */
+  user?: { id: string; agents: string[] | null } | undefined;
 }
 
 /** Newest first. */
 export async function listApprovals(
   db: Queryable,
-  { tenant, agents, taskId, state, by }: ApprovalFilter,
+  { tenant, agents, taskId, state, by, confirmations = true, user }: ApprovalFilter,
   { limit, cursor }: { limit: number; cursor?: string | undefined },
 ): Promise<Page<ApprovalRow>> {
   if (cursor && !isUuid(cursor)) throw badCursor();
@@ -75,6 +79,14 @@ export async function listApprovals(
   if (by) {
     const named = sql<boolean>`asked_of = any(${by.flatMap((each) => askedOf(each) ?? [])}::text[])`;
     found = found.where((eb) => (by.includes(undefined) ? eb.or([eb("askedOf", "is", null), named]) : named));
+  }
+  const isOther = sql<boolean>`asked_of is distinct from 'caller'`;
+  if (!confirmations) found = found.where((eb) => eb.or([isOther, eb("state", "<>", "pending")]));
+  if (user) {
+    const isOwn = [ownedBy(tenant, user.id), sentTo(user.agents)].map((filter) => filter(sql.ref("w.rootId")));
+    // With no other kind to list, the search can begin at the user's own tasks.
+    const isOnlyKind = by?.every((each) => each === "caller");
+    found = found.where((eb) => (isOnlyKind ? eb.and(isOwn) : eb.or([isOther, eb.and(isOwn)])));
   }
   if (cursor) found = found.where("id", "<", cursor);
   if (taskId) {

@@ -5,8 +5,16 @@ import type { ChildResult } from "../../../sdk/index.ts";
 import { hasLiveWorker } from "../../agents/index.ts";
 import { anyOf, utc, type Queryable, type TreeFilter } from "../../db/index.ts";
 import { readPage, unpack } from "../../large-values/index.ts";
+import { confirmationOf } from "../../tools/index.ts";
 import { query, TASK_FIELDS } from "../model/tables.ts";
-import { dataOf, type ContextRef, type OpenMap, type TaskRef, type TaskRow } from "../model/task.ts";
+import {
+  dataOf,
+  type ApprovalRequest,
+  type ContextRef,
+  type OpenMap,
+  type TaskRef,
+  type TaskRow,
+} from "../model/task.ts";
 import { usageOf } from "../model/usage.ts";
 
 export interface StoredTask extends TaskRow {
@@ -19,6 +27,8 @@ export interface StoredTask extends TaskRow {
   /** Of the sleep, the signal or the tool that it waits for. */
   awaited?: { name: string; until: string | null } | null;
   retriedAs?: string | null;
+  /** The wait that it shows, if that is a confirmation. */
+  confirming?: { id: string; request: ApprovalRequest } | null;
 }
 
 /** SQL: the id of the retry of the task `t`. */
@@ -29,6 +39,10 @@ export const RETRIED_AS = `case when t.state = 'failed' then (
 const AWAITED = `case when t.waiting in ('sleep', 'signal', 'limit') then (
   select json_build_object('name', request->>'name', 'until', expires_at) from taskfleet.waits
   where task_id = t.id and kind = t.waiting and state = 'pending' order by expires_at, id limit 1) end`;
+
+const CONFIRMING = `case when t.waiting = 'question' then (
+  select json_build_object('id', id, 'request', request) from (select * from taskfleet.waits where id = t.shown_wait offset 0) w
+  where kind = 'approval') end`;
 
 /** SQL: a task's artifacts as a JSON array, in the order that they first appeared. */
 export const artifactsOf = (taskId: string): string => `
@@ -68,6 +82,7 @@ export function storedTasks(db: Queryable) {
     sql.raw<boolean>(unserved).as("unserved"),
     sql.raw<StoredTask["awaited"]>(AWAITED).as("awaited"),
     sql.raw<string | null>(RETRIED_AS).as("retriedAs"),
+    sql.raw<StoredTask["confirming"]>(CONFIRMING).as("confirming"),
   ]);
 }
 
@@ -103,7 +118,8 @@ export async function readTaskRow(db: Queryable, tenant: string, id: string): Pr
 
 export function publicTask(task: StoredTask): Task {
   const { id, contextId, parentId, agent, agentVersion, state, input, metadata, text, artifacts, error } = task;
-  const { attempts, traceId, usage, waiting } = task;
+  const { attempts, traceId, usage, waiting, confirming } = task;
+  const questionId = waiting === "question" ? task.shownWait : null;
   return {
     id,
     contextId,
@@ -119,7 +135,8 @@ export function publicTask(task: StoredTask): Task {
     metadata,
     text,
     ...dataOf(task),
-    questionId: waiting === "question" ? task.shownWait : null,
+    questionId,
+    ...(confirming?.id === questionId && { confirmation: confirmationOf(confirming.id, confirming.request) }),
     artifacts,
     error,
     attempts,

@@ -1,6 +1,7 @@
 import { Message } from "../../../sdk/client/schemas.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
+import { correctionOf } from "../../../shared/tools/index.ts";
 import type { OpenWait } from "../history/entry.ts";
 import { checkSize, LIMITS } from "../limits.ts";
 import type { Run } from "../run/run.ts";
@@ -43,12 +44,15 @@ function waitFor({ stored }: Run, key: string, request: Message): OpenWait {
   return { kind: "question", key, fingerprint: fingerprint(request.text), request };
 }
 
-/** Every question of the task that has been answered, under this agent or an earlier one. */
+/** Every question of the task that has been answered, and every correction, under this agent or an earlier one. */
 export function answersSoFar({ request, stored }: Run): Handoff["answers"] {
-  const own = [...stored.waits.values()].flatMap((wait) =>
-    wait.kind === "question" && wait.state === "answered"
-      ? [{ question: wait.request.text, answer: Message.parse(wait.result) }]
-      : [],
-  );
+  const own = [...stored.waits.values()].flatMap((wait) => {
+    if (wait.kind === "approval") {
+      const answer = correctionOf(wait.request, wait.state, wait.result);
+      return answer ? [{ question: wait.request.summary, answer }] : [];
+    }
+    const isAnswered = wait.kind === "question" && wait.state === "answered";
+    return isAnswered ? [{ question: wait.request.text, answer: Message.parse(wait.result) }] : [];
+  });
   return [...(request.handedOver?.answers ?? []), ...own];
 }

@@ -12,7 +12,7 @@ import { sizeOf } from "../size-of.ts";
 import type { ToolReply, ToolRequest } from "../tools/tool-client.ts";
 import { withComment } from "../tools/tool-failure.ts";
 import type { Send, ToolLine } from "../tools/tool-line.ts";
-import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { contentKey, pathOf, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 import { attach } from "./report.ts";
 
@@ -46,11 +46,23 @@ export async function callTool(frame: Frame, tool: Tool, input: unknown, name?: 
   // since the node runs again once it has its answer. Throwing here would replace the interrupt and lose the question,
   // so it gets an empty result, which is discarded with the node's.
   if (!isRead && frame.flow.isLeaving?.()) return { status: "ok", output: {} };
-  const key =
-    name === undefined && isRead
-      ? contentKey(frame, `read/${tool.name}`, given)
-      : uniqueKey(frame, `call/${name ?? tool.name}`, "give each call its own { key }");
-  return performCall(frame, tool, given, { key });
+  if (name === undefined && isRead)
+    return performCall(frame, tool, given, { key: contentKey(frame, `read/${tool.name}`, given) });
+
+  // A call that its caller has corrected has had no effect, so the next proposal needs no new name from the code. Every
+  // replay meets the same corrections, and so numbers the proposals alike.
+  const call = `call/${name ?? tool.name}`;
+  const { uses } = frame.flow.place();
+  const counter = `corrected/${pathOf(frame, call)}`;
+  const corrections = uses.get(counter) ?? 0;
+  const key = uniqueKey(
+    frame,
+    corrections === 0 ? call : `${call}#proposal-${corrections + 1}`,
+    "give each call its own { key }",
+  );
+  const outcome = await performCall(frame, tool, given, { key });
+  if (outcome.status === "error" && outcome.correction) uses.set(counter, corrections + 1);
+  return outcome;
 }
 
 export function refusalOfSize({ name }: Tool, input: unknown): Extract<CallOutcome, { status: "error" }> | undefined {
@@ -94,7 +106,7 @@ export async function performCall(
 /** For hand-written code, to which a failure is an exception. */
 export function outputOf(outcome: CallOutcome): unknown {
   if (outcome.status === "ok") return outcome.output;
-  throw new ToolError(withComment(outcome), { code: outcome.code });
+  throw new ToolError(withComment(outcome), { code: outcome.code, correction: outcome.correction });
 }
 
 async function outcomeOf(
@@ -190,7 +202,12 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
   const review = editedArguments === undefined && comment === undefined ? undefined : { editedArguments, comment };
   // A copy, because the agent may change its result before the span is written.
   if (reply.status === "ok") return { review, output: structuredClone(reply.output) };
-  return { review, output: reply.done ? undefined : reply.thrown, error: { code: reply.code, message: reply.message } };
+  const { code, message, done, thrown, correction } = reply;
+  return {
+    review: correction ? { ...review, correction } : review,
+    output: done ? undefined : thrown,
+    error: { code, message },
+  };
 }
 
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that has waited has started already. */

@@ -1,5 +1,5 @@
 import { ToolMessage } from "@langchain/core/messages";
-import { Message, type FileContent } from "../../../sdk/client/schemas.ts";
+import { Message, type Failure, type FileContent } from "../../../sdk/client/schemas.ts";
 import type { CallOutcome } from "../../../shared/tools/index.ts";
 import { withFiles } from "../models/files/file-blocks.ts";
 import { splitResult } from "../models/files/result-files.ts";
@@ -23,8 +23,32 @@ export function aboutComment({ comment }: Pick<CallOutcome, "comment">): string 
   return comment && `The person's comment: ${comment}`;
 }
 
+const AFTER_CORRECTION =
+  "If they want something changed, or seem to agree, make the call again as they want it, and they will be asked to confirm that. If they decline, do not make it again.";
+
+function correctionMessage(
+  call: { id?: string; name?: string },
+  { code, message, comment }: Failure & { comment?: string },
+  { text, data, files = [] }: Message,
+): ToolMessage {
+  const lines = [
+    `Error: ${message}`,
+    `Their reply: ${text}`,
+    data !== undefined && JSON.stringify(data),
+    AFTER_CORRECTION,
+  ];
+  return new ToolMessage({
+    tool_call_id: call.id ?? "",
+    name: call.name,
+    ...withFiles(lines.filter(Boolean).join("\n"), files),
+    status: "error",
+    artifact: { code, message, comment, correction: { text, data } },
+  });
+}
+
 /** An outcome as the model reads it, with whatever a person did to the call. */
 export function resultMessage(call: { id?: string; name?: string }, outcome: CallOutcome): ToolMessage {
+  if (outcome.status === "error" && outcome.correction) return correctionMessage(call, outcome, outcome.correction);
   const { editedArguments, comment } = outcome;
   const { json, files } = outcome.status === "ok" ? resultOf(call.name, outcome.output) : { json: "", files: [] };
   const lines = [

@@ -19,9 +19,8 @@ export function callBudget(
   messages: BaseMessage[],
 ): (tool: string) => boolean {
   const results = messages.filter((message) => ToolMessage.isInstance(message));
-  let used = results.filter(
-    (each) => !FREE.includes(each.name ?? "") && !NEVER_RAN.includes(failureIn(each)?.code ?? ""),
-  ).length;
+  const neverRan = (failure?: CallFailure) => failure && (failure.correction || NEVER_RAN.includes(failure.code));
+  let used = results.filter((each) => !FREE.includes(each.name ?? "") && !neverRan(failureIn(each))).length;
   return (tool) => FREE.includes(tool) || ++used <= maxToolCalls;
 }
 
@@ -41,7 +40,8 @@ export function settledCalls(
   for (const round of roundsOf(messages)) {
     let writtenNow: string[] = [];
     for (const { call, failure } of round) {
-      if (!call) continue;
+      // A caller who has asked something about a proposal, or has agreed in other words, is shown it again.
+      if (!call || failure?.correction) continue;
       if (failure?.code === "rejected" || failure?.done) refused.push(printOf(call));
       if (failure) continue;
       if (call.name === fleetTools.ask.name) [refused, written, writtenNow] = [[], [], []];

@@ -193,7 +193,7 @@ async function act(
   for (const call of handoffs) results.push(await answer(call));
   // Before the results are stored, so that a retry of a task that this ends makes the calls again.
   for (const failure of results.map(failureIn)) {
-    if (failure) agent.onToolError?.(new ToolError(failure.message, { code: failure.code }));
+    if (failure && !failure.correction) agent.onToolError?.(new ToolError(failure.message, { code: failure.code }));
   }
   return results;
 }

@@ -39,6 +39,8 @@ export function storeError(error: unknown, causes = MAX_CAUSES): StoredError {
     .filter((name) => name !== "cause")
     .map((name): [string, unknown] => [name, storable(() => Reflect.get(error, name))])
     .filter(([, value]) => value !== undefined);
+  // A caller's words are kept at any length.
+  if (error instanceof ToolError && error.correction) fields.push(["correction", error.correction]);
   return {
     classes: classesOf(error),
     name: error.name,

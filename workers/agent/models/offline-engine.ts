@@ -79,8 +79,8 @@ function resultsOf(messages: BaseMessage[]): OfflineResult[] {
     const call = { tool: name, arguments: args };
     // A tool of the user's own graph has no artifact.
     if (reply.status === "error") {
-      const { code, message } = failureIn(reply) ?? { code: "tool_error", message: reply.text };
-      return [{ ...call, ok: false, error: message, code }];
+      const { code, message, correction } = failureIn(reply) ?? { code: "tool_error", message: reply.text };
+      return [{ ...call, ok: false, error: message, code, ...(correction && { correction }) }];
     }
     return [{ ...call, ok: true, output: Output.safeParse(reply.artifact).data?.output ?? reply.text }];
   });

@@ -10,7 +10,7 @@ const MAX_NAME_LENGTH = 190;
 /** Asks for the task at once, so that its id can be stored before the work is done. */
 export function sendRequest(
   content: Message,
-  ids: { messageId: string; contextId?: string; taskId?: string },
+  ids: { messageId: string; contextId?: string; taskId?: string; metadata?: { questionId: string } },
 ): A2A.SendMessageRequest {
   const request = SendMessageRequest.fromJSON({
     message: { ...ids, role: Role.ROLE_USER },

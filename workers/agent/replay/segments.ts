@@ -1,7 +1,8 @@
-import { ApprovalTerms, Message, type Task } from "../../../sdk/client/schemas.ts";
+import { Approval, ApprovalTerms, Message, type Task } from "../../../sdk/client/schemas.ts";
 import type { Span } from "../../../sdk/client/traces.ts";
 import type { Handoff } from "../../../sdk/context.ts";
 import { DEADLINE_EXCEEDED } from "../../../shared/tasks/index.ts";
+import { correctionOf } from "../../../shared/tools/index.ts";
 
 /** One agent's part of a task: all its runs, up to the end or a handoff. It is replayed by itself. */
 export interface Segment {
@@ -42,9 +43,16 @@ export function segmentsOf(spansUnder: (id: string) => Span[], task: Task): Segm
       if (span.kind === "question" && span.output != null) {
         answers.push({ question: Message.parse(span.input).text, answer: Message.parse(span.output) });
       }
-    }
+    } else if (span.kind === "approval") answers.push(...correctionsIn(span));
   }
   return segments;
+}
+
+function correctionsIn({ input, output }: Span): { question: string; answer: Message }[] {
+  const request = Approval.pick({ by: true, summary: true }).parse(input);
+  const { state = "pending" } = Approval.pick({ state: true }).safeParse(output).data ?? {};
+  const answer = correctionOf(request, state, output);
+  return answer ? [{ question: request.summary, answer }] : [];
 }
 
 /** The decision on any other approval is in the span of its call. */
