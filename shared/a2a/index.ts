@@ -4,7 +4,6 @@ export { fromParts, Part, toParts } from "./parts.ts";
 export {
   A2A_STATES,
   answerArtifact,
-  AsksToConfirm,
   DATA_ARTIFACT,
   dataArtifacts,
   directReply,

@@ -1,6 +1,5 @@
 import type * as A2A from "@a2a-js/sdk";
 import { Role, TaskState as A2AState } from "@a2a-js/sdk";
-import { z } from "zod";
 import type { Artifact, Failure, Message, TaskState, Turn } from "../../sdk/client/schemas.ts";
 import { promptOf, type Asked, type StoredTask, type TaskRef } from "../tasks/index.ts";
 import { artifactParts, toParts } from "./parts.ts";
@@ -30,9 +29,6 @@ export function toStatus(task: TaskRef, { state, asked, error, at }: Standing): 
   const ending = explained ? errorMessage(task, error) : undefined;
   return { state: A2A_STATES[state], message: asked ? askingMessage(task, asked) : ending, timestamp: at };
 }
-
-/** The data part of a message by which a fleet asks its caller to confirm a call. */
-export const AsksToConfirm = z.object({ approvalId: z.string(), by: z.literal("caller") });
 
 function askingMessage(task: TaskRef, asked: Asked): A2A.Message {
   const { text, data } = promptOf(asked);

@@ -15,6 +15,9 @@ export function isConfirmation({ by }: Pick<ApprovalTerms, "by">): boolean {
   return by === "caller";
 }
 
+/** The data of a question that stands for another fleet's confirmation. It is that fleet's A2A data part. */
+export const RemoteConfirmation = z.object({ approvalId: z.string(), by: z.literal("caller") });
+
 export function confirmationOf(id: string, { tool, summary, arguments: given, editable = [] }: Request): Confirmation {
   return { id, tool, summary, arguments: given, editable };
 }

@@ -17,6 +17,6 @@ export {
   type NeedsApproval,
   type RuleTerms,
 } from "./call-protocol.ts";
-export { confirmationOf, confirmationText, correctionOf, isConfirmation } from "./confirmations.ts";
+export { confirmationOf, confirmationText, correctionOf, isConfirmation, RemoteConfirmation } from "./confirmations.ts";
 export { asListed, isMounted, withoutHeaderKeyword, withoutUnset } from "./mounted.ts";
 export { callTerms, declaredTerms, describeFixed, fixedFieldsChanged, outcomeTerms } from "./rule-terms.ts";

@@ -12,6 +12,7 @@ import { readTaskRow } from "../../shared/tasks/index.ts";
 import { replay } from "../../workers/agent/replay/replay.ts";
 import { startTestFleet } from "../support/fleet.ts";
 import { ended, notesOf, pendingApprovals } from "../support/notes.ts";
+import { runCommand } from "../support/processes.ts";
 import { startReceiver } from "../support/receiver.ts";
 import { startScriptedOpenAi } from "../support/scripted-openai.ts";
 import { desk, functionAgents, migrations, modelAgents, proposing } from "./confirm-rig.ts";
@@ -109,10 +110,25 @@ describe("in words", () => {
     expect((await ask("pay")).text).toContain('Call pay with {"cents":5}');
   });
 
-  it("takes a shortcut's answer", async () => {
-    const { body: asked } = await post(`${fleet.url}/v1/ask`, { query: "Monday" });
-    const { body } = await post(`${fleet.url}/v1/ask`, { query: "ok", task_id: asked.task_id });
-    expect(body.answer).toBe("Booked Monday");
+  it("takes a shortcut's answer or decision, for only the confirmation that it names", async () => {
+    const { task_id, conversation_id, confirmation } = (await post(`${fleet.url}/v1/ask`, { query: "then a b" })).body;
+    const yes = { query: "ok", task_id, question_id: confirmation.id };
+    const { body: next } = await post(`${fleet.url}/v1/ask`, yes);
+    expect((await post(`${fleet.url}/v1/ask`, yes)).status).toBe(409);
+    const decide = (approval_id: string) => post(`${fleet.url}/api/hitl/approve`, { thread_id: conversation_id, approved: true, approval_id });
+    expect((await decide(confirmation.id)).status).toBe(404);
+    expect((await decide(next.confirmation.id)).body.answer).toBe("Booked a, Booked b");
+  });
+
+  it("is corrected and confirmed from the command line", async () => {
+    const taskfleet = (...args: string[]) => runCommand(args, { env: { TASKFLEET_URL: fleet.url } });
+    const asked = await taskfleet("ask", "--agent", "desk", "Monday");
+    expect(asked).toMatchObject({ code: 2, stdout: expect.stringContaining("Book Monday") });
+    const stale = /npx taskfleet (.*)/.exec(asked.stderr)![1]!.split(" ");
+    const corrected = await taskfleet("ask", "--task", stale[2]!, "Friday");
+    expect(await taskfleet(...stale)).toMatchObject({ stderr: expect.stringContaining("already rejected") });
+    const hinted = /npx taskfleet (.*)/.exec(corrected.stderr)![1]!.split(" ");
+    expect(await taskfleet(...hinted)).toMatchObject({ code: 0, stdout: "Booked Friday\n" });
   });
 
   it("never decides an approver's approval, nor a confirmation that one hides", async () => {
@@ -233,10 +249,14 @@ describe("from below the root", () => {
       run: async (ctx) => (await ctx.delegate("far", ctx.text)).text,
     });
     const near = await startTestFleet({ agents: [front, far] });
-    onTestFinished(() => near.stop());
+    const backend = await openBackend(near.settings, log, { outageTimeoutMs: 10_000 });
+    onTestFinished(() => backend.close().finally(near.stop));
     const { id: taskId, text } = await near.client.submit({ text: "then a b", wait: true });
     expect(text).toContain("Book a");
+    const atArrival = (await readTaskRow(backend.db, "default", taskId))!;
     expect((await near.client.answer(taskId, { text: "yes?", wait: true })).text).toContain("Book yes?");
+    const late = replyToTask(backend, atArrival, { message: { text: "yes" }, sender: LOCAL_CALLER });
+    await expect(late).rejects.toMatchObject({ code: "no_open_question" });
     const { status } = (await overA2a(near.url, "front", { taskId, parts: [{ text: "是的" }] })).result.task;
     const { approvalId, summary } = status.message.parts[1].data;
     expect(summary).toBe("Book b");

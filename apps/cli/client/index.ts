@@ -88,6 +88,7 @@ export function addClientCommands(program: Command): void {
     )
     .option("--task <id>", "only those of this task and its descendants")
     .option("--may-decide", "only those that you may decide")
+    .option("--confirmations", "also those that wait for a task's caller")
     .action(withClient(listApprovalsCommand));
   acting(approvals, "approve", "let a call run, or run again if its outcome is unknown")
     .option("--arguments <json>", "run it with these arguments instead", jsonObject)

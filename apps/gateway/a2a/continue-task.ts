@@ -1,6 +1,5 @@
 import { z } from "zod";
 import { Decision, isFinal, type Message, type Metadata } from "../../../sdk/client/schemas.ts";
-import { AsksToConfirm } from "../../../shared/a2a/index.ts";
 import { checkMayDecide, decideApproval, wasDecidedSo, wasGiven } from "../../../shared/approvals/index.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import {
@@ -11,6 +10,7 @@ import {
   type ApprovalRow,
   type StoredTask,
 } from "../../../shared/tasks/index.ts";
+import { RemoteConfirmation } from "../../../shared/tools/index.ts";
 import type { Target } from "../../../shared/webhooks/index.ts";
 import { refuseConfined } from "../access/confine.ts";
 import { parse } from "../http/body.ts";
@@ -79,7 +79,7 @@ async function findTaskApproval(
   const approval = await readApproval(db, task.tenant, id);
   if (approval?.task?.rootId === task.rootId) return approval;
   const [shown] = await readAsked(db, task.shownWait ? [task.shownWait] : []);
-  const isRelayed = shown?.kind === "question" && AsksToConfirm.safeParse(shown.request.data).data?.approvalId === id;
+  const isRelayed = shown?.kind === "question" && RemoteConfirmation.safeParse(shown.request.data).data?.approvalId === id;
   if (isRelayed || (await wasGiven(db, task, input))) return undefined;
   throw new Refusal("invalid_request", `Task ${task.id} has no approval ${id}`);
 }

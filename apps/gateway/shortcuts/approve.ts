@@ -26,6 +26,7 @@ const Request = z
     comment: Decision.shape.comment.nullable(),
     metadata: ShortcutRequest.shape.metadata.meta({ description: "Has no effect: a task keeps its own." }),
     task_id: z.string().nullish().meta({ description: "Chooses among the thread's tasks, if several wait." }),
+    approval_id: z.uuid().nullish().meta({ description: "Only this one, so that a repeat cannot decide the next." }),
   })
   .meta({ example: { thread_id: "report-7", approved: true } });
 
@@ -65,10 +66,10 @@ export function addApproveShortcut(api: Api, services: Services): void {
 async function onlyPending(
   services: Services,
   caller: Caller,
-  { thread_id: contextId, task_id: taskId }: Pick<z.infer<typeof Request>, "thread_id" | "task_id">,
+  { thread_id: contextId, task_id: taskId, approval_id: named }: Pick<z.infer<typeof Request>, "thread_id" | "task_id" | "approval_id">,
 ): Promise<ApprovalRow> {
   const inThread = await listPendingInContext(services.db, caller.tenant, contextId);
-  const chosen = inThread.filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId);
+  const chosen = inThread.filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId).filter(({ id }) => !named || id === named);
   const isVisible = await Promise.all(chosen.map(({ task }) => maySeeTree(services, caller, task?.rootId)));
   const pending = chosen.filter((_approval, place) => isVisible[place]);
   // A confirmation and an approval may be pending together, each for somebody else. If none is theirs, they are told why.

@@ -5,7 +5,7 @@ import { body, errors, json, type Api } from "../api/describe-route.ts";
 import { jsonBody } from "../http/body.ts";
 import type { Services } from "../services.ts";
 import { settle } from "../tasks/settle.ts";
-import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+import { deliver, ShortcutReply, ShortcutRequest, standingOf } from "./deliver.ts";
 import { readToolCalls, ToolCall } from "./tool-calls.ts";
 
 const AGENT = "city";
@@ -45,7 +45,7 @@ export function addAskShortcut(api: Api, services: Services): void {
         traceId: c.req.valid("header")["x-trace-id"] || undefined,
       };
       const task = await settle(services, await deliver(c, services, AGENT, { ...rest, text: query }, ids));
-      const { id, state, text, error, traceId, contextId } = task;
+      const { text, error, traceId, contextId } = task;
       const answer = text ?? error?.message ?? "";
       const reply = {
         answer,
@@ -53,7 +53,7 @@ export function addAskShortcut(api: Api, services: Services): void {
         conversation_id: contextId,
         tool_calls: await readToolCalls(services, c.var.caller, task),
       };
-      return c.json({ ...reply, task_id: id, state }, 200, { "x-trace-id": traceId });
+      return c.json({ ...reply, ...standingOf(task) }, 200, { "x-trace-id": traceId });
     },
   );
 }

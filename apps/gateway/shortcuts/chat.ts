@@ -12,7 +12,7 @@ import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import type { Followed } from "../tasks/send.ts";
 import { eventsUntilSettled, settle } from "../tasks/settle.ts";
-import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+import { deliver, ShortcutReply, ShortcutRequest, standingOf } from "./deliver.ts";
 import { readToolCalls, ToolCall } from "./tool-calls.ts";
 
 const AGENT = "analyst";
@@ -73,7 +73,7 @@ export async function chatReply(
   caller: Caller,
   task: StoredTask,
 ): Promise<z.infer<typeof ChatReply>> {
-  const { id, state, contextId, text, error, artifacts, usage } = task;
+  const { contextId, text, error, artifacts, usage } = task;
   const artifact = (name: string): unknown => artifacts.find((each) => each.name === name)?.data;
   return {
     thread_id: contextId,
@@ -82,8 +82,7 @@ export async function chatReply(
     tool_results: await readToolCalls(services, caller, task),
     critique: artifact("critique") ?? null,
     usage: usageOf(usage),
-    task_id: id,
-    state,
+    ...standingOf(task),
   };
 }
 

@@ -9,7 +9,7 @@ import { framed } from "../http/event-streams.ts";
 import type { Services } from "../services.ts";
 import type { Followed } from "../tasks/send.ts";
 import { eventsUntilSettled } from "../tasks/settle.ts";
-import { deliver, ShortcutReply, ShortcutRequest } from "./deliver.ts";
+import { deliver, ShortcutReply, ShortcutRequest, standingOf } from "./deliver.ts";
 
 const AGENT = "router";
 
@@ -41,7 +41,7 @@ export function addQueryShortcuts(api: Api, services: Services): void {
       let step = await events.next();
       for (; !step.done; step = await events.next()) log.push(...step.value.flatMap(logLines));
       const task = step.value;
-      return c.json({ query, result: resultOf(task, log), task_id: task.id, state: task.state }, 200);
+      return c.json({ query, result: resultOf(task, log), ...standingOf(task) }, 200);
     },
   );
 
@@ -69,7 +69,7 @@ async function* frames(services: Services, followed: Followed): AsyncGenerator<s
   const task = step.value;
   if (!isSettled(task.state)) return;
   const { response, scenario, success } = resultOf(task, []);
-  const standing = { task_id: task.id, state: task.state };
+  const standing = standingOf(task);
   yield* framed({ data: { type: "response", data: response, scenario, ...standing } });
   yield* framed({ data: { status: "complete", success, ...standing } });
 }

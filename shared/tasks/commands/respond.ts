@@ -1,6 +1,7 @@
 import { validate as isUuid } from "uuid";
 import type { Message } from "../../../sdk/client/schemas.ts";
 import { Refusal } from "../../errors.ts";
+import { RemoteConfirmation } from "../../tools/index.ts";
 import type { Target } from "../../webhooks/index.ts";
 import { addWebhook } from "../model/notify.ts";
 import { endTask, resolveWait } from "../model/state-machine.ts";
@@ -12,13 +13,13 @@ import type { TaskStore } from "../store/store.ts";
 
 /**
  * Answers the oldest open question of a task or of its descendants, or the one named. Resolves with the number of the
- * tree's last event before the answer.
+ * tree's last event before the answer. `ref.shownWait` is what the task showed when the answer arrived.
  */
-export function answerQuestion(store: TaskStore, ref: TaskRef, answer: Message, questionId?: string): Promise<number> {
+export function answerQuestion(store: TaskStore, ref: TaskRef & Partial<Pick<TaskRow, "shownWait">>, answer: Message, questionId?: string): Promise<number> {
   return store.change(ref, (tree) => {
     const task = openTask(tree, ref);
     const question = findQuestion(tree, task, questionId);
-    if (!question) {
+    if (!question || (question.id !== (questionId ?? ref.shownWait) && confirmsElsewhere(tree, question))) {
       const hint = task.waiting === "approval" ? "; it waits for an approval, which a reply cannot give" : "";
       const which = questionId === undefined ? "no open question" : `no open question ${questionId}`;
       throw new Refusal("no_open_question", `Task ${ref.id} has ${which}${hint}`);
@@ -27,6 +28,12 @@ export function answerQuestion(store: TaskStore, ref: TaskRef, answer: Message, 
     tree.record({ ...answer, kind: "answer", agent: tree.tasks.get(question.taskId)?.agent ?? tree.root.agent });
     return tree.root.lastEvent;
   });
+}
+
+/** A remote agent's confirmation is a question here. Like our own, it takes no answer that was meant for something else. */
+function confirmsElsewhere(tree: Tree, { id }: OpenWait): boolean {
+  const wait = tree.findWait(id);
+  return wait?.kind === "question" && RemoteConfirmation.safeParse(wait.request.data).success;
 }
 
 function findQuestion(tree: Tree, task: TaskRow, named: string | undefined): OpenWait | undefined {

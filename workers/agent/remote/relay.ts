@@ -2,8 +2,8 @@ import type * as A2A from "@a2a-js/sdk";
 import { TaskState } from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
-import { AsksToConfirm } from "../../../shared/a2a/index.ts";
 import { derivedId, fingerprint, type Queryable } from "../../../shared/db/index.ts";
+import { RemoteConfirmation } from "../../../shared/tools/index.ts";
 import { answerOrWait } from "../context/ask.ts";
 import type { Frame } from "../context/frame.ts";
 import { noteAt } from "../history/stored-state.ts";
@@ -67,7 +67,7 @@ async function passQuestion(run: Run, client: Client, task: A2A.Task, key: strin
   const { text, data } = contentOf(task.status?.message?.parts);
   const question = text || `${run.agent.name} is waiting for an answer`;
   // A yes names the confirmation that our caller was shown, in case the remote task has gone on to another.
-  const questionId = AsksToConfirm.safeParse(data).success && task.status?.message?.messageId;
+  const questionId = RemoteConfirmation.safeParse(data).success && task.status?.message?.messageId;
   const naming = questionId ? { metadata: { questionId } } : {};
   let refusal: string | null = null;
   for (let turn = 1; turn === 1 || refusal !== null; turn++) {
