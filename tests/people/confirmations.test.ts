@@ -115,7 +115,8 @@ describe("in words", () => {
     const yes = { query: "ok", task_id, question_id: confirmation.id };
     const { body: next } = await post(`${fleet.url}/v1/ask`, yes);
     expect((await post(`${fleet.url}/v1/ask`, yes)).status).toBe(409);
-    const decide = (approval_id: string) => post(`${fleet.url}/api/hitl/approve`, { thread_id: conversation_id, approved: true, approval_id });
+    const decide = (approval_id: string) =>
+      post(`${fleet.url}/api/hitl/approve`, { thread_id: conversation_id, approved: true, approval_id });
     expect((await decide(confirmation.id)).status).toBe(404);
     expect((await decide(next.confirmation.id)).body.answer).toBe("Booked a, Booked b");
   });

@@ -17,6 +17,7 @@ import { startReceiver } from "../support/receiver.ts";
 const migrations = { notes: "create table public.notes (id serial primary key, task_id uuid, text text not null)" };
 
 const refund = defineTool({ ...note, name: "refund", approval: { by: { role: "finance" } } });
+const book = defineTool({ ...note, name: "book", approval: { by: "caller" } });
 
 /** Does what its text begins with. */
 async function act(ctx: AgentContext): Promise<string> {
@@ -24,6 +25,7 @@ async function act(ctx: AgentContext): Promise<string> {
   if (text.startsWith("ask")) return (await ctx.ask(`Sure about ${text}?`)).text;
   if (text.startsWith("approve")) return `Saved ${(await ctx.call(guardedNote, { text })).id}`;
   if (text.startsWith("refund")) return `Saved ${(await ctx.call(refund, { text })).id}`;
+  if (text.startsWith("confirm")) return `Saved ${(await ctx.call(book, { text })).id}`;
   if (text.startsWith("hang")) await new Promise((resolve) => ctx.signal.addEventListener("abort", resolve));
   if (text.startsWith("work")) {
     ctx.think(`private thought on ${text}`);
@@ -54,7 +56,7 @@ const running = [
       name,
       description: "Acts",
       forUsers: true,
-      tools: [note, guardedNote, refund],
+      tools: [note, guardedNote, refund, book],
       delegates: ["graph"],
       run: act,
     }),

@@ -105,8 +105,16 @@ export const gatewayRoutes: Record<string, Row> = {
   "DELETE /api/schedules/:name": ofSchedule(""),
 
   "GET /api/approvals": approvals,
-  "GET /api/approvals/:id": { may: ["tasks", "approve", "person", "browser"], owned, path: (t) => `/api/approvals/${t.approval}` },
-  "POST /api/hitl/approve": { may: ["approve", "tasks", "user"], owned, body: (t) => ({ thread_id: t.context, approved: true }) },
+  "GET /api/approvals/:id": {
+    may: ["tasks", "approve", "person", "browser"],
+    owned,
+    path: (t) => `/api/approvals/${t.approval}`,
+  },
+  "POST /api/hitl/approve": {
+    may: ["approve", "tasks", "user"],
+    owned,
+    body: (t) => ({ thread_id: t.context, approved: true }),
+  },
   "POST /api/approvals/:id": {
     may: ["tasks", "approve", "person", "browser"],
     owned,

@@ -92,6 +92,7 @@ async function makeThings(sender: FleetClient, userId: string): Promise<Things> 
   const ended = await send("work");
   if (sender === client) await send("remember", { agent: "graph" });
   const approving = await send("approve");
+  await send("confirm");
   const asking = await send("ask");
   for (const taskId of [ended, asking]) {
     const config = { taskId, id: pushConfig, url: `${hookUrl}?${SAID}` };

@@ -21,7 +21,8 @@ import { findAgentTask, type Call } from "./call.ts";
 
 const NamesApproval = z.object({ approvalId: z.string() });
 const DecisionPart = Decision.extend(NamesApproval.shape).strict();
-const NamesQuestion = z.object({ questionId: z.uuid().nullish() });
+/** Anything but an id of ours is the client's own metadata. */
+const NamesQuestion = z.object({ questionId: z.uuid() });
 
 interface Continuation {
   taskId: string;
@@ -54,12 +55,12 @@ export async function continueTask(
   }
 
   const { caller: sender, agent } = call.facts;
-  const { questionId } = parse(NamesQuestion, metadata);
+  const questionId = NamesQuestion.safeParse(metadata).data?.questionId;
   try {
     return await answer(services, task, {
       message: input,
       sender,
-      questionId: questionId ?? undefined,
+      questionId,
       deduplicate: agent.deduplicate,
     });
   } catch (error) {
@@ -79,7 +80,8 @@ async function findTaskApproval(
   const approval = await readApproval(db, task.tenant, id);
   if (approval?.task?.rootId === task.rootId) return approval;
   const [shown] = await readAsked(db, task.shownWait ? [task.shownWait] : []);
-  const isRelayed = shown?.kind === "question" && RemoteConfirmation.safeParse(shown.request.data).data?.approvalId === id;
+  const isRelayed =
+    shown?.kind === "question" && RemoteConfirmation.safeParse(shown.request.data).data?.approvalId === id;
   if (isRelayed || (await wasGiven(db, task, input))) return undefined;
   throw new Refusal("invalid_request", `Task ${task.id} has no approval ${id}`);
 }

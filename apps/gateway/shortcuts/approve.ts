@@ -66,10 +66,16 @@ export function addApproveShortcut(api: Api, services: Services): void {
 async function onlyPending(
   services: Services,
   caller: Caller,
-  { thread_id: contextId, task_id: taskId, approval_id: named }: Pick<z.infer<typeof Request>, "thread_id" | "task_id" | "approval_id">,
+  {
+    thread_id: contextId,
+    task_id: taskId,
+    approval_id: named,
+  }: Pick<z.infer<typeof Request>, "thread_id" | "task_id" | "approval_id">,
 ): Promise<ApprovalRow> {
   const inThread = await listPendingInContext(services.db, caller.tenant, contextId);
-  const chosen = inThread.filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId).filter(({ id }) => !named || id === named);
+  const chosen = inThread
+    .filter(({ task }) => !taskId || task?.id === taskId || task?.rootId === taskId)
+    .filter(({ id }) => !named || id === named);
   const isVisible = await Promise.all(chosen.map(({ task }) => maySeeTree(services, caller, task?.rootId)));
   const pending = chosen.filter((_approval, place) => isVisible[place]);
   // A confirmation and an approval may be pending together, each for somebody else. If none is theirs, they are told why.

@@ -12,7 +12,10 @@ import { answer, followFrom, submitAndFollow, type Followed } from "../tasks/sen
 export const ShortcutRequest = z.object({
   metadata: Metadata.nullish(),
   task_id: z.string().nullish().meta({ description: "Makes this the answer to that task's question." }),
-  question_id: z.uuid().nullish().meta({ description: "With `task_id`: the question or confirmation that it answers." }),
+  question_id: z
+    .uuid()
+    .nullish()
+    .meta({ description: "With `task_id`: the question or confirmation that it answers." }),
 });
 
 /** What every shortcut's reply has. */

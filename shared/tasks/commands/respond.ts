@@ -15,7 +15,12 @@ import type { TaskStore } from "../store/store.ts";
  * Answers the oldest open question of a task or of its descendants, or the one named. Resolves with the number of the
  * tree's last event before the answer. `ref.shownWait` is what the task showed when the answer arrived.
  */
-export function answerQuestion(store: TaskStore, ref: TaskRef & Partial<Pick<TaskRow, "shownWait">>, answer: Message, questionId?: string): Promise<number> {
+export function answerQuestion(
+  store: TaskStore,
+  ref: TaskRef & Partial<Pick<TaskRow, "shownWait">>,
+  answer: Message,
+  questionId?: string,
+): Promise<number> {
   return store.change(ref, (tree) => {
     const task = openTask(tree, ref);
     const question = findQuestion(tree, task, questionId);
