@@ -2,6 +2,7 @@ import { afterAll, beforeAll, expect, onTestFinished, test } from "vitest";
 import { openFeed } from "../../apps/gateway/feed/feed.ts";
 import { answer, followFrom } from "../../apps/gateway/tasks/send.ts";
 import { eventsUntilSettled } from "../../apps/gateway/tasks/settle.ts";
+import { LOCAL_CALLER } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readTask } from "../../shared/tasks/index.ts";
 import { http, openEvents, startRig, type Rig } from "./rig.ts";
@@ -63,10 +64,10 @@ test("an answer's events are reported although the task already waits again when
   onTestFinished(() => feed.close());
   const services = { ...backend, feed };
   const task = await readTask(backend.db, "default", id);
-  const after = await answer(services, task, { text: "Yes" });
+  const after = await answer(services, task, { message: { text: "Yes" }, sender: LOCAL_CALLER });
 
   const events = [];
-  const followed = await followFrom(services, task, after, new AbortController().signal);
+  const followed = await followFrom(services, LOCAL_CALLER, id, after, new AbortController().signal);
   for await (const batch of eventsUntilSettled(services, followed)) events.push(...batch);
   expect(events).toMatchObject([{ data: { state: "input-required", text: "Second?" } }]);
 });
