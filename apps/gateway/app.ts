@@ -80,7 +80,7 @@ export function createApp(services: Services): Api {
   addCardShortcuts(app, services);
   addA2aRoutes(app, services);
   addDocs(app, services);
-  addConsole(app);
+  addConsole(app, services);
   app.route("/queues", queueBoard("/queues", services));
   return app;
 }

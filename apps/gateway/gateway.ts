@@ -1,12 +1,11 @@
 import { openBackend, type Commons } from "../../shared/backend.ts";
 import { listen, type Listener } from "../../shared/http/index.ts";
-import { createKeyring } from "../../shared/keys/index.ts";
+import { createKeyring, createRateLimit } from "../../shared/keys/index.ts";
 import type { Log } from "../../shared/log.ts";
 import type { Telemetry } from "../../shared/observability/index.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { createHeldReplies } from "./limits/held-replies.ts";
 import { createQueueLimit } from "./limits/queue-limit.ts";
-import { createRequestLimit } from "./limits/request-limit.ts";
 import { createApp } from "./app.ts";
 import { openFeed } from "./feed/feed.ts";
 import { createEventStreams } from "./http/event-streams.ts";
@@ -32,10 +31,12 @@ export async function startGateway(
   const feed = openFeed(backend, settings.redisUrl, log);
   const streams = createEventStreams(heartbeatMs, log);
   const keyring = createKeyring(backend.db, settings, log);
+  // A mistake in the issuer's address is then logged at the start, and the start does not wait for it.
+  keyring.issuer?.discover().catch(() => {});
   const { requestsPerMinute, queuedTasks, openStreams } = settings.tenantLimits;
   const access = {
     keyring,
-    requestLimit: createRequestLimit(requestsPerMinute),
+    requestLimit: createRateLimit(requestsPerMinute),
     queueLimit: createQueueLimit(backend.db, queuedTasks),
     held: createHeldReplies(keyring, openStreams, log),
   };

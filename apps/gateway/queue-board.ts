@@ -12,11 +12,14 @@ import type { Services } from "./services.ts";
 const OWN_FILES_ONLY = "default-src 'self' 'unsafe-inline' data:";
 
 /** Bull Board, to look at only: Postgres is the record, so a job that was changed here would just be sent again. */
-export function queueBoard(path: string, { registry, dispatcher, redis }: Services): Hono<Env> {
+export function queueBoard(path: string, { registry, dispatcher, redis, settings }: Services): Hono<Env> {
   const serverAdapter = new HonoAdapter(serveStatic).setBasePath(path);
   // It would look for workers by the names of BullMQ's own connections. The console lists them.
   const uiConfig = { boardTitle: "Taskfleet", showWorkers: false };
   const board = createBullBoard({ queues: [], serverAdapter, options: { uiConfig } });
+  const routes = serverAdapter.registerPlugin();
+  // The adapter has now fixed where its files are served. Its page names them as a browser sees them, under a proxy's path.
+  if (settings.publicUrl) serverAdapter.setBasePath(new URL(settings.publicUrl + path).pathname);
 
   return new Hono<Env>()
     .use(allow("deployment", "queues"))
@@ -30,5 +33,5 @@ export function queueBoard(path: string, { registry, dispatcher, redis }: Servic
       board.replaceQueues(queues.map((queue) => new BullMQAdapter(queue, { readOnlyMode: true })));
       await next();
     })
-    .route("/", serverAdapter.registerPlugin());
+    .route("/", routes);
 }

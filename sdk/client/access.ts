@@ -13,7 +13,15 @@ export const Identity = z
       .object({
         name: z.string().meta({ description: "What its decisions are recorded under." }),
         tenant: z.string(),
-        scopes: z.array(Scope).meta({ description: "A browser token has none." }),
+        scopes: z.array(Scope).meta({ description: "A browser token has none, and nor has a user." }),
+        // The defaults are for a gateway of 0.1.0.
+        roles: z.array(z.string()).default([]),
+        person: z
+          .object({ id: z.string(), name: z.string(), metadata: Metadata })
+          .nullable()
+          .default(null)
+          .meta({ description: "Whose token of the OIDC issuer it is. `id` is its subject." }),
+        expiresAt: z.iso.datetime().nullable().default(null).meta({ description: "Null for a key." }),
         agents: z.array(z.string()).nullable().meta({ description: "Null means every agent." }),
         contextId: z.string().nullable().meta({ description: "A browser token's conversation." }),
       })
@@ -22,6 +30,29 @@ export const Identity = z
   })
   .meta({ id: "Identity" });
 export type Identity = z.infer<typeof Identity>;
+
+export const SignInProvider = z
+  .object({
+    clientId: z.string(),
+    scope: z.string().meta({ description: "The OAuth scopes to ask for." }),
+    audiences: z.array(z.string()).meta({ description: "The gateway accepts a token that is for one of these." }),
+    server: z
+      .object({
+        issuer: z.string(),
+        authorization_endpoint: z.string(),
+        token_endpoint: z.string(),
+        revocation_endpoint: z.string().optional(),
+        end_session_endpoint: z.string().optional(),
+        authorization_response_iss_parameter_supported: z.boolean().optional(),
+      })
+      .meta({ description: "From the issuer's discovery document." }),
+  })
+  .meta({ id: "SignInProvider" });
+export type SignInProvider = z.infer<typeof SignInProvider>;
+
+export const SignInOffer = z.object({
+  provider: SignInProvider.nullable().meta({ description: "Null unless `TASKFLEET_OIDC_CLIENT_ID` is set." }),
+});
 
 export const NewToken = z
   .strictObject({

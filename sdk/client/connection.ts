@@ -3,7 +3,11 @@ import { ErrorReply } from "./schemas.ts";
 export interface ClientOptions {
   /** The gateway's address, such as `http://127.0.0.1:8000`. */
   url: string;
-  apiKey?: string;
+  /**
+   * A key or a token. A function is asked before each request, so a stream or a wait goes on after its token has ended.
+   * If the gateway refuses what it gave, it is asked once more, and is told which token that was.
+   */
+  apiKey?: string | ((refused?: string) => string | Promise<string>);
   fetch?: typeof fetch;
 }
 
@@ -49,24 +53,49 @@ export async function send(options: ClientOptions, path: string, call: Call = {}
     Object.entries(query).flatMap(([name, value]) => (value === undefined ? [] : [[name, String(value)]])),
   ).toString();
   const headers = new Headers(call.headers);
-  if (apiKey) headers.set("authorization", `Bearer ${apiKey}`);
   if (body) headers.set("content-type", "application/json");
 
-  const response = await fetch(`${url.replace(/\/+$/, "")}/api${path}${search && `?${search}`}`, {
-    method: call.method ?? (body ? "POST" : "GET"),
-    body: body && JSON.stringify(body),
-    headers,
-    signal,
-  }).catch((cause: unknown) => {
-    signal?.throwIfAborted();
-    throw unreachable(url, cause);
-  });
+  function attempt(credential: string | undefined): Promise<Response> {
+    if (credential) headers.set("authorization", `Bearer ${credential}`);
+    return fetch(`${url.replace(/\/+$/, "")}/api${path}${search && `?${search}`}`, {
+      method: call.method ?? (body ? "POST" : "GET"),
+      body: body && JSON.stringify(body),
+      headers,
+      signal,
+    }).catch((cause: unknown) => {
+      signal?.throwIfAborted();
+      throw unreachable(url, cause);
+    });
+  }
+
+  const credential = typeof apiKey === "function" ? await unlessAborted(apiKey(), signal) : apiKey;
+  let response = await attempt(credential);
+  // A refused request has changed nothing, so it is safe to send again.
+  if (response.status === 401 && typeof apiKey === "function") {
+    const fresh = await unlessAborted(apiKey(credential), signal);
+    if (fresh !== credential) {
+      await response.body?.cancel();
+      response = await attempt(fresh);
+    }
+  }
   if (response.ok) return response;
 
   const { status } = response;
   const error = ErrorReply.safeParse(await response.json().catch(() => null)).data?.error;
   if (error) throw new GatewayError(error.code, error.message, status);
   throw new GatewayError("unexpected_reply", `${url} answered with HTTP ${status}, and not as a gateway does`, status);
+}
+
+/** Fetching a token may hang, and the caller's signal must still end the call. */
+function unlessAborted<Value>(value: Value | Promise<Value>, signal: AbortSignal | undefined): Promise<Value> {
+  return new Promise((resolve, reject) => {
+    const abort = (): void => reject(signal?.reason);
+    if (signal?.aborted) abort();
+    signal?.addEventListener("abort", abort);
+    void Promise.resolve(value)
+      .then(resolve, reject)
+      .finally(() => signal?.removeEventListener("abort", abort));
+  });
 }
 
 export function unreachable(url: string, cause: unknown): GatewayError {

@@ -1,5 +1,5 @@
 import { z } from "zod";
-import { Identity, Token, type NewToken } from "./access.ts";
+import { Identity, SignInOffer, Token, type NewToken, type SignInProvider } from "./access.ts";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
 import { Metrics, type MetricsQuery } from "./metrics.ts";
@@ -26,7 +26,7 @@ import { Delivery, WebhookSecret, type SecretRotation } from "./webhooks.ts";
 
 export { GatewayError } from "./connection.ts";
 export { InexactNumberError, parseExactJson, quoteInexactNumbers } from "./exact-json.ts";
-export type { Identity, NewToken, Scope, Token } from "./access.ts";
+export type { Identity, NewToken, Scope, SignInProvider, Token } from "./access.ts";
 export type { ContextQuery, ContextSummary } from "./memory.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
@@ -272,6 +272,8 @@ export interface Client {
 
   /** Whether the gateway asks for keys, and what this client's may do. A bad key throws, with status 401. */
   me(): Promise<Identity>;
+  /** Where a page sends people to sign in, or null if the gateway names no client for that. */
+  signInProvider(): Promise<SignInProvider | null>;
   /**
    * For a browser, which uses it as its `apiKey` to hold that one conversation.
    *
@@ -387,6 +389,7 @@ export function createClient(options: ClientOptions): Client {
       await send(options, `/contexts/${encodeURIComponent(id)}`, { method: "DELETE" });
     },
     me: () => request(Identity, "/me"),
+    signInProvider: async () => (await request(SignInOffer, "/sign-in")).provider,
     createToken: (body = {}) => request(Token, "/tokens", { body }),
     signInToQueues: async () => (await request(z.object({ url: z.string() }), "/queues/sign-in", { body: {} })).url,
     history: (id, query) => request(pageOf(Checkpoint), `/history/${encodeURIComponent(id)}`, { query }),

@@ -43,6 +43,8 @@ export interface Caller {
   agents: string[] | null;
   /** All that a browser token reaches. */
   conversation: Conversation | null;
+  /** The subject of the person who made its token, against whose limits it counts. */
+  madeBy?: string | undefined;
   /** When its token ends, in milliseconds since 1970. For a key it is `Infinity`. */
   expiresAt: number;
 }

@@ -5,5 +5,6 @@ export { isConfined, userOf } from "./caller.ts";
 export { bearerOf, CredentialError, TOKEN_PREFIX } from "./credentials.ts";
 export { createKeyring, type Keyring } from "./keyring.ts";
 export { createKey, listKeys, readOriginalSecret, readToolsToken, revokeKey, type Key, type NewKey } from "./keys.ts";
-export { createRateLimit } from "./rate-limit.ts";
+export { createRateLimit, type RateLimit } from "./rate-limit.ts";
+export { sharesOf } from "./shares.ts";
 export { createToken, deleteConversationTokens } from "./tokens.ts";

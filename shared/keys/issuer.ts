@@ -53,23 +53,23 @@ export function createIssuer(url: string, log: Log): Issuer {
   let last = { startedAt: -Infinity, failed: false };
   let reading: Promise<void> | undefined;
 
+  async function rediscover(signal: AbortSignal): Promise<Discovery> {
+    discovery = await readDiscovery(url, signal);
+    discoveredAt = performance.now();
+    return discovery;
+  }
+
   /** It never rejects, and a failure leaves the known keys in place. */
   async function read(): Promise<void> {
     const earlyMs = last.startedAt + GAP_MS - performance.now();
     if (earlyMs > 0) await sleep(Math.min(earlyMs, GAP_MS));
     const startedAt = performance.now();
     const signal = AbortSignal.timeout(TIMEOUT_MS);
+    // After a failure the keys may have moved. Those at the known address do not wait for the answer.
+    if (discovery && (last.failed || startedAt - discoveredAt > DISCOVERY_MS)) rediscover(signal).catch(() => {});
     try {
-      // After a failure the keys may have moved.
-      if (!discovery || last.failed || startedAt - discoveredAt > DISCOVERY_MS) {
-        const before = discovery;
-        discovery = await readDiscovery(url, signal).catch((error: unknown): Discovery => {
-          if (before) return before;
-          throw error;
-        });
-        discoveredAt = startedAt;
-      }
-      keySet = createLocalJWKSet(await readJson(discovery.jwks_uri, KeySet, signal));
+      const { jwks_uri: keysUrl } = discovery ?? (await rediscover(signal));
+      keySet = createLocalJWKSet(await readJson(keysUrl, KeySet, signal));
       if (last.failed) log.info({ issuer: url }, "the OIDC issuer answers again");
       last = { startedAt, failed: false };
     } catch (error) {

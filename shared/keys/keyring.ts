@@ -131,6 +131,7 @@ async function readToken(db: Queryable, hash: Buffer, { auth, oidc }: Access): P
     person: null,
     agents: conversation ? [conversation.agent] : [],
     conversation,
+    madeBy: token.personId ?? undefined,
     expiresAt: Date.parse(token.expiresAt),
   };
 }

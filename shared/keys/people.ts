@@ -11,6 +11,8 @@ import { isSameIssuer, type Issuer } from "./issuer.ts";
 const ALGORITHM = /^([RPE]S(256|384|512)|EdDSA|Ed25519)$/;
 /** How far the issuer's clock may be ahead. A token's end gets no such leeway, so that nothing outlasts it. */
 const SKEW_SECONDS = 120;
+/** Some issuers say "never" with a number that is too large for a date. */
+const LAST_TIME_MS = Date.UTC(9999, 0);
 
 const refused = (why: string): CredentialError => new CredentialError("unauthorized", `The token ${why}`);
 
@@ -29,7 +31,7 @@ export async function identifyPerson(issuer: Issuer, settings: OidcSettings, tok
     throw refused(`is not for the audience ${settings.audiences.join(" or ")}`);
   }
   if (typeof claims.exp !== "number" || !Number.isFinite(claims.exp)) throw refused('has no end: it needs "exp"');
-  const expiresAt = claims.exp * 1_000;
+  const expiresAt = Math.min(claims.exp * 1_000, LAST_TIME_MS);
   if (expiresAt <= Date.now()) throw refused("has expired");
   // A notice that somebody has signed out is signed as their ID token is.
   if ("events" in claims) throw refused("tells of an event, and signs nobody in");

@@ -1,24 +1,32 @@
-/** Takes one request from a name's allowance. Gives 0, or else the whole seconds until it may ask again. */
-export type RateLimit = (name: string) => number;
+import type { Caller } from "./caller.ts";
+import { sharesOf, type Share } from "./shares.ts";
+
+/** Counts one request of a caller. If there is no room, it gives the limit in words, and the whole seconds to wait. */
+export type RateLimit = (caller: Caller) => { limit: string; waitSeconds: number } | undefined;
 
 const MINUTE_MS = 60_000;
 
-/** A token bucket for each name, which holds a minute's requests. It is this process's own, so it costs no round trip. */
-export function createRateLimit(perMinute: number): RateLimit {
-  const costMs = MINUTE_MS / perMinute;
-  /** When each bucket is full again. A name that is not here has a full one. */
+/** A token bucket for each share, which holds a minute's requests. It is this process's own, so it costs no round trip. */
+export function createRateLimit(perMinuteOfTenant: number): RateLimit {
+  const limits = { tenant: perMinuteOfTenant, user: 1_200, conversation: 300 };
+  /** When each bucket is full again. One that is not here is full. */
   const fullAt = new Map<string, number>();
   let sweptAt = 0;
 
-  return (name) => {
+  return (caller) => {
     const now = performance.now();
     if (now - sweptAt > MINUTE_MS) {
-      for (const [other, time] of fullAt) if (time < now) fullAt.delete(other);
+      for (const [name, time] of fullAt) if (time < now) fullAt.delete(name);
       sweptAt = now;
     }
-    const owedMs = Math.max((fullAt.get(name) ?? now) - now, 0) + costMs;
-    if (owedMs > MINUTE_MS) return Math.ceil((owedMs - MINUTE_MS) / 1_000);
-    fullAt.set(name, now + owedMs);
-    return 0;
+    const owedMs = ({ name, most }: Share): number => Math.max((fullAt.get(name) ?? now) - now, 0) + MINUTE_MS / most;
+    const shares = sharesOf(caller, limits);
+    const empty = shares.find((share) => owedMs(share) > MINUTE_MS);
+    if (empty) {
+      const limit = `${empty.who} may make ${empty.most} requests a minute`;
+      return { limit, waitSeconds: Math.ceil((owedMs(empty) - MINUTE_MS) / 1_000) };
+    }
+    for (const share of shares) fullAt.set(share.name, now + owedMs(share));
+    return undefined;
   };
 }

@@ -4,7 +4,7 @@ import { startFleet, type Fleet } from "./fleet.ts";
 
 export { expect };
 
-export const test = base.extend<object, { fleet: Fleet }>({
+export const test = base.extend<{ otherOrigins: string[] }, { fleet: Fleet }>({
   fleet: [
     // oxlint-disable-next-line no-empty-pattern -- Playwright reads what a fixture needs from this pattern.
     async ({}, use) => {
@@ -15,9 +15,12 @@ export const test = base.extend<object, { fleet: Fleet }>({
     { scope: "worker", timeout: 300_000 },
   ],
   baseURL: ({ fleet }, use) => use(fleet.url),
+  // The servers besides its own that a test's page may ask.
+  // oxlint-disable-next-line no-empty-pattern
+  otherOrigins: ({}, use) => use([]),
 
   // Every test also fails if its page throws, opens a dialog, breaks its security policy or asks another server.
-  async page({ page }, use) {
+  async page({ page, otherOrigins }, use) {
     const faults: string[] = [];
     // Bull Board is another project's page.
     const note = (fault: string) => page.url().includes("/queues") || faults.push(fault);
@@ -30,7 +33,7 @@ export const test = base.extend<object, { fleet: Fleet }>({
     page.on("request", (request) => {
       const { origin, protocol } = new URL(request.url());
       const own = request.isNavigationRequest() || origin === new URL(page.url()).origin;
-      if (!own && protocol !== "data:") note(`A request to ${request.url()}`);
+      if (!own && !otherOrigins.includes(origin) && protocol !== "data:") note(`A request to ${request.url()}`);
     });
     await use(page);
     expect(faults).toEqual([]);

@@ -102,6 +102,32 @@ const mailer = defineAgent({
   input: ({ text }) => text,
 });
 
+const greeter = defineAgent({
+  name: "greeter",
+  description: "Greets a person who has signed in.",
+  routable: false,
+  forUsers: true,
+  run: (ctx) => `Hello, ${String(ctx.metadata.name)}.`,
+});
+
+const spend = defineTool({
+  name: "spend",
+  description: "Spend money",
+  kind: "write",
+  input: z.object({ reason: z.string() }),
+  output: z.object({}),
+  approval: { by: { role: "finance" }, summary: ({ reason }) => `Spend on: ${reason}` },
+  run: async () => ({}),
+});
+
+const bursar = defineAgent({
+  name: "bursar",
+  description: "Spends money, if somebody in finance agrees.",
+  routable: false,
+  tools: [spend],
+  run: (ctx) => ctx.call(spend, { reason: ctx.text }).then(() => "Spent."),
+});
+
 const nightShift = defineAgent({
   name: "night-shift",
   description: "No worker runs it.",
@@ -110,6 +136,6 @@ const nightShift = defineAgent({
 });
 
 export default defineConfig({
-  include: [bundledConfig, { agents: [clerk, narrator, courier, painter, mailer, nightShift] }],
+  include: [bundledConfig, { agents: [clerk, narrator, courier, painter, mailer, greeter, bursar, nightShift] }],
   migrations: { browser: "create table refunds (reason text, cents integer); create table gates (name text)" },
 });

@@ -1,8 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, test } from "vitest";
-import { createRequestLimit } from "../../apps/gateway/limits/request-limit.ts";
 import { createClient, type NewToken } from "../../sdk/client/index.ts";
-import { LOCAL_CALLER } from "../../shared/keys/index.ts";
+import { createRateLimit, LOCAL_CALLER } from "../../shared/keys/index.ts";
 import { http, openEvents } from "../gateway/rig.ts";
 import { eventsOf, notesOf, pendingApprovals } from "../support/notes.ts";
 import { bearer, startKeyedFleet, type KeyedFleet } from "./keyed-fleet.ts";
@@ -87,13 +86,14 @@ describe("a browser token", () => {
   });
 
   test("has a small share of its tenant's requests", () => {
-    const count = createRequestLimit(1_000);
+    const count = createRateLimit(1_000);
     const inContext = (contextId: string) => ({
       ...LOCAL_CALLER,
       conversation: { agent: "city", contextId, metadata: {} },
     });
-    expect(() => Array.from({ length: 900 }, () => count(inContext("busy")))).toThrow("may make 300 requests a minute");
-    expect(() => count(inContext("quiet"))).not.toThrow();
+    const refusals = Array.from({ length: 1_500 }, () => count(inContext("busy")));
+    expect(refusals.find(Boolean)?.limit).toContain("may make 300 requests a minute");
+    expect(count(inContext("quiet"))).toBeUndefined();
   });
 
   test("works without keys too, and is worth nothing once they are on", async () => {

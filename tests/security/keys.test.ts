@@ -114,10 +114,17 @@ describe("keys", () => {
     const card = await official.getAgentCard({ serviceParameters: headers });
     expect(card.securitySchemes.bearer?.scheme).toMatchObject({ $case: "httpAuthSecurityScheme" });
     const current = AgentCard.fromJSON((await http(`${fleet.url}/agent-card`, undefined, V1)).body);
-    expect(current.securityRequirements).toEqual([{ schemes: { bearer: { list: [] } } }]);
+    expect(current.securityRequirements).toEqual(
+      ["bearer", "oidc"].map((name) => ({ schemes: { [name]: { list: [] } } })),
+    );
+    const openIdConnectUrl = `${fleet.issuer.url}/.well-known/openid-configuration`;
+    expect(card.securitySchemes.oidc?.scheme).toMatchObject({ value: { openIdConnectUrl } });
     expect((await http(`${fleet.url}/agent-card`)).body).toMatchObject({
-      securitySchemes: { bearer: { type: "http", scheme: "bearer" } },
-      security: [{ bearer: [] }],
+      securitySchemes: {
+        bearer: { type: "http", scheme: "bearer" },
+        oidc: { type: "openIdConnect", openIdConnectUrl },
+      },
+      security: [{ bearer: [] }, { oidc: [] }],
     });
   });
 

@@ -60,6 +60,7 @@ export const gatewayRoutes: Record<string, Row> = {
   "GET /a2a/:agent/.well-known/agent-card.json": { ...anyone, path: () => "/a2a/city/.well-known/agent-card.json" },
   "GET /agent-card": anyone,
   "GET /api/me": anyone,
+  "GET /api/sign-in": anyone,
 
   "GET /agents": users,
   "GET /api/agents": { may: ["tasks", "approve", "admin", "tools", "deployment", "user"] },

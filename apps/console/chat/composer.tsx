@@ -47,9 +47,11 @@ export function Composer({ composer, agents }: { composer: ComposerState; agents
                   <option key={name}>{name}</option>
                 ))}
               </select>
-              <button className="ghost" aria-expanded={showsMetadata} onClick={() => showMetadata(!showsMetadata)}>
-                Metadata
-              </button>
+              {composer.setsMetadata && (
+                <button className="ghost" aria-expanded={showsMetadata} onClick={() => showMetadata(!showsMetadata)}>
+                  Metadata
+                </button>
+              )}
             </>
           )}
           <span className="grows" />

@@ -53,10 +53,16 @@ export type Recent = z.infer<typeof Recent>;
 
 const MOST_RECENT = 30;
 
-/** The conversations that were held in this browser under this tenant, latest first. */
+/** Latest first: a person's own conversations, or for a key, which many may share, those held in this browser. */
 export function useRecent(): [Recent[], (conversation: Recent) => void] {
-  const { key } = useSession();
-  const [recent, store] = useStored(localStorage, `conversations.${key?.tenant ?? ""}`, z.array(Recent), []);
+  const { client, account } = useSession();
+  const [recent, store] = useStored(localStorage, `conversations.${account?.owner ?? ""}`, z.array(Recent), []);
+  const own = useQuery({
+    queryKey: ["contexts"],
+    queryFn: () => client.contexts({ limit: MOST_RECENT }),
+    enabled: account?.isPerson === true,
+  });
+  if (account?.isPerson) return [own.data?.items ?? [], () => {}];
   return [
     recent,
     ({ contextId, agent, title }) => {

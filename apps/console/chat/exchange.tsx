@@ -31,7 +31,7 @@ const FOLLOWED = 3;
 /** One request, and all that came of it. */
 export function Exchange({ task, turns, age }: ExchangeProps) {
   const { id, input, waiting } = task;
-  const { client } = useSession();
+  const { client, may } = useSession();
   const [asked, setAsked] = useState(false);
   const progress = useProgress(id, asked || age < FOLLOWED);
   const { state, error, agent, text } = isFinal(task.state) ? task : (progress.done ?? task);
@@ -99,12 +99,12 @@ export function Exchange({ task, turns, age }: ExchangeProps) {
           <span>{agent}</span>
           {!ended && <Waiting task={task} />}
           {isFinal(task.state) && <Cost task={task} />}
-          {progress.lastId === 0 && age >= FOLLOWED && (
+          {may("tasks") && progress.lastId === 0 && age >= FOLLOWED && (
             <button className="link" onClick={() => setAsked(true)}>
               Show steps
             </button>
           )}
-          <a href={href(`tasks/${id}`)}>Timeline</a>
+          {may("tasks") && <a href={href(`tasks/${id}`)}>Timeline</a>}
         </footer>
       </div>
     </article>

@@ -17,11 +17,18 @@ interface Setting {
 export type ComposerState = ReturnType<typeof useComposer>;
 
 export function useComposer({ contextId, last, usualAgent = "", onSent }: Setting) {
-  const { client, key } = useSession();
+  const { client, account, may } = useSession();
   const queries = useQueryClient();
-  const [draft, setDraft] = useStored(sessionStorage, `draft.${key?.tenant ?? ""}.${contextId ?? ""}`, z.string(), "");
+  const [draft, setDraft] = useStored(
+    sessionStorage,
+    `draft.${account?.owner ?? ""}.${contextId ?? ""}`,
+    z.string(),
+    "",
+  );
   const [agent = usualAgent, setAgent] = useState<string>();
-  const inherited = last && Object.keys(last.metadata).length > 0 ? JSON.stringify(last.metadata) : "";
+  // A user's metadata comes from their token.
+  const setsMetadata = may("tasks");
+  const inherited = setsMetadata && last && Object.keys(last.metadata).length > 0 ? JSON.stringify(last.metadata) : "";
   const [metadata = inherited, setMetadata] = useState<string>();
   const asking = last?.waiting?.reason === "question" ? last : undefined;
   const unconfirmed = useRef<{ request: string; key: string }>(null);
@@ -57,6 +64,7 @@ export function useComposer({ contextId, last, usualAgent = "", onSent }: Settin
     setDraft,
     agent,
     setAgent,
+    setsMetadata,
     metadata,
     setMetadata,
     last,

@@ -1,8 +1,11 @@
-import { useMutation } from "@tanstack/react-query";
+import { useMutation, useQuery } from "@tanstack/react-query";
 import { useState, type ReactNode } from "react";
+import type { SignInProvider } from "../../../sdk/client/index.ts";
 import logo from "../logo.svg";
+import { useLastError } from "../parts/last-error.ts";
 import { useTitle } from "../parts/layout.tsx";
 import { Notice, Refused } from "../parts/notice.tsx";
+import { beginSignIn } from "./company-sign-in.ts";
 
 export function Entrance({ children }: { children: ReactNode }) {
   return (
@@ -19,25 +22,38 @@ export function Entrance({ children }: { children: ReactNode }) {
 }
 
 interface SignInProps {
-  /** The key that this browser held no longer works. */
-  revoked: boolean;
+  findProvider(this: void): Promise<SignInProvider | null>;
   signIn(this: void, key: string, keep: boolean): Promise<void>;
+  /** Why this browser is not signed in, if there is more to say than that it never was. */
+  children: ReactNode;
 }
 
-export function SignIn({ revoked, signIn }: SignInProps) {
+export function SignIn({ findProvider, signIn, children }: SignInProps) {
   useTitle("Sign in");
   const [typed, setTyped] = useState("");
   const [keep, setKeep] = useState(false);
   const attempt = useMutation({ mutationFn: async () => signIn(keyIn(typed), keep) });
+  // The form for a key does not wait for this, so it works while the provider is away.
+  const offer = useQuery({ queryKey: ["provider"], queryFn: findProvider });
+  const provider = offer.data;
+  const away = useLastError(offer);
+  const leaving = useMutation({ mutationFn: beginSignIn });
 
   return (
     <Entrance>
       <form className="card stack padded" action={() => attempt.mutate()}>
         <h2>Sign in</h2>
-        {revoked && attempt.isIdle && (
-          <Notice tone="warn" title="Your key no longer works">
-            It was revoked, or it expired.
-          </Notice>
+        {attempt.isIdle && leaving.isIdle && children}
+        {provider ? (
+          <>
+            <button type="button" className="primary" onClick={() => leaving.mutate(provider)}>
+              Continue with your company account
+            </button>
+            <Refused error={leaving.error} />
+            <p className="muted">or with a key</p>
+          </>
+        ) : (
+          away && <Notice tone="warn" title={away.message} />
         )}
         <label className="field">
           <span>API key</span>
@@ -55,7 +71,7 @@ export function SignIn({ revoked, signIn }: SignInProps) {
           Stay signed in on this browser
         </label>
         <Refused error={attempt.error} />
-        <button className="primary" disabled={attempt.isPending}>
+        <button className={provider ? undefined : "primary"} disabled={attempt.isPending}>
           Sign in
         </button>
       </form>

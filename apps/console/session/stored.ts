@@ -10,22 +10,27 @@ export function useStored<Value>(
   schema: z.ZodType<Value>,
   initial: Value,
 ): [Value, (value: Value) => void] {
-  const item = PREFIX + name;
-  const [value, setValue] = useState(() => {
-    try {
-      return schema.parse(JSON.parse(storage.getItem(item) ?? ""));
-    } catch {
-      return initial;
-    }
-  });
+  const [value, setValue] = useState(() => readStored(storage, name, schema) ?? initial);
   return [
     value,
     (next) => {
       setValue(next);
-      if (next === initial) storage.removeItem(item);
-      else storage.setItem(item, JSON.stringify(next));
+      writeStored(storage, name, next === initial ? undefined : next);
     },
   ];
+}
+
+export function readStored<Value>(storage: Storage, name: string, schema: z.ZodType<Value>): Value | undefined {
+  try {
+    return schema.parse(JSON.parse(storage.getItem(PREFIX + name) ?? ""));
+  } catch {
+    return undefined;
+  }
+}
+
+export function writeStored(storage: Storage, name: string, value: unknown): void {
+  if (value === undefined) storage.removeItem(PREFIX + name);
+  else storage.setItem(PREFIX + name, JSON.stringify(value));
 }
 
 export function forgetAllBut(name: string): void {

@@ -6,17 +6,17 @@ import { href } from "../route.ts";
 import { useSession } from "../session/session.tsx";
 import { useTheme } from "../session/theme.tsx";
 import { useAgents } from "../session/use-agents.ts";
-import { SECTIONS } from "./sections.ts";
+import { sectionsFor } from "./sections.ts";
 
 const MOST_COUNTED = 20;
 
 export function Navigation({ section }: { section: string }) {
-  const { client, may, key } = useSession();
+  const { client, may, account } = useSession();
   const { theme, toggle } = useTheme();
   const { data: pending } = useQuery({
     queryKey: ["approvals", "count"],
     queryFn: () => client.approvals({ state: "pending", limit: MOST_COUNTED }),
-    enabled: may("tasks", "approve"),
+    enabled: may("tasks", "approve", "approver"),
   });
   const lost = useLastError(useAgents());
 
@@ -27,7 +27,7 @@ export function Navigation({ section }: { section: string }) {
         Taskfleet
       </a>
       <nav aria-label="Sections">
-        {SECTIONS.filter(({ scopes }) => may(...scopes)).map(({ name, label }) => (
+        {sectionsFor(may).map(({ name, label }) => (
           <a key={name} href={href(name)} aria-current={section === name ? "page" : undefined}>
             <Icon name={name} />
             {label}
@@ -52,13 +52,13 @@ export function Navigation({ section }: { section: string }) {
           <Icon name={theme === "dark" ? "sun" : "moon"} />
           <span className="wide-only">{theme === "dark" ? "Light theme" : "Dark theme"}</span>
         </button>
-        {key && (
-          <button onClick={key.signOut}>
+        {account && (
+          <button onClick={account.signOut}>
             <Icon name="leave" />
             <span className="wide-only clipped">
               Sign out
               <small className="clipped">
-                {key.tenant} · {key.name}
+                {account.tenant} · {account.name}
               </small>
             </span>
           </button>

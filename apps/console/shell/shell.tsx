@@ -10,12 +10,12 @@ import { TasksPage } from "../tasks/tasks-page.tsx";
 import { WebhooksPage } from "../webhooks/webhooks-page.tsx";
 import { Boundary } from "./boundary.tsx";
 import { Navigation } from "./navigation.tsx";
-import { SECTIONS } from "./sections.ts";
+import { SECTIONS, sectionsFor } from "./sections.ts";
 
 export function Shell() {
   const { may } = useSession();
   const asked = useRoute();
-  const route = { ...asked, section: asked.section || (SECTIONS.find(({ scopes }) => may(...scopes))?.name ?? "") };
+  const route = { ...asked, section: asked.section || (sectionsFor(may)[0]?.name ?? "") };
   const place = `${route.section}/${route.id ?? ""}`;
   const main = useRef<HTMLElement>(null);
   const shown = useRef(place);
@@ -44,13 +44,16 @@ export function Shell() {
 }
 
 function Section({ section, id, query }: Route) {
-  const { may } = useSession();
+  const { may, account } = useSession();
   const known = SECTIONS.find(({ name }) => name === section);
-  if (known && !may(...known.scopes)) {
+  if (known && !sectionsFor(may).includes(known)) {
+    const [who, needs] = account?.isPerson
+      ? ["You", `the role ${known.scopes.map((scope) => `taskfleet:${scope}`).join(" or ")}`]
+      : ["Your key", `the scope ${known.scopes.join(" or ")}`];
     return (
       <Page title={known.label}>
-        <Empty icon="approvals" title="Your key cannot open this page">
-          It needs the scope {known.scopes.join(" or ")}.
+        <Empty icon="approvals" title={`${who} cannot open this page`}>
+          It needs {needs}.
         </Empty>
       </Page>
     );
@@ -67,6 +70,14 @@ function Section({ section, id, query }: Route) {
       return <FleetPage query={query} />;
     case "webhooks":
       return <WebhooksPage query={query} />;
+    case "":
+      return (
+        <Page title="Welcome">
+          <Empty icon="approvals" title="There is nothing here for you yet">
+            Ask whoever runs this fleet for access.
+          </Empty>
+        </Page>
+      );
     default:
       return (
         <Page title="Not found">

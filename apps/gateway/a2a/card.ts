@@ -5,11 +5,25 @@ import type { Services } from "../services.ts";
 const MODES = ["text/plain", "application/json", "*/*"];
 
 const BEARER = { httpAuthSecurityScheme: { scheme: "Bearer", description: "An API key with the scope tasks" } };
-const SECURITY = { securitySchemes: { bearer: BEARER }, securityRequirements: [{ schemes: { bearer: { list: [] } } }] };
-const LEGACY_SECURITY = {
-  securitySchemes: { bearer: { ...BEARER, type: "http", scheme: "bearer" } },
-  security: [{ bearer: [] }],
-};
+
+/** Any one of the schemes will do. `legacy` has the fields of 0.3 too. */
+function securityOf({ auth, oidc }: Services["settings"]): { current?: object; legacy?: object } {
+  if (auth === "none") return {};
+  const openId = oidc && { openIdConnectUrl: `${oidc.issuer}/.well-known/openid-configuration` };
+  const company = openId && { openIdConnectSecurityScheme: openId };
+  const securitySchemes = { bearer: BEARER, ...(company && { oidc: company }) };
+  const names = Object.keys(securitySchemes);
+  return {
+    current: { securitySchemes, securityRequirements: names.map((name) => ({ schemes: { [name]: { list: [] } } })) },
+    legacy: {
+      securitySchemes: {
+        bearer: { ...BEARER, type: "http", scheme: "bearer" },
+        ...(company && { oidc: { ...company, type: "openIdConnect", ...openId } }),
+      },
+      security: names.map((name) => ({ [name]: [] })),
+    },
+  };
+}
 
 /** A 1.0 card, as JSON. With `tools` it is the extended card, which has a skill for each. */
 function cardJson({ bound, settings }: Services, baseUrl: string, agent: AgentInfo, tools: ToolInfo[] = []) {
@@ -31,7 +45,7 @@ function cardJson({ bound, settings }: Services, baseUrl: string, agent: AgentIn
       { url, protocolBinding: "JSONRPC", protocolVersion: "0.3" },
     ],
     capabilities: { streaming: true, pushNotifications: true, extendedAgentCard: true, ...typingOf(agent) },
-    ...(settings.auth === "keys" && SECURITY),
+    ...securityOf(settings).current,
     defaultInputModes: MODES,
     defaultOutputModes: MODES,
     skills: [
@@ -70,7 +84,7 @@ export function publicCard(services: Services, baseUrl: string, agent: AgentInfo
     protocolVersion: "0.3.0",
     preferredTransport: "JSONRPC",
     supportsAuthenticatedExtendedCard: true,
-    ...(services.settings.auth === "keys" && LEGACY_SECURITY),
+    ...securityOf(services.settings).legacy,
   };
 }
 

@@ -2,7 +2,7 @@ import type { Context, MiddlewareHandler } from "hono";
 import { getCookie } from "hono/cookie";
 import { Scope } from "../../../sdk/client/access.ts";
 import { bearerOf, LOCAL_CALLER, TOKEN_PREFIX, type Caller } from "../../../shared/keys/index.ts";
-import { forbidden, HttpError } from "../errors.ts";
+import { forbidden, HttpError, tooMany } from "../errors.ts";
 import type { Env } from "../http/request.ts";
 import type { Services } from "../services.ts";
 import { audiencesOf, type Audience } from "./allow.ts";
@@ -31,7 +31,8 @@ export async function admit(
   audiences: Audience[] = [],
 ): Promise<Caller> {
   const caller = await identify(services, credential);
-  services.requestLimit(caller);
+  const reached = services.requestLimit(caller);
+  if (reached) throw tooMany("rate_limited", reached.limit, reached.waitSeconds);
   checkRights(caller, audiences);
   return caller;
 }
@@ -50,8 +51,9 @@ export function checkRights(caller: Caller, audiences: Audience[]): void {
   if (caller.person && audiences.includes("person")) return;
   if (caller.conversation) throw forbidden("A browser token cannot do this");
   const scopes = Scope.options.filter((scope) => audiences.includes(scope));
-  const message = scopes.length > 0 ? `This needs a key with the scope ${scopes.join(" or ")}` : "This route is closed";
-  throw forbidden(message);
+  if (scopes.length === 0) throw forbidden("This route is closed");
+  if (caller.person) throw forbidden(`This needs the role ${scopes.map((scope) => `taskfleet:${scope}`).join(" or ")}`);
+  throw forbidden(`This needs a key with the scope ${scopes.join(" or ")}`);
 }
 
 /** An `EventSource` and a link can send no header. A key is never read from a URL, since URLs end up in logs. */

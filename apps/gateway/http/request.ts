@@ -10,7 +10,7 @@ export interface Env {
 }
 
 /**
- * For a reply that stays open: aborts once nobody is left to read it, or its key is revoked. It throws if the caller
+ * For a reply that stays open: aborts once nobody is left to read it, or its key or token ends. It throws if the caller
  * has too many open, so call it before the request changes anything.
  */
 export function untilClosed({ env: { outgoing }, var: { caller, held } }: Context<Env>): AbortSignal {

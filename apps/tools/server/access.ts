@@ -81,9 +81,9 @@ export function admitClients(
     if (!caller.rights.includes("tools")) {
       return refuse(c, 403, { code: "forbidden", message: "This needs a key with the scope tools" });
     }
-    const waitSeconds = rateLimit(caller.tenant);
-    if (waitSeconds > 0) {
-      const message = `A tenant may make ${tenantLimits.requestsPerMinute} requests a minute`;
+    const reached = rateLimit(caller);
+    if (reached) {
+      const { limit: message, waitSeconds } = reached;
       return refuse(c, 429, { code: "rate_limited", message }, { "Retry-After": String(waitSeconds) });
     }
     c.set("client", clientOf(caller, idempotencyKey));
