@@ -24,6 +24,7 @@ import { storeItems } from "./023-store-items.ts";
 import { reviews } from "./025-reviews.ts";
 import { users } from "./026-users.ts";
 import { roles } from "./027-roles.ts";
+import { usage } from "./030-usage.ts";
 import { peopleTokens } from "./031-people-tokens.ts";
 import { rights } from "./029-rights.ts";
 
@@ -55,6 +56,7 @@ export const fleetMigrations: Record<string, string> = {
   "025-reviews": reviews,
   ...users,
   ...roles,
+  ...usage,
   "031-people-tokens": peopleTokens,
   ...rights,
 };

@@ -2,7 +2,7 @@ import { z } from "zod";
 import { Identity, SignInOffer, Token, type NewToken, type SignInProvider } from "./access.ts";
 import { send, type Call, type ClientOptions } from "./connection.ts";
 import type { TaskEvent } from "./events.ts";
-import { Metrics, type MetricsQuery } from "./metrics.ts";
+import { Metrics, UsageReport, type MetricsQuery, type UsageQuery } from "./metrics.ts";
 import { AddedDocument, KnowledgeDocument, type NewDocument } from "./knowledge.ts";
 import { Checkpoint, ContextSummary, Profile, StoreItem, type ContextQuery, type HistoryQuery } from "./memory.ts";
 import { BulkResult, pageOf } from "./requests.ts";
@@ -60,7 +60,7 @@ export type {
 export type { Checkpoint, HistoryQuery, Profile, StoreItem } from "./memory.ts";
 export type { NewSchedule, Schedule, ScheduleQuery } from "./schedules.ts";
 export type { StreamOptions } from "./stream.ts";
-export type { Metrics, MetricsQuery } from "./metrics.ts";
+export type { Metrics, MetricsQuery, UsageFigures, UsageItem, UsageQuery, UsageReport } from "./metrics.ts";
 export type { Span, Trace } from "./traces.ts";
 export type { Delivery, WebhookEvent, WebhookSecret } from "./webhooks.ts";
 
@@ -263,6 +263,13 @@ export interface Client {
   /** Each agent's backlog, throughput, latency and failures, over the last hour by default. */
   metrics(query?: MetricsQuery): Promise<Metrics>;
   /**
+   * Tasks, tokens and cost: by day and for the last 30 days, unless the query says otherwise.
+   *
+   * @example
+   * const { items, total } = await fleet.usage({ by: ["agent", "model"], since: "2030-01-01" });
+   */
+  usage(query?: UsageQuery): Promise<UsageReport>;
+  /**
    * What a task and its descendants have done, and when. `limit` is the most tasks, parents first.
    *
    * @example
@@ -404,6 +411,7 @@ export function createClient(options: ClientOptions): Client {
     resumeAgent: (name) => request(AgentStatus, `/agents/${encodeURIComponent(name)}/resume`, { body: {} }),
     workers: async () => (await request(z.object({ items: z.array(WorkerInfo) }), "/workers")).items,
     metrics: (query) => request(Metrics, "/metrics", { query }),
+    usage: (query) => request(UsageReport, "/usage", { query: { ...query, by: query?.by?.toString() } }),
     trace: (id, { limit, ...call } = {}) => request(Trace, `${taskPath(id)}/trace`, { ...call, query: { limit } }),
   };
 }

@@ -1,4 +1,5 @@
 import { z } from "zod";
+import { Identifier, Moment } from "./requests.ts";
 
 export const MetricsWindow = z.enum(["15m", "1h", "24h", "7d"]);
 export type MetricsWindow = z.infer<typeof MetricsWindow>;
@@ -52,3 +53,65 @@ export const Metrics = z
     description: "`backlog`, `oldestWaitMs`, `running` and `workers` are of this moment; the rest cover the window.",
   });
 export type Metrics = z.infer<typeof Metrics>;
+
+export const UsageKey = z.enum(["day", "tenant", "agent", "model"]);
+export type UsageKey = z.infer<typeof UsageKey>;
+
+export const MAX_USAGE_ITEMS = 10_000;
+
+const UsageKeys = z.union([z.string(), z.array(z.string())]).transform((given, context) => {
+  const keys = new Set<UsageKey>();
+  for (const word of [given]
+    .flat()
+    .join()
+    .match(/[^\s,]+/g) ?? []) {
+    const { data: key } = UsageKey.safeParse(word.toLowerCase());
+    if (key) keys.add(key);
+    else context.addIssue(`There is no key ${JSON.stringify(word)}: use ${UsageKey.options.join(", ")}`);
+  }
+  return [...keys];
+});
+
+export const UsageQuery = z.strictObject({
+  by: UsageKeys.prefault("day").meta({ description: "Any of `day`, `tenant`, `agent` and `model`, with commas." }),
+  since: Moment.optional().meta({ description: "With no offset, in the fleet's time zone. Default: 30 days." }),
+  until: Moment.optional().meta({ description: "Before that time, or by the end of that day." }),
+  tenant: Identifier.optional().meta({ description: "Another than the caller's takes the scope `deployment`." }),
+  agent: Identifier.optional(),
+  model: Identifier.optional(),
+});
+export type UsageQuery = z.input<typeof UsageQuery>;
+
+export const UsageFigures = z.object({
+  tasks: z.int().meta({ description: "Each counts once in a group, at the time when it first came into it." }),
+  modelCalls: z.int(),
+  inputTokens: z.number(),
+  outputTokens: z.number(),
+  cachedTokens: z.number(),
+  costUsd: z.number().nullable().meta({ description: "In US dollars. Null if the cost of any call is unknown." }),
+  knownCostUsd: z.number().meta({ description: "Of the calls whose cost is known." }),
+  unpricedCalls: z.int().meta({ description: "The calls whose cost is unknown." }),
+});
+export type UsageFigures = z.infer<typeof UsageFigures>;
+
+export const UsageItem = z
+  .object({
+    day: z.iso.date().optional(),
+    tenant: z.string().optional(),
+    agent: z.string().optional(),
+    model: z.string().nullable().optional().meta({ description: "Null for the tasks that called none." }),
+    ...UsageFigures.shape,
+  })
+  .meta({ id: "UsageItem", description: "It has the keys that were asked for." });
+export type UsageItem = z.infer<typeof UsageItem>;
+
+export const UsageReport = z
+  .object({
+    items: z.array(UsageItem),
+    total: UsageFigures.meta({ description: "A task that is in several items counts once here." }),
+    since: z.iso.datetime(),
+    until: z.iso.datetime().nullable(),
+    timeZone: z.string(),
+  })
+  .meta({ id: "UsageReport" });
+export type UsageReport = z.infer<typeof UsageReport>;

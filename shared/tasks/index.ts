@@ -72,7 +72,7 @@ export {
   type Verdict,
 } from "./model/task.ts";
 export type { Milestone, NewEvent, Outbox } from "./model/tree.ts";
-export { addCost, addUsage, NANOS_PER_USD, noUsage, toNanos, usageOf } from "./model/usage.ts";
+export { addCost, addUsage, NANOS_PER_USD, noUsage, toNanos, usageOf, type ModelReply } from "./model/usage.ts";
 export type { NewWait } from "./model/waits.ts";
 export { putStep } from "./model/writes.ts";
 export {

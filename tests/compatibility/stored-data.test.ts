@@ -57,6 +57,11 @@ describe.each(readdirSync(dumps))("%s, once migrated", (name) => {
     expect((await eventsOf(client, id)).at(-1)).toMatchObject({ type: "done", data: { usage } });
   });
 
+  it("has each of its tasks in the usage report", async () => {
+    const [{ tasks }] = await fleet.query("select count(*)::integer as tasks from taskfleet.tasks");
+    expect((await client.usage({ since: "2020-01-01" })).total).toMatchObject({ tasks });
+  });
+
   it("knows a request and an A2A message that are sent again", async () => {
     const [request, message] = [await rootOf("finished"), await rootOf("a2a")];
     expect((await client.submit(...repeatedRequest)).id).toBe(request.id);

@@ -19,11 +19,11 @@ const CLEARED =
   );
 /** Tables that a duty of their own keeps small, and those that hold what somebody chose to store. */
 const SELF_CLEARING =
-  "leases map_items measurements receipts remote_tasks signals spent_receipts tokens tool_places tool_starts unfinished_calls workers".split(
+  "leases map_items measurements receipts remote_tasks signals spent_receipts tokens tool_places tool_starts unfinished_calls usage_entries usage_marks usage_moments workers".split(
     " ",
   );
 const KEPT =
-  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles schedule_counts schedules secrets store_items tool_limits tools webhook_secrets".split(
+  "agents identity keys knowledge_documents knowledge_passages knowledge_postings migrations profiles schedule_counts schedules secrets store_items tool_limits tools usage_totals webhook_secrets".split(
     " ",
   );
 

@@ -13,6 +13,7 @@ import { repeat } from "../../shared/repeat.ts";
 import type { Settings } from "../../shared/settings/index.ts";
 import { deleteExpiredItems } from "../../shared/store-items/index.ts";
 import { advanceLines, deleteExpired, fireTimers, forgetOldReceipts, sweepSignals } from "../../shared/tasks/index.ts";
+import { sumUsageEntries } from "../../shared/usage/index.ts";
 import { heldTaskOfferer } from "./offer-held-tasks.ts";
 import { deadWorkerReaper } from "./reap-dead-workers.ts";
 import { leaseReaper } from "./reap-leases.ts";
@@ -21,6 +22,7 @@ import { scheduleTicker } from "./tick-schedules.ts";
 
 const TIMERS_EVERY_MS = 250;
 const SCHEDULES_EVERY_MS = 500;
+const USAGE_EVERY_MS = 5_000;
 const RETENTION_EVERY_MS = 60_000;
 const CHECK_ID_MS = 60_000;
 const TIDY_MS = 10 * 60_000;
@@ -54,6 +56,7 @@ export function startMaintenance(
     repeat("expire approvals", oftenMs, log, () => expireApprovals(backend)),
     repeat("remind of approvals", oftenMs, log, () => remindOfApprovals(backend)),
     repeat("review open outcomes", oftenMs, log, () => reviewOpenOutcomes(backend)),
+    repeat("sum usage", USAGE_EVERY_MS, log, (stopping) => sumUsageEntries(db, stopping)),
     repeat("retention", Math.min(RETENTION_EVERY_MS, retentionMs / 4), log, async (stopping) => {
       if (retentionMs !== Infinity) await deleteExpired(db, retentionMs, stopping);
       await deleteExpiredItems(db, stopping);

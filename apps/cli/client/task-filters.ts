@@ -41,13 +41,16 @@ export function filtersOf({ context, parent, search, ...same }: FilterOptions): 
 
 /** In this machine's time zone, as the commands print times. */
 function time(edge: "start" | "end"): (text: string) => string {
-  return (text) => {
-    const [, amount, unit = ""] = /^(\d{1,5}) ?([mhd])$/.exec(text.trim()) ?? [];
-    const unitMs = UNIT_MS[unit];
-    if (unitMs) return new Date(Date.now() - Number(amount) * unitMs).toISOString();
-    if (Moment.safeParse(text).success) return instantOf(text, Intl.DateTimeFormat().resolvedOptions().timeZone, edge);
-    throw new InvalidArgumentError(
-      "It must be a day or a time, such as 2030-01-31 or '2030-01-31 08:00', or an age, such as 2h.",
-    );
-  };
+  return (text) => instantOf(ageOrMoment(text), Intl.DateTimeFormat().resolvedOptions().timeZone, edge);
+}
+
+/** Turns an age into a time, and leaves a day or a time as it was written. */
+export function ageOrMoment(text: string): string {
+  const [, amount, unit = ""] = /^(\d{1,5}) ?([mhd])$/.exec(text.trim()) ?? [];
+  const unitMs = UNIT_MS[unit];
+  if (unitMs) return new Date(Date.now() - Number(amount) * unitMs).toISOString();
+  if (Moment.safeParse(text).success) return text;
+  throw new InvalidArgumentError(
+    "It must be a day or a time, such as 2030-01-31 or '2030-01-31 08:00', or an age, such as 2h.",
+  );
 }

@@ -1,9 +1,12 @@
-import { Metrics, MetricsQuery } from "../../../sdk/client/metrics.ts";
+import { Metrics, MetricsQuery, UsageQuery, UsageReport } from "../../../sdk/client/metrics.ts";
 import { Trace, TraceQuery } from "../../../sdk/client/traces.ts";
 import { readMetrics, readTrace } from "../../../shared/observability/index.ts";
+import { readUsage } from "../../../shared/usage/index.ts";
 import { allow } from "../access/allow.ts";
+import { forbidden } from "../errors.ts";
 import { replyJson } from "../http/json-pieces.ts";
 import type { Services } from "../services.ts";
+import { rangeOf } from "../tasks/filter.ts";
 import { findTaskRow, noSuchTask } from "../tasks/find.ts";
 import { errors, idParam, json, type Api } from "./describe-route.ts";
 
@@ -37,6 +40,27 @@ export function addObservingRoutes(api: Api, services: Services): void {
       responses: { 200: json(Metrics, "The figures for the caller's tenant"), ...errors },
     },
     async (c) => c.json(await readMetrics(services, c.var.caller, c.req.valid("query").window), 200),
+  );
+
+  api.openapi(
+    {
+      method: "get",
+      path: "/api/usage",
+      tags: ["Fleet"],
+      summary: "Get tasks, tokens and cost by day, tenant, agent or model",
+      middleware: allow("admin", "deployment"),
+      request: { query: UsageQuery },
+      responses: { 200: json(UsageReport, "Of the caller's tenant, or with `deployment` of every tenant"), ...errors },
+    },
+    async (c) => {
+      const { caller } = c.var;
+      const { timezone } = services.settings;
+      const own = caller.rights.includes("deployment") ? undefined : caller.tenant;
+      const { by, since, until, tenant = own, ...names } = c.req.valid("query");
+      if (own !== undefined && tenant !== own) throw forbidden("Another tenant's usage takes the scope deployment");
+      const filter = { ...names, tenant, agents: caller.agents, ...rangeOf(since, until, timezone) };
+      return c.json(await readUsage(services.db, by, filter, timezone), 200);
+    },
   );
 
   const { telemetry } = services;

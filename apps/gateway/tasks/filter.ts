@@ -34,8 +34,14 @@ export function filterFor(
   { parentId, since: from, until: to, ...given }: Omit<TaskFilters, "metadata">,
   metadata: Record<string, string>,
 ): TaskFilter {
+  const { since, until } = rangeOf(from, to, timezone);
+  return { ...given, ...sightOf(caller), parentId: parentId === "none" ? null : parentId, since, until, metadata };
+}
+
+/** A caller's `since` and `until`, in UTC. */
+export function rangeOf(from: string | undefined, to: string | undefined, timezone: string) {
   const since = from && instantOf(from, timezone, "start");
   const until = to && instantOf(to, timezone, "end");
   if (since && until && since > until) throw new Refusal("invalid_request", `since (${from}) is after until (${to})`);
-  return { ...given, ...sightOf(caller), parentId: parentId === "none" ? null : parentId, since, until, metadata };
+  return { since, until };
 }

@@ -2,6 +2,7 @@ import { sql, type RawBuilder } from "kysely";
 import { hasCheckpoints } from "../../checkpoints/index.ts";
 import { deleteInBatches, fromNow, transaction, type Pool, type Queryable } from "../../db/index.ts";
 import { deleteOldCounts, deleteOldDirectEffects, OPEN_CALLS } from "../../ledger/index.ts";
+import { deleteOldMoments } from "../../usage/index.ts";
 import { deleteOldDeliveries, owesDelivery } from "../../webhooks/index.ts";
 import { query, REF, signals, waits } from "../model/tables.ts";
 import type { TaskRef } from "../model/task.ts";
@@ -34,6 +35,7 @@ export async function deleteExpired(db: Pool, retentionMs: number, signal?: Abor
   await deleteInBatches(db, signals, sql`state <> 'pending' and created_at < ${cutoff}`, signal);
   await deleteOldDeliveries(db, cutoff, signal);
   await deleteOldCounts(db, cutoff, signal);
+  await deleteOldMoments(db, cutoff, signal);
 }
 
 /** A context that is busy, or that another worker is clearing, is left for the next pass. */

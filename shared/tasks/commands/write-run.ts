@@ -8,15 +8,17 @@ import { addMilestone, addSpan, type LeaseEnd } from "../model/spans.ts";
 import { dropLease, endTask, schedule, type Ending } from "../model/state-machine.ts";
 import type { Calls, CallSpan, LeaseRow, TaskRef, TaskRow } from "../model/task.ts";
 import type { NewEvent, Tree } from "../model/tree.ts";
-import { addUsage } from "../model/usage.ts";
+import { addUsage, toNanos, type ModelReply } from "../model/usage.ts";
 import { handOver, pauseTask, type Pause } from "../model/waits.ts";
-import { putArtifact } from "../model/writes.ts";
+import { enterReply, putArtifact } from "../model/writes.ts";
 import type { TaskStore } from "../store/store.ts";
 
 /** What a run has done since its last write. */
 export interface Progress {
   events: NewEvent[];
   usage: Usage | null;
+  /** Those that `usage` counts. */
+  replies?: ModelReply[];
   /** Checkpoints and steps. */
   rows: PendingRow[];
   spans?: CallSpan[];
@@ -61,7 +63,8 @@ export async function writeRun(
   if (!paid) throw new LeaseLost(ref.id);
 }
 
-export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, spans = [] }: Progress): void {
+export function addProgress(tree: Tree, task: TaskRow, progress: Progress): void {
+  const { events, usage, replies = [], rows, spans = [] } = progress;
   const artifacts = new Map<string, PendingRow>();
   for (const event of events) {
     const eventId = tree.emit(task, event);
@@ -79,6 +82,10 @@ export function addProgress(tree: Tree, task: TaskRow, { events, usage, rows, sp
   if (!usage) return;
   for (const owner of tree.lineage(task.id)) tree.update(owner, { usage: addUsage(owner.usage, usage) });
   countCost(tree, task, usage.costUsd);
+  for (const { costUsd, ...reply } of replies) {
+    const nanoUsd = costUsd === null ? null : toNanos(costUsd);
+    tree.write(enterReply({ ...reply, taskId: task.id, agent: task.agent, nanoUsd }));
+  }
 }
 
 function endRun(tree: Tree, task: TaskRow, lease: LeaseRow, outcome: RunOutcome): void {

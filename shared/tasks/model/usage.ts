@@ -5,6 +5,11 @@ export const NANOS_PER_USD = 1e9;
 /** 0.1.0 stores neither of these two fields, and a worker of that release drops them from a task that it adds to. */
 export type StoredUsage = Omit<Usage, "cachedTokens" | "costUsd"> & Partial<Usage>;
 
+/** What one reply of a model has used. */
+export interface ModelReply extends Pick<Usage, "inputTokens" | "outputTokens" | "cachedTokens" | "costUsd"> {
+  model: string;
+}
+
 export function noUsage(): Usage {
   return { modelCalls: 0, toolCalls: 0, inputTokens: 0, outputTokens: 0, cachedTokens: 0, savedTokens: 0, costUsd: 0 };
 }

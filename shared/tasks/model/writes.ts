@@ -158,3 +158,24 @@ export const putSpan = rowInserter(
   spans.columns,
   "on conflict (task_id, lease, number) do update set name = excluded.name, ended_at = excluded.ended_at, detail = excluded.detail",
 );
+
+const amount = column.typed<number>("numeric");
+
+/** Enters a model's reply in shared/usage. It takes its time from the task's row, so that is written first. */
+export const enterReply = rowWriter(
+  "enter-replies",
+  {
+    taskId: uuid,
+    agent: column.text,
+    model: column.text,
+    inputTokens: amount,
+    outputTokens: amount,
+    cachedTokens: amount,
+    nanoUsd: column.orNull(amount),
+  },
+  (rows) => `
+    perform taskfleet.enter_usage(r."taskId", r.agent, r.model, 1, (r."nanoUsd" is null)::integer,
+      coalesce(r."inputTokens", 0), coalesce(r."outputTokens", 0), coalesce(r."cachedTokens", 0), coalesce(r."nanoUsd", 0))
+    from ${rows}`,
+  { last: true },
+);

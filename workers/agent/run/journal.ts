@@ -8,6 +8,7 @@ import {
   type Calls,
   type CallSpan,
   type Claim,
+  type ModelReply,
   type NewEvent,
   type RunOutcome,
   type TaskStore,
@@ -40,6 +41,7 @@ export class Journal {
   readonly #onFailure: (error: unknown) => void;
   #events: NewEvent[] = [];
   #usage: Usage | null = null;
+  #replies: ModelReply[] = [];
   #charges: Calls | undefined;
   #rows: { row: PendingRow; use: RowUse }[] = [];
   readonly #spans = new Map<number, CallSpan>();
@@ -143,6 +145,11 @@ export class Journal {
     this.#usage = addUsage(this.#usage ?? noUsage(), usage);
   }
 
+  countReply(reply: ModelReply, savedTokens: number | undefined): void {
+    this.count({ ...reply, modelCalls: 1, savedTokens });
+    this.#replies.push(reply);
+  }
+
   /** A span goes with the next write, and causes one only if it is wanted `soon`. */
   trace(span: CallSpan, { soon }: { soon: boolean }): void {
     this.#spans.set(span.number, span);
@@ -237,6 +244,7 @@ export class Journal {
     const gathered = {
       events: this.#events,
       usage: this.#usage,
+      replies: this.#replies,
       charges: this.#charges,
       rows: forReplay ? [...rowsFor(uses), ...this.#history.takeRows(this.#claim.task)] : rowsFor(uses),
       notes: forReplay ? rowsFor(["note"]) : [],
@@ -246,6 +254,7 @@ export class Journal {
     this.#rows = this.#rows.filter(({ use }) => !uses.includes(use === "note" ? "replay" : use));
     this.#events = [];
     this.#usage = null;
+    this.#replies = [];
     this.#charges = undefined;
     this.#rowsDue = false;
     if (forReplay) this.#unsavedResults = { count: 0, bytes: 0 };

@@ -34,7 +34,7 @@ export class Meter {
       reasoningTokens = 0,
     } = tokens;
     const costUsd = this.#tariff?.(tokens) ?? null;
-    this.#run.journal.count({ modelCalls: 1, inputTokens, outputTokens, cachedTokens, savedTokens, costUsd });
+    this.#run.journal.countReply({ model: name, inputTokens, outputTokens, cachedTokens, costUsd }, savedTokens);
     this.#run.journal.saveSoon();
 
     const total = this.#total;
