@@ -121,6 +121,9 @@ create trigger enter_changed_task after update on taskfleet.tasks
 // One statement has one snapshot. It replaces the entries that the triggers have made before that, and leaves the later
 // ones, so nothing is counted twice. A task's `usage` says how much it spent, and its spans only say on what and when.
 const fill = `
+-- The planner cannot tell how many rows come out of JSON, and a nested loop over them would take quadratic time.
+set local enable_nestloop = off;
+set local jit = off;
 with
 replaced_entries as (delete from taskfleet.usage_entries),
 replaced_marks as (delete from taskfleet.usage_marks),
@@ -207,6 +210,8 @@ marked as (
 moments as (insert into taskfleet.usage_moments select * from entries)
 insert into taskfleet.usage_totals
 select tenant, date_bin('15 min', at, timestamptz 'epoch'), agent, model, ${SUMS} from entries group by 1, 2, 3, 4;
+set local enable_nestloop to default;
+set local jit to default;
 analyze taskfleet.usage_moments, taskfleet.usage_totals;`;
 
 export const usage: Record<string, string> = {

@@ -6,6 +6,7 @@ import type { Output } from "./client/print.ts";
 import { setHeapGrowth } from "./heap-growth.ts";
 import { addKeyCommands } from "./keys/index.ts";
 import { nameList } from "./name-list.ts";
+import { addUsageCommand } from "./usage-command.ts";
 
 // Each command imports its code when it runs, so that --help and the client commands load no server.
 
@@ -72,6 +73,7 @@ program
   .action(async (options: Output & MigrateOptions) => (await serverCommands()).migrateCommand(options));
 
 addClientCommands(program);
+addUsageCommand(program);
 addKeyCommands(program);
 
 program

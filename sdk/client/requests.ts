@@ -42,8 +42,9 @@ export function instantOf(moment: string, timeZone: string, edge: "start" | "end
   const written = Date.parse(`${day}T${time ?? (edge === "start" ? "00:00" : "24:00")}${offset ?? "Z"}`);
   if (offset) return new Date(written).toISOString();
   const clock = new Intl.DateTimeFormat("sv-SE", { timeZone, dateStyle: "short", timeStyle: "medium" });
+  // The day before 1000-01-01 is written with three digits for its year.
   const aheadAt = (ms: number): number =>
-    Date.parse(`${clock.format(ms).replace(" ", "T")}Z`) - Math.floor(ms / 1000) * 1000;
+    Date.parse(`${clock.format(ms).replace(" ", "T").padStart(19, "0")}Z`) - Math.floor(ms / 1000) * 1000;
   // The clocks may change between the two readings. Of a time that they skip or repeat, this takes the later.
   const choices = [-DAY_MS, DAY_MS].map((shift) => written - aheadAt(written + shift));
   const exact = choices.filter((ms) => ms + aheadAt(ms) === written);

@@ -1,5 +1,5 @@
 import { afterAll, expect, onTestFinished, test } from "vitest";
-import { startTcpProxy } from "../../apps/drill/tcp-proxy.ts";
+import { startTcpProxy, tellsOfCommit } from "../../apps/drill/tcp-proxy.ts";
 import type { UsageKey } from "../../sdk/client/metrics.ts";
 import { migrate } from "../../shared/db/index.ts";
 import { addUsage, noUsage, refOf, writeRun, type RunOutcome, type TaskStore } from "../../shared/tasks/index.ts";
@@ -50,7 +50,7 @@ test("a commit whose reply is lost counts once, and a run that has lost its leas
   onTestFinished(() => proxy.close());
   url.port = String(proxy.port);
   let commits = 0;
-  proxy.cutAt = (chunk) => chunk.includes('"stale" : null') && commits++ % 2 === 0;
+  proxy.cutAt = (chunk) => tellsOfCommit(chunk) && commits++ % 2 === 0;
   const lossy = database.openStore({ url: url.href });
 
   const run = await begin("lossy", lossy);

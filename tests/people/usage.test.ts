@@ -3,7 +3,7 @@ import { MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
 import { ChatOpenAI } from "@langchain/openai";
 import { Command } from "commander";
 import { afterAll, beforeEach, expect, onTestFinished, test, vi } from "vitest";
-import { addUsageCommand } from "../../apps/cli/client/usage.ts";
+import { addUsageCommand } from "../../apps/cli/usage-command.ts";
 import { createClient, type Client, type Scope } from "../../sdk/client/index.ts";
 import { defineAgent, TaskError, type Agent } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/index.ts";

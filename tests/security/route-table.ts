@@ -68,6 +68,7 @@ export const gatewayRoutes: Record<string, Row> = {
   "GET /api/workers": deployment,
   "GET /metrics": deployment,
   "GET /api/metrics": { may: ["admin", "deployment"] },
+  "GET /api/usage": { may: ["admin", "deployment"] },
   "GET /api/webhook-secret": admin,
   "POST /api/webhook-secret/rotate": admin,
   "DELETE /api/webhook-secret/previous": admin,

@@ -12,7 +12,6 @@ import * as items from "./store-items.ts";
 import { filtering } from "./task-filters.ts";
 import { cancelCommand, listTasksCommand, retryCommand, showCommand, signalCommand } from "./tasks.ts";
 import { traceCommand } from "./trace.ts";
-import { addUsageCommand } from "./usage.ts";
 import { addWebhookSecretCommands } from "./webhook-secret.ts";
 
 /** The commands that talk to a running gateway. */
@@ -108,7 +107,6 @@ export function addClientCommands(program: Command): void {
     .action(withClient(rejectCommand));
 
   addScheduleCommands(program);
-  addUsageCommand(program);
   addWebhookSecretCommands(program);
 
   const knowledge = program.command("knowledge").description("add, list and remove the documents that agents search");

@@ -1,10 +1,10 @@
 import type { Command } from "commander";
-import { dollars } from "../../../sdk/client/dollars.ts";
-import type { Client, UsageFigures } from "../../../sdk/client/index.ts";
-import { UsageKey } from "../../../sdk/client/metrics.ts";
-import { note, printJson, printTable, type Output } from "./print.ts";
-import { BASIC_EXIT_CODES_HELP, withClient } from "./run.ts";
-import { ageOrMoment } from "./task-filters.ts";
+import { dollars } from "../../sdk/client/dollars.ts";
+import type { Client, UsageFigures } from "../../sdk/client/index.ts";
+import { UsageKey } from "../../sdk/client/metrics.ts";
+import { note, printJson, printTable, type Output } from "./client/print.ts";
+import { BASIC_EXIT_CODES_HELP, withClient } from "./client/run.ts";
+import { ageOrMoment } from "./client/task-filters.ts";
 
 interface UsageOptions extends Output, Partial<Record<"since" | "until" | "tenant" | "agent" | "model", string>> {
   by?: string[];
