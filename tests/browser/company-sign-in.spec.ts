@@ -39,7 +39,7 @@ test.beforeEach(({ company, otherOrigins }) => {
 
 const toProvider = (page: Page) => page.getByRole("button", { name: "Continue with your company account" }).click();
 const sections = (page: Page) => page.getByRole("navigation", { name: "Sections" }).getByRole("link");
-const stored = (page: Page) => page.evaluate(() => JSON.stringify([{ ...localStorage }, { ...sessionStorage }]));
+const stored = (page: Page) => page.evaluate(() => JSON.stringify([localStorage, sessionStorage]));
 
 async function signInAs(page: Page, url: string, subject: string) {
   await page.goto(url);

@@ -98,8 +98,8 @@ export async function startProvider(consoleUrls: string[]) {
       },
     },
   });
-  provider.on("grant.success", ({ oidc }) => void (oidc.params?.grant_type === "refresh_token" && state.renewals++));
-  provider.on("refresh_token.destroyed", () => void state.revocations++);
+  provider.on("grant.success", ({ oidc }) => oidc.params?.grant_type === "refresh_token" && state.renewals++);
+  provider.on("refresh_token.destroyed", () => state.revocations++);
 
   async function interact(request: IncomingMessage, response: ServerResponse) {
     if (request.method === "GET") {

@@ -105,10 +105,8 @@ describe("a person's token", () => {
 });
 
 describe("the end of a token", () => {
-  const SHORT = 3;
-
   test.concurrent("ends its streams and blocking sends, and those of the tokens that it made", async ({ expect }) => {
-    const exp = inSeconds(SHORT + 2);
+    const exp = inSeconds(8);
     const { client, headers, sub } = await fleet.addPerson({ tenant: "default", roles: EVERY_ROLE, exp });
     const made = await client.createToken({ agent: "idle", ttlSeconds: 86_400 });
     expect(made.expiresAt).toBe(new Date(exp * 1_000).toISOString());
@@ -116,7 +114,7 @@ describe("the end of a token", () => {
     expect((await browser.me()).caller).toMatchObject({ name: sub, scopes: [], roles: [], person: null });
     const signedIn = await http(`${fleet.url}/api/queues/sign-in`, {}, headers);
     const cookie = signedIn.headers.get("set-cookie")!;
-    expect(cookie).toMatch(/Max-Age=[1-5];/);
+    expect(cookie).toMatch(/Max-Age=[1-8];/);
     const board = async () =>
       (await fetch(`${fleet.url}/queues`, { headers: { cookie: cookie.split(";")[0]! } })).status;
     expect(await board()).toBe(200);
@@ -138,7 +136,7 @@ describe("the end of a token", () => {
   test.concurrent("does not end a stream of our client, if that can fetch another", async ({ expect }) => {
     const { client, tenant, sub } = await fleet.addPerson({ roles: TASKS });
     const { id } = await client.submit({ text: "ask", wait: true });
-    const tokens = [await fleet.issuer.token({ tenant, sub, roles: TASKS, exp: inSeconds(SHORT) })];
+    const tokens = [await fleet.issuer.token({ tenant, sub, roles: TASKS, exp: inSeconds(3) })];
     // Like a cache whose clock is slow, it gives up a token only when told that it was refused.
     async function apiKey(refused?: string) {
       if (refused) tokens.push(await fleet.issuer.token({ tenant, sub, roles: TASKS }));
@@ -186,7 +184,7 @@ describe("one person leaves half of a tenant's", () => {
     const { token: made, contextId } = await client.createToken();
     const again = await fleet.addPerson({ tenant, sub, roles: TASKS });
     const other = await fleet.addPerson({ tenant, roles: TASKS });
-    const statuses = [];
+    const statuses: number[] = [];
     for (const each of [token, again.token, made, made, token, token, token, other.token]) {
       statuses.push(await statusOf(`${url}/api/contexts/${contextId}/messages`, each));
     }

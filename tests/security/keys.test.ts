@@ -50,7 +50,7 @@ describe("keys", () => {
 
     expect((await keys("revoke", key)).stdout).toContain(`${id} is revoked`);
     const { items } = JSON.parse((await keys("list", "--tenant", "acme", "--json")).stdout);
-    expect(items).toEqual([{ id, ...grant, createdAt: expect.any(String), revokedAt: expect.any(String) }]);
+    expect(items).toEqual([{ id, ...grant, roles: [], createdAt: expect.any(String), revokedAt: expect.any(String) }]);
   });
 
   test("revoking a key ends it, its tokens and its open streams on every replica, and no other's", async () => {

@@ -8,7 +8,7 @@ import { Icon } from "../parts/icon.tsx";
 import { parseJson, parseObject, pretty, Verbatim } from "../parts/json.tsx";
 import { Facts } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
-import { TaskLink } from "../parts/task-link.tsx";
+import { TaskLink } from "../session/task-link.tsx";
 import { Relative, Time } from "../parts/time.tsx";
 import { useSession } from "../session/session.tsx";
 

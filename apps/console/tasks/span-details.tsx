@@ -5,7 +5,7 @@ import { duration } from "../parts/figures.ts";
 import { pretty, Verbatim } from "../parts/json.tsx";
 import { Facts } from "../parts/layout.tsx";
 import { Notice } from "../parts/notice.tsx";
-import { TaskLink } from "../parts/task-link.tsx";
+import { TaskLink } from "../session/task-link.tsx";
 import { Time } from "../parts/time.tsx";
 import { WaitingNotice } from "./waiting.tsx";
 

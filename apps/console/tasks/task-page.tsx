@@ -12,7 +12,7 @@ import { Verbatim } from "../parts/json.tsx";
 import { Facts, Page, Panel } from "../parts/layout.tsx";
 import { Loaded } from "../parts/loaded.tsx";
 import { Notice } from "../parts/notice.tsx";
-import { TaskLink } from "../parts/task-link.tsx";
+import { TaskLink } from "../session/task-link.tsx";
 import { Relative, Time } from "../parts/time.tsx";
 import { go, href } from "../route.ts";
 import { useSession } from "../session/session.tsx";

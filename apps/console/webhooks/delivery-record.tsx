@@ -7,7 +7,7 @@ import { count, duration } from "../parts/figures.ts";
 import { Icon } from "../parts/icon.tsx";
 import { Facts, Table } from "../parts/layout.tsx";
 import { Refused } from "../parts/notice.tsx";
-import { TaskLink } from "../parts/task-link.tsx";
+import { TaskLink } from "../session/task-link.tsx";
 import { Relative, Time } from "../parts/time.tsx";
 import { useSession } from "../session/session.tsx";
 
