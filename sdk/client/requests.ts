@@ -78,11 +78,12 @@ export type NewDataTask = Partial<NewTask> & { data: unknown };
 export const Answer = z
   .strictObject({
     ...content,
+    text: content.text.default("").meta({ description: "May be left out beside `data` or `files`." }),
     questionId: z.uuid().optional().meta({ description: "Default: the oldest open question." }),
     wait,
   })
   .meta({ id: "Answer", example: { text: "Paris", wait: true } });
-export type Answer = z.infer<typeof Answer>;
+export type Answer = z.input<typeof Answer>;
 
 const DAY_MS = 24 * 60 * 60_000;
 

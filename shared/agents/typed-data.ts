@@ -80,7 +80,7 @@ export function faultIn(schema: JsonSchema, data: unknown): string | undefined {
 }
 
 /** `data.invoice: Invalid input: expected string, received number`. A long list may have a fault in every item. */
-export function describeFaults({ issues }: z.ZodError): string {
+export function describeFaults({ issues }: z.core.$ZodError): string {
   const shown = issues.slice(0, FAULTS_SHOWN).map((issue) => describeFault(issue, ["data"]));
   const more = issues.length - shown.length;
   return [...shown, ...(more > 0 ? [`and ${more} more`] : [])].join("; ");

@@ -68,6 +68,9 @@ export const CONTEXT_SCHEMA = "_configRuntimeSchema";
 /** The method that reads the builder's arguments. Only what it returns has a context that is an `Annotation`. */
 export const READ_ARGUMENTS = "_normalizeToStateGraphInit";
 
+/** The method of a compiled graph that checks an input against its schema. */
+export const VALIDATE_INPUT = "_validateInput";
+
 // The graphs that LangChain's `createAgent` and LangGraph's `createReactAgent` make.
 
 export const AGENT_MODEL_NODE = "model_request";
@@ -103,6 +106,8 @@ export const ERROR_BRAND = "~brand";
 export const TOLD_TO_MODEL_BRAND = "ToolInvocationError";
 /** The fields in which the middleware that limits calls counts those of one run, each with its value at a start. */
 export const RUN_COUNTS = { runModelCallCount: 0, runToolCallCount: {} };
+/** The names of what LangChain's guards throw when they are set to block. */
+export const BLOCKING_ERRORS: readonly string[] = ["PIIDetectionError", "OpenAIModerationError"];
 /** Matches the name and message of what the middleware that limits calls throws. Another attempt would meet it again. */
 export const CALL_LIMIT_ERROR =
   /^(ToolCallLimitExceededError|ModelCallLimitMiddlewareError|Error: Cannot end execution with other tool calls pending)/;

@@ -1,6 +1,7 @@
 import { AIMessage } from "@langchain/core/messages";
-import { Annotation, entrypoint, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, entrypoint, interrupt, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
 import { describe, expect, it } from "vitest";
+import { z } from "zod";
 import { serveGraphs } from "../serve-graphs.ts";
 
 const Joke = Annotation.Root({ topic: Annotation<string>, joke: Annotation<string> });
@@ -19,7 +20,15 @@ const chatting = () =>
     .addEdge(START, "reply")
     .compile();
 
+const stock = { rooms: new Map([["twin", 3]]), floors: new Map([[1, new Set(["a"])]]), id: 2n ** 64n };
+const counting = () =>
+  new StateGraph(z.object({ hotel: z.string(), stock: z.any().optional(), isSure: z.boolean().optional() }))
+    .addNode("count", (_state, { writer }) => (writer?.(stock), { stock, isSure: interrupt(stock.rooms) }))
+    .addEdge(START, "count")
+    .compile();
+
 const rig = serveGraphs({
+  counting: { graph: counting, exposesState: true, attempts: 3 },
   joke: { graph: () => joking(), exposesState: true },
   "one-field": { graph: () => joking(Annotation.Root({ topic: Joke.spec.topic })), exposesState: true },
   chat: { graph: chatting, exposesState: true },
@@ -45,6 +54,21 @@ describe("a graph that exposes its state", () => {
     const { state, error } = await rig.run("joke", request);
     expect(state).toBe("rejected");
     expect(error?.message).toBe(`The graph of joke ${problem}. Send "data" with its fields: topic, joke`);
+  });
+
+  it("refuses a field of the wrong type at once", async () => {
+    const { state, attempts, error } = await rig.run("counting", { data: { hotel: 5 } });
+    expect({ state, attempts, code: error?.code }).toEqual({ state: "rejected", attempts: 1, code: "invalid_data" });
+    expect(error?.message).toContain("data.hotel: ");
+  });
+
+  it("shows maps, sets and large integers in its progress, its question and its data", async () => {
+    const shown = { rooms: { twin: 3 }, floors: [[1, ["a"]]], id: "18446744073709551616" };
+    const { client } = rig.fleet;
+    const asked = await client.submit({ agent: "counting", data: { hotel: "Ritz" }, wait: true });
+    expect(JSON.parse(asked.text!)).toEqual(shown.rooms);
+    await client.answer(asked.id, { data: false });
+    expect(await rig.outcome(asked.id)).toMatchObject({ progress: [shown], data: { stock: shown, isSure: false } });
   });
 
   it("attaches an output that is too large for data", async () => {

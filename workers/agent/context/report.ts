@@ -2,6 +2,7 @@ import { z } from "zod";
 import { Artifact } from "../../../sdk/client/schemas.ts";
 import { asStored } from "../../../shared/db/index.ts";
 import type { NewEvent } from "../../../shared/tasks/index.ts";
+import { asShown } from "../as-shown.ts";
 import { noteAt } from "../history/stored-state.ts";
 import { Allowance, checkSize, LIMITS } from "../limits.ts";
 import type { Run } from "../run/run.ts";
@@ -24,7 +25,7 @@ export function think(frame: Frame, text: string): void {
 /** What a graph gives to `config.writer`. */
 export function progress(frame: Frame, data: unknown): void {
   checkSize(LIMITS.progress, data);
-  report(frame, { type: "progress", data: { data: asStored(data) ?? null } });
+  report(frame, { type: "progress", data: { data: asShown(data) ?? null } });
 }
 
 function report(frame: Frame, event: NewEvent): void {

@@ -23,7 +23,7 @@ import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
 import type { Run } from "../run/run.ts";
 import { graphFrom } from "./graph-factory.ts";
-import { answerOf, inputOf } from "./graph-io.ts";
+import { answerOf, checkInput, inputOf } from "./graph-io.ts";
 import { langChainTools } from "./langchain-tools.ts";
 import { refuseRequest } from "./typed-data.ts";
 import { keepFailureMessages } from "./thrown-failure.ts";
@@ -94,9 +94,9 @@ export function graphAgent(
     if ("fault" in values) return refuseRequest(run, { code: "invalid_context", message: values.fault });
     const schemas = new ToolSchemas(graph.compiled);
     const reviews = new Reviews(run, schemas);
-    const input = (await checkpoints.begun())
-      ? await resumeInput(run, checkpoints, reviews)
-      : await inputOf(task, checkpoints);
+    const hasBegun = await checkpoints.begun();
+    const input = hasBegun ? await resumeInput(run, checkpoints, reviews) : await inputOf(task, checkpoints);
+    if (!hasBegun) await checkInput(task, graph.compiled, input);
     const speech = new Speech(graphRun.frame, agent, task.declared);
     const callbacks = [speech, schemas, reviews, new OutageWatch(run), ...dependencies.graphCallbacks];
     const state = await graphRun

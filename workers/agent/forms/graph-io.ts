@@ -1,10 +1,19 @@
 import { AIMessage, BaseMessage } from "@langchain/core/messages";
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
-import { TaskError, type AgentContext } from "../../../sdk/index.ts";
-import { AGENT_MODEL_NODE, RUN_COUNTS, STRUCTURED_RESPONSE } from "../../../shared/checkpoints/index.ts";
+import { TaskError, type AgentContext, type Turn } from "../../../sdk/index.ts";
+import { describeFaults } from "../../../shared/agents/index.ts";
+import {
+  AGENT_MODEL_NODE,
+  RUN_COUNTS,
+  STRUCTURED_RESPONSE,
+  VALIDATE_INPUT,
+} from "../../../shared/checkpoints/index.ts";
+import { messageOf } from "../../../shared/errors.ts";
+import { asShown } from "../as-shown.ts";
 import { conversationToKeep } from "../context/conversation.ts";
 import { readFiles, reportUnread } from "../context/read-files.ts";
+import { hasRequestGuard } from "../langgraph/answer/guards.ts";
 import { structuredResponse } from "../langgraph/answer/structured-response.ts";
 import type { Declarations } from "../langgraph/graph-declarations.ts";
 import type { GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
@@ -43,7 +52,7 @@ async function requestedInput(task: GraphTask, checkpoints: GraphCheckpoints): P
   const own = agent.input?.(context);
   if (own !== undefined && own !== null) return own;
   const { data, text } = context;
-  if (!agent.exposesState) return { messages: await openingMessages(run, checkpoints, run.request.data) };
+  if (!agent.exposesState) return { messages: await openingMessages(task, checkpoints, run.request.data) };
 
   const { inputFields } = declared;
   if (!inputFields) return data ?? text;
@@ -55,7 +64,7 @@ async function requestedInput(task: GraphTask, checkpoints: GraphCheckpoints): P
   // What is no field of the state is told to the model, as the data of any other agent is.
   const told = given.length === 0 ? data : others.length > 0 ? Object.fromEntries(others) : undefined;
   const hasWords = text !== "" || told !== undefined || Boolean(context.files?.length);
-  const opening = await openingMessages(run, checkpoints, told);
+  const opening = await openingMessages(task, checkpoints, told);
   return { ...fields, messages: [fields.messages ?? [], hasWords ? opening : opening.slice(0, -1)].flat() };
 }
 
@@ -75,11 +84,47 @@ function fieldsAlone({ agent, context: { data, text } }: GraphTask, inputFields:
 }
 
 /** Files are read before they enter the state. So they are read once, and a model of the graph's own gets them too. */
-async function openingMessages(run: Run, checkpoints: GraphCheckpoints, data: unknown): Promise<BaseMessage[]> {
-  const conversation = conversationToKeep({ ...run.request, data }, await checkpoints.unseenTurns());
+async function openingMessages(
+  { run, declared }: GraphTask,
+  checkpoints: GraphCheckpoints,
+  data: unknown,
+): Promise<BaseMessage[]> {
+  const unseen = await checkpoints.unseenTurns();
+  const conversation = conversationToKeep(
+    { ...run.request, data },
+    hasRequestGuard(declared) ? withoutUnfinished(unseen) : unseen,
+  );
   const { messages, unread } = await readFiles(conversation, run);
   reportUnread(run, unread);
   return messages;
+}
+
+/** A guard looks only at the last message, so a request that it has refused or would have edited must not come back. */
+function withoutUnfinished(turns: Turn[]): Turn[] {
+  const completed = new Set(
+    turns.flatMap(({ kind, state = "completed", taskId }) => (kind === "reply" && state === "completed" ? taskId : [])),
+  );
+  return turns.map((turn) =>
+    turn.role === "user" && !completed.has(turn.taskId)
+      ? { ...turn, text: "[This message is left out.]", data: undefined, files: undefined }
+      : turn,
+  );
+}
+
+/** Checks the caller's fields as LangGraph is about to, since no further attempt would find them any better. */
+export async function checkInput({ agent }: GraphTask, compiled: object, input: unknown): Promise<void> {
+  if (!agent.exposesState) return;
+  const graph = "graph" in compiled && compiled.graph instanceof Object ? compiled.graph : compiled;
+  const validate: unknown = Reflect.get(graph, VALIDATE_INPUT);
+  try {
+    if (typeof validate === "function") await validate.call(graph, input);
+  } catch (error) {
+    const fault = error instanceof z.core.$ZodError ? describeFaults(error) : messageOf(error);
+    throw new TaskError(`The data does not fit the input of ${agent.name}. ${fault}`, {
+      state: "rejected",
+      code: "invalid_data",
+    });
+  }
 }
 
 export function answerOf(task: GraphTask, state: unknown, lastReply: string | undefined): Promise<Answer> {
@@ -112,7 +157,8 @@ export function answerOf(task: GraphTask, state: unknown, lastReply: string | un
 
 /** Nobody chose this data, so its size must not fail the task. */
 function answerWithState({ run, context }: GraphTask, state: unknown, words: string): Promise<Answer> {
-  if (sizeOf(state, LIMITS.data.bytes).total <= LIMITS.data.bytes) return answerWithData(run, state, words);
-  context.artifact({ name: "state", data: state });
+  const data = asShown(state);
+  if (sizeOf(data, LIMITS.data.bytes).total <= LIMITS.data.bytes) return answerWithData(run, data, words);
+  context.artifact({ name: "state", data });
   return answerWith(run, words);
 }

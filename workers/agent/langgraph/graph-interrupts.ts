@@ -4,6 +4,7 @@ import { Message } from "../../../sdk/client/schemas.ts";
 import { INTERRUPT_CHANNEL } from "../../../shared/checkpoints/index.ts";
 import { asStored, fingerprint } from "../../../shared/db/index.ts";
 import type { StoredWait } from "../../../shared/tasks/index.ts";
+import { asShown } from "../as-shown.ts";
 import { answerOrWait } from "../context/ask.ts";
 import { reportUnread } from "../context/read-files.ts";
 import { changedInterrupt, quoted } from "../history/divergence.ts";
@@ -91,21 +92,22 @@ async function bindUnverified(run: Run, checkpoints: GraphCheckpoints): Promise<
 export async function noteInterrupts(run: Run, state: unknown, reviews: Reviews): Promise<boolean> {
   const interrupts = StoppedState.safeParse(state).data?.[INTERRUPT_CHANNEL];
   const withheld = unverified(run);
-  const raised = new Map<string, Message>();
+  const raised = new Map<string, unknown>();
   let hasAnswer = false;
   for (const { id, value, response_schema } of interrupts?.filter((each) => !each.id.startsWith(FLEET_WAIT)) ?? []) {
     const asked = run.stored.waits.get(`${KEY}${id}`);
     const review = asked && !undecidedIn(asked) ? undefined : reviewIn(value, response_schema);
-    if (!review) raised.set(`${KEY}${id}`, questionOf(value));
+    if (!review) raised.set(`${KEY}${id}`, value);
     else if (await reviews.raised(id, review)) hasAnswer = true;
   }
   if (withheld.length > 0) {
-    for (const wait of withheld) await verify(run, wait, raised.get(wait.key));
+    for (const wait of withheld) await verify(run, wait, raised);
     run.end({ type: "release" });
     return never();
   }
   if (hasAnswer) return runAgain(run);
-  for (const [key, question] of raised) {
+  for (const [key, value] of raised) {
+    const question = questionOf(asShown(value));
     if (!run.stored.waits.has(key)) run.note(askedHere(run, key), undefined, "pause");
     if (answerOrWait(run, key, question)) throw new Error(`The graph did not take the answer to: ${question.text}`);
   }
@@ -122,11 +124,15 @@ function questionOf(value: unknown): Message {
  * although the code is the same. So after a first difference the node is run once more. If it then asks the same new
  * question again, the code has changed, and the task is held.
  */
-async function verify(run: Run, { key, request }: Question, now: Message | undefined): Promise<void> {
+async function verify(run: Run, { key, request }: Question, raised: Map<string, unknown>): Promise<void> {
+  const now = raised.has(key) ? questionOf(asShown(raised.get(key))) : undefined;
   const print = fingerprint(asStored(now));
   const earlierKey = `${askedHere(run, key)}/earlier`;
   const earlier = noteAt(run.stored, earlierKey);
-  const isSame = print === fingerprint(request);
+  // A question that 0.1.0 stored has {} for each Map and Set.
+  const wasEmptied = (): boolean =>
+    JSON.stringify(request).includes("{}") && fingerprint(questionOf(raised.get(key))) === fingerprint(request);
+  const isSame = print === fingerprint(request) || wasEmptied();
   if (!isSame && !earlier) return run.note(earlierKey, print, "replay");
   if (!isSame && earlier?.value === print) {
     return run.holdForOtherCode(changedInterrupt(request.text, now?.text));

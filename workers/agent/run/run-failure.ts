@@ -1,7 +1,7 @@
 import { ModelRefusalError } from "@langchain/core/errors";
 import { z } from "zod";
 import { TaskError, ToolError } from "../../../sdk/index.ts";
-import { CALL_LIMIT_ERROR } from "../../../shared/checkpoints/index.ts";
+import { BLOCKING_ERRORS, CALL_LIMIT_ERROR } from "../../../shared/checkpoints/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import type { RunOutcome } from "../../../shared/tasks/index.ts";
 import { Outage } from "../outage.ts";
@@ -49,6 +49,8 @@ function isCallLimit(error: unknown): boolean {
 }
 
 function knownOutcome(cause: Error, message: string): RunOutcome | undefined {
+  if (BLOCKING_ERRORS.includes(cause.name))
+    return { type: "end", state: "rejected", error: { code: "blocked", message } };
   if (cause instanceof Outage)
     return { type: "outage", error: { code: cause.code, message }, retryAfterMs: cause.retryAfterMs };
   if (cause instanceof TaskError) return { type: "end", state: cause.state, error: { code: cause.code, message } };

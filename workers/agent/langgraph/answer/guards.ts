@@ -46,9 +46,18 @@ export function hasGuard({ nodes, channels, middleware }: Declarations): boolean
   if (middleware) return middleware.some(({ name, seesReplies }) => seesReplies && isGuard(name));
   // Only the agent's graph is at hand. A hook that wraps the model has no node there, and shows only by this channel.
   if (nodes.includes(AGENT_MODEL_NODE) && channels.includes(STRUCTURED_RESPONSE)) return true;
+  return hasGuardNode(nodes, "after");
+}
+
+/** Whether the graph has middleware that may refuse or edit a request before the model sees it. */
+export function hasRequestGuard({ nodes }: Declarations): boolean {
+  return hasGuardNode(nodes, "before");
+}
+
+function hasGuardNode(nodes: string[], wanted: "before" | "after"): boolean {
   return nodes.some((node) => {
     const [, name = "", when] = AGENT_HOOK_NODE.exec(node) ?? [];
-    return when === "after" && isGuard(name);
+    return when === wanted && isGuard(name);
   });
 }
 
