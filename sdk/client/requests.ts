@@ -83,10 +83,11 @@ export const Answer = z
       .uuid()
       .optional()
       .meta({ description: "Of a question or a confirmation. Default: the one that the task shows." }),
+    text: content.text.default("").meta({ description: "May be left out beside `data` or `files`." }),
     wait,
   })
   .meta({ id: "Answer", example: { text: "Paris", wait: true } });
-export type Answer = z.infer<typeof Answer>;
+export type Answer = z.input<typeof Answer>;
 
 const DAY_MS = 24 * 60 * 60_000;
 
