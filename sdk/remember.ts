@@ -1,7 +1,7 @@
 import { z } from "zod";
 import { ToolError } from "./errors.ts";
 import { defineTool } from "./tool.ts";
-import { userIdOf } from "./user-id.ts";
+import { userIdOf } from "./client/memory.ts";
 
 /** A profile is in every prompt of its user, so it is kept small. */
 const MAX_PREFERENCES = 50;

@@ -1,5 +1,6 @@
 import { z } from "zod";
 import { Identifier, PageQuery } from "./requests.ts";
+import type { Metadata } from "./schemas.ts";
 
 export const Preferences = z.record(z.string(), z.string());
 export type Preferences = z.infer<typeof Preferences>;
@@ -54,3 +55,10 @@ export const ContextQuery = PageQuery.extend({
   userId: Identifier.optional().meta({ description: "Those that this person began, in place of the caller's own." }),
 }).strict();
 export type ContextQuery = Partial<z.infer<typeof ContextQuery>>;
+
+const UserId = z.union([z.string().regex(/^[^\p{Cc}\p{Cs}]{1,256}$/u), z.int().transform(String)]);
+
+/** Whose profile a task uses. The number 7 and the text "7" are one user. */
+export function userIdOf(metadata: Metadata): string | undefined {
+  return UserId.safeParse(metadata.userId).data;
+}

@@ -1,6 +1,6 @@
 import type { NewTask, Page } from "../../../sdk/client/requests.ts";
 import type { AgentInfo, Turn } from "../../../sdk/client/schemas.ts";
-import { userIdOf } from "../../../sdk/user-id.ts";
+import { userIdOf } from "../../../sdk/client/memory.ts";
 import { Refusal } from "../../../shared/errors.ts";
 import { isConfined, mayUseAgent, userOf, type Caller } from "../../../shared/keys/index.ts";
 import {

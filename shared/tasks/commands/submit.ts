@@ -1,7 +1,7 @@
 import { randomUUID } from "node:crypto";
 import { NIL, v7 } from "uuid";
 import type { Actor, Message, Metadata } from "../../../sdk/client/schemas.ts";
-import { userIdOf } from "../../../sdk/user-id.ts";
+import { userIdOf } from "../../../sdk/client/memory.ts";
 import { derivedId, isUniqueViolation, sqlState, type PendingRow } from "../../db/index.ts";
 import { Refusal } from "../../errors.ts";
 import { fingerprintWithFiles } from "../../large-values/index.ts";

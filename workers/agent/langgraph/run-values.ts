@@ -2,7 +2,7 @@ import { interopSafeParse, type InteropZodObject } from "@langchain/core/utils/t
 import { z } from "zod";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import type { AgentContext } from "../../../sdk/index.ts";
-import { userIdOf } from "../../../sdk/user-id.ts";
+import { userIdOf } from "../../../sdk/client/memory.ts";
 import { fieldsOf, type Declarations } from "./graph-declarations.ts";
 
 type Values = Record<string, unknown>;
