@@ -264,9 +264,10 @@ test("another user cannot send into a conversation whose id they have guessed", 
 });
 
 test.each([
-  ["no role", "approve"],
+  ["any approver", "approve"],
   ["a role", "refund"],
-])("an approval for %s is decided by those whom it is for, in every way, and by nobody else", async (_, text) => {
+  ["the caller", "confirm"],
+] as const)("an approval for %s is decided by them, in every way, and by nobody else", async (_, text) => {
   const tenant = randomUUID();
   const [{ client }, asker] = [await fleet.addKey({ tenant }), await fleet.addPerson({ tenant })];
   async function ask(): Promise<Things> {
@@ -274,33 +275,45 @@ test.each([
     const [approval] = (await client.approvals({ taskId: id })).items;
     return { ...nobodysThings(), asking: id, context: contextId, approval: approval!.id };
   }
-  const others = EVERY_SCOPE.filter((scope) => scope !== "approve");
-  const refused: (Walker | Promise<Walker>)[] = [
-    { who: "the user who asked", credential: asker.token, rights: [] },
-    personWith({ tenant }, []),
-    personWith({ tenant, roles: ["legal", ...rolesFor(others)] }, []),
-    personWith({ roles: ["finance", ...rolesFor(EVERY_SCOPE)] }, []),
-    keyWith({ tenant, scopes: others, roles: ["finance"] }),
-    text === "refund"
-      ? keyWith({ tenant, scopes: EVERY_SCOPE, roles: ["legal"] })
-      : personWith({ tenant, roles: ["finance"] }, []),
-  ];
   const pending = await ask();
+  async function browserOf(contextId: string): Promise<Walker> {
+    const { token } = await client.createToken({ agent: "router", contextId, metadata: { userId: asker.sub } });
+    return { who: `a browser token for ${contextId}`, credential: token, rights: [] };
+  }
+  const allBut = (lacking: Scope) => EVERY_SCOPE.filter((scope) => scope !== lacking);
+  const callers = () => [
+    { who: "the user who asked", credential: asker.token, rights: [] },
+    browserOf(pending.context),
+    personWith({ tenant, roles: ["legal", ...rolesFor(allBut("approve"))] }, []),
+    keyWith({ tenant, scopes: allBut("approve"), roles: ["finance"] }),
+  ];
+  const roleHolder = () => personWith({ tenant, roles: ["finance"] }, []);
+  const ofThisKind = {
+    approve: () => [...callers(), roleHolder()],
+    refund: () => [...callers(), keyWith({ tenant, scopes: EVERY_SCOPE, roles: ["legal"] })],
+    confirm: () => [roleHolder(), keyWith({ tenant, scopes: allBut("tasks"), roles: ["finance"] })],
+  };
+  const refused: (Walker | Promise<Walker>)[] = [
+    personWith({ tenant }, []),
+    personWith({ sub: asker.sub, roles: ["finance", ...rolesFor(EVERY_SCOPE)] }, []),
+    browserOf(randomUUID()),
+    ...ofThisKind[text](),
+  ];
   const ways = probesOf(waysToDecide);
   await walk(refused, ways, async ({ who, credential }, { name, send }) => {
-    const { status } = await send(credential, pending);
-    expect.soft([403, 404], `${name} as ${who}`).toContain(status);
+    expect.soft([403, 404], `${name} as ${who}`).toContain((await send(credential, pending)).status);
   });
   expect(await client.approval(pending.approval)).toMatchObject({ state: "pending" });
 
-  const approver = await fleet.addPerson({ tenant, roles: ["finance", ...rolesFor(["tasks", "approve"])] });
+  const roles = ["finance", ...rolesFor(["tasks", "approve"])];
+  const decider = text === "confirm" ? asker : await fleet.addPerson({ tenant, roles });
   await Promise.all(
     ways.map(async ({ name, send }) => {
       const asked = await ask();
-      await send(approver.token, asked);
+      await send(decider.token, asked);
       expect
         .soft(await client.approval(asked.approval), name)
-        .toMatchObject({ state: "approved", decidedBy: approver.sub });
+        .toMatchObject({ state: "approved", decidedBy: decider.sub });
     }),
   );
 });
