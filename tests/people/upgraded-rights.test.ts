@@ -49,7 +49,7 @@ async function start(dump: string | undefined, settings: Partial<Settings> = {})
     addClient: async (tenant: string, ...scopes: Scope[]) =>
       createClient({ url: fleet.url, apiKey: (await createKey(db, { tenant, scopes })).key }),
     /** Which of the secrets sign a new task's own post, and its standing one. */
-    async signers(client: Client, secrets: Record<string, string>) {
+    async signers(this: void, client: Client, secrets: Record<string, string>) {
       const hook = receiver.endpoint();
       const { id } = await client.submit({ agent: "reader", text: "kettles", webhook: { url: hook.url } });
       const posts = () => [hook, standing].flatMap(({ posts }) => posts.find(({ body }) => body.task.id === id) ?? []);
