@@ -24,9 +24,9 @@ export class ToolError extends Error {
    * What the caller said instead of confirming the call. The tool may then be called again, under the same key.
    *
    * @example
-   * const day = await ctx.call(book, { day: "Monday" }).catch((error: unknown) => {
-   *   if (error instanceof ToolError && error.correction) return ctx.call(book, { day: error.correction.text });
-   *   throw error;
+   * await ctx.call(refund, { orderId: 7, cents: 6000 }).catch((error: unknown) => {
+   *   if (!(error instanceof ToolError) || !error.correction) throw error;
+   *   return ctx.call(refund, { orderId: 7, cents: Number(error.correction.text) });
    * });
    */
   declare readonly correction?: Message;

@@ -68,6 +68,22 @@ test("a question and an approval with an edit are answered in place", async ({ p
   await expect(page.getByRole("article")).toContainText(/How many cents\?9000Approved.*editedlocal.*Refunded 7000/);
 });
 
+test("a confirmation is corrected in words, outlives a reload, and is confirmed by its button", async ({
+  page,
+  fleet,
+}) => {
+  await say(page, "cashier", "A late parcel");
+  await page.getByRole("textbox", { name: "Your answer" }).fill("250");
+  await page.keyboard.press("Enter");
+  await expect(page.getByRole("article", { name: "Approval: Refund 250 cents" })).toBeVisible();
+
+  await page.reload();
+  await page.getByRole("button", { name: "Approve", exact: true }).click();
+  await expect(page.locator(".answer")).toHaveText("Refunded 250 cents.");
+  await expect(page.locator(".bubble")).toHaveText(["A late parcel", "250", "Confirmed"]);
+  expect(await fleet.refunds("A late parcel")).toEqual([{ cents: 250 }]);
+});
+
 test("Stop cancels the running task", async ({ page }) => {
   await say(page, "narrator", "An endless story");
   await expect(page.getByText("running", { exact: true })).toBeVisible();

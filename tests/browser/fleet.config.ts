@@ -49,6 +49,29 @@ const clerk = defineAgent({
   run: async (ctx) => pay(ctx, Number(ctx.metadata.cents ?? (await ctx.ask("How many cents?")).text)),
 });
 
+const confirmedRefund = defineTool({
+  ...refund,
+  name: "confirmed_refund",
+  approval: { by: "caller", summary: ({ cents }) => `Refund ${cents} cents` },
+});
+
+async function offer(ctx: AgentContext, cents: number): Promise<string> {
+  try {
+    return `Refunded ${(await ctx.call(confirmedRefund, { reason: ctx.text, cents })).cents} cents.`;
+  } catch (error) {
+    if (error instanceof ToolError && error.correction) return offer(ctx, Number(error.correction.text));
+    throw error;
+  }
+}
+
+const cashier = defineAgent({
+  name: "cashier",
+  description: "Offers a refund, which its caller confirms or corrects.",
+  routable: false,
+  tools: [confirmedRefund],
+  run: (ctx) => offer(ctx, 100),
+});
+
 const narrator = defineAgent({
   name: "narrator",
   description: "Writes half of its answer, and the rest once a gate opens.",
@@ -136,6 +159,9 @@ const nightShift = defineAgent({
 });
 
 export default defineConfig({
-  include: [bundledConfig, { agents: [clerk, narrator, courier, painter, mailer, greeter, bursar, nightShift] }],
+  include: [
+    bundledConfig,
+    { agents: [clerk, cashier, narrator, courier, painter, mailer, greeter, bursar, nightShift] },
+  ],
   migrations: { browser: "create table refunds (reason text, cents integer); create table gates (name text)" },
 });

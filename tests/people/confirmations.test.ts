@@ -43,7 +43,7 @@ const turnsOf = async ({ contextId }: Task) => (await client.transcript(contextI
 async function post(url: string, body: object, headers = {}) {
   const init = { method: "POST", body: JSON.stringify(body) };
   const reply = await fetch(url, { ...init, headers: { "content-type": "application/json", ...headers } });
-  return { status: reply.status, body: (await reply.json()) as ReturnType<typeof JSON.parse> };
+  return { status: reply.status, body: await reply.json() };
 }
 
 async function overA2a(url: string, agent: string, message: object) {

@@ -21,7 +21,7 @@ function holderOf(apiKey: string) {
   async function post(path: string, body: object) {
     const headers = { authorization: `Bearer ${apiKey}`, "content-type": "application/json", "a2a-version": "1.0" };
     const reply = await fetch(fleet.url + path, { method: "POST", headers, body: JSON.stringify(body) });
-    return { status: reply.status, body: (await reply.json()) as ReturnType<typeof JSON.parse> };
+    return { status: reply.status, body: await reply.json() };
   }
   function sendData(taskId: string, data: object) {
     const message = { messageId: randomUUID(), role: "ROLE_USER", taskId, parts: [{ data }] };
@@ -65,8 +65,8 @@ describe.each(["key", "token", "person"] as const)("a %s", (kind) => {
       expect(await caller.get(task.id)).not.toHaveProperty("confirmation");
       await expect(caller.answer(task.id, { text: "yes", questionId: id })).rejects.toMatchObject({ status: 409 });
       await expect(caller.approve(id)).rejects.toMatchObject({ status: expect.toBeOneOf([403, 404]) });
-      if (kind !== "key")
-        await expect(caller.approval(id)).rejects.toMatchObject({ status: expect.toBeOneOf([403, 404]) });
+      const isShown = await caller.approval(id).then(Boolean, () => false);
+      expect(isShown).toBe(kind === "key");
       expect(await approver.reject(id)).toMatchObject({ state: "rejected" });
     }
   });
@@ -79,8 +79,17 @@ it.for(["token", "person"] as const)("keeps a confirmation from another %s", asy
   await expect(other.approval(questionId!)).rejects.toMatchObject({ status: 404 });
   await expect(other.approve(questionId!)).rejects.toMatchObject({ status: 404 });
   await expect(other.answer(own.id, { text: "yes", questionId: questionId! })).rejects.toMatchObject({ status: 409 });
-  if (kind === "person") expect((await other.approvals({})).items.map(({ id }) => id)).toEqual([own.questionId]);
   expect((await owner.approval(questionId!)).state).toBe("pending");
+});
+
+it("lists only their own confirmations to a user, whatever their roles", async () => {
+  for (const roles of [[], ["finance"]]) {
+    const user = holderOf(await issuer.token({ sub: randomUUID(), roles }));
+    const other = await backend.submit({ text: "Monday", wait: true });
+    const own = await user.submit({ text: "child Friday", wait: true });
+    expect((await user.approvals({})).items.map(({ id }) => id)).toEqual([own.questionId]);
+    expect((await user.approvals({ taskId: other.id })).items).toEqual([]);
+  }
 });
 
 it("is not for a mere approver, and is in no approver's inbox", async () => {
