@@ -17,6 +17,12 @@ const refund = defineTool({
   },
 });
 
+const payout = defineTool({
+  ...refund,
+  name: "payout",
+  approval: { by: { role: "Back Office" }, editable: ["cents"] },
+});
+
 /** A test opens a gate by inserting its name. */
 const gate = defineTool({
   name: "gate",
@@ -33,8 +39,9 @@ const gate = defineTool({
 });
 
 async function pay(ctx: AgentContext, cents: number): Promise<string> {
+  const tool = ctx.metadata.payout ? payout : refund;
   try {
-    return `Refunded ${(await ctx.call(refund, { reason: ctx.text, cents })).cents} cents.`;
+    return `Refunded ${(await ctx.call(tool, { reason: ctx.text, cents })).cents} cents.`;
   } catch (error) {
     if (error instanceof ToolError) return `Not refunded: ${error.message}`;
     throw error;
@@ -45,7 +52,7 @@ const clerk = defineAgent({
   name: "clerk",
   description: "Asks for an amount and refunds it. A large one needs approval.",
   routable: false,
-  tools: [refund],
+  tools: [refund, payout],
   run: async (ctx) => pay(ctx, Number(ctx.metadata.cents ?? (await ctx.ask("How many cents?")).text)),
 });
 

@@ -28,8 +28,10 @@ export async function startFleet() {
     TASKFLEET_ALLOW_HOSTS: "127.0.0.1",
   };
 
-  async function run(...args: string[]) {
-    const options = { cwd, env: { ...neutralEnvironment(), ...env } };
+  const run = (...args: string[]) => runWith({}, ...args);
+
+  async function runWith(settings: Record<string, string>, ...args: string[]) {
+    const options = { cwd, env: { ...neutralEnvironment(), ...env, ...settings } };
     return (await promisify(execFile)(process.execPath, [commandFile, ...args], options)).stdout;
   }
 
@@ -65,6 +67,7 @@ export async function startFleet() {
       receiver,
       query,
       run,
+      runWith,
       start,
       stop,
       openGate: (name: string) => query("insert into gates values ($1)", name),
