@@ -2,6 +2,7 @@ import { randomBytes, randomUUID } from "node:crypto";
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from "vitest";
 import { flattenConfig } from "../../apps/launcher/config/flatten-config.ts";
 import { prepareDatabase } from "../../apps/launcher/prepare-database.ts";
+import type { Approval } from "../../sdk/client/index.ts";
 import { WebhookEvent } from "../../sdk/client/webhooks.ts";
 import { inFlightLimits } from "../../workers/webhooks/receivers.ts";
 import { startTestFleet, type TestFleet } from "../support/fleet.ts";
@@ -155,8 +156,10 @@ describe("approvals", () => {
   test("a child's reaches the root's webhook and the standing one, each as it then stood", async () => {
     const hook = receiver.endpoint();
     const { id } = await fleet.client.wait((await submit(hook.url, "boss")).id);
-    const [pending] = await pendingApprovals(fleet.client, id);
-    const decided = await fleet.client.approve(pending!.id, { comment: "Fine" });
+    // A post is for no one caller, so it does not say who may decide.
+    const posted = ({ mayDecide: _mayDecide, ...approval }: Approval) => approval;
+    const [pending] = (await pendingApprovals(fleet.client, id)).map(posted);
+    const decided = posted(await fleet.client.approve(pending!.id, { comment: "Fine" }));
 
     const asking = ["approval.requested", "task.input-required", "approval.decided", "task.working"];
     await expect.poll(hook.types).toEqual(["task.submitted", "task.working", ...asking, "task.completed"]);
