@@ -3,7 +3,7 @@ import { randomUUID } from "node:crypto";
 import type { RunnableConfig } from "@langchain/core/runnables";
 import type { InferInteropZodOutput, InteropZodType } from "@langchain/core/utils/types";
 import { z } from "zod";
-import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "./approval-rule.ts";
+import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "./approvals/rule.ts";
 import type { ApprovalRule } from "./tool.ts";
 
 /** What LangChain's `tool()` makes, or any other tool that a graph can be given. */

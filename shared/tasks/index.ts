@@ -6,7 +6,7 @@
 //   queries/   reads
 //   tool-limits/  the places under a tool's limits, and the line of tasks that wait for one
 
-export { APPROVAL_EXPIRY_MS } from "../../sdk/approval-rule.ts";
+export { APPROVAL_EXPIRY_MS } from "../../sdk/approvals/rule.ts";
 export { openApproval, releaseApproval, remindOf, settleApproval } from "./commands/approvals.ts";
 export { REVIEW_KEY, reviewsApproving, spendReview } from "./commands/reviews.ts";
 export { findBranchPoint, type BranchPoint } from "./commands/branch.ts";

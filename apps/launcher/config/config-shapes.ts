@@ -1,6 +1,6 @@
 import { z } from "zod";
 import type { ModelOptions, ModelPrice } from "../../../sdk/agent.ts";
-import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "../../../sdk/approval-rule.ts";
+import { faultInRule, fieldsOfSchema, RULE_SHAPE, ruleFields } from "../../../sdk/approvals/rule.ts";
 import { Overlap, ScheduleName } from "../../../sdk/client/schedules.ts";
 import { WebhookEventType, webhookFields } from "../../../sdk/client/webhooks.ts";
 import type {
@@ -12,6 +12,7 @@ import type {
   StoreOptions,
   Tool,
 } from "../../../sdk/index.ts";
+import type { ApprovalRule } from "../../../sdk/tool.ts";
 import { faultIn, inputSchemaOf } from "../../../shared/agents/index.ts";
 import { messageOf } from "../../../shared/errors.ts";
 import { longestTimerMs } from "../../../shared/settings/index.ts";
@@ -74,7 +75,7 @@ const anySchema = z.instanceof(z.ZodType, { error: "a schema of zod 4, such as z
 
 const YEAR_MS = 366 * 24 * 60 * 60_000;
 const reservedNames = Object.values(fleetTools).map(({ name }) => name);
-const approvalRule = fields(ruleFields, `true, false or ${RULE_SHAPE}`);
+const approvalRule = fields(ruleFields satisfies Fields<ApprovalRule<unknown>>, `true, false or ${RULE_SHAPE}`);
 
 const database = fields(
   {

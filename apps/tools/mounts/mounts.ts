@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from "node:timers/promises";
 import type { Tool as ListedTool } from "@modelcontextprotocol/client";
-import { faultInRule, fieldsOfSchema } from "../../../sdk/approval-rule.ts";
+import { faultInRule, fieldsOfSchema } from "../../../sdk/approvals/rule.ts";
 import type { Tool } from "../../../sdk/index.ts";
 import type { McpServerOptions, MountedTool } from "../../../sdk/mcp-server.ts";
 import { recordListedTools } from "../../../shared/agents/index.ts";

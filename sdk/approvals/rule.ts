@@ -1,5 +1,4 @@
 import { z } from "zod";
-import type { ApprovalRule } from "./tool.ts";
 
 // The checks of an approval rule, for a config's tools and for adopted ones. Each message follows the words "must be".
 
@@ -22,7 +21,7 @@ export const ruleFields = {
   by: z.union([z.literal("caller"), z.strictObject({ role }, byError)], byError).optional(),
   editable: z.array(z.string(fieldsError), fieldsError).optional(),
   remindAfterMs: count.max(CENTURY_MS, "at most a hundred years").optional(),
-} satisfies Record<keyof ApprovalRule<unknown>, z.ZodType>;
+};
 
 /** How long a call waits for a decision, unless its tool says otherwise. */
 export const APPROVAL_EXPIRY_MS = 7 * 24 * 60 * 60 * 1000;
@@ -34,7 +33,7 @@ export interface RuleFault {
 
 /** What is wrong with a rule of the right shape. `fields` are those of the tool's input, if they are known. */
 export function faultInRule(
-  rule: boolean | Pick<ApprovalRule<unknown>, "editable" | "remindAfterMs" | "expiresInMs"> | undefined,
+  rule: boolean | { editable?: readonly string[]; remindAfterMs?: number; expiresInMs?: number } | undefined,
   fields: string[] | undefined,
 ): RuleFault | undefined {
   if (typeof rule !== "object") return undefined;
