@@ -21,11 +21,11 @@ import { toolLimits } from "./020-tool-limits.ts";
 import { filters } from "./021-filters.ts";
 import { otherDatabases } from "./022-other-databases.ts";
 import { storeItems } from "./023-store-items.ts";
-import { reviews } from "./025-reviews.ts";
-import { users } from "./026-users.ts";
-import { roles } from "./027-roles.ts";
-import { usage } from "./030-usage.ts";
-import { peopleTokens } from "./031-people-tokens.ts";
+import { reviews } from "./024-reviews.ts";
+import { users } from "./025-users.ts";
+import { roles } from "./026-roles.ts";
+import { usage } from "./027-usage.ts";
+import { peopleTokens } from "./028-people-tokens.ts";
 import { rights } from "./029-rights.ts";
 
 /** The fleet's own migrations, by name, in order. */
@@ -53,10 +53,10 @@ export const fleetMigrations: Record<string, string> = {
   ...filters,
   ...otherDatabases,
   "023-store-items": storeItems,
-  "025-reviews": reviews,
+  "024-reviews": reviews,
   ...users,
   ...roles,
   ...usage,
-  "031-people-tokens": peopleTokens,
+  "028-people-tokens": peopleTokens,
   ...rights,
 };

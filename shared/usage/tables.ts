@@ -28,7 +28,7 @@ const columns = { tenant: text, at: time, agent: text, model: text, ...figures }
 
 /**
  * What has yet to be summed. An entry commits with the change that it counts, and is only ever inserted, so no batch waits
- * for another. The function `enter_usage` and the triggers of migrations/030-usage.ts write them.
+ * for another. The function `enter_usage` and the triggers of migrations/027-usage.ts write them.
  */
 export const usageEntries = table("usage_entries", columns);
 

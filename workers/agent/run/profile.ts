@@ -1,5 +1,4 @@
-import { Preferences } from "../../../sdk/client/memory.ts";
-import { userIdOf } from "../../../sdk/client/memory.ts";
+import { Preferences, userIdOf } from "../../../sdk/client/memory.ts";
 import type { Queryable } from "../../../shared/db/index.ts";
 import { readPreferences } from "../../../shared/profiles/index.ts";
 import type { Claim } from "../../../shared/tasks/index.ts";

@@ -9,7 +9,7 @@ const insertContexts = (tasks: string): string => `
     from ${tasks} where parent_id is null order by context_id, tenant, created_at, id) oldest`;
 
 export const users: Record<string, string> = {
-  "026-users": `
+  "025-users": `
 alter table taskfleet.tasks add sent_by json, add owner text;
 
 -- One row for each context that has a task. Triggers keep it so, for the roles of 0.1.0 too.
@@ -64,11 +64,11 @@ create trigger drop_contexts after delete on taskfleet.tasks
   referencing old table as deleted for each statement execute function taskfleet.drop_contexts();`,
 
   // The index build ends the transaction above, so that its locks are gone before the long statements below.
-  "026-tasks-by-owner": `
+  "025-tasks-by-owner": `
 create index concurrently tasks_by_owner on taskfleet.tasks (tenant, owner, created_at, id) where owner is not null`,
 
   // The second statement is for the contexts that were erased while the first one ran.
-  "026-fill-contexts": `
+  "025-fill-contexts": `
 ${insertContexts("taskfleet.tasks")}
 on conflict (id, tenant) do update set agent = excluded.agent, opening = excluded.opening, created_at = excluded.created_at;
 delete from taskfleet.contexts c

@@ -215,8 +215,8 @@ set local jit to default;
 analyze taskfleet.usage_moments, taskfleet.usage_totals;`;
 
 export const usage: Record<string, string> = {
-  "030-usage": tables + enterUsage + triggers,
+  "027-usage": tables + enterUsage + triggers,
   // The index build ends the transaction above, so that its lock on the tasks is gone before they are all read.
-  "030-usage-marks": "create index concurrently usage_marks_of_task on taskfleet.usage_marks (task_id)",
-  "030-fill-usage": fill,
+  "027-usage-marks": "create index concurrently usage_marks_of_task on taskfleet.usage_marks (task_id)",
+  "027-fill-usage": fill,
 };
