@@ -27,7 +27,6 @@ import { Delivery, WebhookSecret, type SecretRotation } from "./webhooks.ts";
 export { GatewayError } from "./connection.ts";
 export { InexactNumberError, parseExactJson, quoteInexactNumbers } from "./exact-json.ts";
 export type { Identity, NewToken, Scope, SignInProvider, Token } from "./access.ts";
-export type { ContextQuery, ContextSummary } from "./memory.ts";
 export type { ClientOptions } from "./connection.ts";
 export type { TaskEvent } from "./events.ts";
 export { KnowledgeResults } from "./knowledge.ts";
@@ -46,6 +45,7 @@ export type {
   TaskQuery,
 } from "./requests.ts";
 export type {
+  Actor,
   AgentInfo,
   AgentStatus,
   Approval,
@@ -57,7 +57,7 @@ export type {
   Turn,
   WorkerInfo,
 } from "./schemas.ts";
-export type { Checkpoint, HistoryQuery, Profile, StoreItem } from "./memory.ts";
+export type { Checkpoint, ContextQuery, ContextSummary, HistoryQuery, Profile, StoreItem } from "./memory.ts";
 export type { NewSchedule, Schedule, ScheduleQuery } from "./schedules.ts";
 export type { StreamOptions } from "./stream.ts";
 export type { Metrics, MetricsQuery, UsageFigures, UsageItem, UsageQuery, UsageReport } from "./metrics.ts";

@@ -19,6 +19,14 @@ describe.each(readdirSync(dumps))("%s, once migrated", (name) => {
   const rootOf = async (contextId: string) =>
     (await client.list({ contextId })).items.findLast(({ parentId }) => !parentId)!;
 
+  it("lists its conversations, which belong to no user", async () => {
+    const root = await rootOf("finished");
+    expect(root.sentBy).toBeNull();
+    expect((await client.contexts()).items).toContainEqual(
+      expect.objectContaining({ id: "finished", title: root.input.text, userId: null, createdAt: root.createdAt }),
+    );
+  });
+
   it("finishes its tasks without repeating a write", async () => {
     const finished = await rootOf("finished");
     expect(finished).toMatchObject({ state: "completed", text: "one after 1" });

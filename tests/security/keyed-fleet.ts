@@ -4,7 +4,7 @@ import { END, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph
 import pg from "pg";
 import { startGateway } from "../../apps/gateway/gateway.ts";
 import { createClient, type Scope } from "../../sdk/client/index.ts";
-import { defineAgent, defineTool, type AgentContext } from "../../sdk/index.ts";
+import { defineAgent, defineTool, type Agent, type AgentContext } from "../../sdk/index.ts";
 import { createKey, revokeKey } from "../../shared/keys/index.ts";
 import { createLog } from "../../shared/log.ts";
 import { readSettings, type Settings } from "../../shared/settings/index.ts";
@@ -73,7 +73,7 @@ export const bearer = (key: string | undefined): Record<string, string> =>
 export type KeyedFleet = Awaited<ReturnType<typeof startKeyedFleet>>;
 
 /** Every role, with keys on, an OIDC issuer, gRPC, a standing webhook, and the tools' token left to the database. */
-export async function startKeyedFleet() {
+export async function startKeyedFleet(more: Agent[] = []) {
   const receiver = await startReceiver();
   const issuer = await startIssuer();
   const standing = receiver.endpoint();
@@ -83,10 +83,10 @@ export async function startKeyedFleet() {
     TASKFLEET_ALLOW_HOSTS: "127.0.0.1",
   });
   const fleet = await startTestFleet(
-    { migrations, agents: [...running, idle], webhooks: [{ url: standing.url, events: ["approval.*"] }] },
+    { migrations, agents: [...running, ...more, idle], webhooks: [{ url: standing.url, events: ["approval.*"] }] },
     {
       settings: { auth, oidc, tenantLimits, allowHosts, grpcPort: 0, toolsToken: undefined },
-      agents: running.map(({ name }) => name),
+      agents: [...running, ...more].map(({ name }) => name),
     },
   );
   const db = new pg.Pool({ connectionString: fleet.settings.databaseUrl, max: 2 });
