@@ -76,7 +76,7 @@ test("a page reads few rows, however many tasks and conversations are later or a
          'metadata', '{}'::jsonb, 'context_id', case when n > $2 / 2 then 'long' else id.id end,
          'entry_agent', case when n = 1 then 'rare' else 'city' end, 'created_at', now() + n * interval '1 ms')) copy
      where t.id = $1`,
-    [id, Number(process.env.COPIES ?? 6_000)],
+    [id, 6_000],
   );
   const db = createPool(fleet.settings.databaseUrl, createLog("silent"), 1);
   const fetched = async (): Promise<number> => {
@@ -91,14 +91,12 @@ test("a page reads few rows, however many tasks and conversations are later or a
       [{ person: sub, owner: sub, agents: ["city", "router"] }, contextId],
     ] as const) {
       const before = await fetched();
-      const t0 = performance.now();
       const agents = filter.agents && [...filter.agents];
       const { items } = await listContexts(db, { tenant, ...filter, agents }, { limit: 20 });
-      console.log("MS", performance.now() - t0, (await fetched()) - before);
       expect(items[0]?.id).toBe(first);
-      expect((await fetched()) - before).toBeLessThan(1_000);
+      expect((await fetched()) - before).toBeLessThan(200);
     }
   } finally {
     await db.end();
   }
-}, 250_000);
+});

@@ -6,7 +6,7 @@ import { createClient, type Client } from "../../sdk/client/index.ts";
 import { defineAgent, remember, TaskError } from "../../sdk/index.ts";
 import { createPool } from "../../shared/db/index.ts";
 import { createLog } from "../../shared/log.ts";
-import { deleteExpired } from "../../shared/tasks/index.ts";
+import { createTaskStore, deleteExpired, submissionRef, submitTask } from "../../shared/tasks/index.ts";
 import { rpc, says, V1 } from "../gateway/a2a-rig.ts";
 import { http } from "../gateway/rig.ts";
 import { startKeyedFleet } from "../security/keyed-fleet.ts";
@@ -42,8 +42,11 @@ const diary = defineAgent({
 const seasonal = defineAgent({ name: "seasonal", description: "Is open for a while", forUsers: true, run: () => "Hi" });
 
 const fleet = await startKeyedFleet([recall, diary, seasonal]);
-const db = createPool(fleet.settings.databaseUrl, createLog("silent"), 2);
+const log = createLog("silent");
+const db = createPool(fleet.settings.databaseUrl, log, 2);
+const store = createTaskStore({ pool: db, log, leaseMs: 60_000, outageTimeoutMs: 5_000 });
 afterAll(async () => {
+  store.close();
   await db.end();
   await fleet.stop();
 });
@@ -257,6 +260,18 @@ describe("a conversation", () => {
     const { token, contextId } = await server.client.createToken();
     expect(await refusal(ada.client.erase(contextId))).toBe("404 not_found");
     expect((await createClient({ url: fleet.url, apiKey: token }).me()).caller).toMatchObject({ contextId });
+  });
+
+  test("that a user began is not taken for empty by a request whose own id it has", async () => {
+    const { ada, server } = await company();
+    const request = { agent: "recall", metadata: {} };
+    const theirs = { ...request, tenant: ada.tenant, input: { text: "mine" } };
+    const { contextId } = submissionRef({ ...theirs, idempotencyKey: "order-7" });
+    // A task that has not run leaves no turn, and no tree in line.
+    await submitTask(store, { ...theirs, contextId, user: ada.sub, startAt: "2100-01-01T00:00:00Z" });
+    await say(server, "From here on, the gateway reads nothing before it stores a new conversation");
+    const sent = server.client.submit({ ...request, text: "Order 7" }, { idempotencyKey: "order-7" });
+    expect(await refusal(sent)).toBe("409 context_taken");
   });
 
   test("that a user began takes from the server only what is meant for that user", async () => {
