@@ -191,6 +191,8 @@ describe("a user", () => {
     await say(ada, "approve", { agent: "router" });
     const [id] = idsOf(await server.client.approvals());
     expect(idsOf(await ada.client.approvals())).toEqual([id]);
+    expect(await ada.client.approval(id!)).toMatchObject({ state: "pending", mayDecide: false });
+    expect(idsOf(await ada.client.approvals({ mayDecide: true }))).toEqual([]);
     expect(await refusal(ada.client.approve(id!))).toBe("403 forbidden");
     expect(idsOf(await adam.client.approvals())).toEqual([]);
     expect(await refusal(adam.client.approve(id!))).toBe("404 not_found");

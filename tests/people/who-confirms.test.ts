@@ -66,7 +66,7 @@ describe.each(["key", "token", "person"] as const)("a %s", (kind) => {
       await expect(caller.answer(task.id, { text: "yes", questionId: id })).rejects.toMatchObject({ status: 409 });
       await expect(caller.approve(id)).rejects.toMatchObject({ status: expect.toBeOneOf([403, 404]) });
       const isShown = await caller.approval(id).then(Boolean, () => false);
-      expect(isShown).toBe(kind === "key");
+      expect(isShown).toBe(kind !== "token");
       expect(await approver.reject(id)).toMatchObject({ state: "rejected" });
     }
   });

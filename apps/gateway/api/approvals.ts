@@ -32,7 +32,7 @@ export function addApprovalRoutes(api: Api, services: Services): void {
       // A role's approvals reach its holders from every agent, and not only from those for users.
       const [tenant, agents] = [caller.tenant, caller.person ? null : caller.agents];
       const by = onlyTheirs || !seesEveryApproval(caller) ? decidableBy(caller) : null;
-      const filter = { ...query, ...confirmationsFor(caller, query), tenant, agents, by };
+      const filter = { ...query, ...confirmationsFor(caller, c.req.valid("query")), tenant, agents, by };
       const page = await listApprovals(services.db, filter, { limit, cursor });
       return c.json({ ...page, items: page.items.map((approval) => shownTo(caller, approval)) }, 200);
     },
@@ -83,12 +83,12 @@ function shownTo(caller: Caller, approval: ApprovalRow): Approval {
 }
 
 /** A key's plain list is the approvers' inbox. A person or a script that works through that must not confirm for others. */
-function confirmationsFor(caller: Caller, { taskId, confirmations }: ApprovalQuery) {
+function confirmationsFor(caller: Caller, { taskId, confirmations, mayDecide: onlyTheirs }: ApprovalQuery) {
   const id = userOf(caller);
   const isWanted = confirmations ?? (taskId !== undefined || id !== undefined);
   return {
     confirmations: isWanted && mayConfirm(caller),
-    user: id === undefined ? undefined : { id, agents: caller.agents },
+    user: id === undefined ? undefined : { id, agents: caller.agents, everyKind: !onlyTheirs },
   };
 }
 
@@ -105,7 +105,7 @@ async function findOfRole({ db }: Services, caller: Caller, id: string): Promise
 async function findOther(services: Services, caller: Caller, id: string): Promise<ApprovalRow> {
   if (seesEveryApproval(caller)) return findApproval(services, caller, id);
   const own = isConfined(caller) ? await findApproval(services, caller, id) : undefined;
-  if (own && isConfirmation(own.request)) return own;
+  if (own && (userOf(caller) !== undefined || isConfirmation(own.request))) return own;
   if (caller.conversation) throw forbidden("A browser token reaches only confirmations, and this is for an approver");
   throw new Refusal("not_found", `There is no approval ${id}`);
 }

@@ -63,8 +63,11 @@ export interface ApprovalFilter {
   by?: (ApprovalBy | undefined)[] | null;
   /** Whether to list the confirmations that are pending. Default: true. */
   confirmations?: boolean;
-  /** Of confirmations, only those of this user's conversations with these agents. */
-  user?: { id: string; agents: string[] | null } | undefined;
+  /**
+   * Apart from those of the roles in `by`, only the confirmations of this user's conversations with these agents. With
+   * `everyKind`, all the approvals of those conversations.
+   */
+  user?: { id: string; agents: string[] | null; everyKind: boolean } | undefined;
 }
 
 /** Newest first. */
@@ -76,18 +79,19 @@ export async function listApprovals(
   if (cursor && !isUuid(cursor)) throw badCursor();
   let found = approvals(db).where((eb) => eb.and({ tenant, state }));
   if (agents) found = found.where((eb) => sentTo(agents)(eb.ref("w.rootId")));
-  if (by) {
-    const named = sql<boolean>`asked_of = any(${by.flatMap((each) => askedOf(each) ?? [])}::text[])`;
-    found = found.where((eb) => (by.includes(undefined) ? eb.or([eb("askedOf", "is", null), named]) : named));
+  const isFor = (whom: (ApprovalBy | undefined)[]) =>
+    sql<boolean>`asked_of = any(${whom.flatMap((each) => askedOf(each) ?? [])}::text[])`;
+  if (user) {
+    const isOwn = [ownedBy(tenant, user.id), sentTo(user.agents)].map((filter) => filter(sql.ref("w.rootId")));
+    if (!user.everyKind) isOwn.push(isFor(["caller"]));
+    const roles = by?.filter((each) => typeof each === "object") ?? [];
+    // With no role to list, the search can begin at the user's own tasks.
+    found = found.where((eb) => (roles.length === 0 ? eb.and(isOwn) : eb.or([isFor(roles), eb.and(isOwn)])));
+  } else if (by) {
+    found = found.where((eb) => (by.includes(undefined) ? eb.or([eb("askedOf", "is", null), isFor(by)]) : isFor(by)));
   }
   const isOther = sql<boolean>`asked_of is distinct from 'caller'`;
   if (!confirmations) found = found.where((eb) => eb.or([isOther, eb("state", "<>", "pending")]));
-  if (user) {
-    const isOwn = [ownedBy(tenant, user.id), sentTo(user.agents)].map((filter) => filter(sql.ref("w.rootId")));
-    // With no other kind to list, the search can begin at the user's own tasks.
-    const isOnlyKind = by?.every((each) => each === "caller");
-    found = found.where((eb) => (isOnlyKind ? eb.and(isOwn) : eb.or([isOther, eb.and(isOwn)])));
-  }
   if (cursor) found = found.where("id", "<", cursor);
   if (taskId) {
     found = found
