@@ -29,7 +29,9 @@ async function count(store: BaseStore, name: string): Promise<void> {
 
 it.for<[string, () => [string[], string, object]]>([
   ["key", () => [[], randomUUID(), { text: "tea" }]],
-  ["key and value", () => [[], `memory-${performance.now()}`, { text: "tea", at: performance.now() }]],
+  ["key and value", () => [[], `memory-${Date.now()}`, { text: "tea", at: new Date().toISOString() }]],
+  ["key, which is in its value", (id = randomUUID()) => [[], id, { id, text: "tea", at: new Date() }]],
+  ["key in base 36", () => [[], `m1${Math.random().toString(36).slice(2)}`, { text: "tea", score: Math.random() }]],
   ["namespace", () => [[randomUUID()], "k", { text: "tea" }]],
 ])("keeps one memory, under the name that the node ends with, if each try makes up its %s", async ([name, makeUp]) => {
   const asking = await begin(async (store) => {
@@ -48,6 +50,57 @@ it.for<[string, () => [string[], string, object]]>([
   const { items } = await fleet.client.storeItems([name]);
   expect(items).toMatchObject([{ value: { text: "tea", state: "asked, answered" } }]);
   expect([...items[0]!.namespace, items[0]!.key].join()).toBe(text);
+});
+
+it.for<[string, (n: number) => [string[], string, object]]>([
+  ["numbered keys", (n) => [[], `order-100${n}`, { total: n }]],
+  ["numbered keys and equal values", (n) => [[], `order-100${n}`, { state: "sent" }]],
+  ["names and equal values", (n) => [[], ["ann", "bob"][n]!, { state: "sent" }]],
+  ["phone numbers", (n) => [[], `1380013800${n}`, { state: "sent" }]],
+  ["users", (n) => [[`user${n}`], "profile", { likes: "tea" }]],
+  ["ids and texts", (n) => [[randomUUID()], randomUUID(), { text: ["tea", "rain"][n] }]],
+  ["ids that refer to others", () => [[], randomUUID(), { order: randomUUID(), state: "sent" }]],
+  ["ids with only a mark", () => [[], randomUUID(), { done: true, at: new Date() }]],
+])("keeps what an earlier try put if the next one comes to other records: %s", async ([name, record]) => {
+  let tries = 0;
+  const code: Code = async (store) => {
+    const [labels, key, value] = record(tries);
+    await store.put([name, ...labels], key, value);
+    if (tries++ === 0) throw new Error("Flaky");
+  };
+  await inNode(fleet.client, code, "retrying");
+  expect(await values(name)).toHaveLength(2);
+});
+
+it.for(["coded", "retrying"])("makes a write again that a failed try took back: %s", async (agent) => {
+  const name = `taken back by ${agent}`;
+  let tries = 0;
+  const code: Code = async (store) => {
+    await store.put([name], "read", { is: "held" });
+    await store.put([name], "deleted", { is: "held" });
+    await store.put([name], randomUUID(), { is: "new" });
+    await store.put([name], "changed", { is: "held" });
+    if (tries++ > 0) return (await store.get([name], "read"))?.value;
+    for (const { key } of await store.search([name]))
+      await (key === "changed" ? store.put([name], key, { is: "failed" }) : store.delete([name], key));
+    throw new Error("Flaky");
+  };
+  expect(await inNode(fleet.client, code, agent)).toEqual({ is: "held" });
+  expect(await values(name)).toEqual([{ is: "held" }, { is: "held" }, { is: "held" }, { is: "new" }]);
+});
+
+it("releases a lock again that it had released on its way out at a pause", async () => {
+  const asking = await begin(async (store) => {
+    await store.put(["locks"], "k", { is: "asking" });
+    try {
+      interrupt("Sure?");
+      await store.put(["locks"], "k", { is: "working" });
+    } finally {
+      await store.delete(["locks"], "k");
+    }
+  });
+  expect(await resume(asking)).toMatchObject({ state: "completed" });
+  expect(await values("locks")).toEqual([]);
 });
 
 it("keeps each of a node's memories, those from before its pause and those from after", async () => {
@@ -80,7 +133,7 @@ it("does not undo what others have put or deleted since, and gives a read as it 
     await store.put(["since"], "same", { by: "paused" });
     await store.put(["since"], "timed", { by: "paused", at: performance.now() });
     await store.delete(["since"], "deleted");
-    await store.put(["erased"], randomUUID(), { at: performance.now() });
+    await store.put(["erased"], randomUUID(), { text: "tea", at: Date.now() });
     interrupt("Sure?");
     return read!.value.by;
   });
@@ -192,7 +245,7 @@ it("replays a trace with what was recorded, and notices another read", async () 
   let tries = 0;
   const asking = await begin(async (store) => {
     await count(store, "replayed");
-    await store.put(["replayed"], randomUUID(), { at: performance.now() });
+    await store.put(["replayed"], randomUUID(), { text: "tea", at: Date.now() });
     if (tries++ === 0) throw new Error("Flaky");
     interrupt("Sure?");
     const found = [await store.get(["replayed"], "count"), await store.get(["replayed"], key)];

@@ -36,6 +36,8 @@ export class Timeline {
   /** The waits of effects that only a tool's limit has kept from beginning. They are owed, though no code awaits them. */
   readonly heldBack = new Set<OpenWait>();
   readonly stopped = new Map<string, StoppedCall>();
+  /** Of a node: what must go into the journal with its result, each under a name of its own. */
+  readonly beforeResult = new Map<string, () => void>();
 
   readonly #host: TimelineHost;
   readonly #entries = new Map<string, Entry>();
@@ -230,6 +232,7 @@ export class Timeline {
   rewind(): void {
     this.forget(undefined);
     this.stopped.clear();
+    this.beforeResult.clear();
     for (const entry of this.#entries.values()) Object.assign(entry, { claimed: false, inner: [] });
     this.#start();
   }

@@ -23,6 +23,7 @@ export class NodeEnds {
     const writes = [write];
     const store = (): void => {
       this.#withheld.delete(graphTask);
+      for (const add of timeline.beforeResult.values()) add();
       this.#run.history.finish(graphTask);
       for (const each of writes) each();
     };

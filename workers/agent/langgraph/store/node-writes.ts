@@ -1,6 +1,7 @@
 import { z } from "zod";
 import { fingerprint } from "../../../../shared/db/index.ts";
-import { decodeValue, type Address } from "../../../../shared/store-items/index.ts";
+import type { Address } from "../../../../shared/store-items/index.ts";
+import { likenessOf } from "./likeness.ts";
 import type { Write } from "./operations.ts";
 
 const StoredAddress = z.object({ namespace: z.string(), key: z.string() });
@@ -8,22 +9,26 @@ const StoredAddress = z.object({ namespace: z.string(), key: z.string() });
 /** What a task's history keeps of a write. It shares a commit with the write. */
 export const Receipt = StoredAddress.extend({
   type: z.enum(["put", "delete"]),
-  /** Digests of all that was put, and of the names of its fields. */
+  /** Digests of all that was put, and of what stays the same if a later try makes up another address. */
   value: z.string(),
-  shape: z.string(),
+  likeness: z.string().nullable(),
   /** Where earlier executions of the call put its item, the first one first. */
   earlier: z.array(StoredAddress),
 });
 export type Receipt = z.infer<typeof Receipt>;
 
-/** A name that an id or a time may be in. */
-const MADE_UP = /\d|[\w-]{20}/;
-
 export const nameOf = ({ namespace, key }: Address): string => `${namespace}\0${key}`;
 
-export function receiptOf({ type, namespace, key, value, paths }: Write): Receipt {
-  const shape = fingerprint(Object.keys(decodeValue(value ?? "{}")).toSorted());
-  return { type, namespace, key, value: fingerprint([value, paths]), shape, earlier: [] };
+/** A write, with its number in its node and the receipt to keep of it. */
+export interface Claimed {
+  write: Write;
+  number: number;
+  receipt: Receipt;
+}
+
+function receiptOf({ type, namespace, key, value, paths }: Write): Receipt {
+  const likeness = value === null ? null : likenessOf({ namespace, key }, value);
+  return { type, namespace, key, value: fingerprint([value, paths]), likeness, earlier: [] };
 }
 
 /**
@@ -40,13 +45,18 @@ export class NodeWrites {
   readonly #written = new Map<string, { earlier: Address[]; isNew: boolean }>();
   readonly #movedTo = new Map<string, Address>();
   readonly #shown = new Set<string>();
+  /** The number of the last write that any try has made at each address. */
+  readonly #latest = new Map<string, number>();
+  /** By address, this try's last write, if an earlier try made it and then wrote something else there, as a `catch` does. */
+  readonly #undone = new Map<string, Write>();
   #last = 0;
 
   constructor(receipts: Map<number, Receipt>) {
     this.#receipts = receipts;
     for (const [number, receipt] of [...receipts].toSorted(([a], [b]) => b - a)) {
       this.#last = Math.max(this.#last, number);
-      for (const mark of [markOf(receipt.type, receipt), ...likenessesOf(receipt)]) {
+      if (!this.#latest.has(nameOf(receipt))) this.#latest.set(nameOf(receipt), number);
+      for (const mark of [markOf(receipt.type, receipt), receipt.likeness ?? []].flat()) {
         const numbers = this.#marked.get(mark) ?? [];
         numbers.push(number);
         this.#marked.set(mark, numbers);
@@ -54,12 +64,27 @@ export class NodeWrites {
     }
   }
 
-  /** Gives a write its number, which is that of the earlier write which it repeats, and the receipt to keep of it. */
-  claim(made: Receipt): { number: number; receipt: Receipt } {
+  /** Gives a write the number of the earlier write which it repeats, or else a new one. */
+  claim(write: Write): Claimed {
+    const made = receiptOf(write);
+    const known = this.#written.get(nameOf(made));
+    const marks = [made, ...(known?.earlier ?? [])].map((address) => markOf(made.type, address));
+    if (!known && made.likeness) marks.push(made.likeness);
+    return this.#enter(write, made, this.#take(marks) ?? ++this.#last);
+  }
+
+  /**
+   * The repeated writes that have to be made anew, at one address or at all. Ask only once the code has gone past the
+   * place where an earlier try undid them, since until then it may do the same.
+   */
+  claimUndone(address?: Address): Claimed[] {
+    const undone = address ? [this.#undone.get(nameOf(address)) ?? []].flat() : [...this.#undone.values()];
+    return undone.map((write) => this.#enter(write, receiptOf(write), ++this.#last));
+  }
+
+  #enter(write: Write, made: Receipt, number: number): Claimed {
     const name = nameOf(made);
     const known = this.#written.get(name);
-    const marks = [made, ...(known?.earlier ?? [])].map((address) => markOf(made.type, address));
-    const number = this.#take(known ? marks : [...marks, ...likenessesOf(made)]) ?? ++this.#last;
     const before = this.#receipts.get(number);
     const hasMoved = before !== undefined && nameOf(before) !== name;
     const earlier = [
@@ -71,7 +96,12 @@ export class NodeWrites {
     this.#receipts.set(number, receipt);
     this.#written.set(name, { earlier: known?.earlier ?? earlier, isNew: known?.isNew || !before });
     for (const address of earlier) this.#movedTo.set(nameOf(address), { namespace: made.namespace, key: made.key });
-    return { number, receipt };
+
+    const latest = Math.max(number, ...[made, ...earlier].map((address) => this.#latest.get(nameOf(address)) ?? 0));
+    this.#latest.set(name, latest);
+    if (this.#receipts.get(latest)?.value === made.value) this.#undone.delete(name);
+    else this.#undone.set(name, write);
+    return { write, number, receipt };
   }
 
   #take(marks: string[]): number | undefined {
@@ -110,16 +140,4 @@ export class NodeWrites {
 
 function markOf(type: Receipt["type"], address: Address): string {
   return `${type}\0${nameOf(address)}`;
-}
-
-/** What a put at another address must share with this one to be the same put, the surest sign first. */
-function likenessesOf({ type, namespace, key, value, shape }: Receipt): string[] {
-  if (type === "delete") return [];
-  const pattern = namespace.split(":").map((label) => (MADE_UP.test(label) ? "*" : label));
-  const signs = [
-    [namespace, value],
-    ...(MADE_UP.test(key) ? [[namespace, shape]] : []),
-    ...(pattern.includes("*") ? [[pattern.join(":"), shape, MADE_UP.test(key) ? "*" : key]] : []),
-  ];
-  return signs.map((sign) => ["like", ...sign].join("\0"));
 }

@@ -8,7 +8,7 @@ import type { Entry } from "../../history/entry.ts";
 import { noteAt } from "../../history/stored-state.ts";
 import type { Timeline } from "../../history/timeline.ts";
 import { never, type Run } from "../../run/run.ts";
-import { nameOf, NodeWrites, Receipt, receiptOf } from "./node-writes.ts";
+import { nameOf, NodeWrites, Receipt, type Claimed } from "./node-writes.ts";
 import type { Read, Write } from "./operations.ts";
 import { Found, type Change, type Items } from "./stored-items.ts";
 
@@ -44,16 +44,21 @@ export class StoreCalls {
   }
 
   async read(frame: Frame, read: Read): Promise<Found> {
-    const { writes } = this.#tryAt(frame);
+    const { node, writes } = this.#tryAt(frame);
     const now = read.type === "get" ? { ...read, ...writes.current(read) } : read;
     const identity = now.type === "get" ? writes.original(now) : now;
     const key = contentKey(frame, `store/${read.type}`, identity);
     const earlierWrites = this.#writing;
+    const live = async (): Promise<Found> => {
+      // No earlier try wrote after this read, or its result would be stored.
+      if (now.type === "get") await this.#redo(node, writes.claimUndone(now));
+      return this.#traced(now, key, () => earlierWrites.then(() => this.#items.read(now)));
+    };
     const value = await perform(frame, {
       key,
       kind: "read",
       accepts: () => now.type !== "get" || !writes.hasChanged(now),
-      live: () => this.#traced(now, key, () => earlierWrites.then(() => this.#items.read(now))),
+      live,
     });
     const found = Found.parse(value);
     if (read.type !== "get") writes.show(found.items ?? []);
@@ -62,25 +67,14 @@ export class StoreCalls {
   }
 
   async write(frame: Frame, given: Write): Promise<void> {
-    const run = this.#run;
     const { node, writes } = this.#tryAt(frame);
-    const write = { ...given, ...writes.current(given) };
-    const { number, receipt } = writes.claim(receiptOf(write));
-    const call = `${node}/${number}`;
-    const timeline = run.history.timelineOf(call);
+    const claimed = writes.claim({ ...given, ...writes.current(given) });
+    const call = `${node}/${claimed.number}`;
+    const timeline = this.#run.history.timelineOf(call);
+    timeline.beforeResult.set(node, () => void this.#redo(node, writes.claimUndone()));
     frame.flow.noteEffect?.();
 
-    const commit = async (): Promise<void> => {
-      if (run.over) return never();
-      const before = Receipt.safeParse(noteAt(run.stored, RECEIPT + call)?.value).data;
-      if (before?.value === receipt.value && nameOf(before) === nameOf(receipt)) return;
-      const change: Change = { ...write, call, node, former: before };
-      // Nothing is awaited between the receipt and the row, so they share a commit.
-      run.note(RECEIPT + call, receipt, "replay");
-      const { key, value } = write;
-      const store = async () => (await this.#items.write(change), { key, value });
-      await (before ? store() : this.#traced(write, call, store));
-    };
+    const commit = (): Promise<void> => this.#commit(node, claimed);
     const live = async (_inside: Frame, entry: Entry): Promise<void> => {
       entry.acted = true;
       await this.#track(this.#causesAreDue(timeline).then(commit));
@@ -88,6 +82,26 @@ export class StoreCalls {
     await perform(frame, { key: call, kind: "put", live });
     // The history had a result for it, but this try may have made up another key or value.
     await this.#track(commit()).finally(timeline.hold("put"));
+  }
+
+  /** They are in the journal when this returns. */
+  async #redo(node: string, undone: Claimed[]): Promise<void> {
+    const commits = undone.map((claimed) => this.#track(this.#commit(node, claimed)));
+    await Promise.all(commits).catch((error: unknown) => this.#run.stop(error));
+  }
+
+  async #commit(node: string, { write, number, receipt }: Claimed): Promise<void> {
+    const run = this.#run;
+    if (run.over) return never();
+    const call = `${node}/${number}`;
+    const before = Receipt.safeParse(noteAt(run.stored, RECEIPT + call)?.value).data;
+    if (before?.value === receipt.value && nameOf(before) === nameOf(receipt)) return;
+    const change: Change = { ...write, call, node, former: before };
+    // Nothing is awaited between the receipt and the row, so they share a commit.
+    run.note(RECEIPT + call, receipt, "replay");
+    const { key, value } = write;
+    const store = async () => (await this.#items.write(change), { key, value });
+    await (before ? store() : this.#traced(write, call, store));
   }
 
   /**
