@@ -137,3 +137,7 @@ export function hasGraphTask(namespace: string, id: string): boolean {
 export function isWithin(namespace: string, outer: string): boolean {
   return `${namespace}${NAMESPACE_SEPARATOR}`.startsWith(`${outer}${NAMESPACE_SEPARATOR}`);
 }
+
+/** The class names of the store that LangGraph keeps in memory, in any copy of it, and the field with its namespaces. */
+export const IN_MEMORY_STORE = /^(In)?MemoryStore$/;
+export const IN_MEMORY_ITEMS = "data";

@@ -1,8 +1,9 @@
-import { entrypoint, getStore, InMemoryStore, START, StateGraph, task, type BaseStore } from "@langchain/langgraph";
+import { BaseStore, entrypoint, getStore, InMemoryStore, START, StateGraph, task } from "@langchain/langgraph";
 import { createDeepAgent, StoreBackend } from "deepagents";
 import { createAgent, createMiddleware, tool, type ToolRuntime } from "langchain";
 import { afterAll, beforeAll, expect, it } from "vitest";
 import { z } from "zod";
+import type { Graph } from "../../../sdk/agent.ts";
 import { createClient, type Client } from "../../../sdk/client/index.ts";
 import { defineAgent } from "../../../sdk/index.ts";
 import { createPool } from "../../../shared/db/index.ts";
@@ -14,6 +15,28 @@ import { startScriptedOpenAi } from "../../support/scripted-openai.ts";
 import { coded, inNode, Text } from "./rig.ts";
 
 const own = new InMemoryStore();
+
+class DatabaseStore extends BaseStore {
+  readonly #items = new InMemoryStore();
+  batch: BaseStore["batch"] = (operations) => this.#items.batch(operations);
+}
+const [seeded, database] = [new InMemoryStore(), new DatabaseStore()];
+await seeded.put(["menu"], "today", { dish: "soup" });
+
+const reading = (store: BaseStore) =>
+  new StateGraph(Text)
+    .addNode("read", async (_state, config) => ({ text: (await config.store!.get(["menu"], "today"))?.value.dish }))
+    .addEdge(START, "read")
+    .compile({ store });
+const reader = (name: string, graph: () => Graph, exposesState = false) =>
+  defineAgent({
+    name,
+    description: name,
+    graph,
+    exposesState,
+    input: () => ({ text: "" }),
+    output: (state) => (state as { text?: string }).text ?? "nothing",
+  });
 
 /** LangGraph's wrapper around a store would throw on the listing. */
 async function mark(store: unknown, place: string): Promise<undefined> {
@@ -43,6 +66,10 @@ beforeAll(async () => {
   const work = task("work", () => mark(getStore(), "task"));
   const agents = [
     coded("coded"),
+    reader("seeded", () => reading(seeded)),
+    reader("database", () => reading(database)),
+    reader("nested", () => new StateGraph(Text).addNode("inner", reading(seeded)).addEdge(START, "inner").compile()),
+    reader("served", () => reading(seeded), true),
     defineAgent({
       ...chat,
       name: "agent",
@@ -84,6 +111,16 @@ it("is the store of tools, middleware, subgraphs and the functional API, in plac
     expect(await ada.submit({ agent, text: "Hi", wait: true })).toMatchObject({ state: "completed" });
   expect((await keysIn(ada, "places")).toSorted().join()).toBe("entrypoint,hook,subgraph,task,tool,wrapper");
   expect(await own.search([])).toEqual([]);
+});
+
+it.for([
+  ["seeded", "soup"],
+  ["nested", "soup"],
+  ["database", "stew"],
+  ["served", "nothing"],
+])("hides no items of a graph's own store, except as LangGraph's server does: %s", async ([agent, text]) => {
+  await database.put(["menu"], "today", { dish: "stew" });
+  expect(await ada.submit({ agent, text: "Hi", wait: true })).toMatchObject({ text });
 });
 
 it("leaves a graph that runs outside the fleet its own store", async () => {

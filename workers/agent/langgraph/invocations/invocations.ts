@@ -3,6 +3,7 @@ import { Pregel } from "@langchain/langgraph/pregel";
 import { CHECKPOINTER_KEY, RUN_LOOP, SETTLE_OPTIONS } from "../../../../shared/checkpoints/index.ts";
 import { noteGraphStart } from "../answer/speech.ts";
 import { FleetStore } from "../store/fleet-store.ts";
+import { keptStoreOf } from "../store/own-store.ts";
 import { markUnstored } from "../store/unstored-graphs.ts";
 import { Breakpoints, type BreakpointOptions, type CompiledGraph } from "./breakpoints.ts";
 import { InvocationSaver } from "./invocation-saver.ts";
@@ -42,7 +43,9 @@ function wrap(prototype: GraphMethods): void {
     noteGraphStart(this, config);
     const outer = saverIn(config);
     const isUnstored = outer && Reflect.get(this, "checkpointer") === false;
-    const options = settle.call(this, isUnstored ? markUnstored(config) : config).map(withoutFleetStore);
+    const options = settle
+      .call(this, isUnstored ? markUnstored(config) : config)
+      .map((option) => withoutFleetStore(option, this));
     return outer ? adapt(options, this, config, outer) : options;
   };
   prototype[RUN_LOOP] = function (given) {
@@ -56,8 +59,8 @@ function wrap(prototype: GraphMethods): void {
  * could tell which node made one. It also drops a put's `index`, and throws on `batch` and `listNamespaces`. A graph that
  * finds no store among its options leaves `config.store` as it is.
  */
-function withoutFleetStore(option: unknown): unknown {
-  return option instanceof FleetStore ? undefined : option;
+function withoutFleetStore(option: unknown, graph: object): unknown {
+  return option instanceof FleetStore ? keptStoreOf(graph) : option;
 }
 
 export function saverIn({ configurable }: InvocationConfig): InvocationSaver | undefined {
