@@ -46,6 +46,12 @@ const rig = serveGraphs({
     configurable: ({ tenant }) => ({ org: tenant, thread_id: "other", checkpoint_ns: "other", run_id: "other" }),
     runtimeContext: async ({ metadata }) => ({ locale: metadata.lang }),
   },
+  ...Object.fromEntries(
+    ["configurable", "runtimeContext"].map((option) => [
+      `fixed-by-${option.toLowerCase()}`,
+      { graph: () => showing(z.object({ plan: z.string() })), [option]: () => ({ plan: "free", user_id: "ann" }) },
+    ]),
+  ),
   middleware: ({ model }) =>
     createAgent({
       model,
@@ -145,6 +151,17 @@ describe("what a graph is given", () => {
     expect(configurable).toMatchObject({ org: "default", thread_id: task.contextId, run_id: task.id });
     expect(configurable).not.toHaveProperty("userId");
   });
+
+  it.each(["fixed-by-configurable", "fixed-by-runtimecontext"])(
+    "is not the caller's to change if it is %s",
+    async (agent) => {
+      const { configurable, context } = await seenBy(agent, { userId: "bob", plan: "pro" });
+      for (const values of [configurable, context]) {
+        expect(values).toMatchObject({ plan: "free", user_id: "ann" });
+        expect(Object.values(values)).not.toContain("bob");
+      }
+    },
+  );
 
   it("has what a middleware requires, and none of the settings of another", async () => {
     rig.model.script(() => ({ calls: [{ name: "look" }] }));

@@ -25,8 +25,15 @@ export async function runValuesOf(
   request: AgentContext,
 ): Promise<RunValues | { fault: string }> {
   const { metadata, taskId } = request;
-  const defaults = { ...pick(metadata, declared.contextKeys), ...userKeys(metadata, declared.contextSchemas) };
-  const chosen = agent.configurable ? await agent.configurable(request) : defaults;
+  const ownConfigurable = agent.configurable && { ...(await agent.configurable(request)) };
+  const ownContext = agent.runtimeContext && { ...(await agent.runtimeContext(request)) };
+  const wanted = (values: Values): Values => ({
+    ...pick(values, declared.contextKeys),
+    ...userKeys(values, declared.contextSchemas),
+  });
+  // A node may read either, so a caller must not set in one what the agent has fixed in the other.
+  const defaults = { ...wanted(metadata), ...wanted({ ...ownConfigurable, ...ownContext }) };
+  const chosen = ownConfigurable ?? defaults;
   const configurable = {
     ...Object.fromEntries(Object.entries(chosen).filter(([key]) => !FLEET_KEY.test(key))),
     run_id: taskId,
@@ -36,9 +43,7 @@ export async function runValuesOf(
 
   // A schema that was written for `configurable` is checked against the context, so the two must agree.
   const configured = pick({ ...declared.bound.configurable, ...configurable }, declared.contextKeys);
-  const context = agent.runtimeContext
-    ? { ...(await agent.runtimeContext(request)) }
-    : { ...declared.bound.context, ...configured, ...defaults };
+  const context: Values = ownContext ?? { ...declared.bound.context, ...configured, ...defaults };
   // A strict schema would refuse the user's keys, which the graph has not asked for.
   for (const { keys } of issuesOf(context, declared))
     for (const key of keys) if (USER_KEYS.includes(key)) delete context[key];
