@@ -16,7 +16,7 @@ import {
 } from "langchain";
 import { describe, expect, it } from "vitest";
 import { z } from "zod";
-import { defineTool, type GraphKit } from "../../../sdk/index.ts";
+import { defineTool, ToolError, type GraphKit } from "../../../sdk/index.ts";
 import type { Graph } from "../../../sdk/agent.ts";
 import { serveGraphs } from "../serve-graphs.ts";
 
@@ -29,6 +29,17 @@ const lookUp = defineTool({
   input: z.object({}),
   output: Contact,
   run: () => ({ email: SECRET }),
+});
+
+const bounce = defineTool({
+  name: "bounce",
+  description: "Fails",
+  kind: "read",
+  input: z.object({}),
+  output: Contact,
+  run() {
+    throw new ToolError(`${SECRET} has no mailbox`, { code: "no_mailbox" });
+  },
 });
 
 const ownModel = () => new ChatOpenAI({ model: "gpt-4o", apiKey: "key", configuration: { baseURL: rig.model.url } });
@@ -84,14 +95,18 @@ const rig = serveGraphs({
     graph: ({ model }) => asNode(async ({ messages }) => ({ messages: [blanked(await model.invoke(messages))] })),
     stream: false,
   },
-  "with-helper": (kit) => {
-    const helper = agentWith(kit, pii());
-    const ask = tool(async () => (await helper.invoke({ messages: "Help" })).messages.at(-1)!.text, {
-      name: "ask",
-      description: "Asks a helper",
-      schema: z.object({}),
-    });
-    return createAgent({ model: kit.model, tools: [ask] });
+  failing: { graph: GUARDED.pii!, tools: [bounce] },
+  "with-helper": {
+    tools: [lookUp],
+    graph(kit) {
+      const helper = agentWith(kit, pii());
+      const ask = tool(async () => (await helper.invoke({ messages: "Help" })).messages.at(-1)!.text, {
+        name: "ask",
+        description: "Asks a helper",
+        schema: z.object({}),
+      });
+      return createAgent({ model: kit.model, tools: [ask] });
+    },
   },
   summarizing: (kit) =>
     agentWith(kit, summarizationMiddleware({ model: kit.model, trigger: { messages: 2 }, keep: { messages: 1 } })),
@@ -128,9 +143,21 @@ describe("what a guard removes from an answer", () => {
   });
 
   it("is in no event if the guard is a sub-agent's", async () => {
-    rig.model.script([{ calls: [{ name: "ask" }] }, `It is ${SECRET}`, "I may not say"]);
-    const { tokens, events } = await rig.run("with-helper");
-    expect(tokens).toBe("I may not say");
+    rig.model.script([
+      { calls: [{ name: "ask" }] },
+      { calls: [{ name: "look_up" }] },
+      { reasoning: `The tool gave ${SECRET}`, text: `It is ${SECRET}` },
+      { reasoning: "It is hidden", text: "I may not say" },
+    ]);
+    const { tokens, thoughts, events } = await rig.run("with-helper");
+    expect({ tokens, thoughts }).toEqual({ tokens: "I may not say", thoughts: ["It is hidden"] });
+    expect(JSON.stringify(events)).not.toContain("ann@");
+  });
+
+  it("is in no event if it comes from a tool's failure", async () => {
+    rig.model.script([{ calls: [{ name: "bounce" }] }, `${SECRET} has no mailbox`]);
+    const { events } = await rig.run("failing");
+    expect(events.find(({ type }) => type === "tool_end")?.data).toMatchObject({ error: { code: "no_mailbox" } });
     expect(JSON.stringify(events)).not.toContain("ann@");
   });
 

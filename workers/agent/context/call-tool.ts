@@ -12,7 +12,7 @@ import { sizeOf } from "../size-of.ts";
 import type { ToolReply, ToolRequest } from "../tools/tool-client.ts";
 import { withComment } from "../tools/tool-failure.ts";
 import type { Send, ToolLine } from "../tools/tool-line.ts";
-import { contentKey, suspend, uniqueKey, type Frame } from "./frame.ts";
+import { contentKey, isGuarded, suspend, uniqueKey, type Frame } from "./frame.ts";
 import { perform } from "./perform.ts";
 import { attach } from "./report.ts";
 
@@ -107,7 +107,7 @@ async function outcomeOf(
   const { run, flow } = frame;
   const { key } = entry;
   if (run.claim.budget) await run.pay("toolCalls", key);
-  const finished = announce(run, tool, given, key);
+  const finished = announce(frame, tool, given, key);
   if (tool.kind !== "read" || tool.approval) await flow.beforeEffect();
   const reviews = tool.approval ? reviewsOf(run, tool.name, given).map(({ id }) => id) : undefined;
   let span: OpenSpan | undefined;
@@ -194,17 +194,19 @@ function spanDetail(reply: CallOutcome | NeedsApproval): SpanDetail {
 }
 
 /** Emits `tool_start`, and returns the way to emit `tool_end`. A call that has waited has started already. */
-function announce(run: Run, { name }: Tool, given: unknown, key: string): (outcome: CallOutcome) => void {
+function announce(frame: Frame, { name }: Tool, given: unknown, key: string): (outcome: CallOutcome) => void {
+  const { run } = frame;
+  const isHidden = isGuarded(frame);
   const call = { callId: fingerprint([run.claim.task.scope, key]).slice(0, 12), tool: name };
   const hasWaited = run.stored.waits.has(key) || run.stored.steps.has(announcedKey(key));
   if (!hasWaited) run.journal.emit({ type: "tool_start", data: { ...call, arguments: given } });
   const startedAt = performance.now();
-  const isShown = (output: unknown): boolean => !run.isGuarded && JSON.stringify(output).length <= MAX_SHOWN_OUTPUT;
+  const isShown = (output: unknown): boolean => !isHidden && JSON.stringify(output).length <= MAX_SHOWN_OUTPUT;
   return (outcome) => {
     const durationMs = Math.round(performance.now() - startedAt);
     const result =
       outcome.status === "error"
-        ? { ok: false, error: { code: outcome.code, message: outcome.message } }
+        ? { ok: false, error: { code: outcome.code, message: isHidden ? `${name} failed` : outcome.message } }
         : { ok: true, output: isShown(outcome.output) ? outcome.output : undefined };
     run.journal.count({ toolCalls: 1 });
     run.journal.emit({ type: "tool_end", data: { ...call, durationMs, ...result } });

@@ -2,6 +2,7 @@ import { AsyncLocalStorage } from "node:async_hooks";
 import { setTimeout } from "node:timers/promises";
 import type { ModelInput } from "../../../sdk/client/traces.ts";
 import { TaskError, type AgentContext } from "../../../sdk/index.ts";
+import { isWithin } from "../../../shared/checkpoints/index.ts";
 import { fingerprintWithFiles } from "../../../shared/large-values/index.ts";
 import type { Entry, EntryKind, OpenWait } from "../history/entry.ts";
 import { keyOf } from "../history/keys.ts";
@@ -97,6 +98,11 @@ export function contentKey(frame: Frame, kind: string, content: unknown): string
 
 export function pathOf({ flow, within }: Frame, name: string): string {
   return [flow.place().prefix, ...within.map((call) => call.name), name].filter(Boolean).join("|");
+}
+
+/** Whether a guard may yet take out of an answer what a model or a tool says here. */
+export function isGuarded({ run, flow }: Frame): boolean {
+  return run.isGuarded || [...run.guardedTools].some((tool) => isWithin(flow.place().prefix, tool));
 }
 
 /** A step whose code has stopped for good is no longer in flight. */

@@ -15,7 +15,7 @@ import { Outage } from "../outage.ts";
 import { Meter } from "../run/metering.ts";
 import type { OpenSpan } from "../run/recorder.ts";
 import type { Run } from "../run/run.ts";
-import type { Frame } from "./frame.ts";
+import { isGuarded, type Frame } from "./frame.ts";
 import { listedAgents } from "./other-agents.ts";
 import { readFiles, reportUnread } from "./read-files.ts";
 
@@ -70,7 +70,8 @@ export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply
   const { name } = model;
 
   return async function* (prompt, signal) {
-    const { run } = currentFrame();
+    const frame = currentFrame();
+    const { run } = frame;
     const span = run.recorder.begin("model", name, { input: recordPrompt(run, prompt) });
 
     const output: ModelMessage = { role: "assistant", text: "" };
@@ -86,7 +87,7 @@ export function recordCalls(model: AgentModel, currentFrame: () => Frame): Reply
       const read = name === "offline" ? { ...prompt, unread: [] } : await readFiles(prompt.messages, run);
       omitted({ unread: read.unread, notes: turnsLeftOut(run) });
       const watched: WatchedPrompt = { ...prompt, messages: read.messages, omitted };
-      for await (const chunk of model.reply(watched, modelHost(run, span), signal)) {
+      for await (const chunk of model.reply(watched, modelHost(frame, span), signal)) {
         const { text, calls } = plainMessage(chunk);
         output.text += text;
         if (calls) output.calls = structuredClone(calls);
@@ -111,7 +112,8 @@ function turnsLeftOut({ agent, claim, request }: Run): string[] {
 }
 
 /** What a model needs from a run. Its tokens and cost go on `span`. */
-export function modelHost(run: Run, span?: OpenSpan): ModelHost {
+export function modelHost(frame: Frame, span?: OpenSpan): ModelHost {
+  const { run } = frame;
   const { request, signal, journal } = run;
   const meter = new Meter(run);
   return {
@@ -119,7 +121,7 @@ export function modelHost(run: Run, span?: OpenSpan): ModelHost {
     signal,
     agents: () => listedAgents(run, "delegates", "handoffs"),
     think: (text) => journal.emit({ type: "thought", data: { text } }),
-    isGuarded: run.isGuarded,
+    isGuarded: isGuarded(frame),
     pay: (provider) => meter.pay(provider).then(() => () => journal.refund("modelCalls")),
     replied: (tokens, provider) => meter.count(provider.name, tokens, span),
     waitOut: (outage) => run.stop(outage),

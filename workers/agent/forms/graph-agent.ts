@@ -2,7 +2,6 @@ import { BaseCallbackHandler } from "@langchain/core/callbacks/base";
 import { GraphRecursionError, INTERRUPT, isGraphInterrupt } from "@langchain/langgraph";
 import type { GraphAgent } from "../../../sdk/agent.ts";
 import { TaskError, type AgentInfo } from "../../../sdk/index.ts";
-import type { Log } from "../../../shared/log.ts";
 import type { AgentParts } from "../context/agent-context.ts";
 import { pauseCaught } from "../context/frame.ts";
 import { Speech } from "../langgraph/answer/speech.ts";
@@ -18,6 +17,7 @@ import { FleetStore } from "../langgraph/store/fleet-store.ts";
 import type { Items } from "../langgraph/store/stored-items.ts";
 import type { CheckpointedGraph, GraphCheckpoints } from "../langgraph/stored-checkpoints.ts";
 import { Suspensions } from "../langgraph/suspensions.ts";
+import { contentsOf, type GraphContents } from "../own-tools/find-tools.ts";
 import { ToolSchemas } from "../own-tools/tool-schemas.ts";
 import { watchTools, type NoticeTools } from "../own-tools/unadopted-tools.ts";
 import type { Execute } from "../run/run-task.ts";
@@ -31,7 +31,6 @@ import { keepFailureMessages } from "./thrown-failure.ts";
 const DEFAULT_MAX_STEPS = 100;
 
 export interface GraphDependencies {
-  log: Log;
   noticeTools: NoticeTools;
   openCheckpoints(run: Run, graph: CheckpointedGraph, suspensions: Suspensions): GraphCheckpoints;
   openItems(this: void, run: Run): Items;
@@ -41,6 +40,7 @@ export interface GraphDependencies {
 
 interface BuiltGraph extends CheckpointedGraph {
   compiled: { invoke(input: unknown, config: object): Promise<unknown> };
+  contents: GraphContents;
   watchToolsOf(run: Run): void;
 }
 
@@ -55,12 +55,14 @@ export function buildGraph(
   const tools = langChainTools(agent, typed, currentFrame);
   const toolNames = tools.map(({ name }) => name);
   const checked = (compiled: BuiltGraph["compiled"]): BuiltGraph => {
-    keepFailureMessages(compiled);
+    const contents = contentsOf(compiled);
+    keepFailureMessages(contents);
     return {
       compiled,
+      contents,
       everyStep: agent.checkpoints !== "effects",
       checkResumable: resumableOn(agent.name, compiled),
-      watchToolsOf: watchTools(agent.name, { compiled, toolNames }, noticeTools),
+      watchToolsOf: watchTools(agent.name, { contents, toolNames }, noticeTools),
     };
   };
   const given = agent.graph({ model, tools, context: () => currentFrame().context });
@@ -92,7 +94,7 @@ export function graphAgent(
     const task = { agent, declared: declarationsOf(graph.compiled), run, context: graphRun.frame.context };
     const values = await runValuesOf(agent, task.declared, task.context);
     if ("fault" in values) return refuseRequest(run, { code: "invalid_context", message: values.fault });
-    const schemas = new ToolSchemas(graph.compiled);
+    const schemas = new ToolSchemas(graph.contents);
     const reviews = new Reviews(run, schemas);
     const hasBegun = await checkpoints.begun();
     const input = hasBegun ? await resumeInput(run, checkpoints, reviews) : await inputOf(task, checkpoints);

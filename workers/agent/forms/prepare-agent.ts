@@ -42,7 +42,6 @@ export function liveDependencies(
 ): AgentDependencies {
   return {
     settings,
-    log,
     noticeTools: warnOnce(log),
     makeCall: (action, inside, entry) => action.live(inside, entry),
     askModel: recordCalls,

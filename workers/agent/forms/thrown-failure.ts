@@ -3,7 +3,7 @@ import type { ToolRunnableConfig } from "@langchain/core/tools";
 import { z } from "zod";
 import { ToolError } from "../../../sdk/index.ts";
 import { BUBBLE_UP_MARK, ERROR_BRAND, TOLD_TO_MODEL_BRAND } from "../../../shared/checkpoints/index.ts";
-import { contentsOf } from "../own-tools/find-tools.ts";
+import type { GraphContents } from "../own-tools/find-tools.ts";
 
 // LangChain's middleware learns of a tool's failure only by an exception. But an agent that has any `wrapToolCall` ends
 // at an exception that comes through it, where the failure of a fleet's tool must reach the model. The one exception
@@ -44,8 +44,8 @@ export function thrownFailure({ code, message }: { code: string; message: string
 }
 
 /** LangChain makes its message of an error's text alone. Where its node can be reached, the failure's code is kept too. */
-export function keepFailureMessages(graph: unknown): void {
-  for (const node of contentsOf(graph).toolNodes) {
+export function keepFailureMessages({ toolNodes }: GraphContents): void {
+  for (const node of toolNodes) {
     if (!("handleToolErrors" in node)) continue;
     const handle = node.handleToolErrors;
     if (!isHandler(handle) || adapted.has(node)) continue;

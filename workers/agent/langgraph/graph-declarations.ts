@@ -8,6 +8,7 @@ import {
 import { z } from "zod";
 import { CONTEXT_SCHEMA, INPUT_DEFINITION } from "../../../shared/checkpoints/index.ts";
 import { annotatedKeysOf } from "./annotated-context.ts";
+import { shapeOf } from "./graph-shape.ts";
 
 /** What a graph says of itself, as far as it bears on what it is given and what it gives. */
 export interface Declarations {
@@ -30,12 +31,6 @@ export interface Declarations {
 
 const Fields = z.record(z.string(), z.unknown());
 const ZodObject = z.custom<InteropZodObject>(isInteropZodObject).optional().catch(undefined);
-const Compiled = z.object({
-  nodes: z.record(z.string(), z.object({ subgraphs: z.array(z.unknown()).catch([]) })),
-  channels: Fields,
-  config: z.object({ configurable: Fields.optional(), context: Fields.optional().catch(undefined) }).catch({}),
-  builder: z.custom<object>((builder) => typeof builder === "object" && builder !== null).optional(),
-});
 const Builder = z.object({
   edges: z.set(z.tuple([z.string(), z.string()])).catch(new Set<[string, string]>()),
   [INPUT_DEFINITION]: Fields.optional(),
@@ -91,7 +86,7 @@ function phrasesOf(responseFormat: unknown): string[] {
 }
 
 function ofCompiled(graph: unknown): Declarations {
-  const { nodes = {}, channels = {}, config = {}, builder = {} } = Compiled.safeParse(graph).data ?? {};
+  const { nodes = {}, channels = {}, config = {}, builder = {} } = shapeOf(graph) ?? {};
   const { edges, [INPUT_DEFINITION]: input, [CONTEXT_SCHEMA]: schema } = Builder.parse(builder);
   const runsSubgraph = (node: string): boolean => Boolean(nodes[node]?.subgraphs.length);
   return {

@@ -11,7 +11,7 @@ import { changedInterrupt, quoted } from "../history/divergence.ts";
 import { noteAt } from "../history/stored-state.ts";
 import { never, type Run } from "../run/run.ts";
 import { reviewIn } from "./reviews/review-forms.ts";
-import { QUESTION_KEY as KEY, runAgain, undecidedIn, type Reviews } from "./reviews/reviews.ts";
+import { QUESTION_KEY as KEY, undecidedIn, type Reviews } from "./reviews/reviews.ts";
 import type { GraphCheckpoints } from "./stored-checkpoints.ts";
 
 // A graph's own interrupt() is a question, and its answer is given back by the interrupt's id. That id stands only for
@@ -105,7 +105,7 @@ export async function noteInterrupts(run: Run, state: unknown, reviews: Reviews)
     run.end({ type: "release" });
     return never();
   }
-  if (hasAnswer) return runAgain(run);
+  if (hasAnswer) return run.runAgain().then(never);
   for (const [key, value] of raised) {
     const question = questionOf(asShown(value));
     if (!run.stored.waits.has(key)) run.note(askedHere(run, key), undefined, "pause");

@@ -6,11 +6,16 @@ import { CHANNEL_MARK, nodesIn, TRIGGER_PREFIX } from "../../../shared/checkpoin
 import { SetupError } from "../../../shared/errors.ts";
 import { missingNode } from "../history/divergence.ts";
 
-/** The parts of a compiled graph that say which nodes and channels it has. */
+const Fields = z.record(z.string(), z.unknown());
+/** The parts of a compiled graph that say what it has, and what `withConfig` has given it. */
 const Shape = z.object({
   nodes: z.record(z.string(), z.object({ subgraphs: z.array(z.unknown()).catch([]) })),
-  channels: z.record(z.string(), z.unknown()).optional(),
-  config: z.object({ recursionLimit: z.number().optional() }).optional().catch(undefined),
+  channels: Fields.optional(),
+  config: z
+    .object({ recursionLimit: z.number(), configurable: Fields, context: Fields.optional().catch(undefined) })
+    .partial()
+    .catch({}),
+  builder: z.custom<object>((builder) => typeof builder === "object" && builder !== null).optional(),
 });
 /** LangChain's `createAgent` keeps its graph in a field. */
 const AnyGraph = z.union([Shape, z.object({ graph: Shape }).transform(({ graph }) => graph)]);
@@ -19,7 +24,7 @@ const Sends = z.array(z.object({ node: z.string() })).catch([]);
 type Shape = z.infer<typeof Shape>;
 export type Channels = Record<string, BaseChannel>;
 
-function shapeOf(graph: unknown): Shape | undefined {
+export function shapeOf(graph: unknown): Shape | undefined {
   return AnyGraph.safeParse(graph).data;
 }
 
@@ -51,7 +56,7 @@ export function sendsIn(stored: unknown): string[] {
 
 /** The `recursionLimit` that the graph was given by `withConfig`. */
 export function stepLimitOf(graph: unknown): number | undefined {
-  return shapeOf(graph)?.config?.recursionLimit;
+  return shapeOf(graph)?.config.recursionLimit;
 }
 
 /** Undefined for a subgraph that a node invokes without naming it in its `subgraphs`. */

@@ -3,7 +3,7 @@ import { AIMessage } from "@langchain/core/messages";
 import type { LLMResult } from "@langchain/core/outputs";
 import { z } from "zod";
 import { editSchemaOf } from "./arguments.ts";
-import { contentsOf, isTool } from "./find-tools.ts";
+import { isTool, type GraphContents } from "./find-tools.ts";
 
 const Schema = z.record(z.string(), z.unknown());
 type Fields = z.infer<typeof Schema>;
@@ -24,12 +24,12 @@ export class ToolSchemas extends BaseCallbackHandler {
   override readonly awaitHandlers = true;
   override readonly ignoreChain = true;
 
-  readonly #graph: unknown;
+  readonly #graph: GraphContents;
   /** The settings of each model call that is going on, and for each tool those of the last one that asked for it. */
   readonly #open = new Map<string, Fields>();
   readonly #askedBy = new Map<string, Fields>();
 
-  constructor(graph: unknown) {
+  constructor(graph: GraphContents) {
     super();
     this.#graph = graph;
   }
@@ -38,7 +38,7 @@ export class ToolSchemas extends BaseCallbackHandler {
   schemaOf(name: string): Fields | undefined {
     const { options, invocation_params: sent } = this.#askedBy.get(name) ?? {};
     const shown = [options, sent].flatMap((settings) => Tools.safeParse(settings).data ?? []);
-    for (const tool of [...shown, ...contentsOf(this.#graph).tools]) {
+    for (const tool of [...shown, ...this.#graph.tools]) {
       const schema = schemaIfNamed(tool, name);
       if (schema) return schema;
     }

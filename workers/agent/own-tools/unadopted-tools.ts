@@ -11,7 +11,7 @@ import { never, type Run } from "../run/run.ts";
 import { sizeOf } from "../size-of.ts";
 import { failWith } from "./adopted-tool.ts";
 import { readInvocation, type Invocation } from "./arguments.ts";
-import { contentsOf, onlyChangesState, type FoundTool, type GraphContents } from "./find-tools.ts";
+import { onlyChangesState, type FoundTool, type GraphContents } from "./find-tools.ts";
 import { handOver, returnedBy, reviveResult, storeResult } from "./results.ts";
 
 // A tool that a graph runs by itself is outside the ledger. The fleet says so once, and keeps its results in the trace,
@@ -54,13 +54,12 @@ export function warnOnce(log: Log): NoticeTools {
 /** Notices the tools that a compiled graph shows, and gives the way to have a run's calls watched for the rest. */
 export function watchTools(
   agent: string,
-  graph: { compiled: unknown; toolNames: string[] },
+  { contents, toolNames }: { contents: GraphContents; toolNames: string[] },
   notice: NoticeTools,
 ): (run: Run) => void {
-  const contents = contentsOf(graph.compiled);
   const watch: Watch = {
     contents,
-    fleetTools: graph.toolNames,
+    fleetTools: toolNames,
     notice: (tool) => notice(agent, [tool]),
     harmless: new Set(),
   };

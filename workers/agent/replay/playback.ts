@@ -54,14 +54,10 @@ export function recordedTools(stage: Stage): ToolClient {
 export const noDownloads: Downloader = async () => ({ reason: "a replay fetches nothing" });
 
 /** An agent's dependencies, with the trace in the place of models and steps, and with checkpoints in memory. */
-export function recordedDependencies(
-  stage: Stage,
-  { settings, log }: Pick<Runtime, "settings" | "log">,
-): AgentDependencies {
+export function recordedDependencies(stage: Stage, { settings }: Pick<Runtime, "settings">): AgentDependencies {
   const saver = new MemorySaver(stateSerializer);
   return {
     settings,
-    log,
     noticeTools() {},
     makeCall: recordedSteps(stage),
     askModel: (offline, currentFrame) => recordedReplies(stage, offline, currentFrame),
@@ -94,7 +90,7 @@ function recordedReplies(stage: Stage, offline: AgentModel, currentFrame: () => 
       return;
     }
     // The offline rules are the agent's own code, so they run again.
-    for await (const chunk of offline.reply(prompt, modelHost(currentFrame().run), signal)) {
+    for await (const chunk of offline.reply(prompt, modelHost(currentFrame()), signal)) {
       const both = { recorded: withoutIds(recorded), replayed: asStored(withoutIds(plainMessage(chunk))) };
       if (fingerprint(both.recorded) !== fingerprint(both.replayed)) {
         tape.findings.push({ kind: "model", name: "offline reply", change: "changed", ...both });

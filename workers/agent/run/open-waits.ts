@@ -19,8 +19,7 @@ interface RunState {
   readonly agent: Agent;
   readonly stored: StoredState;
   readonly over: boolean;
-  close(): Promise<void>;
-  end(outcome: RunOutcome): void;
+  runAgain(): Promise<void>;
   note(key: string, value: unknown, use: RowUse): void;
 }
 
@@ -113,7 +112,7 @@ export class OpenWaits {
     if (timeline.roundsSinceReturn > MAX_ROUNDS)
       throw this.#notAwaited(first, `Its branch has waited ${MAX_ROUNDS} times since the code ended`);
     // A call that was cut off has no wait. The next run comes to it with time to spare.
-    if (calls.some(({ wait }) => !wait)) await this.#runAgain();
+    if (calls.some(({ wait }) => !wait)) await this.#run.runAgain();
     return [...heldBack, ...calls.flatMap(({ wait }) => wait ?? [])];
   }
 
@@ -133,15 +132,10 @@ export class OpenWaits {
     if (calls.length === 0 || this.#run.over) return;
     if (!this.races) {
       this.#run.note(WATCHED_NOTE, undefined, "replay");
-      return this.#runAgain();
+      return this.#run.runAgain();
     }
     const hasLost = this.races.judge();
     for (const call of calls) if (!call.isThrown) call.hasLost = await hasLost(call.resolve);
-  }
-
-  async #runAgain(): Promise<void> {
-    await this.#run.close();
-    this.#run.end({ type: "release" });
   }
 
   #isOpen({ key, wait }: StoppedCall): boolean {

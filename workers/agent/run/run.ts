@@ -62,6 +62,8 @@ export class Run {
   accepted: AgentRequest;
   /** Whether code may yet take something out of what a model says, so that no event may show that or its sources. */
   isGuarded = false;
+  /** The namespaces of the tools in which that holds, since they run an agent with a guard of its own. */
+  readonly guardedTools = new Set<string>();
   readonly stored: StoredState;
   /** Names the code that is running: the process's build, and the agent's version within it. */
   readonly build: string;
@@ -196,6 +198,12 @@ export class Run {
     this.#closing = true;
     for (const timeline of this.history.open) timeline.close();
     return this.activity.quiet();
+  }
+
+  /** Ends the run, for another that follows at once. */
+  async runAgain(): Promise<void> {
+    await this.close();
+    this.end({ type: "release" });
   }
 
   /** Ends the run as the code of `timeline` has chosen to, unless that has left an error or a wait behind. */

@@ -61,8 +61,10 @@ export class Speech extends BaseCallbackHandler {
   }
 
   subgraphStarts(graph: object, node: string): void {
-    if (this.#stream !== undefined || this.#isInTool(node)) return;
-    this.#frame.run.isGuarded ||= hasGuard(declarationsOf(graph));
+    if (this.#stream !== undefined || !hasGuard(declarationsOf(graph))) return;
+    const { run } = this.#frame;
+    if (this.#isInTool(node)) run.guardedTools.add(node);
+    else run.isGuarded = true;
   }
 
   override async handleChatModelStart(

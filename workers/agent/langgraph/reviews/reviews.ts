@@ -181,7 +181,7 @@ export class Reviews extends BaseCallbackHandler {
     const cause = rootCause(refusal);
     const why = isZodError(cause) ? describeIssues(cause) : messageOf(cause);
     for (const edit of edits) this.#run.note(misfitKey(edit), why, "replay");
-    return runAgain(this.#run);
+    return this.#run.runAgain().then(never);
   }
 
   /** A call that was approved as it stands may do without its review, but not come back with other arguments. */
@@ -255,13 +255,6 @@ export class Reviews extends BaseCallbackHandler {
   #askedHereKey({ id }: Asked): string {
     return `asked/${fingerprint([REVIEW_KEY, id, this.#run.build])}`;
   }
-}
-
-/** Ends the run, for another that follows at once. */
-export async function runAgain(run: Run): Promise<never> {
-  await run.close();
-  run.end({ type: "release" });
-  return never();
 }
 
 function isZodError(error: unknown): error is z.ZodError {
