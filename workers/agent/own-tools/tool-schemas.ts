@@ -4,7 +4,7 @@ import type { LLMResult } from "@langchain/core/outputs";
 import { z } from "zod";
 import { adoptedWith, type AdoptOptions } from "../../../sdk/adopt-tool.ts";
 import { editSchemaOf } from "./arguments.ts";
-import { contentsOf, isTool } from "./find-tools.ts";
+import { isTool, type GraphContents } from "./find-tools.ts";
 
 const Schema = z.record(z.string(), z.unknown());
 type Fields = z.infer<typeof Schema>;
@@ -25,12 +25,12 @@ export class ToolSchemas extends BaseCallbackHandler {
   override readonly awaitHandlers = true;
   override readonly ignoreChain = true;
 
-  readonly #graph: unknown;
+  readonly #graph: GraphContents;
   /** The settings of each model call that is going on, and for each tool those of the last one that asked for it. */
   readonly #open = new Map<string, Fields>();
   readonly #askedBy = new Map<string, Fields>();
 
-  constructor(graph: unknown) {
+  constructor(graph: GraphContents) {
     super();
     this.#graph = graph;
   }
@@ -53,7 +53,7 @@ export class ToolSchemas extends BaseCallbackHandler {
   #candidatesFor(name: string): unknown[] {
     const { options, invocation_params: sent } = this.#askedBy.get(name) ?? {};
     const shown = [options, sent].flatMap((settings) => Tools.safeParse(settings).data ?? []);
-    return [...shown, ...contentsOf(this.#graph).tools];
+    return [...shown, ...this.#graph.tools];
   }
 
   override handleChatModelStart(
