@@ -24,6 +24,7 @@ it("keeps its exports", async () => {
     "taskfleet/client": await import("../../sdk/client/index.ts"),
     "taskfleet/bundled": await import("../../bundled/index.ts"),
     "taskfleet/testing": await import("../../apps/launcher/testing.ts"),
+    "taskfleet/langgraph": await import("../../apps/launcher/config/langgraph-app.ts"),
     "createClient()": createClient({ url: "http://127.0.0.1" }),
   };
   await matches(
