@@ -1,7 +1,10 @@
 import type * as A2A from "@a2a-js/sdk";
 import { Role, SendMessageRequest } from "@a2a-js/sdk";
+import { z } from "zod";
+import { Decision } from "../../../sdk/client/schemas.ts";
 import type { AgentRequest, Artifact, Message } from "../../../sdk/index.ts";
 import { DATA_ARTIFACT, fromParts, Part, toParts } from "../../../shared/a2a/index.ts";
+import { RemoteConfirmation } from "../../../shared/tools/index.ts";
 
 // What is said to a remote agent, and what its tasks mean here.
 
@@ -24,6 +27,22 @@ export function sendRequest(
 export function openingOf({ text, data, files, handedOver }: AgentRequest): Message {
   const answers = (handedOver?.answers ?? []).map(({ question, answer }) => `${question}\n${answer.text}`);
   return { text: [text, ...answers, handedOver?.note].filter(Boolean).join("\n\n"), data, files };
+}
+
+/** The data that a fleet may take for a decision. */
+const FleetDecision = z.looseObject({ approvalId: z.uuid(), decision: Decision.shape.decision });
+
+/**
+ * Why an answer must not be passed on, if so. Another fleet would take a decision in it as made with our key, which may have
+ * rights there that whoever answers here has not. A confirmation that they were shown is theirs to decide.
+ */
+export function objectionTo(answer: Message, asked: Message): string | undefined {
+  const decision = FleetDecision.safeParse(answer.data).data;
+  if (!decision) return undefined;
+  if (decision.approvalId !== RemoteConfirmation.safeParse(asked.data).data?.approvalId) {
+    return "A reply cannot decide another fleet's approval: decide it there, and then reply";
+  }
+  return "onBehalfOf" in decision ? 'A decision that is passed on cannot have "onBehalfOf"' : undefined;
 }
 
 export function contentOf(parts: A2A.Part[] = []): Message {

@@ -3,7 +3,6 @@ import { TaskState } from "@a2a-js/sdk";
 import type { Client } from "@a2a-js/sdk/client";
 import { TaskError, type Artifact, type Message } from "../../../sdk/index.ts";
 import { derivedId, fingerprint, type Queryable } from "../../../shared/db/index.ts";
-import { RemoteConfirmation } from "../../../shared/tools/index.ts";
 import { answerOrWait } from "../context/ask.ts";
 import type { Frame } from "../context/frame.ts";
 import { noteAt } from "../history/stored-state.ts";
@@ -15,6 +14,7 @@ import {
   artifactsOf,
   attachmentsOf,
   contentOf,
+  objectionTo,
   resultArtifact,
   sendRequest,
   withUniqueNames,
@@ -66,8 +66,8 @@ function questionKey({ id, status }: A2A.Task): string | undefined {
 async function passQuestion(run: Run, client: Client, task: A2A.Task, key: string): Promise<void> {
   const { text, data } = contentOf(task.status?.message?.parts);
   const question = text || `${run.agent.name} is waiting for an answer`;
-  // A yes names the confirmation that our caller was shown, in case the remote task has gone on to another.
-  const questionId = RemoteConfirmation.safeParse(data).success && task.status?.message?.messageId;
+  // An answer names what our caller was shown. The remote task may have gone on to a confirmation, which an "ok" would give.
+  const questionId = task.status?.message?.messageId;
   const naming = questionId ? { metadata: { questionId } } : {};
   let refusal: string | null = null;
   for (let turn = 1; turn === 1 || refusal !== null; turn++) {
@@ -75,11 +75,13 @@ async function passQuestion(run: Run, client: Client, task: A2A.Task, key: strin
     const asked: Message = { text: refusal === null ? question : `${refusal}\n${question}`, data };
     const answer: Message = answerOrWait(run, name, asked) ?? (await run.pauseWhenQuiet());
     const ids = { messageId: derivedId(run.request.taskId, name), taskId: task.id, contextId: task.contextId };
-    refusal = await sendOnce(run, `step/${name}`, () =>
-      client.sendMessage(sendRequest(answer, { ...ids, ...naming }), { signal: run.signal }),
-    );
+    const send = () => client.sendMessage(sendRequest(answer, { ...ids, ...naming }), { signal: run.signal });
+    const objection = objectionTo(answer, asked);
+    refusal = objection === undefined ? await sendOnce(run, `step/${name}`, send) : refusedAs(objection);
   }
 }
+
+const refusedAs = (why: string): string => `That answer was refused: ${why}`;
 
 /** Gives the agent's refusal, if there was one. That is no part of a history, since a run here replays nothing. */
 async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Promise<string | null> {
@@ -87,7 +89,7 @@ async function sendOnce(run: Run, key: string, send: () => Promise<unknown>): Pr
   if (sent) return typeof sent.value === "string" ? sent.value : null;
   const refusal = await send().then(
     () => null,
-    (error: unknown) => (isRefusal(error) ? `That answer was refused: ${error.message}` : Promise.reject(error)),
+    (error: unknown) => (isRefusal(error) ? refusedAs(error.message) : Promise.reject(error)),
   );
   run.note(key, refusal, "replay");
   run.journal.saveSoon();
