@@ -82,6 +82,22 @@ it.for(["token", "person"] as const)("keeps a confirmation from another %s", asy
   expect((await owner.approval(questionId!)).state).toBe("pending");
 });
 
+it("keeps a user from erasing a call whose outcome an approver has yet to decide, and lets a key", async () => {
+  const user = await callers.person();
+  async function leaveUnknown() {
+    const { id, contextId } = await user.submit({ text: "pay", wait: true });
+    await user.answer(id, { text: "yes", wait: true });
+    await user.cancel(id);
+    return { contextId, outcome: (await pendingApprovals(approver, id))[0]! };
+  }
+  const { contextId, outcome } = await leaveUnknown();
+  await expect(user.erase(contextId)).rejects.toMatchObject({ status: 409, code: "context_busy" });
+  await approver.reject(outcome.id);
+  await user.erase(contextId);
+  await backend.erase((await leaveUnknown()).contextId);
+  expect((await user.contexts()).items).toEqual([]);
+});
+
 it("lists only their own confirmations to a user, whatever their roles", async () => {
   for (const roles of [[], ["finance"]]) {
     const user = holderOf(await issuer.token({ sub: randomUUID(), roles }));

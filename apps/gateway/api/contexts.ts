@@ -2,6 +2,7 @@ import { z } from "zod";
 import { ContextQuery, ContextSummary } from "../../../sdk/client/memory.ts";
 import { Identifier, pageOf, PageQuery } from "../../../sdk/client/requests.ts";
 import { Turn } from "../../../sdk/client/schemas.ts";
+import { Refusal } from "../../../shared/errors.ts";
 import { mayUseAgent, userOf } from "../../../shared/keys/index.ts";
 import { eraseContext, listContexts, noSuchContext } from "../../../shared/tasks/index.ts";
 import { allow } from "../access/allow.ts";
@@ -68,6 +69,11 @@ export function addContextRoutes(api: Api, services: Services): void {
       const user = userOf(caller);
       const found = await eraseContext(services, { tenant: caller.tenant, contextId }, (roots) => {
         if (user !== undefined && !roots.some(({ owner }) => owner === user)) throw noSuchContext(contextId);
+        // Whether such a call took effect is for an approver to say, who would never hear of it.
+        if (user !== undefined && roots.some(({ hasOpenOutcome }) => hasOpenOutcome)) {
+          const why = "A call in this conversation may have taken effect, and its outcome is still open";
+          throw new Refusal("context_busy", `${why}: ask again once it has returned, or an approver has decided it`);
+        }
         // A user's words stay theirs to erase, though the agent is no longer for users.
         if (user !== undefined || roots.every(({ entryAgent }) => mayUseAgent(caller, entryAgent))) return;
         throw forbidden("The conversation has tasks of agents that this key is not for");

@@ -8,6 +8,7 @@ import { deleteTreeEffects } from "../../ledger/index.ts";
 import { deleteTreeWebhooks } from "../../webhooks/index.ts";
 import { query, REF } from "../model/tables.ts";
 import type { ContextRef, TaskRef } from "../model/task.ts";
+import { hasOpenOutcome } from "../queries/approvals.ts";
 import { rootsOf } from "../queries/tasks.ts";
 import { waitForContext } from "../store/load-trees.ts";
 import type { TaskStore } from "../store/store.ts";
@@ -17,6 +18,8 @@ interface Root extends TaskRef {
   entryAgent: string;
   owner: string | null;
   open: boolean;
+  /** Whether its tree has an external call that is under way, or whose outcome a person has yet to decide. */
+  hasOpenOutcome: boolean;
 }
 
 const OF_TREE = ["events", "waits", "map_items", "signals", "steps"] as const;
@@ -47,6 +50,7 @@ function deleteIfEnded(db: Pool, context: ContextRef, check: (roots: Root[]) => 
     await waitForContext(connection, context);
     const roots: Root[] = await rootsOf(connection, context)
       .select([...REF, "entryAgent", "owner", sql<boolean>`phase <> 'ended'`.as("open")])
+      .select((eb) => hasOpenOutcome(eb.ref("tasks.id")).as("hasOpenOutcome"))
       .orderBy("createdAt", "desc")
       .execute();
     check(roots);

@@ -1,12 +1,12 @@
 import { sql, type RawBuilder } from "kysely";
 import { hasCheckpoints } from "../../checkpoints/index.ts";
 import { deleteInBatches, fromNow, transaction, type Pool, type Queryable } from "../../db/index.ts";
-import { deleteOldCounts, deleteOldDirectEffects, OPEN_CALLS } from "../../ledger/index.ts";
+import { deleteOldCounts, deleteOldDirectEffects } from "../../ledger/index.ts";
 import { deleteOldMoments } from "../../usage/index.ts";
 import { deleteOldDeliveries, owesDelivery } from "../../webhooks/index.ts";
 import { query, REF, signals, waits } from "../model/tables.ts";
 import type { TaskRef } from "../model/task.ts";
-import { isUndecided } from "../queries/approvals.ts";
+import { hasOpenOutcome, isUndecided } from "../queries/approvals.ts";
 import { lockContexts } from "../store/load-trees.ts";
 import { deleteEmptyContexts, deleteTrees } from "./erase.ts";
 
@@ -97,9 +97,9 @@ function findExpired(
  * the tasks that they retried.
  */
 async function confirmExpired(db: Queryable, cutoff: string, roots: TaskRef[]): Promise<TaskRef[]> {
-  const hasOpenBusiness = sql.raw(`${owesDelivery("chain.id")}
+  const hasOpenBusiness = sql`${sql.raw(owesDelivery("chain.id"))}
     or exists (select from taskfleet.waits where root_id = chain.id and state = 'pending' offset 0)
-    or exists (select from ${OPEN_CALLS} e where root_id = chain.id and ${isUndecided("e")} offset 0)`);
+    or ${hasOpenOutcome(sql.ref("chain.id"))}`;
   const { rows } = await sql<TaskRef>`
     with recursive chain as (
       select t.id as last, t.id, t.tenant, t.context_id, t.retry_of from taskfleet.tasks t

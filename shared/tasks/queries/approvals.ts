@@ -1,4 +1,4 @@
-import { sql } from "kysely";
+import { sql, type Expression, type RawBuilder } from "kysely";
 import { validate as isUuid } from "uuid";
 import type { Page } from "../../../sdk/client/requests.ts";
 import { ApprovalState, type ApprovalBy } from "../../../sdk/client/schemas.ts";
@@ -149,6 +149,10 @@ const approvalAbout = (effect: string): string => `
 export const isUndecided = (effect: string): string => `(
   ${effect}.outcome is null and ${effect}.arguments is not null
   and not exists (${approvalAbout(effect)} and q.state <> 'pending'))`;
+
+/** SQL: whether a task tree has such a call. */
+export const hasOpenOutcome = (rootId: Expression<string>): RawBuilder<boolean> =>
+  sql`exists (select from ${sql.raw(OPEN_CALLS)} e where root_id = ${rootId} and ${sql.raw(isUndecided("e"))} offset 0)`;
 
 export interface AbandonedCall extends Pick<ApprovalRow, "tenant" | "task" | "scope" | "fingerprint"> {
   key: string;
