@@ -8,6 +8,7 @@ const ENGLISH = [
   "y",
   "yeah",
   "yep",
+  "yup",
   "ok",
   "okay",
   "sure",
@@ -18,7 +19,22 @@ const ENGLISH = [
   "go ahead",
   "do it",
 ];
-const CHINESE = ["是", "是的", "对", "对的", "好", "好的", "行", "可以", "确认", "确定", "同意", "没问题"];
+const CHINESE = [
+  "是",
+  "是的",
+  "对",
+  "对的",
+  "好",
+  "好的",
+  "好啊",
+  "行",
+  "可以",
+  "可以的",
+  "确认",
+  "确定",
+  "同意",
+  "没问题",
+];
 /** These may follow a yes. Before one they can make a request of it, as in "please confirm". */
 const COURTESIES = ["please", "thanks", "thank you", "谢谢"];
 const SIMPLIFIED: Record<string, string> = { 對: "对", 確: "确", 認: "认", 沒: "没", 問: "问", 題: "题", 謝: "谢" };
@@ -32,7 +48,9 @@ function anyOf(phrases: string[]): string {
   return `(?:${phrases.map((phrase) => phrase.replaceAll(" ", "").split("").join(" ?")).join("|")})`;
 }
 
-const YES = anyOf([...ENGLISH, ...CHINESE]);
+/** Chinese repeats a yes for warmth, as in 好的好的. */
+const REPEATED = CHINESE.flatMap((yes) => [yes.repeat(2), yes.repeat(3)]);
+const YES = anyOf([...ENGLISH, ...CHINESE, ...REPEATED]);
 // Several need a separator between them, because run together they can mean something else: 好是好 is "well, yes, but".
 const WHOLLY_YES = new RegExp(`^${YES}(?: ${YES}){0,3}(?: ?${anyOf(COURTESIES)}){0,2}$`, "u");
 

@@ -258,7 +258,7 @@ test("the API is described, and its pages load only the gateway's own files", as
   expect(Object.keys(body.paths)).toEqual(
     expect.arrayContaining(["/api/tasks", "/api/tasks/{id}/events", "/api/tools"]),
   );
-  expect(body.components.schemas.Answer.required).toEqual(["text"]);
+  expect(body.components.schemas.NewSignal.required).toEqual(["name"]);
   const page = await (await fetch(`${rig.a.url}/docs`)).text();
   const files = [...page.matchAll(/(?:src|href)="(?!data:)(.+?)"/g)].map(([, file]) => file);
   expect(files).toHaveLength(2);

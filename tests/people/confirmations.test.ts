@@ -207,7 +207,7 @@ describe("by a decision", () => {
     expect(await notesOf(fleet, task.id)).toEqual(["Sunday"]);
     expect((await turnsOf(task)).filter(({ kind }) => kind === "answer")).toMatchObject([
       { text: "Declined: Friday" },
-      { text: "Confirmed", data: { text: "Sunday" } },
+      { text: "Confirmed with these arguments", data: { text: "Sunday" } },
     ]);
   });
 

@@ -44,6 +44,8 @@ export async function converse(client: Client, taskId: string, options: Converse
       }
     }
   } catch (error) {
+    // Without the id, all that the user could do is send the request again.
+    if (error instanceof GatewayError) error.message += `. The task is stored: see \`taskfleet tasks show ${taskId}\``;
     if (!signal?.aborted) throw error;
   } finally {
     printer.breakLine();

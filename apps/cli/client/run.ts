@@ -33,6 +33,7 @@ export function withClient<Args extends unknown[]>(
       if (this.opts().json) printJson({ error: { code, message } });
       const isGateway = status !== null && code !== "unexpected_reply";
       note(isGateway ? message : `${message}. Run \`taskfleet start\`, or set TASKFLEET_URL to a gateway's address.`);
+      if (status === 401) note("This command sends the key or token that is in TASKFLEET_API_KEY.");
       process.exitCode = isGateway && status !== 503 ? EXIT.failed : EXIT.unreachable;
     }
   };

@@ -37,13 +37,17 @@ export async function admit(
   return caller;
 }
 
-export async function identify({ keyring, registry }: Services, credential: string | undefined): Promise<Caller> {
+export async function identify(
+  { keyring, registry, settings }: Services,
+  credential: string | undefined,
+): Promise<Caller> {
   const caller = await keyring.identify(credential);
   if (caller) return confineAgents(registry, caller);
   const message = credential
     ? "The key or token is unknown, revoked or expired"
     : 'This needs an API key: send the header "Authorization: Bearer <key>"';
-  throw new HttpError("unauthorized", message, { "WWW-Authenticate": "Bearer" });
+  const orToken = settings.oidc ? ". A token from your company's sign-in works too, if it is a JWT" : "";
+  throw new HttpError("unauthorized", message + orToken, { "WWW-Authenticate": "Bearer" });
 }
 
 export function checkRights(caller: Caller, audiences: Audience[]): void {
@@ -52,6 +56,9 @@ export function checkRights(caller: Caller, audiences: Audience[]): void {
   if (caller.conversation) throw forbidden("A browser token cannot do this");
   const scopes = Scope.options.filter((scope) => audiences.includes(scope));
   if (scopes.length === 0) throw forbidden("This route is closed");
+  if (scopes.includes("deployment") && caller.roles.includes("taskfleet:deployment") && caller.person) {
+    throw forbidden('The role taskfleet:deployment counts only in the tenant "default"');
+  }
   if (caller.person) throw forbidden(`This needs the role ${scopes.map((scope) => `taskfleet:${scope}`).join(" or ")}`);
   throw forbidden(`This needs a key with the scope ${scopes.join(" or ")}`);
 }

@@ -90,7 +90,8 @@ export async function settleApproval(
 }
 
 function inWords(state: ApprovalState, { comment, arguments: data }: Verdict): Message {
-  return { text: `${state === "approved" ? "Confirmed" : "Declined"}${comment ? `: ${comment}` : ""}`, data };
+  const verdict = state !== "approved" ? "Declined" : data ? "Confirmed with these arguments" : "Confirmed";
+  return { text: `${verdict}${comment ? `: ${comment}` : ""}`, data };
 }
 
 /** Stores an approval's reminder, unless that has been done. Its deliveries commit with the mark that says so. */

@@ -5,7 +5,9 @@ import { serveGraphs } from "../serve-graphs.ts";
 
 const asking = createMiddleware({
   name: "asking",
-  afterAgent: ({ messages }) => void (messages.at(-2)!.text !== "Hello" && interrupt("Send it?")),
+  afterAgent: ({ messages }) => {
+    if (messages.at(-2)!.text !== "Hello") interrupt("Send it?");
+  },
 });
 
 const rig = serveGraphs({
