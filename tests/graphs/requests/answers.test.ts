@@ -1,5 +1,5 @@
 import { AIMessage } from "@langchain/core/messages";
-import { interrupt, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
+import { Annotation, interrupt, MessagesAnnotation, START, StateGraph } from "@langchain/langgraph";
 import { createReactAgent } from "@langchain/langgraph/prebuilt";
 import { ChatOpenAI } from "@langchain/openai";
 import {
@@ -121,6 +121,14 @@ const rig = serveGraphs({
   phrased: structured(toolStrategy(Contact, { toolMessageContent: "Found it" })),
   "by-tool-guarded": structured(toolStrategy(Contact), pii()),
   "by-provider-guarded": structured(providerStrategy(Contact), pii()),
+  "guarded-then-paused": () =>
+    new StateGraph(Annotation.Root({ ...MessagesAnnotation.spec, structuredResponse: Annotation }))
+      .addSequence({
+        find: structured(toolStrategy(Contact), pii()).graph().graph,
+        ask: () => (interrupt("Send it?"), {}),
+      })
+      .addEdge(START, "find")
+      .compile(),
   "by-tool-paused": structured(toolStrategy(Contact), asking),
   "by-provider-paused": structured(providerStrategy(Contact), asking),
   "phrased-paused": structured(toolStrategy(Contact, { toolMessageContent: "Found it" }), asking),
@@ -213,6 +221,14 @@ describe("a structured response", () => {
     const { data, events } = await rig.run(agent);
     expect(data).toEqual({ email: "[REDACTED_EMAIL]" });
     expect(JSON.stringify(events)).not.toContain("ann@");
+  });
+
+  it("lacks what the guard of a subgraph removed in an earlier run", async () => {
+    giveContact();
+    const { client } = rig.fleet;
+    const { id } = await client.submit({ agent: "guarded-then-paused", text: "Who?", wait: true });
+    await client.answer(id, "yes");
+    expect((await rig.outcome(id)).data).toEqual({ email: "[REDACTED_EMAIL]" });
   });
 
   it.each(["by-tool-paused", "by-provider-paused", "phrased-paused"])("outlasts a pause: %s", async (agent) => {

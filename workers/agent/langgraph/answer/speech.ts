@@ -14,6 +14,8 @@ import { hasGuard } from "./guards.ts";
 
 /** LangGraph's own tags for a model whose words are not for the user. */
 const SILENT_TAGS = new Set(["nostream", "langsmith:nostream"]);
+/** The note that a subgraph had a guard. A later run does not enter that subgraph again, and still has its results. */
+const MET_GUARD = "met-guard";
 const ForStructuredOutput = z.object({ options: z.object({ ls_structured_output_format: z.object({}) }) });
 
 /** Whom a model's words are for. The user, another agent of the graph, or only the code that asked. */
@@ -56,15 +58,19 @@ export class Speech extends BaseCallbackHandler {
     this.#frame = frame;
     this.#declared = declared;
     this.#stream = wanted;
-    frame.run.isGuarded = !(wanted ?? !hasGuard(declared));
-    speeches.set(frame.run, this);
+    const { run } = frame;
+    run.isGuarded = wanted === undefined ? hasGuard(declared) || run.stored.steps.has(MET_GUARD) : !wanted;
+    speeches.set(run, this);
   }
 
   subgraphStarts(graph: object, node: string): void {
     if (this.#stream !== undefined || !hasGuard(declarationsOf(graph))) return;
     const { run } = this.#frame;
     if (this.#isInTool(node)) run.guardedTools.add(node);
-    else run.isGuarded = true;
+    else if (!run.isGuarded) {
+      run.isGuarded = true;
+      run.note(MET_GUARD, undefined, "replay");
+    }
   }
 
   override async handleChatModelStart(
