@@ -24,7 +24,9 @@ export default defineConfig({
     projects: [
       suite("main", 120_000, {
         include: ["tests/**/*.test.ts"],
-        exclude: ["tests/{processes,size,long-lived,models,prompt,graphs,people,interop,deploy,packaging}/**"],
+        exclude: [
+          "tests/{processes,size,long-lived,models,prompt,graphs,people,security,bundled,analyst,interop,deploy,packaging}/**",
+        ],
         globalSetup: servers,
         // Loading LangChain takes seconds, so a worker does it once. Each file has its own database and Redis.
         isolate: false,
@@ -40,7 +42,16 @@ export default defineConfig({
         isolate: false,
       }),
       suite("graphs", 120_000, { globalSetup: servers, isolate: false }),
-      suite("people", 120_000, { globalSetup: servers, isolate: false }),
+      suite("people", 120_000, {
+        include: ["tests/{people,security}/**/*.test.ts"],
+        globalSetup: servers,
+        isolate: false,
+      }),
+      suite("bundled", 120_000, {
+        include: ["tests/{bundled,analyst}/**/*.test.ts"],
+        globalSetup: servers,
+        isolate: false,
+      }),
       // The rest install programs from npm, PyPI and conda-forge.
       suite("interop", 180_000, { globalSetup: ["tests/interop/install.ts", servers], fileParallelism: false }),
       suite("deploy", 600_000, { globalSetup: ["tests/deploy/install.ts", servers], fileParallelism: false }),
