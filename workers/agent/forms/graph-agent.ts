@@ -41,6 +41,7 @@ export interface GraphDependencies {
 interface BuiltGraph extends CheckpointedGraph {
   compiled: { invoke(input: unknown, config: object): Promise<unknown> };
   contents: GraphContents;
+  recursionLimit: number;
   watchToolsOf(run: Run): void;
 }
 
@@ -60,6 +61,7 @@ export function buildGraph(
     return {
       compiled,
       contents,
+      recursionLimit: agent.maxSteps ?? stepLimitOf(compiled) ?? DEFAULT_MAX_STEPS,
       everyStep: agent.checkpoints !== "effects",
       checkResumable: resumableOn(agent.name, compiled),
       watchToolsOf: watchTools(agent.name, { contents, toolNames }, noticeTools),
@@ -87,7 +89,7 @@ export function graphAgent(
     const graph = await graphFor(run);
     watchInvocations(graph.compiled);
     graph.watchToolsOf(run);
-    const recursionLimit = agent.maxSteps ?? stepLimitOf(graph.compiled) ?? DEFAULT_MAX_STEPS;
+    const { recursionLimit } = graph;
     const suspensions = new Suspensions();
     const checkpoints = dependencies.openCheckpoints(run, graph, suspensions);
     const graphRun = new GraphRun(run, parts, checkpoints, suspensions);
